@@ -1,0 +1,40 @@
+"""Mine data streams inside a budget of memory, CPU or error."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tamis.errors import BudgetError, InputError, SnapshotError, TamisError
+
+if TYPE_CHECKING:
+    from tamis.miners.cluster import Clusterer
+    from tamis.miners.registry import from_bytes, load
+
+__all__ = [
+    "BudgetError",
+    "Clusterer",
+    "InputError",
+    "SnapshotError",
+    "TamisError",
+    "from_bytes",
+    "load",
+]
+
+# Imported on first use, so that `tamis --help` does not wait for Numba.
+_HOMES = {
+    "Clusterer": "tamis.miners.cluster",
+    "from_bytes": "tamis.miners.registry",
+    "load": "tamis.miners.registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("tamis")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tamis' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__
