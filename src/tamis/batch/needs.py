@@ -1,0 +1,38 @@
+"""What a job asks of whoever reads its rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+LINE = "line"
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The columns that a job uses, and how.
+
+    A name matches a file's column whatever its letter case and spaces, and the column comes out
+    under the name given here. A name that the file lacks is an error, unless it is `optional`.
+
+    >>> Needs(columns=["door"], verbatim=["door"], times=["time"]).named
+    ('door', 'time')
+    """
+
+    columns: Sequence[str] | None = None
+    """Read only these and the columns named below. None reads them all."""
+    verbatim: Sequence[str] = ()
+    """Text exactly as written, with only an empty cell missing. Typed files keep their types."""
+    times: Sequence[str] = ()
+    """Timestamps or plain numbers. A row whose cell is neither is rejected."""
+    numbers: Sequence[str] = ()
+    """Numbers, whatever the first rows hold. A row whose cell is other text is rejected."""
+    optional: Sequence[str] = ()
+    """Names above that a file may lack."""
+    lines: bool = False
+    """Read text as plain lines, into the one column `line`."""
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """Every column asked for by name, once each."""
+        return tuple(
+            dict.fromkeys([*(self.columns or ()), *self.verbatim, *self.times, *self.numbers])
+        )
