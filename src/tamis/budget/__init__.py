@@ -1,0 +1,1 @@
+"""Holding a miner inside its budget."""

@@ -1,0 +1,1 @@
+"""The miners, and the contract that they share."""

@@ -1,0 +1,88 @@
+"""The one place where functions are compiled and cached.
+
+Kernels import what they call as `from tamis.… import …`, which is how the cache follows edits.
+"""
+
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_IMPORT = re.compile(rb"^from (tamis[\w.]*) import (\w+)?", re.MULTILINE)
+
+before_compiling: list[Callable[[], None]] = []
+"""Called whenever a kernel is not in the cache, so that a command can explain the wait."""
+
+
+def kernel(function: _F) -> _F:
+    """Compile a function that may allocate arrays. It runs without the GIL."""
+    return _cached(_compile(function, _nrt=True))
+
+
+def lean(function: _F) -> _F:
+    """Like `kernel`, without reference counting: it must not allocate or return an array."""
+    return _cached(_compile(function, _nrt=False))
+
+
+def inline(function: _F) -> _F:
+    """Compile a `lean` helper into each kernel that calls it. Python cannot call it."""
+    return _compile(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
+
+
+def _compile(function: _F, **options: bool) -> _F:
+    decorate = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    return cast(_F, decorate(function))
+
+
+def _cached(compiled: _F) -> _F:
+    if not numba.config.DISABLE_JIT:
+        dispatcher: Any = compiled
+        # Numba raises where no folder can be written; each process then compiles for itself.
+        with suppress(RuntimeError):
+            dispatcher._cache = _Cache(dispatcher.py_func)
+    return compiled
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first import its whole compiler, and SciPy: 0.2 s that a hit never needs.
+        rtsys.initialize(target_context)
+        with suppress(OSError):
+            if (compiled := self._load_overload(sig, target_context)) is not None:
+                return compiled
+        for notify in before_compiling:
+            notify()
+        return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # a full disk costs the next start its speed, nothing more
+            super().save_overload(sig, data)
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        sources = _sources_digest(self._py_func.__module__)
+        return super()._index_key(sig, codegen), sources, bool(numba.config.BOUNDSCHECK)
+
+
+@cache
+def _sources_digest(module: str) -> str:
+    """Hash a module and all of tamis that it imports; Numba watches only the kernel's own file."""
+    sources: dict[str, bytes] = {}
+    waiting = [module]
+    while waiting:
+        name = waiting.pop()
+        if name in sources or not (file := getattr(sys.modules.get(name), "__file__", None)):
+            continue
+        sources[name] = Path(file).read_bytes()
+        for parent, child in _IMPORT.findall(sources[name]):
+            submodule = f"{parent.decode()}.{child.decode()}"
+            waiting.append(submodule if submodule in sys.modules else parent.decode())
+    return hashlib.sha256(b"".join(sources[name] for name in sorted(sources))).hexdigest()
