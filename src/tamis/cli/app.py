@@ -1,0 +1,47 @@
+"""The list of commands, and how errors end them."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+import tamis
+from tamis.cli.output import note
+
+# Named, not imported, so that each run loads only the command that it needs.
+_COMMANDS = {
+    "demo": ("demo:demo", "Run every job on built-in streams."),
+    "cluster": ("cluster:cluster", "Find the groups in a stream of rows."),
+    "predict": ("models:predict", "Apply a saved model to rows."),
+    "inspect": ("models:inspect", "Show what a saved model has found."),
+    "merge": ("models:merge", "Combine saved models into one."),
+}
+
+app = App(
+    name="tamis",
+    help="Mine data streams inside a budget of memory, CPU or error.",
+    help_format="plaintext",
+    version=lambda: tamis.__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
+    app.command(f"tamis.cli.{target}", name=name, help=summary, sort_key=order)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. Bad usage or input gives one message and status 2."""
+    try:
+        status = app(arguments, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except (CycloptsError, tamis.TamisError) as error:
+        note(f"tamis: {error}")
+        return 2
+    except BrokenPipeError:
+        # Python flushes standard output again at exit, and would report the same pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    return status if isinstance(status, int) else 0

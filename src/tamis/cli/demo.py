@@ -1,0 +1,36 @@
+"""`tamis demo`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tamis.cli.output import explain_compiling, print_result, say
+
+
+def demo() -> None:
+    """Run every job on built-in streams."""
+    explain_compiling()
+    for job in _JOBS:
+        say(f"== {job.__doc__}")
+        print_result(job(), as_json=False)
+        say()
+
+
+def _cluster() -> dict[str, Any]:
+    """Cluster a pump's readings, in their own units, without being told how many states it has"""
+    import numpy as np
+
+    from tamis.miners.cluster import Clusterer
+
+    random = np.random.default_rng(0)
+    states = np.array([[21, 40, 0.2], [48, 1450, 2.1], [63, 2900, 3.4], [81, 2850, 9.0]])
+    clusterer = Clusterer(memory="16KiB")
+    for _ in range(10):
+        readings = states[random.choice(4, 100_000, p=[0.3, 0.4, 0.25, 0.05])]
+        readings += random.normal(0, [2, 30, 0.3], readings.shape)
+        clusterer.update(dict(zip(["celsius", "rpm", "vibration"], readings.T, strict=True)))
+    return clusterer.result()
+
+
+_JOBS: list[Callable[[], dict[str, Any]]] = [
+    _cluster,
+]

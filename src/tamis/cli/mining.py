@@ -1,0 +1,68 @@
+"""The run that the mining commands share: resume, read, mine, save, print."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from tamis.cli.output import explain_compiling, print_result
+from tamis.cli.reading import Reading, reading
+from tamis.errors import InputError
+from tamis.pipeline.tasks.base import Mined, Task
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tamis.pipeline.step import Pipeline
+
+Sources = Annotated[str, Parameter(help="Files, or - for standard input.", required=True)]
+Json = Annotated[bool, Parameter(help="Print one JSON object.")]
+
+
+@Parameter(name="*", group="Model and result")
+@dataclass(frozen=True, kw_only=True)
+class Mining:
+    """The options of every mining command."""
+
+    save: Path | None = None
+    """Save the model to this file."""
+    resume: Path | None = None
+    """Go on from a saved model."""
+    json: Json = False
+
+
+def mine(
+    task: Task,
+    sources: Sequence[str],
+    mining: Mining | None,
+    options: Reading | None,
+    outputs: Sequence[Path | None] = (),
+    after_step: Callable[[Pipeline, pa.RecordBatch, Mined], None] | None = None,
+) -> None:
+    """Mine the sources and print the result. `outputs` are further files that the caller writes."""
+    from tamis.miners.registry import load
+    from tamis.pipeline.step import Pipeline
+
+    mining = mining or Mining()
+    explain_compiling()
+    if mining.save and not mining.save.absolute().parent.is_dir():
+        raise InputError(f"cannot write {mining.save}: its folder does not exist")
+    if mining.resume:
+        miner = load(mining.resume)
+        task.resume(miner)
+    else:
+        miner = task.start()
+    pipeline = Pipeline(task, miner)
+    with reading(sources, task.needs(miner), options, [mining.save, *outputs]) as reader:
+        for batch in reader:
+            mined = pipeline.step(batch)
+            if after_step:
+                after_step(pipeline, batch, mined)
+    pipeline.reject(reader.rejected)
+    if mining.save:
+        pipeline.miner.save(mining.save)
+    print_result(pipeline.result(), mining.json)

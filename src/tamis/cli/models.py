@@ -1,0 +1,102 @@
+"""The commands on saved models: `predict`, `inspect` and `merge`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from tamis.cli.mining import Json, Sources
+from tamis.cli.output import explain_compiling, print_result, print_table, say
+from tamis.cli.reading import Reading, reading
+from tamis.errors import InputError
+from tamis.pipeline.tasks import TASKS, ClusterTask, Task
+
+_Model = Annotated[Path, Parameter(help="A file written by --save.")]
+_K = Annotated[int | None, Parameter(name=["-k", "--k"], help="How many clusters to use.")]
+
+
+def predict(
+    model: _Model,
+    /,
+    *source: Sources,
+    k: _K = None,
+    out: Annotated[str, Parameter(help="A .csv, .jsonl, .parquet or .arrow file.")] = "-",
+    options: Reading | None = None,
+) -> None:
+    """Apply a saved model to rows. Each is written out with its answer beside it."""
+    from tamis.batch.tables import unique_name
+    from tamis.cli.writing import writing
+
+    miner = _load(model)
+    _refuse_overwriting(Path(out), [model])
+    needs, answer = _task(miner, k).predictor(miner)
+    with reading(source, needs, options, [out]) as reader, writing(out) as write:
+        for batch in reader:
+            answers = answer(batch)
+            taken = {*batch.schema.names, *answers.schema.names}
+            names = [
+                unique_name(name, taken) if name in answers.schema.names else name
+                for name in batch.schema.names
+            ]
+            batch = batch.rename_columns(names)
+            for field, column in zip(answers.schema, answers.columns, strict=True):
+                batch = batch.append_column(field, column)
+            write(batch)
+
+
+def inspect(
+    model: _Model,
+    /,
+    *,
+    k: _K = None,
+    trace: Annotated[bool, Parameter(help="Also show the threshold and events over time.")] = False,
+    json: Json = False,
+) -> None:
+    """Show what a saved model has found."""
+    miner = _load(model)
+    result = {"rejected": 0} | _task(miner, k).result(miner)
+    print_result(result, json)
+    if trace and not json:
+        for rows in filter(None, (result["trace"], result.get("events"))):
+            say()
+            print_table(list(rows[0]), (list(row.values()) for row in rows))
+
+
+def merge(
+    *model: Annotated[Path, Parameter(help="Files written by --save.", required=True)],
+    out: Annotated[Path, Parameter(name=["--out", "--save", "-o"], help="The merged model.")],
+    memory: Annotated[str | None, Parameter(help="Its budget; by default the largest.")] = None,
+    json: Json = False,
+) -> None:
+    """Combine saved models into one."""
+    _refuse_overwriting(out, list(model))
+    if len({path.resolve() for path in model}) < len(model):
+        raise InputError("a model is named twice, which would count its rows twice")
+    merged = _load(model[0])
+    for other in map(_load, model[1:]):
+        merged.resize(max(merged.memory, other.memory))
+        merged.merge(other)
+    if memory is not None:
+        merged.resize(memory)
+    merged.save(out)
+    print_result({"rejected": 0} | merged.result(), json)
+
+
+def _load(path: Path) -> Any:
+    from tamis.miners.registry import load
+
+    explain_compiling()
+    return load(path)
+
+
+def _task(miner: Any, k: int | None) -> Task:
+    if miner.kind == ClusterTask.kind:
+        return ClusterTask(k=k)
+    if k is not None:
+        raise InputError(f"-k is for clusters, and this model is from 'tamis {miner.kind}'")
+    return TASKS[miner.kind]()
+
+
+def _refuse_overwriting(out: Path, models: list[Path]) -> None:
+    if any(out.exists() and model.exists() and out.samefile(model) for model in models):
+        raise InputError(f"{out} is also an input; write to another file")

@@ -1,0 +1,1 @@
+"""Raw columns as points in a space, for the miners that measure distances."""

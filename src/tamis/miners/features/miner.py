@@ -1,0 +1,283 @@
+"""What the miners of raw columns share: first rows, roles, sizing and snapshots."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tamis import snapshot
+from tamis._lanes import LANES
+from tamis.budget import layout
+from tamis.budget.granularity import check_control, control_shapes
+from tamis.budget.trace import TRACE, read_trace
+from tamis.errors import InputError
+from tamis.miners.contract import Miner
+from tamis.miners.features.encoding import Encoding, Features, Stored
+from tamis.miners.features.first_rows import FIRST_ROWS, Columns, HeldRow, pack, to_extras, unpack
+from tamis.miners.features.rows import Rows
+from tamis.miners.features.scaler import FACTOR, SCALER_ROWS
+from tamis.snapshot import Arrays, Shapes
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+class _Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    memory: int
+    settings: Any
+    columns: Columns | None = None
+    held: int = 0
+    encoding: Stored | None = None
+    capacity: int = 0
+
+
+class FeatureMiner(Miner, Generic[S]):
+    """A miner that holds its first rows until its columns have roles, and then replays them.
+
+    It holds 256 rows, or as many as fit the budget. Until then `_capacity` is 0, and reads work
+    on the twin that `_settled` makes. After it, `_encoding` and `_arrays` are set; the arrays
+    always include the controller's and `scaler`.
+    """
+
+    _settings_type: ClassVar[type[msgspec.Struct]]
+    _settings: S
+    _encoding: Encoding
+    _arrays: dict[str, NDArray[Any]]
+
+    def __init__(
+        self,
+        memory: int | str,
+        settings: S,
+        columns: Sequence[str] | None,
+        roles: Mapping[str, str] | None,
+    ) -> None:
+        self._memory, self._settings = layout.parse_budget(memory), settings
+        self._columns = Columns.wished(columns, roles)
+        self._held, self._held_rows, self._capacity = b"", 0, 0
+        self._check_room_for_one_column()
+
+    @property
+    def rows(self) -> int:
+        return int(self._arrays["control"][0]["rows"]) if self._capacity else self._held_rows
+
+    @property
+    def nbytes(self) -> int:
+        if not self._capacity:
+            return self._held_size(self._columns) + len(self._held)
+        return self._size(self._encoding, self._memory, self._capacity)
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """Each column's role: number, category, time, counter, id or ignore."""
+        if not self._capacity and not self._held_rows:
+            return {}
+        encoding = self._encoding if self._capacity else self._first_encoding(self._memory)
+        return dict(zip(encoding.names, map(str, encoding.roles), strict=True))
+
+    @abstractmethod
+    def _own_shapes(self, encoding: Encoding, memory: int, capacity: int) -> Shapes:
+        """Return the miner's own arrays for this many entries, a multiple of 16."""
+
+    @abstractmethod
+    def _most_entries(self, memory: int) -> int:
+        """Return how many entries can still help, whatever room there is."""
+
+    def _least_entries(self) -> int:
+        return LANES
+
+    @abstractmethod
+    def _begin(self, first: Features) -> None:
+        """Prepare the zeroed arrays, and seed the scaler from the rows about to be replayed."""
+
+    @abstractmethod
+    def _learn(self, features: Features, extras: Any) -> None:
+        """Mine encoded rows. `extras` is a slice of what `_feed` got, or a list in a replay."""
+
+    @abstractmethod
+    def _check(self) -> None:
+        """Refuse loaded arrays that break what the kernels trust, and bind them for use."""
+
+    @abstractmethod
+    def _refill(self, old: Self) -> None:
+        """Fill the zeroed arrays of a new budget from `old`, which has the same encoding."""
+
+    @abstractmethod
+    def _absorb(self, other: Self) -> None:
+        """Merge, when both models have their roles."""
+
+    def _feed(self, rows: Rows, extras: Any = None) -> None:
+        """Learn a batch. `extras` is None, or a sliceable value for each row."""
+        start = 0 if self._capacity else self._hold(rows, extras)
+        if self._capacity:
+            for features in self._encoding.chunks(rows, learn=True, start=start):
+                stop = start + len(features)
+                self._learn(features, None if extras is None else extras[start:stop])
+                start = stop
+
+    def _settled(self, evidence: int = FIRST_ROWS) -> Self:
+        """Return this model, or a twin settled on its first `evidence` rows that has seen all."""
+        if self._capacity:
+            return self
+        if not self._held_rows:
+            raise InputError("the model has not learnt from any row yet")
+        return self._replayed(self._columns, unpack(self._held, self._held_rows), evidence)
+
+    def _hold(self, rows: Rows, extras: Any) -> int:
+        """Keep first rows, and settle once there are enough. Return how many were taken."""
+        count = min(rows.count, FIRST_ROWS - self._held_rows)
+        if not count:
+            return 0
+        columns, cells = self._columns.read(rows, 0, count)
+        new = list(zip(cells, to_extras(extras, 0, count), strict=True))
+        packed = [pack(row) for row in new]
+        room = self._memory - self._held_size(columns) - len(self._held)
+        fitting = int(np.searchsorted(np.cumsum([len(row) for row in packed]), room, "right"))
+        if fitting < count or self._held_rows + count == FIRST_ROWS:
+            count = min(fitting + 1, count)
+            held = unpack(self._held, self._held_rows) + new[:count]
+            self._become(self._replayed(columns, held, FIRST_ROWS))
+            return count
+        if not self._held_rows:
+            self._check_room_early(columns, new)
+        self._columns, self._held = columns, self._held + b"".join(packed)
+        self._held_rows += count
+        return count
+
+    def _replayed(self, columns: Columns, held: list[HeldRow], evidence: int) -> Self:
+        evident = held[:evidence]
+        encoding = columns.encoding(evident, self._memory)
+        twin = self._allocated(encoding, self._memory, lambda size: columns.encoding(evident, size))
+        features = encoding.of_held([cells for cells, _ in held])
+        twin._begin(features[:evidence])
+        twin._learn(features, [extra for _, extra in held])
+        return twin
+
+    def _allocated(self, encoding: Encoding, memory: int, encoding_for: Any = None) -> Self:
+        """Return a twin with zeroed arrays for as many entries as fit and help."""
+        capacity = layout.largest(
+            lambda entries: self._size(encoding, memory, entries) <= memory,
+            max(self._most_entries(memory), self._least_entries()),
+            LANES,
+        )
+        if capacity < self._least_entries():
+            raise self._too_small(memory, encoding_for or (lambda _: encoding))
+        twin = self._blank(memory, self._settings)
+        twin._encoding, twin._capacity = encoding, capacity
+        twin._arrays = layout.allocate(self._shapes(encoding, memory, capacity))
+        return twin
+
+    @classmethod
+    def _blank(cls, memory: int, settings: Any) -> Self:
+        miner = cls.__new__(cls)
+        miner._memory, miner._settings = memory, settings
+        miner._columns, miner._held, miner._held_rows, miner._capacity = Columns(), b"", 0, 0
+        return miner
+
+    def _shapes(self, encoding: Encoding, memory: int, capacity: int) -> Shapes:
+        scaler = (np.dtype("<f8"), (SCALER_ROWS, encoding.numbers))
+        own = self._own_shapes(encoding, memory, capacity)
+        return {**control_shapes(memory), "scaler": scaler, **own}
+
+    def _size(self, encoding: Encoding, memory: int, capacity: int) -> int:
+        shapes = self._shapes(encoding, memory, capacity)
+        stored = encoding.stored(with_names=False)
+        meta = _Meta(memory, self._settings, encoding=stored, capacity=capacity)
+        header = snapshot.overhead(self.kind, meta, shapes)
+        return header + layout.layout_bytes(shapes) + encoding.nbytes
+
+    def _held_size(self, columns: Columns) -> int:
+        meta = _Meta(self._memory, self._settings, columns, FIRST_ROWS)
+        return snapshot.overhead(self.kind, meta, {"held": (np.dtype("u1"), (self._memory,))})
+
+    def _too_small(self, memory: int, encoding_for: Any) -> Exception:
+        def needed(size: int) -> int:
+            return self._size(encoding_for(size), size, self._least_entries())
+
+        count = len(encoding_for(memory).features)
+        what = "a model" if count == 1 else f"{count} columns"
+        return layout.too_small(memory, what, layout.least_budget(needed, memory))
+
+    def _check_room_for_one_column(self) -> None:
+        self._check_room_early(Columns(names=("x0",)), [])
+        if (size := self._held_size(self._columns)) > self._memory:
+            raise layout.too_small(self._memory, "the names of these columns", size + LANES)
+
+    def _check_room_early(self, columns: Columns, held: list[HeldRow]) -> None:
+        """Fail at the first rows, not the 256th, if the budget cannot hold the columns."""
+        try:
+            encoding = columns.encoding(held, self._memory)
+        except InputError:
+            if len(held) == 1:  # later dict rows may bring the keys that this one lacks
+                return
+            raise
+        if self._size(encoding, self._memory, self._least_entries()) > self._memory:
+            raise self._too_small(self._memory, lambda size: columns.encoding(held, size))
+
+    def _first_encoding(self, memory: int) -> Encoding:
+        return self._columns.encoding(unpack(self._held, self._held_rows), memory)
+
+    def _frames(self) -> NDArray[Any]:
+        if not self._capacity and not self._held_rows:
+            return np.empty(0, TRACE)
+        arrays = self._settled()._arrays
+        return read_trace(arrays["control"], arrays["trace"])
+
+    def _resize(self, memory: int) -> None:
+        if self._capacity:
+            twin = self._allocated(self._encoding, memory)
+            twin._refill(self)
+        else:
+            twin = self.copy()
+            twin._memory = memory
+            if self._held_rows:
+                settled = twin._settled()
+                twin = twin if twin.nbytes <= memory else settled
+            else:
+                twin._check_room_for_one_column()
+        self._become(twin)
+
+    def _merge(self, other: Self) -> None:
+        if not other._capacity and not other._held_rows:
+            return
+        other = other._settled()
+        if not self._capacity and not self._held_rows:
+            encoding = Encoding.restore(other._encoding.stored())
+            self._become(self._allocated(encoding, self._memory))
+            self._begin(encoding.of_held([]))
+        self._become(self._settled())
+        self._absorb(other)
+
+    def _state(self) -> tuple[Any, Arrays]:
+        if not self._capacity:
+            meta = _Meta(self._memory, self._settings, self._columns, self._held_rows)
+            return meta, {"held": np.frombuffer(self._held, np.uint8)}
+        stored = self._encoding.stored()
+        meta = _Meta(self._memory, self._settings, encoding=stored, capacity=self._capacity)
+        return meta, self._arrays
+
+    @classmethod
+    def _restore(cls, meta: Any, arrays: Arrays) -> Self:
+        stored = msgspec.convert(meta, _Meta)
+        settings = msgspec.convert(stored.settings, cls._settings_type)
+        miner = cls._blank(layout.parse_budget(stored.memory), settings)
+        if stored.encoding is None:
+            layout.require(0 <= stored.held < FIRST_ROWS, "it holds too many first rows")
+            miner._columns = stored.columns or Columns()
+            miner._held, miner._held_rows = arrays["held"].tobytes(), stored.held
+            unpack(miner._held, stored.held)
+        else:
+            layout.require(
+                stored.capacity >= miner._least_entries() and stored.capacity % LANES == 0,
+                "its capacity is out of range",
+            )
+            miner._encoding, miner._capacity = Encoding.restore(stored.encoding), stored.capacity
+            shapes = miner._shapes(miner._encoding, miner._memory, miner._capacity)
+            miner._arrays = layout.adopt(shapes, arrays)
+            check_control(miner._arrays["control"], miner._arrays["trace"])
+            scaler = miner._arrays["scaler"]
+            layout.require(np.isfinite(scaler).all() and (scaler[FACTOR] >= 0).all(), "bad scale")
+            miner._check()
+        layout.require(miner.nbytes <= miner._memory, "it is larger than its budget")
+        return miner

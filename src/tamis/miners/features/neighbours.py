@@ -1,0 +1,78 @@
+"""Finding the stored point that is nearest to a row.
+
+Points are float32, in blocks of 16: `blocks[block, feature, lane]`. A slot's number is
+`16 * block + lane`, and a slot with no point holds `EMPTY`, far from any row.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tamis._jit import inline
+from tamis._lanes import (
+    LANES,
+    Lanes,
+    at_most,
+    first_bit,
+    lane,
+    load,
+    lowest,
+    minimum,
+    multiply_add,
+    splat,
+    where_less,
+)
+
+Blocks = NDArray[np.float32]
+Point = NDArray[np.float32]
+EMPTY = 1e17
+
+
+def to_blocks(points: NDArray[np.floating], out: Blocks | None = None) -> Blocks:
+    """Lay out points, one a row, as blocks."""
+    count, width = points.shape
+    blocks = np.empty((-(-count // LANES), width, LANES), np.float32) if out is None else out
+    padded = np.full((len(blocks) * LANES, width), EMPTY, np.float32)
+    padded[:count] = points
+    blocks[...] = padded.reshape(-1, LANES, width).transpose(0, 2, 1)
+    return blocks
+
+
+def from_blocks(blocks: Blocks, count: int) -> NDArray[np.float32]:
+    """Return a copy of the first points, one a row."""
+    used = blocks[: -(-count // LANES)]
+    return used.transpose(0, 2, 1).copy().reshape(-1, blocks.shape[1])[:count]
+
+
+@inline
+def distances(blocks: Blocks, one: int, other: int, point: Point) -> tuple[Lanes, Lanes]:
+    """Return squared distances to two blocks, over the features that `point` has.
+
+    Two at a time, since one sum alone would wait for its own last addition.
+    """
+    size = blocks.shape[1] * LANES
+    first, second = splat(0.0), splat(0.0)
+    for feature in range(blocks.shape[1]):
+        value = point[feature]
+        if value == value:
+            gap = load(blocks, one * size + feature * LANES) - splat(value)
+            first = multiply_add(gap, gap, first)
+            gap = load(blocks, other * size + feature * LANES) - splat(value)
+            second = multiply_add(gap, gap, second)
+    return first, second
+
+
+@inline
+def nearest(blocks: Blocks, start: int, stop: int, point: Point) -> tuple[int, np.float32]:
+    """Return the nearest slot and its squared distance, in the blocks of slots start to stop."""
+    last = (stop - 1) // LANES
+    best, best_block = splat(np.inf), splat(start // LANES)
+    for block in range(start // LANES, last + 1, 2):
+        following = min(block + 1, last)
+        first, second = distances(blocks, block, following, point)
+        lesser = minimum(second, first)
+        lesser_block = where_less(second, first, splat(following), splat(block))
+        best_block = where_less(lesser, best, lesser_block, best_block)
+        best = minimum(lesser, best)
+    least = lowest(best)
+    best_lane = first_bit(at_most(best, least))
+    return int(lane(best_block, best_lane)) * LANES + best_lane, least

@@ -1,0 +1,110 @@
+"""A caller's rows, lined up with the columns that a model knows."""
+
+import datetime
+import math
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from tamis.batch.buffers import whole
+from tamis.batch.tables import find_column, is_missing, position_names, to_table
+from tamis.errors import InputError
+
+Cell = float | str | bool | None
+"""A number, text, `TIME`, `OTHER`, or None where it is missing."""
+TIME = True
+OTHER = False
+
+
+class Rows:
+    """A batch. A matrix of numbers stays as it is; all else is an Arrow table."""
+
+    def __init__(self, rows: Any) -> None:
+        self.matrix: Any = None
+        self.table: Any = None
+        # The keys of dict rows come and go, while a table that lacks a column is a mistake.
+        self.sparse = isinstance(rows, list | tuple) and bool(rows) and isinstance(rows[0], Mapping)
+        if type(rows) is np.ndarray and rows.ndim == 2 and rows.dtype.kind in "biuf":
+            self.matrix = rows
+            self.count, self.names = len(rows), position_names(rows.shape[1])
+        else:
+            self.table = to_table(rows)
+            self.count, self.names = self.table.num_rows, self.table.column_names
+            if self.sparse and not self.names:
+                self.count = len(rows)
+
+    @classmethod
+    def of_one(cls, row: Any) -> "Rows":
+        """Wrap one row: a dict, or a flat sequence."""
+        if hasattr(row, "to_dict"):
+            row = row.to_dict()
+        if isinstance(row, np.ndarray) and row.ndim == 1:
+            row = row.tolist()
+        if isinstance(row, Real):
+            row = [row]
+        if not isinstance(row, Mapping | list | tuple) or not (row or isinstance(row, Mapping)):
+            raise InputError(f"a row is a dict or a flat sequence of cells, not {row!r:.60}")
+        return cls([row])
+
+    @property
+    def unnamed(self) -> bool:
+        """Whether the columns are known only by position."""
+        return not self.sparse and self.names == position_names(len(self.names))
+
+    def find(self, wanted: Sequence[str]) -> list[int | None]:
+        """Return where each wanted column is. It is None for a key that dict rows lack."""
+        places = {name: index for index, name in enumerate(self.names)}
+        if self.sparse:
+            return [places.get(name) for name in wanted]
+        return [
+            places[name if name in places else find_column(self.names, name)] for name in wanted
+        ]
+
+    def cells(self, index: int | None, start: int, stop: int) -> list[Cell]:
+        """Return part of a column as plain values."""
+        if index is None:
+            return [None] * (stop - start)
+        if self.matrix is not None:
+            values = self.matrix[start:stop, index].tolist()
+        else:
+            column = whole(self.table.column(index).slice(start, stop - start))
+            if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
+                return [TIME if valid else None for valid in column.is_valid().to_pylist()]
+            values = column.to_pylist()
+        return [to_cell(value) for value in values]
+
+
+def to_cell(value: Any) -> Cell:
+    """Bring a Python or NumPy value to one form, whichever container it came from."""
+    if type(value) is float:
+        return value if math.isfinite(value) else None
+    if isinstance(value, str):
+        return str(value) or None
+    if is_missing(value):
+        return None
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, datetime.date | datetime.time | np.datetime64):
+        return TIME
+    if isinstance(value, Real | Decimal | np.bool_):
+        return to_cell(float(value)) if -1e300 < cast(float, value) < 1e300 else None
+    return OTHER
+
+
+def to_number(cell: Cell) -> float:
+    """Return a cell's value in a column of numbers, or NaN."""
+    try:
+        return math.nan if cell is None or isinstance(cell, bool) else float(cell)
+    except ValueError:
+        return math.nan
+
+
+def to_category(cell: Cell) -> str | None:
+    """Return a cell's name in a column of categories."""
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
+    return cell if isinstance(cell, str) else None

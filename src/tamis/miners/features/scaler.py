@@ -1,0 +1,166 @@
+"""A running mean and spread for each number column, which spikes do not move.
+
+A value more than 20 standard deviations out is set aside as a spike. Once such values are 3% of
+a column they are no spikes but the column itself, and widen its spread.
+
+The scaler is one array, with a row for each name below. Points are stored as
+`(value - OFFSET) * FACTOR`, and a miner adopts the running figures only now and then.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tamis._jit import inline, lean
+from tamis.miners.features.encoding import Features
+
+COUNT, MEAN, SQUARES, REACH, SPIKES, SPIKE_LOGS, OFFSET, FACTOR = range(8)
+SCALER_ROWS = 8
+FARTHEST = 1e15  # scaled values are cut here, so that their squares fit float32
+
+Scaler = NDArray[np.float64]
+_Column = NDArray[np.float64]
+_SPIKE_SIGMAS = 20.0
+_SPIKE_SHARE = 0.03
+_REACH_MARGIN = 1.5
+_LARGEST = 1e140  # a larger value would overflow the squares, and counts as missing
+_ROUNDING = 1e-13  # a spread this small beside the mean is a constant with rounding noise
+
+
+@lean
+def observe(scaler: Scaler, rows: Features, row: int, weight: float) -> bool:
+    """Add one row. Return whether a column that is scaled as a constant has begun to vary."""
+    woke = False
+    for column in range(scaler.shape[1]):
+        value = rows[row, column]
+        if not abs(value) < _LARGEST:
+            continue
+        count, squares = scaler[COUNT, column], scaler[SQUARES, column]
+        gap = value - scaler[MEAN, column]
+        if abs(gap) > scaler[REACH, column]:
+            beyond_reach = abs(gap) > _REACH_MARGIN * scaler[REACH, column] > 0
+            if beyond_reach and gap * gap * count >= _SPIKE_SIGMAS**2 * squares:
+                _set_aside(scaler, column, abs(gap), weight)
+                continue
+            if count > 0 and abs(gap) > _ROUNDING * abs(value):
+                scaler[REACH, column] = abs(gap)
+        count += weight
+        mean = scaler[MEAN, column] + gap * (weight / count) if count > weight else value
+        squares += weight * gap * (value - mean)
+        scaler[COUNT, column], scaler[MEAN, column], scaler[SQUARES, column] = count, mean, squares
+        woke |= scaler[FACTOR, column] == 0 and squares > count * (2 * _ROUNDING * mean) ** 2
+    return woke
+
+
+@inline
+def _set_aside(scaler: Scaler, column: int, gap: float, weight: float) -> None:
+    spikes = scaler[SPIKES, column] + weight
+    logs = scaler[SPIKE_LOGS, column] + weight * math.log(gap)
+    if spikes > _SPIKE_SHARE * scaler[COUNT, column] + 4:
+        # The geometric mean, so that one true spike among them does not set the spread.
+        typical = math.exp(logs / spikes)
+        scaler[COUNT, column] += spikes
+        scaler[SQUARES, column] += spikes * typical * typical
+        scaler[REACH, column] = typical
+        spikes = logs = 0.0
+    scaler[SPIKES, column], scaler[SPIKE_LOGS, column] = spikes, logs
+
+
+@inline
+def standardise(scaler: Scaler, rows: Features, row: int, point: NDArray[np.float32]) -> int:
+    """Write a row's scaled features into `point`, NaN where missing. Return how many are."""
+    missing = 0
+    for column in range(rows.shape[1]):
+        value = rows[row, column]
+        if not abs(value) < _LARGEST:
+            value = math.nan
+            missing += 1
+        elif column < scaler.shape[1]:
+            value = (value - scaler[OFFSET, column]) * scaler[FACTOR, column]
+            value = min(max(value, -FARTHEST), FARTHEST)
+        point[column] = value
+    return missing
+
+
+def seed(scaler: Scaler, first: Features, each_column: bool) -> None:
+    """Take the first scale, and what counts as a spike, from the bulk of the first rows."""
+    scaler[:] = 0
+    if not len(first):
+        return
+    values = first[:, : scaler.shape[1]]
+    usable = np.abs(values) < _LARGEST
+    counts = usable.sum(axis=0)
+    ranked = np.sort(np.where(usable, values, np.inf), axis=0)
+    cut = np.where(counts >= 8, np.ceil(_SPIKE_SHARE * counts), 0).astype(int)
+    low, middle, high = (
+        np.where(counts, np.take_along_axis(ranked, ranks[np.newaxis], axis=0)[0], 0.0)
+        for ranks in (cut, counts // 2, counts - 1 - cut)
+    )
+    scaler[MEAN], scaler[REACH] = middle, _SPIKE_SIGMAS / 4 / _REACH_MARGIN * (high - low)
+    trial = scaler.copy()
+    for row in range(len(first)):
+        observe(trial, first, row, 1.0)
+    scaler[OFFSET], scaler[FACTOR] = running_scale(trial, each_column)
+
+
+def running_scale(scaler: Scaler, each_column: bool = True) -> tuple[_Column, _Column]:
+    """Return the offsets and factors that the rows so far call for. A constant's factor is 0.
+
+    Without `each_column`, all columns share one factor, so their units keep their weight.
+    """
+    spread = _spread(scaler)
+    spread[spread <= _ROUNDING * np.abs(scaler[MEAN])] = 0
+    if not each_column and len(spread):
+        spread[:] = np.sqrt(np.mean(spread**2))
+    return scaler[MEAN].copy(), np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+
+
+def unscale(scaler: Scaler, points: NDArray[np.floating]) -> NDArray[np.float64]:
+    """Return scaled points, one a row, in the input's units."""
+    numbers, factor = scaler.shape[1], scaler[FACTOR]
+    values = points.astype(np.float64)
+    values[:, :numbers] *= np.divide(1, factor, out=np.zeros(numbers), where=factor > 0)
+    values[:, :numbers] += scaler[OFFSET]
+    return values
+
+
+def rescale(scaler: Scaler, values: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Undo `unscale`. A NaN becomes its column's mean."""
+    numbers = scaler.shape[1]
+    points = values.copy()
+    points[:, :numbers] = (values[:, :numbers] - scaler[OFFSET]) * scaler[FACTOR]
+    points[np.isnan(points)] = 0
+    return points.clip(-FARTHEST, FARTHEST).astype(np.float32)
+
+
+def spike_limits(scaler: Scaler) -> _Column:
+    """Return how far from 0 each scaled column can be before it is a spike."""
+    limit = np.maximum(_SPIKE_SIGMAS * _spread(scaler), _REACH_MARGIN * scaler[REACH])
+    limits: _Column = (limit + np.abs(scaler[MEAN] - scaler[OFFSET])) * scaler[FACTOR]
+    return limits
+
+
+def fade(scaler: Scaler, share: float) -> None:
+    """Keep this share of the weight of the rows so far."""
+    scaler[[COUNT, SQUARES, SPIKES, SPIKE_LOGS]] *= share
+    scaler[REACH] *= math.sqrt(share)
+
+
+def combine(scaler: Scaler, names: list[str], other: Scaler, other_names: list[str]) -> None:
+    """Add another scaler's rows, for the columns that both have. Offsets and factors stay."""
+    places = {name: place for place, name in enumerate(other_names[: other.shape[1]])}
+    mine = [place for place, name in enumerate(names[: scaler.shape[1]]) if name in places]
+    a, b = scaler[:, mine], other[:, [places[names[place]] for place in mine]]
+    share = b[COUNT] / np.maximum(a[COUNT] + b[COUNT], 1e-300)
+    gap = np.where(b[COUNT] > 0, b[MEAN] - a[MEAN], 0)
+    a[SQUARES] += b[SQUARES] + gap * gap * a[COUNT] * share
+    a[REACH] = np.maximum(a[REACH], b[REACH]) + np.where(a[COUNT] > 0, np.abs(gap), 0)
+    a[MEAN] += gap * share
+    a[[COUNT, SPIKES, SPIKE_LOGS]] += b[[COUNT, SPIKES, SPIKE_LOGS]]
+    scaler[:, mine] = a
+
+
+def _spread(scaler: Scaler) -> _Column:
+    spread: _Column = np.sqrt(np.abs(scaler[SQUARES]) / np.maximum(scaler[COUNT], 1e-300))
+    return spread

@@ -1,0 +1,72 @@
+"""What a command or a job file asks of a miner."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from tamis.batch.needs import Needs
+from tamis.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+DEFAULT_MEMORY = "64KiB"
+
+
+class Mined(NamedTuple):
+    """What became of a batch: the rows that were not learnt, and any answers for its rows."""
+
+    late: int = 0
+    rejected: int = 0
+    filtered: int = 0
+    predictions: pa.RecordBatch | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(ABC):
+    """A miner's options. The fields are a command's flags and a job file's keys.
+
+    A task's module imports its miner inside methods, so that `--help` does not load Numba.
+    """
+
+    kind: ClassVar[str]
+
+    memory: str | None = None
+    """The model's budget, such as 16KiB or 1MB. A new model gets 64KiB."""
+
+    @abstractmethod
+    def start(self) -> Any:
+        """Return a new miner."""
+
+    @abstractmethod
+    def needs(self, miner: Any) -> Needs:
+        """Return what to ask of the reader for this miner."""
+
+    @abstractmethod
+    def mine(self, miner: Any, batch: pa.RecordBatch) -> Mined:
+        """Give a batch to the miner."""
+
+    @abstractmethod
+    def conflicts(self, miner: Any) -> list[str]:
+        """Return the options given here that a saved miner was not made with."""
+
+    def result(self, miner: Any) -> dict[str, Any]:
+        """Return what the miner has found."""
+        found: dict[str, Any] = miner.result()
+        return found
+
+    def predictor(self, miner: Any) -> tuple[Needs, Callable[[pa.RecordBatch], pa.RecordBatch]]:
+        """Return what to read, and a function that answers each row of a batch."""
+        raise InputError(f"a model made by 'tamis {self.kind}' makes no predictions")
+
+    def resume(self, miner: Any) -> None:
+        """Make a saved miner ready to go on under this task."""
+        if miner.kind != self.kind:
+            raise InputError(f"the saved model is from 'tamis {miner.kind}', not '{self.kind}'")
+        if conflicts := self.conflicts(miner):
+            raise InputError(f"the saved model was made with another {' and '.join(conflicts)}")
+        if self.memory is not None:
+            miner.resize(self.memory)

@@ -1,0 +1,60 @@
+"""The miners under test. A new miner, or a new mode of one, adds a subject here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+import tamis
+
+
+@dataclass(frozen=True)
+class Subject:
+    make: Callable  # (memory) -> miner
+    stream: Callable  # (rows, seed) -> table
+    update: Callable  # (miner, table)
+    update_one: Callable  # (miner, dict)
+    read: Callable  # (miner, table): calls every method that only reads
+    bad_update: Callable  # (miner): raises TamisError
+
+
+def mixed_rows(count, seed):
+    """Three groups, with an id, a time, a constant, a category, missing cells and spikes."""
+    random = np.random.default_rng(seed)
+    group = random.integers(3, size=count)
+    size = group * 500.0 + random.normal(0, 30, count)
+    size[random.random(count) < 0.002] = 1e9
+    return pa.table(
+        {
+            "id": [f"r{seed}-{row}" for row in range(count)],
+            "time": pa.array(np.arange(count).astype("datetime64[s]")),
+            "size": pa.array(size, mask=random.random(count) < 0.05),
+            "heat": (group == 1) * 0.01 + random.normal(0, 0.001, count),
+            "site": np.full(count, 7),
+            "kind": np.array(["ant", "bee", "cat"])[group],
+        }
+    )
+
+
+def _clusterer(timed=False, **options):
+    def read(miner, table):
+        miner.clusters(), miner.clusters(k=2), miner.events()
+        miner.predict(table), miner.outlier_score(table), miner.predict_one(table.to_pylist()[0])
+
+    return Subject(
+        make=lambda memory: tamis.Clusterer(memory, **options),
+        stream=mixed_rows,
+        update=lambda miner, table: miner.update(table, time="time" if timed else None),
+        update_one=lambda miner, row: miner.update_one(row, time=row["time"] if timed else None),
+        read=read,
+        bad_update=lambda miner: miner.update([[1.0], [2.0]]),
+    )
+
+
+SUBJECTS = {
+    "clusterer": _clusterer(),
+    "clusterer-published": _clusterer(published=True),
+    "clusterer-fading": _clusterer(half_life=700, k=3),
+    "clusterer-timed": _clusterer(half_life="10m", timed=True),
+}
