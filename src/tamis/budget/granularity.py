@@ -73,6 +73,13 @@ def start(
     state["frame_start"], state["frame_end"] = now, now + interval / FRAMES_AN_INTERVAL
 
 
+def count_merged(control: Control, rows: int, frames_count_rows: bool) -> None:
+    """Add a merged model's rows, without shortening the frame or the interval."""
+    clocks = ("frame_start", "frame_end", "interval_end") if frames_count_rows else ()
+    for name in ("rows", "rows_before_frame", *clocks):
+        control[0][name] += rows
+
+
 def check_control(control: Control, trace: NDArray[Any]) -> None:
     """Refuse a loaded controller that could stall a miner or write out of bounds."""
     state = control[0]

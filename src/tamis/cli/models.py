@@ -9,7 +9,9 @@ from tamis.cli.mining import Json, Sources
 from tamis.cli.output import explain_compiling, print_result, print_table, say
 from tamis.cli.reading import Reading, reading
 from tamis.errors import InputError
-from tamis.pipeline.tasks import TASKS, ClusterTask, Task
+from tamis.pipeline.tasks import TASKS
+from tamis.pipeline.tasks.base import Task
+from tamis.pipeline.tasks.cluster import ClusterTask
 
 _Model = Annotated[Path, Parameter(help="A file written by --save.")]
 _K = Annotated[int | None, Parameter(name=["-k", "--k"], help="How many clusters to use.")]
@@ -54,7 +56,7 @@ def inspect(
 ) -> None:
     """Show what a saved model has found."""
     miner = _load(model)
-    result = {"rejected": 0} | _task(miner, k).result(miner)
+    result: dict[str, Any] = {"rejected": 0} | _task(miner, k).result(miner)
     print_result(result, json)
     if trace and not json:
         for rows in filter(None, (result["trace"], result.get("events"))):

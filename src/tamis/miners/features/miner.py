@@ -225,6 +225,8 @@ class FeatureMiner(Miner, Generic[S]):
         return read_trace(arrays["control"], arrays["trace"])
 
     def _resize(self, memory: int) -> None:
+        if memory == self._memory:
+            return
         if self._capacity:
             twin = self._allocated(self._encoding, memory)
             twin._refill(self)

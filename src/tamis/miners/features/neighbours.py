@@ -69,10 +69,20 @@ def nearest(blocks: Blocks, start: int, stop: int, point: Point) -> tuple[int, n
     for block in range(start // LANES, last + 1, 2):
         following = min(block + 1, last)
         first, second = distances(blocks, block, following, point)
-        lesser = minimum(second, first)
-        lesser_block = where_less(second, first, splat(following), splat(block))
-        best_block = where_less(lesser, best, lesser_block, best_block)
-        best = minimum(lesser, best)
+        best, best_block = better(best, best_block, first, block)
+        best, best_block = better(best, best_block, second, following)
+    return winner(best, best_block)
+
+
+@inline
+def better(best: Lanes, best_block: Lanes, costs: Lanes, block: int) -> tuple[Lanes, Lanes]:
+    """Keep, in each lane, the least cost so far and the block that it came from."""
+    return minimum(costs, best), where_less(costs, best, splat(block), best_block)
+
+
+@inline
+def winner(best: Lanes, best_block: Lanes) -> tuple[int, np.float32]:
+    """Return the slot and the cost of the least of all that `better` has kept."""
     least = lowest(best)
     best_lane = first_bit(at_most(best, least))
     return int(lane(best_block, best_lane)) * LANES + best_lane, least

@@ -30,7 +30,10 @@ _ROUNDING = 1e-13  # a spread this small beside the mean is a constant with roun
 
 @lean
 def observe(scaler: Scaler, rows: Features, row: int, weight: float) -> bool:
-    """Add one row. Return whether a column that is scaled as a constant has begun to vary."""
+    """Add one row. A constant column that begins to vary gets a factor; return whether one did.
+
+    Stored points stay valid, since they are all 0 in that column.
+    """
     woke = False
     for column in range(scaler.shape[1]):
         value = rows[row, column]
@@ -39,18 +42,39 @@ def observe(scaler: Scaler, rows: Features, row: int, weight: float) -> bool:
         count, squares = scaler[COUNT, column], scaler[SQUARES, column]
         gap = value - scaler[MEAN, column]
         if abs(gap) > scaler[REACH, column]:
-            beyond_reach = abs(gap) > _REACH_MARGIN * scaler[REACH, column] > 0
-            if beyond_reach and gap * gap * count >= _SPIKE_SIGMAS**2 * squares:
+            if _is_wild(scaler, column, gap):
                 _set_aside(scaler, column, abs(gap), weight)
                 continue
             if count > 0 and abs(gap) > _ROUNDING * abs(value):
                 scaler[REACH, column] = abs(gap)
+        if scaler[FACTOR, column] == 0:
+            scaler[OFFSET, column] = scaler[MEAN, column] if count > 0 else value
         count += weight
         mean = scaler[MEAN, column] + gap * (weight / count) if count > weight else value
         squares += weight * gap * (value - mean)
         scaler[COUNT, column], scaler[MEAN, column], scaler[SQUARES, column] = count, mean, squares
-        woke |= scaler[FACTOR, column] == 0 and squares > count * (2 * _ROUNDING * mean) ** 2
+        noise = 2 * _ROUNDING * mean
+        if scaler[FACTOR, column] == 0 and squares > count * (noise * noise + 1e-280):
+            scaler[FACTOR, column] = math.sqrt(count / squares)
+            woke = True
     return woke
+
+
+@inline
+def is_spike(scaler: Scaler, rows: Features, row: int) -> bool:
+    """Tell whether any of a row's values is a spike."""
+    wild = False
+    for column in range(scaler.shape[1]):
+        wild |= _is_wild(scaler, column, rows[row, column] - scaler[MEAN, column])
+    return wild
+
+
+@inline
+def _is_wild(scaler: Scaler, column: int, gap: float) -> bool:
+    return bool(
+        abs(gap) > _REACH_MARGIN * scaler[REACH, column] > 0
+        and gap * gap * scaler[COUNT, column] >= _SPIKE_SIGMAS**2 * scaler[SQUARES, column]
+    )
 
 
 @inline
@@ -125,6 +149,15 @@ def unscale(scaler: Scaler, points: NDArray[np.floating]) -> NDArray[np.float64]
     return values
 
 
+def readable(scaler: Scaler, points: NDArray[np.floating]) -> NDArray[np.float64]:
+    """Like `unscale`, less the digits below a millionth of a column's spread: they are noise."""
+    values = unscale(scaler, points)
+    for column in np.flatnonzero(scaler[FACTOR] > 0):
+        digits = 6 + math.floor(math.log10(scaler[FACTOR, column]))
+        values[:, column] = [round(value, digits) + 0.0 for value in values[:, column].tolist()]
+    return values
+
+
 def rescale(scaler: Scaler, values: NDArray[np.float64]) -> NDArray[np.float32]:
     """Undo `unscale`. A NaN becomes its column's mean."""
     numbers = scaler.shape[1]
@@ -159,6 +192,12 @@ def combine(scaler: Scaler, names: list[str], other: Scaler, other_names: list[s
     a[MEAN] += gap * share
     a[[COUNT, SPIKES, SPIKE_LOGS]] += b[[COUNT, SPIKES, SPIKE_LOGS]]
     scaler[:, mine] = a
+
+
+def describe(scaler: Scaler, names: list[str]) -> dict[str, dict[str, float]]:
+    """Return each number column's mean and standard deviation, spikes aside."""
+    columns = zip(names, scaler[MEAN].tolist(), _spread(scaler).tolist(), strict=False)
+    return {name: {"mean": mean, "std": spread} for name, mean, spread in columns}
 
 
 def _spread(scaler: Scaler) -> _Column:

@@ -1,0 +1,256 @@
+"""A clusterer's arrays, and what happens to them between frames."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tamis._lanes import LANES
+from tamis.budget import granularity
+from tamis.budget.layout import require
+from tamis.miners.cluster.absorb import absorb
+from tamis.miners.cluster.anchors import place_anchors
+from tamis.miners.cluster.centres import Centres
+from tamis.miners.cluster.clock import advance
+from tamis.miners.cluster.partition import Partition, partition
+from tamis.miners.cluster.state import NO_OWNER, Settings
+from tamis.miners.cluster.tracking import Kind, Tracked, log_events, track
+from tamis.miners.cluster.ward import Tree, reduced
+from tamis.miners.features import scaler as scaling
+from tamis.miners.features.encoding import Features
+from tamis.miners.features.neighbours import EMPTY, from_blocks
+from tamis.miners.features.scaler import FACTOR, FARTHEST, OFFSET, Scaler
+
+_LEAST_THRESHOLD = 1e-5
+_LEAST_INTERVAL = 256
+_LONGEST_INTERVAL = 2**20
+_FORGOTTEN = 1e-3  # of one row's weight
+_CHANGING = 0.3  # the share of an interval's rows in newborn centres, on a changing stream
+_SCALE_SLACK = 0.03
+
+
+class Survey(NamedTuple):
+    """The centres in the bulk of the rows, their tree and their clusters; and the spikes."""
+
+    bulk: Centres
+    tree: Tree
+    found: Partition
+    tracked: Tracked
+    spikes: Centres
+
+
+class Model:
+    """The arrays of `state.shapes` at work. It keeps nothing else."""
+
+    __slots__ = ("arrays", "kernel_arrays", "settings")
+
+    def __init__(self, arrays: dict[str, NDArray[Any]], settings: Settings) -> None:
+        self.arrays, self.settings = arrays, settings
+        names = ("control", "state", "scaler", "centres", "tallies", "anchors")
+        self.kernel_arrays = tuple(arrays[name] for name in names)
+
+    @property
+    def state(self) -> Any:
+        return self.arrays["state"][0]
+
+    @property
+    def control(self) -> Any:
+        return self.arrays["control"][0]
+
+    @property
+    def scaler(self) -> Scaler:
+        return self.arrays["scaler"]
+
+    def centres(self) -> Centres:
+        """Return a copy of the centres."""
+        return Centres.read(self.arrays["centres"], self.arrays["tallies"], self.state["count"])
+
+    def begin(self, first: Features) -> None:
+        """Take the first scale and threshold from the first rows."""
+        self.set_limits()
+        self.arrays["centres"][:] = EMPTY
+        self.state["latest"] = self.state["recent"] = -np.inf
+        scaling.seed(self.scaler, first, self.settings.scale)
+        interval, longest = self._intervals()
+        threshold = max(_usual_gap(self.scaler, first), _LEAST_THRESHOLD)
+        granularity.start(self.arrays["control"], threshold, _LEAST_THRESHOLD, interval, longest)
+        self._await_frame()
+
+    def set_limits(self) -> None:
+        """Fit the limits to the arrays."""
+        self.state["limit"], self.state["vector"] = self._limits()
+
+    def learn(self, rows: Features, times: NDArray[np.float64] | None = None) -> None:
+        """Mine rows, with their times in seconds if frames count event time."""
+        at = 0
+        if times is None:
+            while at < len(rows) and (taken := absorb(rows[at:], *self.kernel_arrays)):
+                at += taken
+                self.end_frame()
+            return
+        advance(self.arrays["state"], times, 8 * self.control["longest_interval"])
+        while at < len(rows):
+            if times[at] >= self.control["frame_end"]:
+                self.end_frame(times[at])
+            stop = max(int(np.searchsorted(times, self.control["frame_end"])), at + 1)
+            taken = absorb(rows[at:stop], *self.kernel_arrays)
+            at = at + taken if taken else stop
+            if taken:
+                self.end_frame(times[at - 1])
+
+    def end_frame(self, now: float | None = None, integrate: bool = False) -> None:
+        """Fade, follow the scale, refit the threshold, and integrate if it is time to."""
+        state, control = self.state, self.control
+        now = self._now() if now is None else float(now)
+        rows = control["rows"] - control["rows_before_frame"]
+        if half_life := self.settings.half_life:
+            kept = 0.5 ** min(max(now - control["frame_start"], 0) / half_life.length, 100)
+            self.arrays["tallies"]["weight"] *= kept
+            scaling.fade(self.scaler, kept)
+        if state["misses"] > rows / 4:
+            state["indexed"] = 0
+        state["misses"] = 0
+        arrays = self.arrays["control"], self.arrays["trace"]
+        if (
+            granularity.end_frame(*arrays, int(state["count"]), int(state["limit"]), now)
+            or integrate
+        ):
+            steady = self._is_steady()
+            self.integrate(self.scaled_afresh(self.scaler), steady)
+            # A changing stream keeps its short interval, but not so short that it takes over.
+            overdue = control["interval"] < control["rows"] / 16
+            granularity.next_interval(arrays[0], now, 2.0 if steady or overdue else 1.0)
+        elif self._scale_has_moved():
+            self.scaled_afresh(self.scaler).write(self.arrays["centres"], self.arrays["tallies"])
+            state["indexed"] = 0
+        self._await_frame()
+
+    def scaled_afresh(self, scaler: Scaler) -> Centres:
+        """Give `scaler` its running scale, and return the centres in that scale."""
+        centres, before = self.centres(), self.scaler.copy()
+        scaler[OFFSET], scaler[FACTOR] = scaling.running_scale(scaler, self.settings.scale)
+        points = scaling.rescale(scaler, scaling.unscale(before, centres.points))
+        return centres._replace(points=points, spreads=centres.spreads * stretch(before, scaler))
+
+    def survey(self, centres: Centres, scaler: Scaler, k: int | None, thorough: bool) -> Survey:
+        """Cluster these centres, and name the clusters after the owners of their centres."""
+        alive = centres.weights > _FORGOTTEN
+        far = (np.abs(centres.points[:, : scaler.shape[1]]) > scaling.spike_limits(scaler)).any(1)
+        far &= (alive & ~far).any()
+        bulk = centres.take(alive & ~far)
+        tree = Tree.of(bulk)
+        found = partition(bulk, tree, k, thorough)
+        tracked = track(bulk, found, int(self.state["next_id"]), centres.owners[far | ~alive])
+        return Survey(bulk, tree, found, tracked, centres.take(alive & far))
+
+    def integrate(self, centres: Centres, steady: bool = False) -> None:
+        """Track the clusters of these centres, merge them to make room, and hold the result."""
+        state = self.state
+        bulk, tree, found, tracked, spikes = self.survey(
+            centres, self.scaler, self.settings.k, False
+        )
+        events = [(self.control["rows"], *event) for event in tracked.events]
+        state["events"] = log_events(self.arrays["events"], int(state["events"]), events)
+        state["next_id"] = tracked.next_id
+        bulk = bulk._replace(owners=np.append(tracked.ids, NO_OWNER)[found.labels])
+        room = min(3 * int(state["limit"]) // 4, int(state["vector"]))
+        # Spikes are too far apart for Ward's cost to merge, so they get a share of their own.
+        spikes = reduced(spikes._replace(owners=np.full(spikes.size, NO_OWNER)), room // 8 + 1)
+        cuts = tree.cuts(max(room - spikes.size, 1))
+        bulk = bulk.pooled(tree.labels(cuts))
+        kept = reduced(bulk.joined(spikes), room)
+        kept.write(self.arrays["centres"], self.arrays["tallies"])
+        state["count"] = state["kept"] = kept.size
+        state["rows_before_interval"] = self.control["rows"]
+        anchors = self.arrays["anchors"]
+        state["indexed"] = steady and len(anchors) > 0 and bulk.size > 4 * LANES
+        if state["indexed"]:
+            place_anchors(anchors, bulk, tree.seams[cuts], len(self.arrays["centres"]))
+
+    def count_merged(self, rows: int) -> None:
+        """Count another model's rows, which take none of this one's time."""
+        granularity.count_merged(self.arrays["control"], rows, not self.settings.timed)
+        self._await_frame()
+
+    def check(self) -> None:
+        """Refuse loaded arrays that the kernels could not safely run on."""
+        state, blocks, anchors = self.state, self.arrays["centres"], self.arrays["anchors"]
+        spans = (self.settings.half_life, self.settings.interval)
+        require(all(0 < span.length < 2**62 for span in spans if span), "a span is out of range")
+        require((state["limit"], state["vector"]) == self._limits(), "its limits are wrong")
+        require(0 <= state["kept"] <= state["count"] < state["limit"], "it has too many centres")
+        counts = [state[name] for name in ("next_id", "misses", "missing", "events", "due")]
+        require(min(counts) >= 0 and max(counts) <= 2**62, "a count is out of range")
+        require(0 <= state["now"] < 1e30 and (state["recent"] < 1e30).all(), "its clock is wrong")
+        points = from_blocks(blocks, len(blocks) * LANES)
+        held = self.arrays["tallies"][: state["count"]]
+        require(
+            (np.abs(points[: state["count"]]) <= 2 * FARTHEST).all()
+            and (points[state["count"] :] == np.float32(EMPTY)).all()
+            and ((held["weight"] >= 0) & (held["weight"] < 2**63)).all()
+            and ((held["spread"] >= 0) & np.isfinite(held["spread"])).all()
+            and (held["owner"] >= NO_OWNER).all(),
+            "a centre is out of range",
+        )
+        windows = anchors[:, -1]
+        require(((windows >= 0) & (windows <= len(blocks) - 2)).all(), "an anchor is out of range")
+        require(len(anchors) or not state["indexed"], "it has no anchors")
+        require((self.arrays["events"]["kind"] < len(Kind)).all(), "an event is unknown")
+
+    def _limits(self) -> tuple[int, int]:
+        capacity = len(self.arrays["tallies"])
+        quarter = max(capacity // 4, 2 * (self.settings.k or 1), LANES)
+        vector = (
+            min(-(-quarter // LANES) * LANES, capacity) if self.settings.published else capacity
+        )
+        return min(capacity, self.settings.max_centers or capacity), vector
+
+    def _intervals(self) -> tuple[float, float]:
+        """Return the first interval and the longest."""
+        half_life = self.settings.half_life
+        if self.settings.interval:
+            return self.settings.interval.length, self.settings.interval.length
+        if half_life and half_life.timed:
+            return half_life.length / 2, half_life.length / 2
+        longest = min(half_life.length / 2 if half_life else np.inf, _LONGEST_INTERVAL)
+        longest = max(longest, _LEAST_INTERVAL)
+        return min(max(2.0 * self.state["limit"], _LEAST_INTERVAL), longest), longest
+
+    def _now(self) -> float:
+        return float(self.state["now"] if self.settings.timed else self.control["rows"])
+
+    def _await_frame(self) -> None:
+        frame_end = np.inf if self.settings.timed else np.ceil(self.control["frame_end"])
+        self.state["due"] = min(max(frame_end, 0), 2**62)
+
+    def _is_steady(self) -> bool:
+        state = self.state
+        newborn = self.arrays["tallies"]["weight"][state["kept"] : state["count"]].sum()
+        return bool(newborn < _CHANGING * (self.control["rows"] - state["rows_before_interval"]))
+
+    def _scale_has_moved(self) -> bool:
+        offset, factor = scaling.running_scale(self.scaler, self.settings.scale)
+        # Anchors would have to be given up, so they wait for a larger change.
+        slack = _SCALE_SLACK * (4 if self.state["indexed"] else 1)
+        stretched = np.abs(factor - self.scaler[FACTOR]) > slack * factor
+        return bool((stretched | (np.abs(offset - self.scaler[OFFSET]) * factor > 1)).any())
+
+
+def stretch(before: Scaler, after: Scaler) -> float:
+    """Return the mean change of squared distances from one scale to another."""
+    varying = before[FACTOR] > 0
+    ratios = np.minimum(after[FACTOR, varying] / before[FACTOR, varying], FARTHEST)
+    return float(np.mean(ratios**2)) if varying.any() else 1.0
+
+
+def _usual_gap(scaler: Scaler, first: Features) -> float:
+    """Return the median distance from one of the first rows to its nearest unlike row."""
+    rows = first[:96]
+    points = scaling.rescale(scaler, np.where(np.abs(rows) < 1e100, rows, np.nan)).astype(
+        np.float64
+    )
+    lengths = np.square(points).sum(axis=1)
+    squared = lengths + lengths[:, np.newaxis] - 2 * points @ points.T
+    gaps = np.where(squared > 1e-10, squared, np.inf).min(axis=1, initial=np.inf)
+    gaps = np.sort(gaps[np.isfinite(gaps)])
+    return float(np.sqrt(gaps[len(gaps) // 2])) if len(gaps) else 0.1

@@ -1,0 +1,101 @@
+"""From many weighted centres to a few clusters, and the outliers that belong to none."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tamis.miners.cluster.centres import Centres, Labels
+from tamis.miners.cluster.choosing import choose_k
+from tamis.miners.cluster.kmeans import breathe, lloyd
+from tamis.miners.cluster.state import NO_OWNER
+from tamis.miners.cluster.ward import Tree
+
+OUTLIER_SCORE = 3.0
+"""A row this many radii from its cluster's mean is an outlier."""
+
+_NEGLIGIBLE = 0.02  # of an average cluster's weight
+_LIGHT = 0.5
+_DIFFUSE = 2.5  # times the usual radius
+_APART = 4.0  # radii between means; pieces of an even haze are under 3.5 apart
+_ONE_BLOB = 3.0  # the halves of a normal distribution are 2.65 deviations apart
+
+
+class Partition(NamedTuple):
+    """The clusters, and each centre's cluster, or -1 for an outlier.
+
+    A cluster's spread is its squared radius. Its weight leaves out the outliers.
+    """
+
+    clusters: Centres
+    labels: Labels
+
+
+def partition(centres: Centres, tree: Tree, k: int | None, thorough: bool) -> Partition:
+    """Make k clusters, or as many as there are. `thorough` also searches for a lower error."""
+    if centres.size == 0:
+        return Partition(centres, np.empty(0, np.int64))
+    clear, previous = True, len(set(centres.owners.tolist()) - {NO_OWNER})
+    wanted = k
+    if wanted is None:
+        wanted, clear = choose_k(centres, tree, previous)
+        if not clear and _is_one_blob(centres, tree):
+            wanted = 1
+    fit = lloyd(centres, centres.pooled(tree.labels(tree.cuts(wanted))).points)
+    if thorough and k is not None:
+        fit = breathe(centres, fit, k)
+    clusters = centres.pooled(fit.labels)
+    clusters = clusters.take(_are_real(clusters) if k is None else clusters.weights > 0)
+    core, labels = _without_outliers(centres, clusters)
+    if k is None:
+        return Partition(core, labels)
+    return Partition(core._replace(points=clusters.points), labels)
+
+
+def radii(clusters: Centres) -> NDArray[np.float64]:
+    """Return each cluster's root mean squared radius; one of equal rows borrows from the others."""
+    usual = float(clusters.weights @ clusters.spreads / max(clusters.weights.sum(), 1e-300))
+    floored: NDArray[np.float64] = np.sqrt(np.maximum(clusters.spreads, max(usual / 100, 1e-10)))
+    return floored
+
+
+def _are_real(clusters: Centres) -> NDArray[np.bool_]:
+    """Tell clusters from a few stray rows, a faded cluster, or a piece of background noise."""
+    weights, radius = clusters.weights, radii(clusters)
+    average = weights @ weights / weights.sum()  # as a row sees it, so strays do not lower it
+    by_radius = np.argsort(radius)
+    usual = radius[by_radius[np.searchsorted(np.cumsum(weights[by_radius]), weights.sum() / 2)]]
+    noise = (weights < _LIGHT * average) & (radius > _DIFFUSE * usual)
+    for cluster in np.flatnonzero(noise):
+        gaps = np.linalg.norm(clusters.points - clusters.points[cluster], axis=1)
+        noise[cluster] = np.partition(gaps, 1)[1] < _APART * radius[cluster]
+    least = max(_NEGLIGIBLE * weights.mean(), min(2.5, weights.max() / 2))
+    real: NDArray[np.bool_] = (weights >= least) & ~noise
+    return real
+
+
+def _without_outliers(centres: Centres, clusters: Centres) -> tuple[Centres, Labels]:
+    fit = lloyd(centres, clusters.points, rounds=1)
+    labels = fit.labels
+    for _ in range(3):
+        near = fit.squared <= (OUTLIER_SCORE * radii(clusters)[fit.labels]) ** 2
+        labels = np.where(near, fit.labels, -1)
+        if np.count_nonzero(np.bincount(labels[near])) < clusters.size:
+            break
+        clusters = centres.pooled(labels)
+        if near.all():
+            break
+    return clusters, labels
+
+
+def _is_one_blob(centres: Centres, tree: Tree) -> bool:
+    """Tell whether the best two halves lie no further apart than those of a single bell."""
+    fit = lloyd(centres, centres.pooled(tree.labels(tree.cuts(2))).points)
+    halves = centres.pooled(fit.labels)
+    if halves.size < 2:
+        return True
+    axis = (halves.points[1] - halves.points[0]).astype(np.float64)
+    along = (centres.points - halves.points[fit.labels]) @ axis
+    gap = axis @ axis
+    variance = centres.weights @ (along**2 + gap * centres.spreads / len(axis))
+    return bool(gap**2 * centres.weights.sum() < _ONE_BLOB**2 * variance)
