@@ -86,3 +86,21 @@ def text_scalar(text: str | None) -> pa.Scalar:
 def only(array: pa.Array, keep: NDArray[np.bool_]) -> pa.Array:
     """Return an array with nulls wherever not `keep`."""
     return array if keep.all() else array.take(array_of(np.arange(len(array)), keep))
+
+
+def text_bytes(texts: pa.Array) -> tuple[NDArray[np.int64], bytes]:
+    """Return where each cell starts, with the end of the last, and the cells' bytes."""
+    if len(texts) == 0:
+        return np.zeros(1, np.int64), b""
+    _, offsets, data = texts.buffers()
+    width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
+    edges = np.frombuffer(offsets, width, texts.offset + len(texts) + 1)[texts.offset :]
+    return edges.astype(np.int64) - edges[0], data[int(edges[0]) : int(edges[-1])].to_pybytes()
+
+
+def translated(texts: pa.Array, table: bytes) -> pa.Array:
+    """Replace ASCII characters one for one, as `bytes.translate` does."""
+    edges, data = text_bytes(texts)
+    validity = _packed(present(texts)) if texts.null_count else None
+    buffers = [validity, pa.py_buffer(edges), pa.py_buffer(data.translate(table))]
+    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)

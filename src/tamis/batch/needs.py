@@ -22,17 +22,24 @@ class Needs:
     verbatim: Sequence[str] = ()
     """Text exactly as written, with only an empty cell missing. Typed files keep their types."""
     times: Sequence[str] = ()
-    """Timestamps or plain numbers. A row whose cell is neither is rejected."""
+    """Timestamps or plain numbers. A row whose cell is empty or neither is rejected."""
     numbers: Sequence[str] = ()
     """Numbers, whatever the first rows hold. A row whose cell is other text is rejected."""
+    texts: Sequence[str] = ()
+    """Categories, whatever the first rows hold: trimmed, and missing where `NA` or the like."""
     optional: Sequence[str] = ()
     """Names above that a file may lack."""
+    others_verbatim: bool = False
+    """Treat as verbatim every column that has no role above, as a job that copies them does."""
     lines: bool = False
     """Read text as plain lines, into the one column `line`."""
 
     @property
     def named(self) -> tuple[str, ...]:
         """Every column asked for by name, once each."""
-        return tuple(
-            dict.fromkeys([*(self.columns or ()), *self.verbatim, *self.times, *self.numbers])
-        )
+        return tuple(dict.fromkeys([*(self.columns or ()), *self.with_roles]))
+
+    @property
+    def with_roles(self) -> tuple[str, ...]:
+        """The columns whose type does not depend on what the first rows hold."""
+        return (*self.verbatim, *self.times, *self.numbers, *self.texts)

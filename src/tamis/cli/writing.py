@@ -2,27 +2,163 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, contextmanager
+from pathlib import PurePath
+from typing import Any, BinaryIO
 
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from tamis.batch.buffers import array_of, is_text, text_array, truths, whole
+from tamis.cli.output import plain
+from tamis.errors import InputError
 from tamis.files import StrPath, replacing
 
-if TYPE_CHECKING:
-    import pyarrow as pa
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_JSON_SUFFIXES = (".jsonl", ".ndjson")
+_ARROW_SUFFIXES = (".arrow", ".feather", ".ipc")
+_UNWRITTEN = {".xlsx", ".xls", ".ods", ".npy", ".npz", ".pkl", ".h5", ".html", ".arff", ".zip"}
+_UNWRITTEN |= {".bz2", ".xz", ".zst", ".lz4"}
 
 
 @contextmanager
 def writing(path: StrPath) -> Iterator[Callable[[pa.RecordBatch | pa.Table], None]]:
-    """Give a function that appends rows to `path`, which changes only if the block succeeds."""
-    from pyarrow import csv
+    """Give a function that appends rows to `path`, which changes only if the block succeeds.
 
-    first = True
-    with replacing("/dev/stdout" if str(path) == "-" else path) as stream:
+    The name's ending chooses the format, which is otherwise CSV. "-" is standard output.
+    """
+    name = PurePath(path).name.lower()
+    suffix = PurePath(name.removesuffix(".gz")).suffix
+    if suffix in _UNWRITTEN:
+        raise InputError(f"cannot write {path}; end it in .csv, .tsv, .jsonl, .parquet or .arrow")
+    with ExitStack() as stack:
+        stream: Any = (
+            _standard_output() if str(path) == "-" else stack.enter_context(replacing(path))
+        )
+        if name.endswith(".gz"):
+            import gzip
+
+            stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))
+        writer = _writer(suffix, stream)
+        stack.callback(writer.close)
 
         def write(rows: pa.RecordBatch | pa.Table) -> None:
-            nonlocal first
-            csv.write_csv(rows, stream, csv.WriteOptions(include_header=first))
-            first = False
+            try:
+                writer.write(pa.table(rows.columns, rows.schema.names))
+            except pa.ArrowException as error:
+                raise InputError(f"cannot write {path}: {error}") from error
 
         yield write
+
+
+def _standard_output() -> BinaryIO:
+    sys.stdout.flush()
+    return sys.stdout.buffer
+
+
+def _writer(suffix: str, stream: BinaryIO) -> _Writer:
+    if suffix in (".json", *_JSON_SUFFIXES):
+        return _Json(stream, as_array=suffix == ".json")
+    if suffix in (".parquet", *_ARROW_SUFFIXES):
+        return _Columnar(stream, as_parquet=suffix == ".parquet")
+    return _Delimited(stream, "\t" if suffix in (".tsv", ".tab") else ",")
+
+
+class _Delimited:
+    """CSV in which no text is a formula to a spreadsheet, or an order to a terminal."""
+
+    def __init__(self, stream: BinaryIO, delimiter: str) -> None:
+        self._stream, self._delimiter, self._first = stream, delimiter, True
+
+    def write(self, table: pa.Table) -> None:
+        names = _as_text(text_array(table.column_names)).to_pylist()
+        table = pa.table([_as_text(_simple(column)) for column in table.columns], names)
+        sink = pa.BufferOutputStream()
+        options = csv.WriteOptions(include_header=self._first, delimiter=self._delimiter)
+        csv.write_csv(table, sink, options)
+        data, self._first = sink.getvalue(), False
+        if self._stream.isatty():
+            lines = data.to_pybytes().decode(errors="replace").split("\n")
+            # Through the text stream, which a progress display keeps clear of.
+            print("\n".join(map(plain, lines)), end="", flush=True)
+        else:
+            self._stream.write(data)
+            self._stream.flush()
+
+    def close(self) -> None:
+        self._stream.flush()
+
+
+class _Json:
+    """One object a line, within an array if asked."""
+
+    def __init__(self, stream: BinaryIO, as_array: bool) -> None:
+        self._stream, self._as_array, self._first = stream, as_array, True
+
+    def write(self, table: pa.Table) -> None:
+        import msgspec
+
+        names = table.column_names
+        for batch in table.to_batches(8192):
+            columns = [_simple(column).to_pylist() for column in batch.columns]
+            rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+            data = msgspec.json.Encoder().encode_lines(rows)
+            if self._as_array and rows:
+                data = (b"[\n" if self._first else b",\n") + data[:-1].replace(b"\n", b",\n")
+                self._first = False
+            self._stream.write(data)
+        self._stream.flush()
+
+    def close(self) -> None:
+        if self._as_array:
+            self._stream.write(b"[]\n" if self._first else b"\n]\n")
+
+
+class _Columnar:
+    """Parquet or Arrow, with the types of the first rows."""
+
+    def __init__(self, stream: BinaryIO, as_parquet: bool) -> None:
+        self._stream, self._as_parquet = stream, as_parquet
+        self._file: Any = None
+
+    def write(self, table: pa.Table) -> None:
+        from pyarrow import parquet
+
+        # An Arrow file cannot change a dictionary from batch to batch.
+        table = pa.table(list(map(whole, table.columns)), table.column_names)
+        if self._file is None:
+            self._schema = table.schema
+            opener = parquet.ParquetWriter if self._as_parquet else pa.ipc.new_file
+            self._file = opener(self._stream, self._schema)
+        self._file.write_table(table.cast(self._schema))
+
+    def close(self) -> None:
+        if self._file is None:
+            self.write(pa.table([], []))
+        self._file.close()
+
+
+_Writer = _Delimited | _Json | _Columnar
+
+
+def _simple(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return a column of a type that text formats can hold."""
+    array = whole(column)
+    if pa.types.is_timestamp(array.type):
+        return pc.replace_substring_regex(array.cast(pa.string()), r"\.0+($|[Z+-])", r"\1")
+    is_bytes = pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type)
+    return array.cast(pa.string()) if is_bytes or pa.types.is_temporal(array.type) else array
+
+
+def _as_text(array: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run, which a number never is."""
+    if not is_text(array.type):
+        return array
+    formulas = truths(pc.match_substring_regex(array, _FORMULA))
+    if formulas.any():
+        formulas &= ~truths(pc.match_substring_regex(array, r"^[-+]?[\d.,]*(\d[eE][-+]?\d+)?$"))
+        return pc.if_else(array_of(formulas), pc.utf8_replace_slice(array, 0, 0, "'"), array)
+    return array

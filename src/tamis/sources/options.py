@@ -1,10 +1,15 @@
 """What a user can say about a file, where the file does not say it itself."""
 
+import io
 from dataclasses import dataclass
 from typing import Literal
 
+from tamis.errors import InputError
+from tamis.units import parse_count
+
 Format = Literal["csv", "jsonl", "arff", "parquet", "arrow", "lines"]
-DateOrder = Literal["dmy", "mdy", "ymd"]
+TimeUnit = Literal["s", "ms", "us", "ns", "excel"]
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,11 +28,31 @@ class ReadOptions:
     """The character between cells, or "tab" or "space"."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, which settles numbers such as 1,234."""
-    date_order: DateOrder | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """The order of day, month and year, which settles dates such as 01/02/03."""
+    time_unit: TimeUnit | None = None
+    """What the numbers in a time column count: time since 1970, or a spreadsheet's days."""
     header: bool | None = None
     """Whether the table's first row names its columns."""
     skip_lines: int | None = None
     """How many lines stand above the table."""
     strict: bool = False
     """Stop at the first bad row."""
+
+    def __post_init__(self) -> None:
+        mark = self.delimiter_mark
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
+            raise InputError(f"--delimiter is one character, 'tab' or 'space', not {mark!r}")
+        if self.skip_lines is not None:
+            parse_count(self.skip_lines, "--skip-lines", least=0)
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InputError(
+                f"there is no encoding {self.encoding!r}; write one such as 'utf-8' or 'cp1251'"
+            ) from None
+
+    @property
+    def delimiter_mark(self) -> str | None:
+        """The delimiter as a character."""
+        return _DELIMITER_NAMES.get(self.delimiter or "", self.delimiter)

@@ -1,0 +1,153 @@
+"""Parquet and Arrow files, whose columns have types already."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tamis.batch.buffers import whole
+from tamis.batch.needs import Needs
+from tamis.batch.tables import fold_name, unique_name
+from tamis.sources.blocks import Cells, Reject, check_width, listed
+from tamis.sources.naming import KeyPath, choose, nested_column
+from tamis.sources.streams import Chunks, Source, as_file
+
+_BATCH_ROWS = 1 << 16
+_BATCH_CELLS = 1 << 21
+
+
+def columnar_cells(source: Source, start: bytes, chunks: Chunks, needs: Needs) -> Iterator[Cells]:
+    """Read the columns that the job needs, in batches of a bounded size."""
+    with ExitStack() as stack:
+        if not start.startswith((b"PAR1", b"ARROW1")):
+            stream = pa.ipc.open_stream(as_file(chunks))
+            yield from _cells(_checked(stream), needs)
+            return
+        if source.path == "-" or source.live or source.compressed:
+            # These formats keep their index at the end.
+            file = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(as_file(chunks), file)
+        else:
+            file = stack.enter_context(pa.OSFile(source.path))
+        if start.startswith(b"PAR1"):
+            yield from _cells(_parquet_batches(file, source, needs), needs)
+        else:
+            yield from _cells(_checked(_arrow_batches(file, source)), needs)
+
+
+def _parquet_batches(file: pa.NativeFile, source: Source, needs: Needs) -> Iterator[pa.RecordBatch]:
+    from pyarrow import parquet
+
+    reader = parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+    names = reader.schema_arrow.names
+    check_width(len(names))
+    wanted = set(map(fold_name, needs.named))
+    columns = [name for name in names if fold_name(name) in wanted]
+    # A name that is not at the top may be nested or misspelt, which takes every column to tell.
+    if needs.columns is None or not wanted or wanted - set(map(fold_name, columns)):
+        columns = names
+    rows, done = _batch_rows(len(columns)), 0
+    for batch in reader.iter_batches(rows, columns=None if columns is names else columns):
+        done += len(batch)
+        source.position = (source.size or 0) * done // max(reader.metadata.num_rows, 1)
+        yield batch
+
+
+def _arrow_batches(file: pa.NativeFile, source: Source) -> Iterator[pa.RecordBatch]:
+    reader = pa.ipc.open_file(file)
+    for index in range(reader.num_record_batches):
+        source.position = (source.size or 0) * (index + 1) // reader.num_record_batches
+        yield reader.get_batch(index)
+
+
+def _checked(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Arrow trusts the offsets in its own format, and a damaged one would crash it."""
+    for batch in batches:
+        check_width(batch.num_columns)
+        batch.validate(full=True)
+        rows = _batch_rows(batch.num_columns)
+        yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
+
+
+def _batch_rows(width: int) -> int:
+    return max(1024, min(_BATCH_ROWS, _BATCH_CELLS // max(width, 1)))
+
+
+def _cells(batches: Iterator[pa.RecordBatch], needs: Needs) -> Iterator[Cells]:
+    if (first := next(batches, None)) is None:
+        return
+    named = set(map(fold_name, needs.named))
+    paths: dict[str, KeyPath] = {}
+    unused, notes = [], []
+    for name, path, kind in _leaves(first, named):
+        paths[name := unique_name(name, paths)] = path
+        row_names = name.startswith("__index_level_") and not pa.types.is_temporal(kind)
+        if fold_name(name) not in named and (row_names or pa.types.is_nested(kind)):
+            unused.append(name)
+    check_width(len(paths))
+    lists = [name for name in unused if not name.startswith("__index_level_")]
+    if lists and needs.columns is None:
+        notes.append(f"lists of varying length are left out: {listed(lists)}")
+    places = list(paths.values())
+    chosen = choose([None if name in unused else name for name in paths], needs)
+    converted = {*needs.times, *needs.numbers}
+    row = 1
+    for batch in chain([first], batches):
+        columns = {name: _column(batch, places[place]) for name, place in chosen.items()}
+        for name, column in columns.items():
+            if name in converted or pa.types.is_string_view(column.type):
+                columns[name] = whole(column)
+        yield _with_rejects(columns, row, notes)
+        row, notes = row + len(batch), []
+
+
+def _with_rejects(columns: dict[str, pa.Array], first_row: int, notes: list[str]) -> Cells:
+    def reject(row: int, reason: str) -> Reject:
+        text = ",".join(_shown(column, row) for column in columns.values())
+        return Reject(first_row + row, reason, text, unit="row")
+
+    return Cells(columns, reject, notes=notes)
+
+
+def _shown(column: pa.Array, row: int) -> str:
+    cell = column[row]
+    if not cell.is_valid:
+        return ""
+    return str(cell.cast(pa.string()) if pa.types.is_temporal(column.type) else cell)
+
+
+def _leaves(batch: pa.RecordBatch, named: set[str]) -> Iterator[tuple[str, KeyPath, pa.DataType]]:
+    """Open structs, and lists of numbers that have one length."""
+
+    def walk(name: str, path: KeyPath) -> Iterator[tuple[str, KeyPath, pa.DataType]]:
+        column = _column(batch, path)
+        if pa.types.is_struct(column.type):
+            for member in column.type:
+                yield from walk(f"{name}.{member.name}", (*path, member.name))
+        elif fold_name(name) not in named and (length := _vector_length(column)):
+            kind = column.type.value_type
+            yield from ((f"{name}.{at}", (*path, at), kind) for at in range(check_width(length)))
+        else:
+            yield name, path, column.type
+
+    for place, name in enumerate(batch.schema.names):
+        yield from walk(name.strip(), (place,))
+
+
+def _vector_length(column: pa.Array) -> int:
+    kind = column.type
+    if not (
+        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    ):
+        return 0
+    lengths = pc.list_value_length(column).drop_null().unique()
+    is_vector = pa.types.is_floating(kind.value_type) or pa.types.is_fixed_size_list(kind)
+    return int(lengths[0].as_py()) if is_vector and len(lengths) == 1 else 0
+
+
+def _column(batch: pa.RecordBatch, path: KeyPath) -> pa.Array:
+    return nested_column(batch.column(path[0]), path[1:])

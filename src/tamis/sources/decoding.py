@@ -1,0 +1,103 @@
+"""Chunks of text in any encoding, as whole lines of UTF-8."""
+
+import codecs
+import re
+from collections.abc import Callable
+from itertools import chain
+from threading import Event
+
+import numpy as np
+
+from tamis.errors import InputError
+from tamis.sources.blocks import MAX_LINE_BYTES, NEWLINE
+from tamis.sources.streams import Chunks
+
+_EVIDENCE_BYTES = 4096
+_NOT_ASCII = bytes(range(128, 256))
+# A lone surrogate stands for what cannot be decoded. It is not UTF-8, so its row is rejected.
+codecs.register_error("tamis.mark", lambda error: ("\udcff", getattr(error, "end", 0)))
+
+
+def to_utf8(chunks: Chunks, encoding: str | None, note: Callable[[str], None]) -> Chunks:
+    """Decode by `encoding`, or else by what the first line that is not ASCII shows."""
+    held = b""
+    if encoding is None:
+        at_start = True
+        for chunk in chunks:
+            held += chunk
+            if held.isascii():
+                yield held
+                at_start, held = at_start and not held, b""
+            elif _evidence(held):
+                break
+        if not held:
+            return
+        encoding = _encoding_of(_evidence(held + b"\n"), at_start and not held[:1].isascii())
+        if encoding == "cp1252":
+            note("it is not UTF-8, so it is read as Windows-1252; --encoding names another")
+    yield from _transcoded(chain([held], chunks), encoding)
+
+
+def _evidence(data: bytes) -> bytes:
+    """Return from the first byte that is not ASCII to the end of its line, once that is there."""
+    start = int((np.frombuffer(data, np.uint8) > 127).argmax())
+    window = data[start : start + _EVIDENCE_BYTES]
+    if end := window.find(b"\n") + 1:
+        return window[: end - end % 2]  # whole UTF-16 units, for at most the line feed
+    return (window.rstrip(_NOT_ASCII) or b" ") if len(window) == _EVIDENCE_BYTES else b""
+
+
+def _encoding_of(evidence: bytes, at_start: bool) -> str:
+    from charset_normalizer import from_bytes
+
+    # A line is too short to judge by its language, so the strictest encoding that fits is taken.
+    encodings = ["utf_8", "utf_16", "cp1252"] if at_start else ["utf_8", "cp1252"]
+    matches = from_bytes(evidence, cp_isolation=encodings, threshold=100)
+    fitting = {name for match in matches for name in match.could_be_from_charset}
+    return next((name for name in encodings if name in fitting), "utf_8")
+
+
+def _transcoded(chunks: Chunks, encoding: str) -> Chunks:
+    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+        yield from chunks
+        return
+    decoder = codecs.getincrementaldecoder(encoding)("tamis.mark")
+    try:
+        for chunk in chunks:
+            yield decoder.decode(chunk).encode(errors="surrogatepass")
+        yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
+    except UnicodeError as error:
+        raise InputError(f"it is not {encoding} text: {error}") from error
+
+
+def whole_lines(chunks: Chunks, stop: Event) -> Chunks:
+    """Cut chunks at line ends, all of which become LF or CRLF, and drop a byte-order mark."""
+    held, mark = b"", codecs.BOM_UTF8
+    for chunk in chunks:
+        if not chunk:
+            yield b""
+            continue
+        data = held + chunk
+        # A carriage return at the very end may be the first half of CRLF.
+        end = data.rfind(b"\n") + 1
+        end = max(end, data.rfind(b"\r", end, -1) + 1)
+        if len(data) > MAX_LINE_BYTES and not re.search(rb"[\r\n]", data[: MAX_LINE_BYTES + 1]):
+            raise InputError(
+                f"a line is longer than {MAX_LINE_BYTES >> 20} MiB, which is the limit"
+            )
+        held = data[end:]
+        if end:
+            yield with_line_feeds(data[:end].removeprefix(mark))
+            mark = b""
+    if held and not stop.is_set():
+        yield held.removeprefix(mark) + b"\n"
+
+
+def with_line_feeds(data: bytes) -> bytes:
+    """Turn each carriage return that ends a line by itself into a line feed."""
+    if b"\r" not in data:
+        return data
+    codes = np.frombuffer(data, np.uint8)
+    lone = codes == ord("\r")
+    lone[:-1] &= codes[1:] != NEWLINE
+    return np.where(lone, np.uint8(NEWLINE), codes).tobytes() if lone.any() else data

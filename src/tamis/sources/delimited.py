@@ -1,0 +1,221 @@
+"""CSV and its relatives, split into cells by Arrow."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import csv
+
+from tamis.batch.buffers import array_of, text_scalar, truths, whole
+from tamis.batch.needs import Needs
+from tamis.batch.tables import fold_name
+from tamis.errors import InputError
+from tamis.sources.blocks import Block, Cells, Reject, Splitter, check_width, quoted
+from tamis.sources.dialect import Dialect, find_dialect
+from tamis.sources.header import Layout, Row, find_layout
+from tamis.sources.naming import choose
+from tamis.sources.options import ReadOptions
+from tamis.sources.records import Records, Scan
+
+_JUDGED_ROWS = 200
+_JUDGED_CELLS = 200_000
+_TAIL_BYTES = 1 << 16
+_TOTAL = rb'(?i)"?(?:grand )?totals?:?"?%s'
+_COMMA_NUMBER = re.compile(rb"[-+]?\d+(,\d+)?\s*")
+
+
+class DelimitedSplitter(Splitter):
+    """Splits rows whose dialect and columns are known."""
+
+    def __init__(self, dialect: Dialect, names: Sequence[str | None], needs: Needs) -> None:
+        super().__init__(len(names))
+        self.dialect, self.delimiter = dialect, dialect.delimiter
+        self._records = Records(dialect, self.width)
+        self._chosen = choose(names, needs)
+        if not self._chosen:
+            raise InputError("it has no columns")
+        self._keys = [str(place) for place in range(self.width)]
+        wanted = [str(place) for place in sorted(set(self._chosen.values()))]
+        self._first = int(wanted[0])
+        self._as_text = csv.ConvertOptions(
+            column_types=dict.fromkeys(wanted, pa.string()),
+            include_columns=wanted,
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,
+        )
+        self._blank = rf'^[\s"{re.escape(self.delimiter.strip())}]*$'
+        self.header = b""
+        """The header's line, which is skipped where files were joined end to end."""
+        self.faults: dict[int, str] = {}
+        """Lines known to hold no data, by their number, with the reason."""
+        self.totals: re.Pattern[bytes] | None = None
+        """A last row that sums up the others."""
+
+    def tidy(self, block: Block) -> Block:
+        """Rewrite lines, one for one, as plain CSV."""
+        data = self.dialect.tidy(block.data)
+        return block if data is block.data else Block(data, block.first_line)
+
+    def cut(self, data: bytes) -> int:
+        """Hold back a row whose quote is still open, and a row of totals that may be the last."""
+        if self._records.quote and self._records.quote in data:
+            block = Block(data)
+            if (unfinished := self._records.scan(self.tidy(block)).unfinished) is not None:
+                return int(block.edges[unfinished])
+        tail = data[-_TAIL_BYTES:]
+        end = len(data) - len(tail) + len(tail.rstrip(b" \r\n" + self.delimiter.encode()))
+        start = data.rfind(b"\n", 0, end) + 1
+        return start if self.totals and self.totals.fullmatch(data, start) else len(data)
+
+    def split(self, block: Block) -> Cells:
+        """Split a block, leaving out blank rows and rejecting malformed ones."""
+        valid, rejects = block.decodable()
+        faults = {
+            line - block.first_line: reason
+            for line, reason in self.faults.items()
+            if block.first_line <= line < block.first_line + len(block)
+        }
+        if block.last and self.totals and self.totals.fullmatch(block.data):
+            faults[0] = "it is a row of totals"
+        tidy = self.tidy(valid.emptied(faults))
+        for thorough in (False, True):
+            scan = self._records.scan(tidy, thorough)
+            plain = tidy.emptied(scan.broken)
+            table, misfits = self._read(plain.data)
+            longer = sum(scan.spans.values()) - len(scan.spans)
+            if len(table) + len(misfits) + longer == len(plain):
+                break
+        faults |= dict.fromkeys(scan.broken, "a quote is not closed")
+        rejects += [block.reject(index, reason) for index, reason in faults.items()]
+        starts = _first_lines(len(table) + len(misfits) + longer, scan)
+        for record, count in misfits.items():
+            index = int(starts[record])
+            if plain.part(index, index + 1).data.strip(b" \t\r\n" + self.delimiter.encode()):
+                reason = f"it has {count} cell{'s' * (count != 1)}, not {self.width}"
+                rejects.append(block.reject(index, reason))
+        starts = np.delete(starts, list(misfits)) if misfits else starts
+        if (keep := self._filled(whole(table[0]), plain, starts)) is not None:
+            table, starts = table.filter(array_of(keep)), starts[keep]
+
+        def reject(row: int, reason: str) -> Reject:
+            return block.reject(int(starts[row]), reason, scan.spans.get(int(starts[row]), 1))
+
+        columns = {name: whole(table[str(place)]) for name, place in self._chosen.items()}
+        return Cells(columns, reject, rejects)
+
+    def _read(self, data: bytes) -> tuple[pa.Table, dict[int, int]]:
+        """Return the rows of the right width, and the width of each other row by its index."""
+        misfits: dict[int, int] = {}
+
+        def skip(row: csv.InvalidRow) -> str:
+            misfits[row.number - 1] = row.actual_columns
+            return "skip"
+
+        table = csv.read_csv(
+            pa.BufferReader(data or b"\n"),
+            csv.ReadOptions(column_names=self._keys, use_threads=False, block_size=len(data) + 1),
+            csv.ParseOptions(
+                delimiter=self.delimiter,
+                quote_char=self.dialect.quote or False,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=skip,
+            ),
+            self._as_text,
+        )
+        return table if data else table[:0], misfits
+
+    def _filled(
+        self, first: pa.Array, block: Block, starts: NDArray[np.int64]
+    ) -> NDArray[np.bool_] | None:
+        """Return which rows are neither blank nor the header again; None if that is all."""
+        doubts = [first.is_null(), pc.ascii_is_space(first)]
+        if self.header:
+            name = self._records.cells(self.header + b"\n")[self._first : self._first + 1]
+            doubts.append(pc.equal(first, text_scalar("".join(name))))
+        doubtful = np.flatnonzero(reduce(np.logical_or, map(truths, doubts)))
+        if len(doubtful) == 0:
+            return None
+        lines = pc.ascii_rtrim(block.lines().take(array_of(starts[doubtful])), "\r\n")
+        keep = np.ones(len(first), np.bool_)
+        keep[doubtful] = ~truths(pc.match_substring_regex(lines, self._blank))
+        keep[doubtful] &= ~truths(pc.equal(lines, text_scalar(self.header.decode())))
+        return None if keep.all() else keep
+
+
+def _first_lines(count: int, scan: Scan) -> NDArray[np.int64]:
+    later = [line for first, span in scan.spans.items() for line in range(first + 1, first + span)]
+    return np.delete(np.arange(count), later) if later else np.arange(count)
+
+
+def open_delimited(head: Block, needs: Needs, options: ReadOptions) -> DelimitedSplitter:
+    """Find the dialect and the header in a file's first lines."""
+    dialect = find_dialect(head, options.delimiter_mark)
+    rows = _first_rows(head, dialect)
+    if options.delimiter is None and options.header is not False and _is_one_column(head, rows):
+        dialect = replace(dialect, delimiter=";")
+        rows = _first_rows(head, dialect)
+    if not rows:
+        raise InputError("it has no rows")
+    layout = find_layout(rows, needs, options.header, at_top=options.skip_lines is not None)
+    splitter = DelimitedSplitter(dialect, layout.names, needs)
+    splitter.lines_above = layout.lines_above
+    splitter.notes = _notes(layout, rows, options)
+    header = layout.header
+    if header and len(header.cells) > 1 and header.end == header.start + 1:
+        line = splitter.tidy(head.part(header.start, header.end)).data
+        splitter.header = line.decode(errors="replace").rstrip("\r\n").encode()
+    if layout.units:
+        splitter.faults[head.first_line + layout.units.start] = "it holds units, not values"
+    total = _TOTAL % re.escape(dialect.delimiter.encode())
+    if len(re.findall(total, head.data)) <= 1:
+        splitter.totals = re.compile(total + rb'(?=[^\n]*\d)[-+\d.,;|"\t \r]*+\n[\s,;|]*+')
+    named = {fold_name(cell) for cell in header.cells} if header else set()
+    splitter.evident = len(rows) > 1 and all(len(row.cells) == splitter.width for row in rows[-2:])
+    splitter.evident &= header is None or bool(named & set(map(fold_name, needs.named)))
+    return splitter
+
+
+def _first_rows(head: Block, dialect: Dialect) -> list[Row]:
+    records = Records(dialect)
+    block = Block(dialect.tidy(head.data))
+    scan = records.scan(block, thorough=True)
+    rows: list[Row] = []
+    start = cells_seen = 0
+    while start < len(block) and len(rows) < _JUDGED_ROWS and cells_seen < _JUDGED_CELLS:
+        end = start + scan.spans.get(start, 1)
+        cells = records.cells(block.part(start, end).data)
+        cells_seen += check_width(len(cells))
+        if any(cells) and start not in scan.broken:
+            rows.append(Row(start, end, cells))
+        start = end
+    return rows
+
+
+def _is_one_column(head: Block, rows: list[Row]) -> bool:
+    """Tell one name above numbers with decimal commas from a table of two columns."""
+    if len(rows) < 2 or len(rows[0].cells) > 1 or all(len(row.cells) == 1 for row in rows):
+        return False
+    numbers = sum(bool(_COMMA_NUMBER.fullmatch(head.part(*row[:2]).data)) for row in rows[1:])
+    row_names = [row.cells[0] for row in rows[1:] if len(row.cells) == 2]
+    counted = len(rows) > 3 and row_names == list(map(str, range(1, len(rows))))
+    return numbers >= 0.9 * (len(rows) - 1) and not counted and rows[1].start == rows[0].end
+
+
+def _notes(layout: Layout, rows: list[Row], options: ReadOptions) -> list[str]:
+    notes = []
+    top = layout.header.start if layout.header else layout.lines_above
+    if titles := [row for row in rows if row.start < top]:
+        notes.append(
+            f"{len(titles)} line{'s' * (len(titles) > 1)} above the table skipped, from "
+            f"{quoted(titles[0].cells[0])} on; --skip-lines sets how many"
+        )
+    if layout.header is None and options.header is None:
+        notes.append("no header was found, so the columns are x0, x1, …; --header takes one")
+    return notes

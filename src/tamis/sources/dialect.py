@@ -1,0 +1,95 @@
+"""How a delimited file separates and quotes its cells."""
+
+import re
+from dataclasses import dataclass
+
+from tamis.sources.blocks import Block
+
+_SNIFFED_LINES = 60
+_SNIFFED_BYTES = 12_000
+_NUMBER_ROW = re.compile(r"\s*(?:[-+]?[\d.]++(?:[eE][-+]?\d++)?(?:\s++|$)){2,}+\w*\s*")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A delimiter and a way of quoting.
+
+    >>> Dialect(" ").tidy(b' 1   "a  b" \\n')
+    b'1 "a  b"\\n'
+    """
+
+    delimiter: str = ","
+    quote: str = '"'
+    """Empty if quotes are ordinary characters."""
+    escaped: bool = False
+    """Whether a quote within a cell follows a backslash."""
+    padded: bool = False
+    """Whether spaces follow each delimiter."""
+
+    def tidy(self, data: bytes) -> bytes:
+        """Rewrite lines, one for one, in the plain dialect that Arrow reads."""
+        quote, delimiter = self.quote.encode(), self.delimiter.encode()
+        if self.escaped:
+            data = re.sub(
+                rb"\\([\\%s])" % quote, lambda hit: hit[1].replace(quote, quote * 2), data
+            )
+        if not self.padded and delimiter != b" ":
+            return data
+        if not quote or quote not in data:
+            return self._squeezed(data)
+        parts = re.split(rb"(%s[^%s\n]*%s)" % (quote, quote, quote), data)
+        # Letters stand in for the quoted cells, so that spaces beside those are no line's ends.
+        last = len(parts) - 1
+        parts[::2] = [
+            self._squeezed(b"q" * (place > 0) + part + b"q")[place > 0 : -1]
+            for place, part in zip(range(0, last + 1, 2), parts[::2], strict=True)
+        ]
+        return b"".join(parts)
+
+    def _squeezed(self, data: bytes) -> bytes:
+        delimiter = self.delimiter.encode()
+        if delimiter == b" ":
+            data = data.replace(b"\t", b" ").replace(b"\r", b"")
+        for run in (4096, 64, 8, 1):
+            while (padded := delimiter + b" " * run) in data:
+                data = data.replace(padded, delimiter)
+        if delimiter == b" ":
+            return data.replace(b" \n", b"\n").replace(b"\n ", b"\n").removeprefix(b" ")
+        return data
+
+
+def find_dialect(head: Block, delimiter: str | None) -> Dialect:
+    """Ask CleverCSV for the dialect of a file's first lines."""
+    from clevercsv import Sniffer
+
+    lines = _sniffed_lines(head)
+    if delimiter is None and lines and (hint := re.fullmatch(r'"?sep=([ -~\t])"?', lines[0])):
+        delimiter = hint[1]
+    text = "\n".join(lines) + "\n"
+    found = Sniffer().sniff(text, delimiters=delimiter or ",;\t|") if lines else None
+    delimiter = delimiter or (found and found.delimiter)
+    if not delimiter:
+        numeric = sum(_NUMBER_ROW.fullmatch(line) is not None for line in lines)
+        delimiter = " " if 2 * numeric > len(lines) else ","
+    quote = '"'
+    if found and found.quotechar == "'" and '"' not in text:
+        quote = "'"
+    elif found and not found.quotechar and delimiter == "\t" and '"' in text:
+        quote = ""
+    escaped = bool(found and quote and found.escapechar == "\\" and "\\" + quote in text)
+    # Every delimiter has a space after it, bar those before an empty cell or within quotes.
+    body = re.sub(r'"[^"\n]*"', "q", "\n".join(lines[len(lines) // 2 :]))
+    mark = re.escape(delimiter)
+    padded = delimiter + " " in body and not re.search(rf"{mark}[^\s{mark}]", body)
+    return Dialect(delimiter, quote, escaped, padded)
+
+
+def _sniffed_lines(head: Block) -> list[str]:
+    text = head.part(0, 5 * _SNIFFED_LINES).data.replace(b"\0", b"").decode(errors="replace")
+    lines = [line.replace("\r", "") for line in text.split("\n") if line.strip()]
+    lines = [line for line in lines if not line.startswith("# ")] or lines
+    kept: list[str] = []
+    for line in lines[:_SNIFFED_LINES]:
+        if len(kept) < 4 or sum(map(len, kept)) < _SNIFFED_BYTES:
+            kept.append(line[: _SNIFFED_BYTES // 4])
+    return kept

@@ -1,0 +1,295 @@
+"""JSON Lines. Nested keys become columns such as `sensor.temperature`.
+
+Arrow reads the blocks in which every line is like the first ones. Python reads the rest line by
+line, with each value as text.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import json as arrow_json
+
+from tamis.batch.buffers import only, text_array, values_of, whole
+from tamis.batch.needs import Needs
+from tamis.batch.tables import fold_name, unique_name
+from tamis.errors import InputError, unknown_name
+from tamis.sources.blocks import (
+    MAX_NESTING,
+    SAMPLE_LINES,
+    Block,
+    Cells,
+    Reject,
+    Splitter,
+    check_width,
+    listed,
+)
+from tamis.sources.naming import KeyPath, choose, nested_column
+
+_PIECES = 16
+_FEW_LINES = 256
+_TOO_DEEP = f"it is nested more than {MAX_NESTING} deep, which is the limit"
+
+
+class _Whole(str):
+    """A whole number, as written."""
+
+
+class _Fraction(str):
+    """Any other number, as written."""
+
+
+_TYPED = json.JSONDecoder(parse_int=_Whole, parse_float=_Fraction, parse_constant=_Fraction)
+_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
+
+
+class JsonSplitter(Splitter):
+    """Splits lines that each hold one object, by the keys of the first lines."""
+
+    open_ended = True
+
+    def __init__(self, head: Block, needs: Needs) -> None:
+        rows, rejects = _decoded(head, _TYPED)
+        if not rows:
+            cause = f"; line {rejects[0].line}: {rejects[0].reason}" if rejects else ""
+            raise InputError(f"it has no usable row{cause}")
+        types = _leaf_types(list(rows.values()))
+        paths: dict[str, KeyPath] = {}
+        for path in types:
+            paths[unique_name(".".join(map(str, path)).strip(), paths)] = path
+        self._known = list(paths)
+        self._unseen = self._awaited(needs, complete=head.last)
+        paths |= {name: tuple(name.split(".")) for name in self._unseen}
+        super().__init__(len(paths))
+        named = set(map(fold_name, needs.named))
+        lists = [
+            name
+            for name, path in paths.items()
+            if list in types.get(path, ()) and fold_name(name) not in named
+        ]
+        places = list(paths.values())
+        chosen = choose([None if name in lists else name for name in paths], needs)
+        self._paths = {name: places[place] for name, place in chosen.items()}
+        if not self._paths:
+            raise InputError("its objects have no keys that hold single values")
+        self.evident = not self._unseen
+        found = {name: types.get(path, set()) for name, path in self._paths.items()}
+        numeric = [name for name, kinds in found.items() if kinds and kinds <= {_Whole, _Fraction}]
+        self.declared = dict.fromkeys(numeric, "numbers")
+        as_written = {*needs.verbatim, *needs.texts}
+        if needs.others_verbatim:
+            as_written |= found.keys() - {*needs.numbers, *needs.times}
+        self._schema = _arrow_schema(
+            {self._paths[name]: _arrow_type(found[name], name in as_written) for name in found}
+        )
+        self._numbers = set(numeric) - as_written
+        self._expected = set(types) if needs.columns is None else None
+        if lists and needs.columns is None:
+            self.notes.append(f"lists of varying length are left out: {listed(lists)}")
+            self._expected = None
+
+    def _awaited(self, needs: Needs, complete: bool) -> set[str]:
+        """Return the names asked for that the first lines lack, but later ones may have."""
+        known = set(map(fold_name, self._known))
+        absent = [name for name in needs.named if fold_name(name) not in known]
+        required = [name for name in absent if name not in needs.optional]
+        for name in required:
+            if complete or get_close_matches(fold_name(name), known, n=1, cutoff=0.75):
+                raise unknown_name("column", name, self._known)
+        return set(required)
+
+    def finish(self) -> None:
+        """Refuse a name that no line had."""
+        for name in sorted(self._unseen):
+            raise unknown_name("column", name, self._known)
+
+    def split(self, block: Block) -> Cells:
+        """Split a block, leaving out blank lines and rejecting malformed ones."""
+        cells = self._split_alike(block)
+        if cells is None and len(block) > _FEW_LINES:
+            step = -(-len(block) // _PIECES)
+            pieces = [block.part(start, start + step) for start in range(0, len(block), step)]
+            cells = _joined([self._split_alike(piece) or self.sample(piece) for piece in pieces])
+        cells = cells or self.sample(block)
+        for name in self._unseen.intersection(cells.columns):
+            if cells.columns[name].null_count < len(cells.columns[name]):
+                self._unseen = self._unseen - {name}
+        return cells
+
+    def sample(self, block: Block) -> Cells:
+        """Split line by line, with every cell as text."""
+        rows, rejects = _decoded(block, _AS_TEXT)
+        objects, lines = list(rows.values()), list(rows)
+        columns = {name: _texts(objects, path) for name, path in self._paths.items()}
+        cells = Cells(columns, lambda row, reason: block.reject(lines[row], reason), rejects)
+        if (expected := self._expected) is not None and block.first_line > 1:
+            leaves = (path for row in objects for path, _ in _leaves(row))
+            known = {path[:depth] for path in expected for depth in range(1, len(path) + 1)}
+            if late := next((path for path in leaves if path not in known), None):
+                self._expected = None
+                cells.notes.append(
+                    f"keys that the first {SAMPLE_LINES:,} lines lack, such as "
+                    f"{listed(['.'.join(map(str, late))])}, are read only when asked for by name"
+                )
+        return cells
+
+    def _split_alike(self, block: Block) -> Cells | None:
+        """Split by Arrow, unless some line is blank, malformed or unlike the first ones."""
+        if self._schema is None or not block.data or block.decodable()[1]:
+            return None
+        starts = block.codes[block.edges[:-1]]
+        filled = np.flatnonzero((starts != ord("\n")) & (starts != ord("\r")))
+        if len(filled) == 0 or (starts[filled] != ord("{")).any():
+            return None
+        unexpected = "ignore" if self._expected is None else "error"
+        try:
+            table = arrow_json.read_json(
+                pa.BufferReader(block.data),
+                arrow_json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
+                arrow_json.ParseOptions(self._schema, unexpected_field_behavior=unexpected),
+            )
+            columns = {name: _column(table, path) for name, path in self._paths.items()}
+        except pa.ArrowException:
+            return None
+        if len(table) != len(filled):
+            return None
+        for name in columns.keys() - self._numbers:
+            columns[name] = _without_empty(columns[name].cast(pa.string()))
+        return Cells(columns, lambda row, reason: block.reject(int(filled[row]), reason))
+
+
+def _decoded(block: Block, decoder: json.JSONDecoder) -> tuple[dict[int, Any], list[Reject]]:
+    """Return the objects by their line's index, and the lines that hold none."""
+    valid, rejects = block.decodable()
+    rows = {}
+    for index, line in enumerate(valid.data.decode().split("\n")):
+        try:
+            if not line.strip():
+                continue
+            if line.count("{") + line.count("[") > MAX_NESTING and _depth(line) > MAX_NESTING:
+                raise InputError(_TOO_DEEP)
+            if not isinstance(row := decoder.decode(line), dict):
+                raise InputError("it is not a JSON object")
+            rows[index] = row
+        except json.JSONDecodeError as error:
+            rejects.append(
+                block.reject(
+                    index, f"it is not JSON: {error.msg.lower()} at character {error.colno}"
+                )
+            )
+        except InputError as error:
+            rejects.append(block.reject(index, str(error)))
+    return rows, rejects
+
+
+def _depth(line: str) -> int:
+    codes = np.frombuffer(re.sub(r'"(?:[^"\\]++|\\.)*+"?', "", line).encode(), np.uint8) | 32
+    steps = (codes == ord("{")).view(np.int8) - (codes == ord("}")).view(np.int8)
+    return int(np.cumsum(steps, dtype=np.int32).max(initial=0))
+
+
+def _leaves(value: dict[str, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    for key, item in value.items():
+        if isinstance(item, dict):
+            yield from _leaves(item, (*path, key))
+        else:
+            yield (*path, key), item
+
+
+def _leaf_types(rows: list[dict[str, Any]]) -> dict[KeyPath, set[type]]:
+    """Return the types found at each path. A list of numbers of one length is several paths."""
+    values: dict[KeyPath, list[Any]] = {}
+    for row in rows:
+        for path, value in _leaves(row):
+            values.setdefault(path, []).append(value)
+        check_width(len(values))
+    parents = {path[:depth] for path in values for depth in range(1, len(path))}
+    types: dict[KeyPath, set[type]] = {}
+    for path, found in values.items():
+        found = [value for value in found if value is not None]
+        lengths = {len(value) if isinstance(value, list) else 0 for value in found}
+        if len(lengths) == 1 and (length := lengths.pop()):
+            check_width(len(types) + length)
+            items = {type(item) for value in found for item in value} - {type(None)}
+            if items <= {_Whole, _Fraction}:
+                types |= {(*path, index): items for index in range(length)}
+                continue
+        if found or path not in parents:
+            types[path] = set(map(type, found))
+    return types
+
+
+def _texts(rows: list[Any], path: KeyPath) -> pa.Array:
+    values = rows
+    for key in path:
+        if isinstance(key, str):
+            values = [value.get(key) if type(value) is dict else None for value in values]
+        else:
+            values = [
+                value[key] if type(value) is list and key < len(value) else None for value in values
+            ]
+    return text_array(
+        value or None
+        if type(value) is str or value is None
+        else json.dumps(value, ensure_ascii=False)
+        for value in values
+    )
+
+
+def _arrow_type(found: set[type], as_written: bool) -> pa.DataType | None:
+    """Return the type in which Arrow reads such values unchanged, if there is one."""
+    if found <= {str}:
+        return pa.string()
+    if found == {bool}:
+        return pa.bool_()
+    if as_written:
+        return pa.int64() if found == {_Whole} else None
+    return pa.float64() if found <= {_Whole, _Fraction} else None
+
+
+def _arrow_schema(types: dict[KeyPath, pa.DataType | None]) -> pa.Schema | None:
+    def nested(below: dict[KeyPath, pa.DataType]) -> pa.DataType:
+        if () in below:
+            return below[()]
+        children: dict[str | int, dict[KeyPath, pa.DataType]] = {}
+        for path, kind in below.items():
+            children.setdefault(path[0], {})[path[1:]] = kind
+        if any(isinstance(key, int) for key in children):
+            return pa.list_(next(iter(below.values())))
+        return pa.struct({key: nested(child) for key, child in children.items()})
+
+    try:
+        return None if any(kind is None for kind in types.values()) else pa.schema(nested(types))
+    except (TypeError, UnicodeError):
+        return None
+
+
+def _column(table: pa.Table, path: KeyPath) -> pa.Array:
+    return nested_column(whole(table[path[0]]), path[1:])
+
+
+def _without_empty(texts: pa.Array) -> pa.Array:
+    lengths = pc.binary_length(texts)
+    return only(texts, values_of(lengths, np.int32, 1) > 0)
+
+
+def _joined(pieces: Sequence[Cells]) -> Cells:
+    columns = {}
+    for name in pieces[0].columns:
+        parts = [piece.columns[name] for piece in pieces]
+        if len({part.type for part in parts}) > 1:
+            parts = [part.cast(pa.string()) for part in parts]
+        columns[name] = pa.concat_arrays(parts)
+    ends = np.cumsum([len(next(iter(piece.columns.values()))) for piece in pieces])
+
+    def reject(row: int, reason: str) -> Reject:
+        index = int(np.searchsorted(ends, row, side="right"))
+        return pieces[index].reject(row - (int(ends[index - 1]) if index else 0), reason)
+
+    rejects = [reject for piece in pieces for reject in piece.rejects]
+    return Cells(columns, reject, rejects, [note for piece in pieces for note in piece.notes])

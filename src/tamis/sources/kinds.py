@@ -1,0 +1,151 @@
+"""The kinds of column, each of which turns cells into typed values."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tamis.batch.buffers import array_of, is_text, only, present, text_array, truths, whole
+from tamis.batch.numbers import to_numbers
+from tamis.batch.times import NANOS_IN, NO_TIME, OrderVotes, epoch_nanos, text_nanos, to_nanos
+from tamis.sources.numerals import MISSING_NUMBERS, MISSING_TEXTS, Numerals
+
+TRUTHS = ("true", "false")
+TIMESTAMP = pa.timestamp("ns", "UTC")
+_EXCEL_DAYS_TO_1970 = 25_569
+
+
+class Typed(NamedTuple):
+    """A column's values, and the rows that it makes bad."""
+
+    values: pa.Array
+    bad: NDArray[np.bool_] | None = None
+
+
+class Kind:
+    """Leaves cells as they are."""
+
+    def convert(self, cells: pa.Array) -> Typed:
+        """Give cells their type."""
+        return Typed(cells)
+
+    def fault(self, cell: str) -> str:
+        """Say what is wrong with a bad cell."""
+        return "cannot be read"
+
+
+@dataclass
+class Texts(Kind):
+    """Categories and other words."""
+
+    missing: frozenset[str] = MISSING_TEXTS
+    numerals: Numerals | None = None
+    """For a column that is empty at first: numbers that come later are rewritten plainly."""
+
+    def __post_init__(self) -> None:
+        self._missing = text_array(self.missing)
+
+    def convert(self, cells: pa.Array) -> Typed:
+        """Trim cells and find the missing ones."""
+        texts = pc.utf8_trim_whitespace(cells)
+        texts = only(texts, ~truths(pc.is_in(texts, self._missing)))
+        if self.numerals:
+            numbers = self.numerals.read(texts)[0]
+            texts = pc.coalesce(array_of(numbers, ~np.isnan(numbers)).cast(pa.string()), texts)
+        return Typed(texts)
+
+
+class Truths(Kind):
+    """`true` and `false`, in any letter case."""
+
+    def convert(self, cells: pa.Array) -> Typed:
+        """Read booleans."""
+        texts = Texts(MISSING_NUMBERS).convert(cells).values
+        true, false = (
+            truths(pc.is_in(pc.ascii_lower(texts), text_array(words)))
+            for words in (["true", "1"], ["false", "0"])
+        )
+        return Typed(array_of(true, true | false), present(texts) & ~(true | false))
+
+    def fault(self, cell: str) -> str:
+        """Say what is wrong with a bad cell."""
+        return "is neither true nor false"
+
+
+@dataclass
+class Numbers(Kind):
+    """Numbers, all as float64, since a column of whole ones may yet turn decimal."""
+
+    numerals: Numerals
+
+    def convert(self, cells: pa.Array) -> Typed:
+        """Read numbers. Those that a file stores as such stay as they are."""
+        if not is_text(cells.type):
+            return Typed(cells)
+        numbers, strays = self.numerals.read(cells)
+        return Typed(array_of(numbers, ~np.isnan(numbers)), strays)
+
+    def fault(self, cell: str) -> str:
+        """Say what is wrong with a bad cell."""
+        if any(not Numerals(mark).read(text_array([cell]))[1][0] for mark in self._others(cell)):
+            return "has a decimal mark that the first rows did not show; --decimal sets it"
+        return "is not a number"
+
+    def _others(self, cell: str) -> str:
+        return ".," if cell.strip("+-0123456789., ") == "" else ""
+
+
+@dataclass
+class Ticks(Numbers):
+    """Times written as plain numbers, which stay numbers unless their unit is given."""
+
+    unit: str | None = None
+
+    def convert(self, cells: pa.Array) -> Typed:
+        """Read numbers, none of which may be missing."""
+        values = super().convert(cells).values
+        numbers = to_numbers(values)
+        if self.unit is None:
+            return Typed(values, ~np.isfinite(numbers))
+        if self.unit == "excel":
+            # A spreadsheet writes days with about ten decimals, and means whole milliseconds.
+            return _stamps(epoch_nanos(np.rint((numbers - _EXCEL_DAYS_TO_1970) * 864e5), 10**6))
+        return _stamps(epoch_nanos(numbers, NANOS_IN[self.unit]))
+
+    def fault(self, cell: str) -> str:
+        """Say what is wrong with a bad cell."""
+        return "is not a time written as a number, like those before it"
+
+
+@dataclass
+class Times(Kind):
+    """Dates, with or without a time of day."""
+
+    order: str | None = None
+    votes: OrderVotes = field(default_factory=OrderVotes)
+
+    def convert(self, cells: pa.Array) -> Typed:
+        """Read timestamps, none of which may be missing."""
+        if pa.types.is_temporal(cells.type):
+            return Typed(cells, to_nanos(cells) == NO_TIME)
+        if pa.types.is_floating(cells.type):
+            cells = cells.cast(pa.int64(), safe=False)
+        return _stamps(text_nanos(whole(cells).cast(pa.string()), self.order))
+
+    def fault(self, cell: str) -> str:
+        """Say what is wrong with a bad cell."""
+        if cell[:1].isdecimal() and self._fits_an_order(text_array([cell])):
+            return (
+                "has an order of day and month that the first rows did not show; see --date-order"
+            )
+        return "is not a date or time"
+
+    def _fits_an_order(self, texts: pa.Array) -> bool:
+        return any(text_nanos(texts, order)[0] != NO_TIME for order in ("dmy", "mdy"))
+
+
+def _stamps(nanos: NDArray[np.int64]) -> Typed:
+    return Typed(array_of(nanos, kind=TIMESTAMP), nanos == NO_TIME)

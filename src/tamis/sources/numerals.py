@@ -1,0 +1,162 @@
+"""Numbers as people write them: decimal commas, thousands marks, brackets and units."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tamis.batch.buffers import (
+    array_of,
+    only,
+    present,
+    text_array,
+    text_bytes,
+    translated,
+    truths,
+    values_of,
+)
+from tamis.batch.numbers import PLAIN_NUMBER
+
+MISSING_TEXTS = frozenset(
+    {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "?"}
+)
+MISSING_NUMBERS = MISSING_TEXTS | {
+    "na", "Na", "N/a", "n.a.", "NAN", "-nan", "NaT", "Null", "nil", "None", "none", "\\N", ".",
+    "-", "--", "–", "—", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!",
+}  # fmt: skip
+_MISSING = text_array(sorted(MISSING_NUMBERS))
+_SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
+_GROUP_MARK = "[, '’\u00a0\u202f]"  # noqa: RUF001
+_GROUPED = rf"^[-+]?[1-9]\d{{0,2}}((,\d\d)*{_GROUP_MARK}\d\d\d)+(\.\d*)?$"
+_NEGATIVES = (r"^−(.+)$", r"^\(([\d.].*)\)$", r"^([\d.].*)-$")
+_WITH_UNIT = re.compile(
+    r"-?([$€£¥] ?)?-?[\d.,]*\d(\s?[%€$£]|\s?°[CF]?|\s[a-zA-Zµ][a-zA-Z/²³]{0,4})?"
+)
+
+
+@dataclass
+class Numerals:
+    """One way of writing numbers.
+
+    >>> Numerals(",").read(pa.array(["1.234,5", "(2)", "n/a", "1.5"]))
+    (array([1234.5,   -2. ,    nan,    nan]), array([False, False, False,  True]))
+    """
+
+    mark: str | None = "."
+    """The decimal mark. With None, either is read where that leaves no doubt."""
+    unit: str = ""
+    """A sign such as "$" or "kg" that may stand beside each number."""
+    _clean: bool = True
+
+    def read(self, texts: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """Return the numbers, NaN where there is none, and where a cell is not merely missing."""
+        if self.mark is None and any(mark in text_bytes(texts)[1] for mark in (b".", b",")):
+            point, comma = (Numerals(mark, self.unit).read(texts) for mark in ".,")
+            doubtful = np.abs(point[0] - comma[0]) > 0
+            numbers = np.where(doubtful, np.nan, np.fmax(point[0], comma[0]))
+            return numbers, doubtful | (point[1] & comma[1])
+        strays = np.zeros(len(texts), np.bool_)
+        # A cast that fails is slow, so it is not tried again. The result is the same either way.
+        if self._clean:
+            with suppress(pa.ArrowInvalid):
+                return _cast(self._pointed(texts)), strays
+            self._clean = False
+        texts = pc.utf8_trim_whitespace(texts)
+        texts = self._pointed(only(texts, ~truths(pc.is_in(texts, _MISSING))))
+        with suppress(pa.ArrowInvalid):
+            _cast(texts[:32])
+            return _cast(texts), strays
+        plain = truths(pc.match_substring_regex(texts, PLAIN_NUMBER))
+        numbers = _cast(only(texts, plain)).copy()
+        others = np.flatnonzero(~plain & present(texts))
+        cleaned = self._undressed(texts.take(array_of(others)))
+        readable = truths(pc.match_substring_regex(cleaned, PLAIN_NUMBER))
+        numbers[others] = _cast(only(cleaned, readable))
+        strays[others] = ~readable & ~truths(pc.match_substring_regex(cleaned, "(?i)^[-+]?nan$"))
+        return numbers, strays
+
+    def _pointed(self, texts: pa.Array) -> pa.Array:
+        return translated(texts, _SWAPPED_MARKS) if self.mark == "," else texts
+
+    def _undressed(self, texts: pa.Array) -> pa.Array:
+        if self.unit:
+            texts = pc.utf8_trim_whitespace(pc.replace_substring(texts, self.unit, ""))
+        for negative in _NEGATIVES:
+            texts = pc.replace_substring_regex(texts, negative, r"-\1")
+        grouped = pc.match_substring_regex(texts, _GROUPED)
+        return pc.if_else(grouped, pc.replace_substring_regex(texts, _GROUP_MARK, ""), texts)
+
+
+def _cast(texts: pa.Array) -> NDArray[np.float64]:
+    return values_of(texts.cast(pa.float64()), np.float64, np.nan)
+
+
+class Survey(NamedTuple):
+    """What a column's first cells show of its numbers."""
+
+    numbers: int
+    strays: int
+    numeric: bool
+    unit: str = ""
+    mark: str | None = None
+    """The decimal mark, if some cell can be read with only one."""
+    doubtful: str | None = None
+    """A cell such as 1,234, which can be read with either."""
+    fixed: bool = False
+    """Whether all the numbers are like that, as if written with three decimals."""
+
+
+def survey(texts: pa.Array) -> Survey:
+    """Read a column's first cells with each decimal mark."""
+    point, point_strays = Numerals(".").read(texts)
+    unit = _unit_of(texts.filter(array_of(point_strays))) if point_strays.any() else ""
+    if unit:
+        point, point_strays = Numerals(".", unit).read(texts)
+    if point_strays.any() or b"," in text_bytes(texts)[1]:
+        comma, comma_strays = Numerals(",", unit).read(texts)
+    elif b"." in text_bytes(texts)[1] and not _could_be_grouped(texts):
+        return Survey(int(np.sum(point == point)), 0, True, mark=".")
+    else:
+        comma, comma_strays = Numerals(",").read(texts)
+    lead = int(comma_strays.sum()) - int(point_strays.sum())
+    values, strays = (comma, comma_strays) if lead < 0 else (point, point_strays)
+    values = values[~np.isnan(values)]
+    doubtful = np.flatnonzero((point != comma) & ~np.isnan(point) & ~np.isnan(comma))
+    return Survey(
+        len(values),
+        int(strays.sum()),
+        _is_numeric(values, texts.filter(array_of(strays))),
+        unit,
+        mark="." if lead > 0 else "," if lead < 0 else None,
+        doubtful=texts[int(doubtful[0])].as_py().strip() if len(doubtful) else None,
+        fixed=len(doubtful) == len(values),
+    )
+
+
+def _could_be_grouped(texts: pa.Array) -> bool:
+    return bool(truths(pc.match_substring_regex(texts[:8], r"^[^.]*(\.\d\d\d)?$")).all())
+
+
+def _is_numeric(values: NDArray[np.float64], strays: pa.Array) -> bool:
+    """Tell numbers with some bad cells from words of which some happen to be numbers."""
+    if len(values) == 0 or len(strays) > len(values):
+        return False
+    if len(strays) <= max(2, 0.05 * len(values)):
+        return len(strays) < len(values) or len(strays) == 1
+    # Such as measurements, with "ERR" where a sensor failed.
+    fractions = bool((values != np.floor(values)).any())
+    return fractions or (len(strays.unique()) <= 3 and len(set(values.tolist())) > 20)
+
+
+def _unit_of(strays: pa.Array) -> str:
+    """Return the unit that nearly all of these cells have beside a number."""
+    cells = [cell.strip()[:80] for cell in strays[:100].to_pylist()]
+    hits = filter(None, map(_WITH_UNIT.fullmatch, cells))
+    units = Counter((hit[1] or hit[2] or "").strip() for hit in hits)
+    return next((unit for unit, count in units.items() if count >= max(2, 0.9 * len(cells))), "")

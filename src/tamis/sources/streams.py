@@ -1,0 +1,151 @@
+"""Files and pipes as chunks of bytes, in the order and at the pace they arrive."""
+
+import io
+import os
+import select
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import chain
+from pathlib import Path
+from threading import Event
+from typing import IO, Any
+
+import pyarrow as pa
+
+from tamis.errors import InputError
+
+CHUNK_BYTES = 1 << 20
+IDLE_SECONDS = 0.05
+_GATHER_SECONDS = 0.01
+_CODECS = {
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x04\x22\x4d\x18": "lz4",
+    b"\xfd7zXZ\0": "xz",
+} | {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
+
+Chunks = Iterator[bytes]
+"""Bytes as they arrive. An empty chunk says that a pipe has been idle for `IDLE_SECONDS`."""
+
+
+def source_status(path: str) -> os.stat_result | None:
+    """Look up a source, so that a missing one is known before any is read."""
+    if path == "-":
+        with suppress(OSError, AttributeError):
+            return os.fstat(sys.stdin.fileno())
+        return None
+    try:
+        status = Path(path).stat()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if stat.S_ISDIR(status.st_mode):
+        raise InputError(f"{path} is a folder; name the files in it, as in {Path(path, '*')}")
+    return status
+
+
+class Source:
+    """A file or pipe. Setting `stop` ends it early."""
+
+    def __init__(self, path: str, stop: Event) -> None:
+        self.path, self.stop = path, stop
+        self.name = "standard input" if path == "-" else path
+        status = source_status(path)
+        self.live = status is not None and not stat.S_ISREG(status.st_mode)
+        self.size = None if status is None or self.live else status.st_size
+        self.position = 0
+        self.compressed = False
+
+    def open(self) -> tuple[bytes, Chunks]:
+        """Return the first few bytes, and all the bytes, unpacked if they are compressed."""
+        start, chunks = _peek(self._chunks())
+        for magic, codec in _CODECS.items():
+            if start.startswith(magic):
+                self.compressed = True
+                return _peek(self._unpacked(chunks, codec))
+        return start, chunks
+
+    def _chunks(self) -> Chunks:
+        with self._stream() as stream:
+            # Windows cannot wait on a pipe, so there a read blocks.
+            if self.live and sys.platform != "win32":
+                chunks = _arriving(stream.fileno())
+            else:
+                chunks = iter(lambda: stream.read(CHUNK_BYTES), b"")
+            for chunk in chunks:
+                self.position += len(chunk)
+                yield chunk
+                if self.stop.is_set():
+                    return
+
+    def _stream(self) -> AbstractContextManager[IO[bytes]]:
+        if self.path != "-":
+            return Path(self.path).open("rb", buffering=0)
+        if sys.stdin is None:
+            raise InputError("it is closed")
+        return nullcontext(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer))
+
+    def _unpacked(self, chunks: Chunks, codec: str) -> Chunks:
+        import lzma
+
+        packed = as_file(chunks)
+        with (
+            lzma.open(packed) if codec == "xz" else pa.CompressedInputStream(packed, codec) as file
+        ):
+            try:
+                while not self.stop.is_set() and (chunk := file.read(CHUNK_BYTES)):
+                    yield chunk
+            except (OSError, EOFError, lzma.LZMAError) as error:
+                if not self.stop.is_set():
+                    raise InputError(f"its {codec} data is damaged or cut: {error}") from error
+
+
+def as_file(chunks: Chunks) -> IO[bytes]:
+    """Offer chunks to a library that wants a file."""
+    return io.BufferedReader(_ChunkFile(chunks))
+
+
+class _ChunkFile(io.RawIOBase):
+    def __init__(self, chunks: Chunks) -> None:
+        self._chunks, self._rest = filter(None, chunks), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(rest))
+        buffer[:count], self._rest = rest[:count], rest[count:]
+        return count
+
+
+def _peek(chunks: Chunks) -> tuple[bytes, Chunks]:
+    start = b""
+    for chunk in chunks:
+        start += chunk
+        if len(start) >= 10 or b"\n" in start:
+            break
+    return start[:10], chain([start], chunks)
+
+
+def _arriving(descriptor: int) -> Chunks:
+    if sys.platform == "linux":
+        import fcntl
+
+        # With the usual 64 KiB, a fast writer spends its time waiting for this thread.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
+    while True:
+        parts: list[bytes] = []
+        room, wait, deadline = CHUNK_BYTES, IDLE_SECONDS, 0.0
+        while room > 0 and wait > 0 and select.select([descriptor], [], [], wait)[0]:
+            if not (part := os.read(descriptor, room)):
+                yield b"".join(parts)
+                return
+            parts.append(part)
+            room -= len(part)
+            deadline = deadline or time.monotonic() + _GATHER_SECONDS
+            wait = deadline - time.monotonic()
+        yield b"".join(parts)

@@ -1,0 +1,163 @@
+import gzip
+import io
+import json
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from tamis import InputError
+from tamis.sources import Needs, ReadOptions
+from tamis.sources.blocks import Block
+from tamis.sources.text import TextParser
+from tests.sources.conftest import gather
+
+TABLE = pa.table({"Door": ["a", "b", "a"], "n": [1, 2, None]})
+
+
+def json_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def test_nested_keys_come_and_go(load):
+    rows = [{"a": 1, "s": {"t": 2.5, "on": True}}, {"s": {"on": False}, "a": 2}, {"v": [1, 2]}]
+    for text in (json_lines(rows), json.dumps(rows), json.dumps(rows, indent=2)):
+        assert load(text, name="data").columns == {
+            "a": [1, 2, None],
+            "s.t": [2.5, None, None],
+            "s.on": [True, False, None],
+            "v.0": [None, None, 1],
+            "v.1": [None, None, 2],
+        }
+
+
+def test_bad_json_lines_are_rejected_alone(load):
+    good = ['{"a": 1, "k": "x"}'] * 400
+    deep = '{"a": 1, "z": ' + "[" * 100_000 + "]" * 100_000 + "}"
+    odd = ['{"a": ', "", "[1]", '{"a": "oops"}', deep, '{"a": NaN}', '{"a": "2", "k": 3}', "{}{}"]
+    result = load("\n".join(good + odd + good), name="data.jsonl")
+    assert result.lines == [401, 403, 404, 405, 408]
+    assert "nested more than 100" in result.rejects[3].reason
+    assert (result.columns["a"][400:402], result.columns["k"][400:402]) == ([None, 2], [None, "3"])
+
+
+def test_json_items_stay_as_written(load):
+    text = '{"k": 7}\n{"k": "007"}\n{"k": 1.50}\n{"k": "NA"}\n{"k": 12345678901234567890}\n'
+    expected = ["7", "007", "1.50", "NA", "12345678901234567890"]
+    assert load(text, Needs(verbatim=["k"])).columns["k"] == expected
+
+
+def test_a_key_that_comes_late(load):
+    text = json_lines([{"a": 1}] * 500 + [{"a": 2, "fault": {"code": "E1"}}])
+    assert load(text, Needs(verbatim=["fault.code"])).columns["fault.code"][-2:] == [None, "E1"]
+    assert "'fault.code'" in load(text).notes
+    with pytest.raises(InputError, match="no column 'never'"):
+        load(text, Needs(verbatim=["never"]))
+
+
+values = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "NA", "é"])
+objects = st.fixed_dictionaries(
+    {}, optional={"n": values, "k": values, "s": st.fixed_dictionaries({"t": values}) | values}
+)
+
+
+@given(st.lists(objects, min_size=1, max_size=3))
+def test_arrow_and_python_read_json_alike(rows):
+    head = Block(b'{"n": 1.5, "k": 7, "s": {"t": "x"}}\n')
+    parser = TextParser(head, Needs(columns=["n", "s.t"], verbatim=["k"]), ReadOptions())
+    block = Block(json_lines(rows).encode())
+    assert parser.parse(block) == parser.schema.convert(parser.splitter.sample(block))
+
+
+ARFF = """% A comment, with commas
+@RELATION weather
+@attribute 'wind speed' NUMERIC
+@ATTRIBUTE sky {clear,'light rain',"a, b"}
+@attribute class{1,2}
+
+@DATA
+1.5,clear,1,
+% another
+?, 'light rain', 2
+{0 3, 1 "a, b"}
+{2 2}
+4,?,1
+5,'open,1
+"""
+
+
+def test_arff(load):
+    result = load(ARFF, name="weather.arff")
+    assert result.columns == {
+        "wind speed": [1.5, None, 3, 0, 4],
+        "sky": ["clear", "light rain", "a, b", "clear", None],
+        "class": ["1", "2", "1", "2", "1"],
+    }
+    assert result.lines == [14]
+
+
+def test_arff_with_a_long_header(load):
+    header = "".join(f"@attribute a{place} real\n" for place in range(600))
+    result = load(f"@relation r\n{header}@data\n{{599 2}}\n", Needs(columns=["a0", "a599"]))
+    assert result.columns == {"a0": [0], "a599": [2]}
+
+
+def test_plain_lines(load):
+    result = load('\ufeffa,b\r\n\n"x\n 007 \né\n'.encode() + b"\xff\nlast", Needs(lines=True))
+    assert (result.columns, result.lines) == ({"line": ["a,b", '"x', " 007 ", "é", "last"]}, [6])
+
+
+def packed(write, table=TABLE):
+    sink = io.BytesIO()
+    write(table, sink)
+    return sink.getvalue()
+
+
+def write_stream(table, sink):
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+
+
+def write_file(table, sink):
+    with pa.ipc.new_file(sink, table.schema) as writer:
+        writer.write_table(table)
+
+
+@pytest.mark.parametrize("write", [parquet.write_table, write_file, write_stream])
+def test_typed_files(load, pipe, write):
+    data = packed(write)
+    assert load(data).table == load(gzip.compress(data)).table == TABLE
+    assert load(data, Needs(columns=["door"])).columns == {"door": ["a", "b", "a"]}
+    with pytest.raises(InputError, match="did you mean 'Door'"):
+        load(data, Needs(columns=["dor"]))
+    with pytest.raises(InputError, match=r"data\.csv"):
+        load(data[: len(data) // 2])
+    pipe.write(data)
+    pipe.close()
+    assert gather("-").table == TABLE
+
+
+def test_nested_parquet(load):
+    rows = [{"s": {"t": 1}, "v": [0.5, 1.5], "tags": ["a"], "__index_level_0__": 9}]
+    result = load(packed(parquet.write_table, pa.Table.from_pylist(rows)))
+    assert result.columns == {"s.t": [1], "v.0": [0.5], "v.1": [1.5]}
+    assert "'tags'" in result.notes
+
+
+def test_times_in_typed_files(load):
+    for cells in (["31/01/2024", None], [20240131, None]):
+        result = load(packed(parquet.write_table, pa.table({"t": cells})), Needs(times=["t"]))
+        assert result.columns["t"][0].day == 31
+        assert result.rejects[0].place.endswith("row 2")
+
+
+def test_later_files_follow_the_first(saved):
+    first = saved("code,n\nA1,1\nB2,2\n", "a.csv")
+    second = saved("extra;N;Code\nx;2,5;007\n", "b.csv")
+    third = saved('{"n": 4, "code": 8}\n', "c.jsonl")
+    result = gather([first, saved("", "empty.csv"), saved("code,n\n", "none.csv"), second, third])
+    assert result.columns == {"code": ["A1", "B2", "007", "8"], "n": [1, 2, 2.5, 4]}
+    with pytest.raises(InputError, match=r"d\.csv: there is no column 'n'"):
+        gather([first, saved("code,other\nC,1\n", "d.csv")])
