@@ -8,6 +8,8 @@ from tamis.errors import BudgetError, InputError, SnapshotError, TamisError
 if TYPE_CHECKING:
     from tamis.miners.cluster import Clusterer
     from tamis.miners.registry import from_bytes, load
+    from tamis.sieving.api import sieve
+    from tamis.sieving.windows import sieve_windows
 
 __all__ = [
     "BudgetError",
@@ -17,6 +19,8 @@ __all__ = [
     "TamisError",
     "from_bytes",
     "load",
+    "sieve",
+    "sieve_windows",
 ]
 
 # Imported on first use, so that `tamis --help` does not wait for Numba.
@@ -24,6 +28,8 @@ _HOMES = {
     "Clusterer": "tamis.miners.cluster",
     "from_bytes": "tamis.miners.registry",
     "load": "tamis.miners.registry",
+    "sieve": "tamis.sieving.api",
+    "sieve_windows": "tamis.sieving.windows",
 }
 
 

@@ -13,9 +13,11 @@ from tamis.cli.output import note
 _COMMANDS = {
     "demo": ("demo:demo", "Run every job on built-in streams."),
     "cluster": ("cluster:cluster", "Find the groups in a stream of rows."),
+    "sieve": ("sieve:sieve", "Build a training set from fewer steps, within an error bound."),
     "predict": ("models:predict", "Apply a saved model to rows."),
     "inspect": ("models:inspect", "Show what a saved model has found."),
     "merge": ("models:merge", "Combine saved models into one."),
+    "generate": ("generate:generate", "Write a synthetic stream."),
 }
 
 app = App(

@@ -31,6 +31,16 @@ def _cluster() -> dict[str, Any]:
     return clusterer.result()
 
 
+def _sieve() -> dict[str, Any]:
+    """Sieve a minute's window of periodic telescope traffic, keeping its count within 5%"""
+    from tamis.generators.telescopes import telescopes
+    from tamis.sieving.api import sieve
+
+    rows = telescopes(1_000_000, "periodic", per_second=200)
+    return sieve(rows, time="time", step="1s", window=60, query="count(*)", error=0.05).result()
+
+
 _JOBS: list[Callable[[], dict[str, Any]]] = [
     _cluster,
+    _sieve,
 ]

@@ -1,0 +1,1 @@
+"""Synthetic streams, as batches of rows."""

@@ -1,0 +1,110 @@
+"""A stretch of steps, held densely, that answers its query under any sieve."""
+
+from typing import Protocol
+
+import numpy as np
+
+from tamis.sieving import kinds
+from tamis.sieving.clock import frozen
+from tamis.sieving.operators import number
+from tamis.sieving.query import Query
+from tamis.sieving.tally_kernels import Floats, Ints, add_cells, add_runs
+from tamis.sieving.window_kernels import answer_sieves
+
+
+class Block(Protocol):
+    """What the error curve needs of a stretch of steps."""
+
+    @property
+    def groups(self) -> int:
+        """The number of answers in a window."""
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no step holds a value."""
+
+    def answers(self, sieves: Ints, windows: int, scaled_to: int) -> Floats:
+        """Return [sieve, group, window] for sieves given as rows of (k, holes, first hole).
+
+        Counts and sums are scaled to `scaled_to` steps, unless that is 0.
+        """
+
+    def each_step(self) -> Floats:
+        """Return the answer on each step alone."""
+
+
+class Cells:
+    """The planes of each of a query's aggregates, for a number of cells."""
+
+    def __init__(self, query: Query, count: int) -> None:
+        self.query = query
+        self.planes = np.empty((width_of(query), count))
+        self._spans: list[tuple[int, slice]] = []
+        start = 0
+        for aggregate in query.aggregates:
+            empty = kinds.EMPTY_PLANES[aggregate.kind]
+            self._spans.append((aggregate.kind, slice(start, start + len(empty))))
+            for plane, value in enumerate(empty, start):
+                self.planes[plane] = value
+            start += len(empty)
+
+    def add_runs(self, values: list[Floats], bounds: Ints, cells: Ints) -> None:
+        """Add runs of rows, given each aggregate's values."""
+        for (kind, span), column in zip(self._spans, values, strict=True):
+            add_runs(kind, frozen(column), bounds, cells, self.planes[span])
+
+    def add_cells(self, planes: Floats, first: int, cells: Ints) -> None:
+        """Add the cells of other planes, from `first` on."""
+        for kind, span in self._spans:
+            add_cells(kind, frozen(planes[span]), first, cells, self.planes[span])
+
+
+def width_of(query: Query) -> int:
+    """Return how many numbers a cell holds."""
+    return sum(len(kinds.EMPTY_PLANES[aggregate.kind]) for aggregate in query.aggregates)
+
+
+class StepBlock(Cells):
+    """A block of aggregates: one group's steps after another's."""
+
+    def __init__(self, query: Query, groups: int, length: int) -> None:
+        super().__init__(query, groups * length)
+        self.groups, self.length = groups, length
+        self._work = np.empty((4, 3, length))
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no step holds a value."""
+        return not any(self.planes[span.start].any() for _, span in self._spans)
+
+    def answers(self, sieves: Ints, windows: int, scaled_to: int) -> Floats:
+        """Return [sieve, group, window]; see `Block`."""
+        scales = scaled_to / sieves[:, 1] if scaled_to else np.ones(len(sieves))
+        each = np.empty((len(self._spans), len(sieves), self.groups, windows))
+        for (kind, span), out in zip(self._spans, each, strict=True):
+            answer_sieves(kind, self.planes[span], sieves, scales, self._work, out)
+        return self._finish(each)
+
+    def each_step(self) -> Floats:
+        """Return the answer on each step alone, where a sum of no rows is 0."""
+        each = np.empty((len(self._spans), 1, self.groups, self.length))
+        for (kind, span), out in zip(self._spans, each, strict=True):
+            answer_sieves(kind, self.planes[span], ONE_STEP, np.ones(1), self._work, out)
+            if kind == kinds.SUM:
+                out[np.isnan(out)] = 0
+        answers: Floats = self._finish(each)[0, 0]
+        return answers
+
+    def _finish(self, each: Floats) -> Floats:
+        answers: Floats = each[0]
+        if formula := self.query.formula:
+            # The least of nothing is held as infinity, which arithmetic could turn into a number.
+            for (kind, _), out in zip(self._spans, each, strict=True):
+                if kind in (kinds.MIN, kinds.MAX):
+                    out[np.isinf(out)] = np.nan
+            answers = number(formula.evaluate({name: each[int(name)] for name in formula.columns}))
+        return np.where(each[-1] > 0, answers, np.nan) if self.query.groups else answers
+
+
+ONE_STEP = np.array([[1, 1, 0]])
+"""The sieve of a window one step long."""

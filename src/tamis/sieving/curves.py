@@ -1,0 +1,153 @@
+"""The error of every sieve, window by window and summed over parts of a stream."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tamis.sieving import distance_kernels
+from tamis.sieving.blocks import Block
+from tamis.sieving.query import Query
+from tamis.sieving.tally_kernels import Floats, Ints
+from tamis.sieving.window_kernels import follow_clock
+from tamis.sieving.windows import Mesh
+
+_ANSWERS_AT_ONCE = 2**15
+
+
+class Steps(Protocol):
+    """A query's steps, a block at a time."""
+
+    query: Query
+
+    def block(self, start: int, length: int) -> Block:
+        """Return a stretch of steps."""
+
+    def block_windows(self, window: int) -> int:
+        """Return how many windows to take at a time."""
+
+    def breadth(self, window: int) -> float:
+        """Estimate how many groups or keys one answer goes through."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The errors of each k, summed over each part of a stream, and the weight of each part."""
+
+    sums: Floats
+    weights: Floats
+    ceiling: float
+
+    def mean(self, parts: slice = slice(None)) -> Floats:
+        """Return each k's mean error over some parts; NaN where they hold no answer."""
+        weight = self.weights[parts].sum() or np.nan
+        errors: Floats = (self.sums[:, parts].sum(axis=1) / weight).clip(0, self.ceiling)
+        return errors
+
+
+class Windows(NamedTuple):
+    """Consecutive windows, the first of which starts at step `start`."""
+
+    block: Block
+    mesh: Mesh
+    start: int
+    size: int
+
+    def answers(self, ks: Ints) -> Floats:
+        """Return [k, group, window]."""
+        mesh, window = self.mesh, self.mesh.window
+        scaled_to = window if mesh.scaled else 0
+        if mesh.anchor != "clock":
+            sieves = np.empty((len(ks), 3), np.int64)
+            sieves[:, 0], sieves[:, 1], sieves[:, 2] = ks, mesh.holes(ks), mesh.first_hole(ks)
+            return self.block.answers(sieves, self.size, scaled_to)
+        sieves = np.stack([ks, window // ks, 0 * ks, ks, mesh.holes(ks), 0 * ks], axis=1)
+        pairs = self.block.answers(sieves.reshape(-1, 3), self.size + window - 1, scaled_to)
+        answers = np.empty((len(ks), self.block.groups, self.size))
+        follow_clock(pairs, ks, self.start, window, answers)
+        return answers
+
+    def batches(self, ks: Ints) -> Iterator[slice]:
+        """Cut sieves into batches whose answers fit in the cache."""
+        size = max(_ANSWERS_AT_ONCE // (self.block.groups * self.size), 1)
+        return (slice(start, start + size) for start in range(0, len(ks), size))
+
+
+def steps_needed(mesh: Mesh, windows: int) -> int:
+    """Return the length of the block that answers this many windows."""
+    return windows + (mesh.window - 1) * (2 if mesh.anchor == "clock" else 1)
+
+
+def walk(steps: Steps, mesh: Mesh, start: int, stop: int) -> Iterator[Windows]:
+    """Yield the windows that start at steps `start` to `stop`, a block at a time."""
+    most = steps.block_windows(mesh.window)
+    for first in range(start, stop, most):
+        size = min(most, stop - first)
+        yield Windows(steps.block(first, steps_needed(mesh, size)), mesh, first, size)
+
+
+class Judge:
+    """Measures sieved answers against the full answers of some windows."""
+
+    def __init__(self, windows: Windows, query: Query, distance: str) -> None:
+        self._windows, self._top = windows, query.top
+        self._grouped, self._absolute = bool(query.groups), distance == "absolute"
+        self._full = full = windows.answers(np.ones(1, np.int64))[0]
+        finite = np.isfinite(full)
+        self.answered: NDArray[np.bool_] = finite.any(axis=0)
+        """Which windows have a full answer. The others are left out of every mean."""
+        with np.errstate(divide="ignore", over="ignore"):
+            self._inverse = self.answered / np.abs(full).sum(axis=0, where=finite, initial=5e-324)
+
+    def errors(self, ks: Ints) -> Floats:
+        """Return [k, window]."""
+        full, sieved = self._full, self._windows.answers(ks)
+        errors = np.empty((len(ks), self._windows.size))
+        if self._top:
+            full, sieved = (full, sieved) if self._top > 0 else (-full, -sieved)
+            distance_kernels.missed_shares(full, sieved, min(abs(self._top), len(full)), errors)
+        elif self._absolute:
+            distance_kernels.summed_gaps(full, sieved, errors)
+            errors *= self.answered
+        elif self._grouped:
+            distance_kernels.summed_gaps(full, sieved, errors)
+            with np.errstate(over="ignore"):
+                np.multiply(errors, self._inverse, out=errors, where=errors > 0)
+            np.minimum(errors, 1, out=errors)
+        else:
+            distance_kernels.relative_errors(full, self._inverse, sieved, errors)
+        return errors
+
+
+def measure(stretches: Iterator[Windows], query: Query, edges: Ints, distance: str) -> Curve:
+    """Return the curve over windows, for parts whose windows start at the steps in `edges`."""
+    sums, weights = np.zeros((0, 0)), np.zeros((1, len(edges) - 1))
+    for windows in stretches:
+        ks, judge = windows.mesh.ks, Judge(windows, query, distance)
+        sums = sums if sums.size else np.zeros((len(ks), len(edges) - 1))
+        local = (edges - windows.start).clip(0, windows.size)
+        distance_kernels.add_by_part(judge.answered[None].astype(np.float64), local, weights)
+        if not windows.block.is_empty:
+            for batch in windows.batches(ks):
+                distance_kernels.add_by_part(judge.errors(ks[batch]), local, sums[batch])
+    return Curve(sums, weights[0], np.inf if distance == "absolute" else 1)
+
+
+def percentile(
+    stretches: Iterator[Windows], query: Query, k: int, distance: str, count: int
+) -> float:
+    """Return the 95th percentile of one k's error over `count` answered windows."""
+    rank = 0.05 * (count - 1)  # from the top, so only the largest twentieth need be held
+    needed, largest = min(int(rank) + 2, count), [np.empty(0)]
+    for windows in stretches:
+        judge = Judge(windows, query, distance)
+        largest.append(judge.errors(np.array([k]))[0, judge.answered])
+        if sum(map(len, largest)) > 4 * needed:
+            largest = [np.partition(np.concatenate(largest), -needed)[-needed:]]
+    pair = np.partition(
+        np.partition(np.concatenate(largest), -needed)[-needed:], min(1, needed - 1)
+    )
+    low, high = pair[0], pair[min(1, needed - 1)]
+    return float(high - (high - low) * (rank - int(rank)))

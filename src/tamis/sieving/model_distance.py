@@ -1,0 +1,126 @@
+"""The model-aware distance: how much more a learner loses when it is trained on sieved windows.
+
+The stream is walked forward. After each tenth of it, from the third on, a learner for each k is
+fitted on all windows so far and tested on the next tenth.
+"""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from tamis.errors import InputError
+from tamis.sieving.curves import Curve
+from tamis.sieving.records import Records, Series
+from tamis.sieving.tally_kernels import Floats, Ints
+
+MOST_INPUTS = 4096
+"""Predictors times the window."""
+
+_FOLDS = 10
+_UNTESTED_FOLDS = 3
+_RIDGE = 1e-8
+
+
+class _LeastSquares:
+    """Fits every sieve from one matrix of products, so memory does not grow with the stream."""
+
+    def __init__(self, holes: list[Ints]) -> None:
+        self._holes, self._size = holes, len(holes[0])
+        self._products = np.zeros((self._size + 2, self._size + 2))
+        self._origin: Floats | None = None
+        self._weights = np.zeros((self._size + 2, len(holes)))
+
+    def _matrix(self, records: Records) -> Floats:
+        """Return predictors, a constant and the target, centred, so products keep their digits."""
+        matrix = np.column_stack(
+            [records.predictors, np.zeros(len(records.starts)), records.targets]
+        )
+        if self._origin is None:
+            self._origin = matrix.mean(axis=0)
+            self._origin[-2] = -1
+        matrix -= self._origin
+        return matrix
+
+    def learn(self, records: Records) -> None:
+        matrix = self._matrix(records)
+        self._products += matrix.T @ matrix
+
+    def fit(self) -> None:
+        scale = np.sqrt(np.diag(self._products)[:-1])
+        scale[scale == 0] = 1
+        inputs = self._products[:-1, :-1] / np.outer(scale, scale) + _RIDGE * np.eye(len(scale))
+        self._weights[-1] = -1
+        for sieve, holes in enumerate(self._holes):
+            used = np.append(holes, self._size)
+            solved = np.linalg.solve(
+                inputs[np.ix_(used, used)], self._products[used, -1] / scale[used]
+            )
+            self._weights[used, sieve] = solved / scale[used]
+
+    def losses(self, records: Records) -> Floats:
+        losses: Floats = np.square(self._matrix(records) @ self._weights).sum(axis=0)
+        return losses
+
+
+class _Refitted:
+    """Fits copies of a user's learner. A classifier's loss is its mistakes."""
+
+    def __init__(self, holes: list[Ints], learner: Any) -> None:
+        if not all(callable(getattr(learner, method, None)) for method in ("fit", "predict")):
+            raise InputError(f"a learner needs `fit` and `predict`, which {learner!r} lacks")
+        self._holes, self._learner = holes, learner
+        self._seen: list[Records] = []
+        self._fitted: list[Any] = []
+
+    def learn(self, records: Records) -> None:
+        self._seen.append(records)
+
+    def fit(self) -> None:
+        targets = np.concatenate([records.targets for records in self._seen])
+        self._fitted = [copy.deepcopy(self._learner) for _ in self._holes]
+        for learner, holes in zip(self._fitted, self._holes, strict=True):
+            learner.fit(
+                np.vstack([records.predictors[:, holes] for records in self._seen]), targets
+            )
+
+    def losses(self, records: Records) -> Floats:
+        losses = []
+        for learner, holes in zip(self._fitted, self._holes, strict=True):
+            misses = np.ravel(learner.predict(records.predictors[:, holes])) - records.targets
+            losses.append((misses != 0 if hasattr(learner, "classes_") else misses**2).sum())
+        return np.array(losses, np.float64)
+
+
+def model_curve(series: Series, edges: Ints, learner: Any) -> Curve:
+    """Return (sieved loss − full loss) / full loss for each k, held to [0, 1]."""
+    mesh, columns, parts = series.mesh, len(series.predictors), len(edges) - 1
+    if columns * mesh.window > MOST_INPUTS:
+        raise InputError(f"the model distance takes at most {MOST_INPUTS:,} predictors × steps")
+    places = np.arange(columns * mesh.window).reshape(columns, -1)
+    holes = [places[:, mesh.first_hole(k) :: k].ravel() for k in mesh.ks]
+    model = _LeastSquares(holes) if learner is None else _Refitted(holes, learner)
+    losses, floors = np.zeros((mesh.window, parts)), np.zeros(parts)
+    learnt, testable_from = 0, None
+    for part in range(parts):
+        fold, into_fold = divmod(part, parts // _FOLDS)
+        if fold >= _UNTESTED_FOLDS and not into_fold and learnt > places.size + 1:
+            model.fit()
+            # A window is tested only if it ends no earlier than every target that was learnt.
+            testable_from = edges[part] + series.horizon - 1
+        for records in series.stream(
+            1, edges[part], min(edges[part + 1], edges[-1] - series.horizon)
+        ):
+            if testable_from is not None and records.starts[-1] >= testable_from:
+                tested = records.where(slice(records.starts.searchsorted(testable_from), None))
+                losses[:, part] += model.losses(tested)
+                floors[part] += 1e-9 * len(tested.targets) * (tested.targets.var() or 1)
+            model.learn(records)
+            learnt += len(records.targets)
+    if not floors.any():
+        raise InputError(
+            f"{learnt:,} windows without gaps are too few to train and test a learner "
+            f"with {places.size:,} inputs"
+        )
+    # The floor keeps a perfect full model from turning rounding into an error.
+    return Curve(losses - losses[0], np.maximum(losses[0], floors), ceiling=1)

@@ -1,0 +1,68 @@
+"""Arrays kept in memory up to a limit, and in a temporary file past it."""
+
+import tempfile
+import weakref
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tamis.errors import InputError
+
+IN_MEMORY = 64 << 20
+"""The bytes that a streamed summary keeps in memory."""
+
+
+@dataclass(frozen=True)
+class Shelved:
+    """An array in a shelf's file. It is mapped only while in use, so memory stays flat."""
+
+    shelf: "Shelf"
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (np.array(fetch(self)),)
+
+
+Kept = NDArray[Any] | Shelved
+
+
+def fetch(kept: Kept) -> NDArray[Any]:
+    """Return a kept array, for reading."""
+    if not isinstance(kept, Shelved):
+        return kept
+    return np.asarray(np.memmap(kept.shelf.file, kept.dtype, "r", kept.offset, kept.shape))
+
+
+class Shelf:
+    """Keeps arrays. With no `room` given, all stay in memory."""
+
+    file: IO[bytes]
+
+    def __init__(self, room: int | None) -> None:
+        self._room, self._held, self._written = room, 0, 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shelf, (self._room,)
+
+    def keep(self, array: NDArray[Any]) -> Kept:
+        """Take an array that will not change."""
+        self._held += array.nbytes
+        if self._room is None or self._held <= self._room:
+            return array
+        try:
+            if not hasattr(self, "file"):
+                self.file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self.file.close)
+            self.file.seek(self._written)
+            self.file.write(np.ascontiguousarray(array).data)
+            self.file.flush()
+        except OSError as error:
+            raise InputError(
+                f"cannot keep the steps in {tempfile.gettempdir()}: {error}"
+            ) from error
+        self._written += array.nbytes
+        return Shelved(self, self._written - array.nbytes, array.shape, array.dtype)

@@ -1,0 +1,136 @@
+"""The training set: sieved windows as predictors, or as their raw rows."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tamis.batch.buffers import array_of
+from tamis.batch.tables import unique_name
+from tamis.errors import InputError, unknown_name
+from tamis.files import StrPath, replacing
+from tamis.sieving.expressions import Rows
+from tamis.sieving.query import Query
+from tamis.sieving.records import Records
+from tamis.sieving.search import Search
+from tamis.sieving.tally_kernels import Floats
+
+_RAW_ROWS_AT_ONCE = 2**19
+
+
+class TrainingSet:
+    """One record a window: each predictor at each hole, and the target `horizon` steps later.
+
+    >>> import tamis
+    >>> found = tamis.sieve({"x": np.arange(100.0, 110.0)}, window=4, query="avg(x)", k=2)
+    >>> found.training(target="x", k=2).table().slice(0, 1).to_pylist()
+    [{'window': 0, 'row': 3, 'avg(x)[-2]': 101.0, 'avg(x)[0]': 103.0, 'target': 104.0}]
+    """
+
+    def __init__(self, search: Search, target: Query, *, keep_gaps: bool = False) -> None:
+        plan, self._search, self._target = search.plan, search, target
+        self._series, self._keep_gaps = search.series(target), keep_gaps
+        self.k = search.choose()
+        """The sieve, which meets δ for every predictor too."""
+        lags = range(plan.mesh.first_hole(self.k) + 1 - plan.mesh.window, 1, self.k)
+        self.names = [f"{query.text}[{lag}]" for query in plan.inputs for lag in lags]
+        """The columns of X. In brackets is the step, where a window's newest is 0."""
+        self._start, self._stop = (
+            search.survey.first,
+            int(search.survey.edges[-1]) - plan.steps_ahead,
+        )
+        if self._stop <= self._start:
+            raise InputError(
+                f"{search.survey.steps:,} steps are too few for a window of {plan.mesh.window:,} "
+                f"and a target {plan.steps_ahead:,} later"
+            )
+
+    @property
+    def windows(self) -> int:
+        """How many records there would be, were there no gaps."""
+        mesh = self._search.plan.mesh
+        if mesh.anchor != "clock":
+            return self._stop - self._start
+        first = self._start + -(self._start + mesh.window - 1) % self.k
+        return len(range(first, self._stop, self.k))
+
+    def arrays(self) -> tuple[Floats, NDArray[Any]]:
+        """Return X and y. With one predictor and no gaps, X is a read-only view of the steps."""
+        records = self._series.records(self.k, self._start, self._stop, keep_gaps=self._keep_gaps)
+        if not len(records.starts):
+            raise self._all_gaps()
+        return records.predictors, self._targets(records)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Yield the window's id, its newest step, the columns of X and `target`, in flat memory."""
+        plan, empty = self._search.plan, True
+        names = ["window", "time" if plan.time else "row", *self.names, "target"]
+        stream = self._series.stream(self.k, self._start, self._stop, keep_gaps=self._keep_gaps)
+        for records in stream:
+            empty = False
+            columns = [
+                array_of(records.starts - self._start),
+                plan.clock.starts(records.starts + plan.mesh.window - 1),
+                *(array_of(hole, ~np.isnan(hole)) for hole in records.predictors.T),
+                array_of(self._targets(records)),
+            ]
+            yield pa.RecordBatch.from_arrays(columns, names)
+        if empty:
+            raise self._all_gaps()
+
+    def table(self) -> pa.Table:
+        """Return all of `batches` at once."""
+        return pa.Table.from_batches(list(self.batches()))
+
+    def write(self, path: StrPath) -> None:
+        """Stream `batches` to a Parquet file, or to an Arrow file if its name ends in .arrow."""
+        from pyarrow import parquet
+
+        batches = self.batches()
+        first = next(batches)
+        is_arrow = Path(path).suffix in (".arrow", ".feather")
+        open_writer = pa.ipc.new_file if is_arrow else parquet.ParquetWriter
+        with replacing(path) as stream, open_writer(stream, first.schema) as writer:
+            writer.write_batch(first)
+            for batch in batches:
+                writer.write_batch(batch)
+
+    def _targets(self, records: Records) -> NDArray[Any]:
+        return records.targets.astype(np.int64) if self._target.is_condition else records.targets
+
+    def _all_gaps(self) -> InputError:
+        return InputError(
+            "every window has a step with no value for a predictor or the target; "
+            "use a longer step, a count or a sum, or keep_gaps"
+        )
+
+
+def sieved_rows(search: Search, k: int, stream: str) -> Iterator[Rows]:
+    """Yield each row once for every window whose sieve it passes, with that window's id first."""
+    if stream not in search.plan.streams:
+        raise unknown_name("stream", stream, search.plan.streams)
+    if search.replay is None:
+        raise InputError("the rows could be read only once; pass a table, a dataset or a function")
+    mesh, first = search.plan.mesh, search.survey.first
+    windows, position = int(search.survey.edges[-1]) - first, 0
+    fixed = mesh.anchor == "clock"
+    places = np.arange(mesh.window) if fixed else np.arange(mesh.first_hole(k), mesh.window, k)
+    size = max(_RAW_ROWS_AT_ONCE // len(places), 1)
+    for batch in search.replay(stream):
+        for start in range(0, batch.num_rows, size):
+            runs = search.plan.clock.runs(batch.slice(start, size), position + start)
+            steps = runs.by_row()[:, None]
+            ids = steps - first - places
+            rows, holes = np.nonzero(
+                (ids >= 0) & (ids < windows) & (steps % k == 0 if fixed else True)
+            )
+            if len(rows):
+                order = np.argsort(ids := ids[rows, holes], kind="stable")
+                name = unique_name("window", batch.schema.names)
+                yield runs.rows.take(array_of(rows[order])).add_column(
+                    0, name, array_of(ids[order])
+                )
+        position += batch.num_rows
