@@ -37,7 +37,8 @@ class FeatureTask(Task):
         if not (roles := miner.roles):
             return Needs(
                 columns=split_names(self.columns) or None,
-                verbatim=[*split_names(self.categories), *split_names(self.ignore), *verbatim],
+                texts=split_names(self.categories),
+                verbatim=[*split_names(self.ignore), *verbatim],
                 times=times,
             )
         others = [name for name, role in roles.items() if role not in ("number", "category")]
@@ -45,9 +46,11 @@ class FeatureTask(Task):
         categories = [name for name, role in roles.items() if role == "category"]
         return Needs(
             numbers=[name for name, role in roles.items() if role == "number"],
-            verbatim=[*categories, *others, *verbatim],
+            texts=categories,
+            verbatim=[*others, *verbatim],
             times=times,
             optional=others,
+            others_verbatim=True,
         )
 
     def conflicts(self, miner: Any) -> list[str]:
