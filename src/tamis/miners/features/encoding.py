@@ -90,13 +90,13 @@ class Encoding:
         places = self._locate(rows)
         as_is = places == list(range(len(rows.names))) and not self.categories
         if as_is and rows.matrix is not None and _is_features(rows.matrix):
-            yield _frozen(rows.matrix[start:])
+            yield frozen(rows.matrix[start:])
             return
         step = max(_SCRATCH_CELLS // self.width, 1024)
         for at in range(start, rows.count, step):
             if rows.matrix is not None and not self.categories:
                 part = rows.matrix[at : at + step, slice(None) if as_is else places]
-                yield _frozen(np.require(part, np.float64, ["C", "A"]))
+                yield frozen(np.require(part, np.float64, ["C", "A"]))
             else:
                 yield self._encode(rows, places, at, min(at + step, rows.count), learn)
 
@@ -122,7 +122,7 @@ class Encoding:
             self._point([cells[at] if at < len(cells) else None for at in self._places], learn=True)
             for cells in held
         ]
-        return _frozen(np.array(points, np.float64).reshape(len(held), self.width))
+        return frozen(np.array(points, np.float64).reshape(len(held), self.width))
 
     def decode(self, means: NDArray[np.float64]) -> dict[str, list[Any]]:
         """Return mean features as columns: numbers, and the commonest of each category."""
@@ -184,7 +184,7 @@ class Encoding:
             distinct, codes = _distinct(_column(rows, place, start, stop))
             points = [names.point(to_category(to_cell(cell)), learn) for cell in distinct]
             columns[part] = np.array([*points, names.point(None, learn)]).T[:, codes]
-        return _frozen(np.ascontiguousarray(columns.T))
+        return frozen(np.ascontiguousarray(columns.T))
 
     def _cells_of_one(self, row: Any) -> list[Cell]:
         if isinstance(row, Mapping):
@@ -208,14 +208,15 @@ class Encoding:
         pack = partial(struct.Struct(f"{self.width}d").pack_into, buffer.data, 0)
         first = self.features[0]
         pick = itemgetter(*self.features) if len(self.features) > 1 else lambda row: (row[first],)
-        return pack, None if self.categories else pick, _frozen(buffer)
+        return pack, None if self.categories else pick, frozen(buffer)
 
 
 def _is_features(matrix: NDArray[Any]) -> bool:
     return bool(matrix.dtype == np.float64 and matrix.flags.c_contiguous and matrix.flags.aligned)
 
 
-def _frozen(features: Features) -> Features:
+def frozen(features: Features) -> Features:
+    """Return a read-only view, as kernels take it."""
     view = features.view()
     view.flags.writeable = False
     return view

@@ -260,10 +260,12 @@ class FeatureMiner(Miner, Generic[S]):
         return meta, self._arrays
 
     @classmethod
-    def _restore(cls, meta: Any, arrays: Arrays) -> Self:
+    def _restore(cls, meta: Any, arrays: Arrays, **known: Any) -> Self:
+        """`known` holds attributes of the subclass that its shapes depend on."""
         stored = msgspec.convert(meta, _Meta)
         settings = msgspec.convert(stored.settings, cls._settings_type)
         miner = cls._blank(layout.parse_budget(stored.memory), settings)
+        vars(miner).update(known)
         if stored.encoding is None:
             layout.require(0 <= stored.held < FIRST_ROWS, "it holds too many first rows")
             miner._columns = stored.columns or Columns()

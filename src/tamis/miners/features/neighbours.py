@@ -86,3 +86,38 @@ def winner(best: Lanes, best_block: Lanes) -> tuple[int, np.float32]:
     least = lowest(best)
     best_lane = first_bit(at_most(best, least))
     return int(lane(best_block, best_lane)) * LANES + best_lane, least
+
+
+@inline
+def nearer_of_two(
+    blocks: Blocks, one: int, other: int, stretch: Point, shift: Point
+) -> tuple[Lanes, Lanes]:
+    """Return each lane's least squared distance in two blocks, and the block that has it.
+
+    A feature's gap is `stored * stretch + shift`, which weighs it at no further cost.
+    """
+    size = blocks.shape[1] * LANES
+    first, second = splat(0.0), splat(0.0)
+    for feature in range(blocks.shape[1]):
+        factor, term = splat(stretch[feature]), splat(shift[feature])
+        gap = multiply_add(load(blocks, one * size + feature * LANES), factor, term)
+        first = multiply_add(gap, gap, first)
+        gap = multiply_add(load(blocks, other * size + feature * LANES), factor, term)
+        second = multiply_add(gap, gap, second)
+    return better(first, splat(one), second, other)
+
+
+@inline
+def nearest_in_lanes(
+    blocks: Blocks, start: int, stop: int, stretch: Point, shift: Point
+) -> tuple[Lanes, Lanes]:
+    """Like `nearer_of_two`, for the blocks start to stop.
+
+    The 16 winners stand in for the 16 nearest points: they hold the nearest, and most of the
+    next few, and need no sorting.
+    """
+    best, best_block = splat(np.inf), splat(start)
+    for block in range(start, stop, 2):
+        costs, found = nearer_of_two(blocks, block, min(block + 1, stop - 1), stretch, shift)
+        best, best_block = minimum(costs, best), where_less(costs, best, found, best_block)
+    return best, best_block

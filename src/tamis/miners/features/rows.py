@@ -1,5 +1,6 @@
 """A caller's rows, lined up with the columns that a model knows."""
 
+import copy
 import datetime
 import math
 from collections.abc import Mapping, Sequence
@@ -63,6 +64,30 @@ class Rows:
         return [
             places[name if name in places else find_column(self.names, name)] for name in wanted
         ]
+
+    def part(self, start: int, stop: int) -> "Rows":
+        """Return some of the rows."""
+        if (start, stop) == (0, self.count):
+            return self
+        part = copy.copy(self)
+        part.count = stop - start
+        if self.matrix is not None:
+            part.matrix = self.matrix[start:stop]
+        else:
+            part.table = self.table.slice(start, stop - start)
+        return part
+
+    def column(self, index: int) -> Any:
+        """Return a column as it came."""
+        return self.table.column(index) if self.matrix is None else self.matrix[:, index]
+
+    def without(self, name: str) -> "Rows":
+        """Return the other columns, under the names that they have here."""
+        rest = copy.copy(self)
+        table = self.table if self.matrix is None else to_table(self.matrix)
+        rest.matrix, rest.table = None, table.drop_columns(name)
+        rest.names = rest.table.column_names
+        return rest
 
     def cells(self, index: int | None, start: int, stop: int) -> list[Cell]:
         """Return part of a column as plain values."""
