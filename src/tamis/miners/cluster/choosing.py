@@ -9,8 +9,14 @@ from tamis.miners.cluster.ward import Tree
 _MOST_FOUND = 256
 _FEW = 8
 _MOST_DISTINCT = 32
-_CLEAR_KNEE = 0.25
+_CLEAR_KNEE = 0.2
+_KNEE_NOISE = 1.2  # over the root of the rows in a cluster
+_SHARP_STEP = 4.0
 _LOYALTY = 1.02
+_LOYALTY_UNCLEAR = 1.15
+
+_Curve = NDArray[np.float64]
+"""The squared error of 1, 2, … clusters."""
 
 
 def choose_k(centres: Centres, tree: Tree, previous: int) -> tuple[int, bool]:
@@ -20,24 +26,42 @@ def choose_k(centres: Centres, tree: Tree, previous: int) -> tuple[int, bool]:
     error curve, which for such rows is straight on log-log axes. Failing that it is small.
     """
     total, inside = centres.weights.sum(), centres.weights @ centres.spreads
-    errors = inside + np.append(np.cumsum(np.sort(tree.seams))[::-1], 0)
-    errors += errors[0] * 1e-9
-    few_values = centres.size <= _MOST_DISTINCT and inside <= errors[0] * 1e-9
-    most = centres.size if few_values else max(centres.size // 3, min(centres.size, _FEW))
-    most = int(min(most, _MOST_FOUND, total / 2))
-    if most < 2 or errors[0] == 0:
-        return 1, True
-    ks = np.arange(2, most + 1)
-    index = (errors[0] / errors[ks - 1] - 1) * (total - ks) / (ks - 1)
-    index[ks == previous] *= _LOYALTY
+    steps = np.append(np.sort(tree.seams)[::-1], 0)
+    between = np.cumsum(steps[::-1])[::-1]
+    tiny = (between[0] + inside) * 1e-9
+    if inside <= tiny and centres.size <= min(_MOST_DISTINCT, total / 3):
+        return int(np.count_nonzero(steps > tiny)) + 1, True  # a few values, each repeated
+    most = int(min(centres.size - 2, _MOST_FOUND, total / 2))
+    if most < 2 or tiny == 0:
+        return min(centres.size, 2, max(int(total / 2), 1)), False
+    errors, ks = between + inside + tiny, np.arange(2, most + 1)
+    index = (errors[0] / errors[ks - 1] - 1) * (total - ks) / (ks ** _natural_fall(errors) - 1)
+    # The centres' own spread also bends the curve, so a knee must show without it too.
+    knees = np.minimum(_knees(errors, ks), _knees(between + tiny, ks))
+    clear = np.where(
+        3 * ks <= centres.size,
+        knees > _CLEAR_KNEE + _KNEE_NOISE * np.sqrt(ks / total),
+        steps[ks - 2] > _SHARP_STEP * np.maximum(steps[ks - 1], errors[ks - 1] / ks),
+    )
+    index[ks == previous] *= _LOYALTY if clear.any() else _LOYALTY_UNCLEAR
     padded = np.pad(index, 1)
-    peaks = (index >= padded[:-2]) & (index >= padded[2:]) & (_knees(errors, ks) > _CLEAR_KNEE)
+    peaks = clear & (index >= padded[:-2]) & (index >= padded[2:])
     if peaks.any():
         return int(ks[peaks][index[peaks].argmax()]), True
     return int(ks[index[: _FEW - 1].argmax()]), False
 
 
-def _knees(errors: NDArray[np.float64], ks: NDArray[np.int64]) -> NDArray[np.float64]:
+def _natural_fall(errors: _Curve) -> float:
+    """Return the power of k by which the error falls with no groups at all.
+
+    The index assumes 1. Along a line or a curve it is 2, and the index would grow without end.
+    """
+    ks = 2 ** np.arange(1, max(int(np.log2(len(errors))) - 2, 2))
+    falls = np.log2(errors[ks - 1] / errors[np.minimum(2 * ks, len(errors)) - 1])
+    return float(np.clip(falls[-3:].min(), 1, 2)) if len(ks) > 2 else 1.0
+
+
+def _knees(errors: _Curve, ks: NDArray[np.int64]) -> NDArray[np.float64]:
     """Return how much more the error fell from k / 2 to k than it does from k to 2k, in logs."""
     curve = np.log(np.arange(1, len(errors) + 1)), np.log(errors)
     half, whole, double = (np.interp(np.log(ks * times), *curve) for times in (0.5, 1, 2))

@@ -72,7 +72,7 @@ class Model:
         self.state["latest"] = self.state["recent"] = -np.inf
         scaling.seed(self.scaler, first, self.settings.scale)
         interval, longest = self._intervals()
-        threshold = max(_usual_gap(self.scaler, first), _LEAST_THRESHOLD)
+        threshold = max(0.7 * _usual_gap(self.scaler, first), _LEAST_THRESHOLD)
         granularity.start(self.arrays["control"], threshold, _LEAST_THRESHOLD, interval, longest)
         self._await_frame()
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.choosing import choose_k
-from tamis.miners.cluster.kmeans import breathe, lloyd
+from tamis.miners.cluster.kmeans import Fit, breathe, lloyd
 from tamis.miners.cluster.state import NO_OWNER
 from tamis.miners.cluster.ward import Tree
 
@@ -15,10 +15,11 @@ OUTLIER_SCORE = 3.0
 """A row this many radii from its cluster's mean is an outlier."""
 
 _NEGLIGIBLE = 0.02  # of an average cluster's weight
+_NOISY = 0.01
 _LIGHT = 0.5
 _DIFFUSE = 2.5  # times the usual radius
 _APART = 4.0  # radii between means; pieces of an even haze are under 3.5 apart
-_ONE_BLOB = 3.0  # the halves of a normal distribution are 2.65 deviations apart
+_ONE_BLOB = 2.85  # the halves of a normal distribution are 2.65 deviations apart
 
 
 class Partition(NamedTuple):
@@ -35,21 +36,30 @@ def partition(centres: Centres, tree: Tree, k: int | None, thorough: bool) -> Pa
     """Make k clusters, or as many as there are. `thorough` also searches for a lower error."""
     if centres.size == 0:
         return Partition(centres, np.empty(0, np.int64))
-    clear, previous = True, len(set(centres.owners.tolist()) - {NO_OWNER})
-    wanted = k
-    if wanted is None:
-        wanted, clear = choose_k(centres, tree, previous)
-        if not clear and _is_one_blob(centres, tree):
-            wanted = 1
-    fit = lloyd(centres, centres.pooled(tree.labels(tree.cuts(wanted))).points)
-    if thorough and k is not None:
-        fit = breathe(centres, fit, k)
-    clusters = centres.pooled(fit.labels)
-    clusters = clusters.take(_are_real(clusters) if k is None else clusters.weights > 0)
-    core, labels = _without_outliers(centres, clusters)
-    if k is None:
-        return Partition(core, labels)
-    return Partition(core._replace(points=clusters.points), labels)
+    if k is not None:
+        fit = _cut(centres, tree, k)
+        clusters = centres.pooled((breathe(centres, fit, k) if thorough else fit).labels)
+        clusters = clusters.take(clusters.weights > 0)
+        core, labels = _without_outliers(centres, clusters)
+        return Partition(core._replace(points=clusters.points), labels)
+    found = _without_outliers(centres, _find_clusters(centres, tree))
+    if centres.weights[found.labels < 0].sum() > _NOISY * centres.weights.sum():
+        # That much noise can hide the gap between two clusters, so look again without it.
+        inliers = centres.take(found.labels >= 0)
+        return _without_outliers(centres, _find_clusters(inliers, Tree.of(inliers)))
+    return found
+
+
+def _find_clusters(centres: Centres, tree: Tree) -> Centres:
+    k, clear = choose_k(centres, tree, previous=len(set(centres.owners.tolist()) - {NO_OWNER}))
+    if not clear and _is_one_blob(centres, tree):
+        k = 1
+    clusters = centres.pooled(_cut(centres, tree, k).labels)
+    return clusters.take(_are_real(clusters))
+
+
+def _cut(centres: Centres, tree: Tree, k: int) -> Fit:
+    return lloyd(centres, centres.pooled(tree.labels(tree.cuts(k))).points)
 
 
 def radii(clusters: Centres) -> NDArray[np.float64]:
@@ -74,7 +84,7 @@ def _are_real(clusters: Centres) -> NDArray[np.bool_]:
     return real
 
 
-def _without_outliers(centres: Centres, clusters: Centres) -> tuple[Centres, Labels]:
+def _without_outliers(centres: Centres, clusters: Centres) -> Partition:
     fit = lloyd(centres, clusters.points, rounds=1)
     labels = fit.labels
     for _ in range(3):
@@ -85,12 +95,12 @@ def _without_outliers(centres: Centres, clusters: Centres) -> tuple[Centres, Lab
         clusters = centres.pooled(labels)
         if near.all():
             break
-    return clusters, labels
+    return Partition(clusters, labels)
 
 
 def _is_one_blob(centres: Centres, tree: Tree) -> bool:
     """Tell whether the best two halves lie no further apart than those of a single bell."""
-    fit = lloyd(centres, centres.pooled(tree.labels(tree.cuts(2))).points)
+    fit = _cut(centres, tree, 2)
     halves = centres.pooled(fit.labels)
     if halves.size < 2:
         return True
@@ -98,4 +108,5 @@ def _is_one_blob(centres: Centres, tree: Tree) -> bool:
     along = (centres.points - halves.points[fit.labels]) @ axis
     gap = axis @ axis
     variance = centres.weights @ (along**2 + gap * centres.spreads / len(axis))
-    return bool(gap**2 * centres.weights.sum() < _ONE_BLOB**2 * variance)
+    total = centres.weights.sum()
+    return bool(gap**2 * total < (_ONE_BLOB + 4 / np.sqrt(total)) ** 2 * variance)

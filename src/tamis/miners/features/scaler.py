@@ -1,7 +1,9 @@
 """A running mean and spread for each number column, which spikes do not move.
 
-A value more than 20 standard deviations out is set aside as a spike. Once such values are 3% of
-a column they are no spikes but the column itself, and widen its spread.
+A value is set aside as a spike if it is 25 yardsticks from the mean. The yardstick is the mean
+squared gap over the mean gap: 1.25 standard deviations for a bell curve, and more for a column
+with a long tail or rare flags, whose large values belong to it. Once spikes are 3% of a column
+they are no spikes but the column itself, and widen its spread.
 
 The scaler is one array, with a row for each name below. Points are stored as
 `(value - OFFSET) * FACTOR`, and a miner adopts the running figures only now and then.
@@ -15,15 +17,15 @@ from numpy.typing import NDArray
 from tamis._jit import inline, lean
 from tamis.miners.features.encoding import Features
 
-COUNT, MEAN, SQUARES, REACH, SPIKES, SPIKE_LOGS, OFFSET, FACTOR = range(8)
+COUNT, MEAN, SQUARES, GAPS, SPIKES, SPIKE_LOGS, OFFSET, FACTOR = range(8)
 SCALER_ROWS = 8
 FARTHEST = 1e15  # scaled values are cut here, so that their squares fit float32
 
 Scaler = NDArray[np.float64]
 _Column = NDArray[np.float64]
-_SPIKE_SIGMAS = 20.0
+_SPIKE_YARDSTICKS = 25.0
 _SPIKE_SHARE = 0.03
-_REACH_MARGIN = 1.5
+_SEED_WEIGHT = 0.01  # of a row: enough to steady the yardstick, too little to move the spread
 _LARGEST = 1e140  # a larger value would overflow the squares, and counts as missing
 _ROUNDING = 1e-13  # a spread this small beside the mean is a constant with rounding noise
 
@@ -41,12 +43,11 @@ def observe(scaler: Scaler, rows: Features, row: int, weight: float) -> bool:
             continue
         count, squares = scaler[COUNT, column], scaler[SQUARES, column]
         gap = value - scaler[MEAN, column]
-        if abs(gap) > scaler[REACH, column]:
-            if _is_wild(scaler, column, gap):
-                _set_aside(scaler, column, abs(gap), weight)
-                continue
-            if count > 0 and abs(gap) > _ROUNDING * abs(value):
-                scaler[REACH, column] = abs(gap)
+        if _is_wild(scaler, column, gap):
+            _set_aside(scaler, column, abs(gap), weight)
+            continue
+        if count > 0 and abs(gap) > _ROUNDING * abs(value):
+            scaler[GAPS, column] += weight * abs(gap)
         if scaler[FACTOR, column] == 0:
             scaler[OFFSET, column] = scaler[MEAN, column] if count > 0 else value
         count += weight
@@ -71,10 +72,7 @@ def is_spike(scaler: Scaler, rows: Features, row: int) -> bool:
 
 @inline
 def _is_wild(scaler: Scaler, column: int, gap: float) -> bool:
-    return bool(
-        abs(gap) > _REACH_MARGIN * scaler[REACH, column] > 0
-        and gap * gap * scaler[COUNT, column] >= _SPIKE_SIGMAS**2 * scaler[SQUARES, column]
-    )
+    return bool(abs(gap) * scaler[GAPS, column] > _SPIKE_YARDSTICKS * scaler[SQUARES, column])
 
 
 @inline
@@ -86,7 +84,7 @@ def _set_aside(scaler: Scaler, column: int, gap: float, weight: float) -> None:
         typical = math.exp(logs / spikes)
         scaler[COUNT, column] += spikes
         scaler[SQUARES, column] += spikes * typical * typical
-        scaler[REACH, column] = typical
+        scaler[GAPS, column] += spikes * typical
         spikes = logs = 0.0
     scaler[SPIKES, column], scaler[SPIKE_LOGS, column] = spikes, logs
 
@@ -121,7 +119,10 @@ def seed(scaler: Scaler, first: Features, each_column: bool) -> None:
         np.where(counts, np.take_along_axis(ranked, ranks[np.newaxis], axis=0)[0], 0.0)
         for ranks in (cut, counts // 2, counts - 1 - cut)
     )
-    scaler[MEAN], scaler[REACH] = middle, _SPIKE_SIGMAS / 4 / _REACH_MARGIN * (high - low)
+    gaps = np.abs(np.where(usable, values, middle).clip(low, high) - middle)
+    scaler[MEAN] = middle
+    scaler[GAPS] = _SEED_WEIGHT * gaps.mean(axis=0)
+    scaler[SQUARES] = _SEED_WEIGHT * np.square(gaps).mean(axis=0)
     trial = scaler.copy()
     for row in range(len(first)):
         observe(trial, first, row, 1.0)
@@ -169,15 +170,16 @@ def rescale(scaler: Scaler, values: NDArray[np.float64]) -> NDArray[np.float32]:
 
 def spike_limits(scaler: Scaler) -> _Column:
     """Return how far from 0 each scaled column can be before it is a spike."""
-    limit = np.maximum(_SPIKE_SIGMAS * _spread(scaler), _REACH_MARGIN * scaler[REACH])
+    gaps = scaler[GAPS]
+    yardstick = np.divide(scaler[SQUARES], gaps, out=_spread(scaler), where=gaps > 0)
+    limit = _SPIKE_YARDSTICKS * yardstick
     limits: _Column = (limit + np.abs(scaler[MEAN] - scaler[OFFSET])) * scaler[FACTOR]
     return limits
 
 
 def fade(scaler: Scaler, share: float) -> None:
     """Keep this share of the weight of the rows so far."""
-    scaler[[COUNT, SQUARES, SPIKES, SPIKE_LOGS]] *= share
-    scaler[REACH] *= math.sqrt(share)
+    scaler[[COUNT, SQUARES, GAPS, SPIKES, SPIKE_LOGS]] *= share
 
 
 def combine(scaler: Scaler, names: list[str], other: Scaler, other_names: list[str]) -> None:
@@ -188,7 +190,7 @@ def combine(scaler: Scaler, names: list[str], other: Scaler, other_names: list[s
     share = b[COUNT] / np.maximum(a[COUNT] + b[COUNT], 1e-300)
     gap = np.where(b[COUNT] > 0, b[MEAN] - a[MEAN], 0)
     a[SQUARES] += b[SQUARES] + gap * gap * a[COUNT] * share
-    a[REACH] = np.maximum(a[REACH], b[REACH]) + np.where(a[COUNT] > 0, np.abs(gap), 0)
+    a[GAPS] += b[GAPS] + np.abs(gap) * a[COUNT] * share
     a[MEAN] += gap * share
     a[[COUNT, SPIKES, SPIKE_LOGS]] += b[[COUNT, SPIKES, SPIKE_LOGS]]
     scaler[:, mine] = a
@@ -201,5 +203,5 @@ def describe(scaler: Scaler, names: list[str]) -> dict[str, dict[str, float]]:
 
 
 def _spread(scaler: Scaler) -> _Column:
-    spread: _Column = np.sqrt(np.abs(scaler[SQUARES]) / np.maximum(scaler[COUNT], 1e-300))
-    return spread
+    counts = scaler[COUNT]
+    return np.sqrt(np.abs(scaler[SQUARES]) / np.where(counts > 0, counts, np.inf))

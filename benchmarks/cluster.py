@@ -1,0 +1,167 @@
+"""The clusterer beside scikit-learn and River."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from river import cluster as river
+from sklearn.cluster import KMeans, MiniBatchKMeans
+from sklearn.metrics import pairwise_distances_argmin_min
+
+import tamis
+from benchmarks.harness import command, python, race, table
+
+SETS = {
+    "cluster/s1": 15,
+    "cluster/s2": 15,
+    "cluster/d31": 31,
+    "cluster/birch1": 100,
+    "classify/pendigits": 10,
+}
+GROUPS = 20
+
+
+def groups(rows, features):
+    random = np.random.default_rng(features)
+    means = random.uniform(-10, 10, (GROUPS, features))
+    return means[random.integers(GROUPS, size=rows)] + random.normal(size=(rows, features))
+
+
+def squared_error(X, means):
+    return float(np.square(pairwise_distances_argmin_min(X, means)[1]).sum())
+
+
+def means_of(clusterer, k):
+    return np.column_stack([column.to_numpy() for column in clusterer.clusters(k).columns[2:]])
+
+
+def mined(X, memory="64KiB"):
+    clusterer = tamis.Clusterer(memory)
+    clusterer.update(X)
+    return clusterer
+
+
+def mini_batches(X, centres, size):
+    model = MiniBatchKMeans(centres, n_init=1, compute_labels=False, random_state=0)
+    for start in range(0, len(X), size):
+        model.partial_fit(X[start : start + size])
+    return model.cluster_centers_
+
+
+def quality(data):
+    rows = []
+    for name, k in SETS.items():
+        source = pq.read_table(data / f"{name}.parquet")
+        X = np.column_stack([source[c] for c in source.column_names if c != "label"]).astype(float)
+        X = (X - X.mean(axis=0)) / X.std(axis=0)
+        key = source["label"].to_numpy() if "label" in source.column_names else X[:, 0]
+        shuffled = np.random.default_rng(0).permutation(len(X))
+        orders = X[shuffled], X[shuffled[np.argsort(key[shuffled], kind="stable")]]
+        best = KMeans(k, n_init=10, random_state=0).fit(X).inertia_
+        large, small = ([mined(order, memory) for order in orders] for memory in ("64KiB", "8KiB"))
+        answers = [means_of(clusterer, k) for clusterer in large + small]
+        answers += [mini_batches(order, k, 1024) for order in orders]
+        ratios = [f"{squared_error(X, means) / best:.3f}" for means in answers]
+        found = [str(len(clusterer.clusters())) for clusterer in large]
+        pairs = (ratios[:2], ratios[2:4], ratios[4:], found)
+        rows.append([Path(name).name, k, *map(" / ".join, pairs)])
+    header = ["data", "k", "64 KiB", "8 KiB", "MiniBatchKMeans", "k found"]
+    table("Squared error over KMeans(n_init=10), shuffled / sorted", header, rows)
+
+
+def speed(_):
+    rows = []
+    for features in (2, 10, 50):
+        X = groups(1_000_000, features)
+        contenders = {
+            "tamis": lambda X=X: means_of(mined(X), GROUPS),
+            "kmeans": lambda X=X: KMeans(GROUPS, n_init=1, random_state=0).fit(X).cluster_centers_,
+        }
+        for centres in (128, GROUPS):
+            sizes = {
+                size: lambda X=X, centres=centres, size=size: mini_batches(X, centres, size)
+                for size in (1024, 4096, 16_384, 65_536)
+            }
+            trial = race(sizes, repeats=1)
+            contenders[centres] = sizes[min(trial, key=trial.get)]
+        seconds = race(contenders, repeats=3)
+        errors = {
+            name: squared_error(X, contenders[name]()) for name in ("tamis", "kmeans", GROUPS)
+        }
+        rows.append(
+            [features, 1 / seconds["tamis"]]
+            + [f"{seconds[name] / seconds['tamis']:.1f}x" for name in (128, GROUPS, "kmeans")]
+            + [f"{errors['tamis'] / errors[name]:.2f}" for name in (GROUPS, "kmeans")]
+        )
+    header = ["features", "million rows/s", "vs MiniBatch, 128", "vs MiniBatch, 20", "vs KMeans"]
+    header += ["error / MiniBatch, 20", "error / KMeans"]
+    table("A million rows in 20 groups, final clusters included", header, rows)
+
+
+def single_rows(_):
+    peers = {
+        "KMeans": river.KMeans,
+        "STREAMKMeans": river.STREAMKMeans,
+        "DBSTREAM": river.DBSTREAM,
+        "DenStream": river.DenStream,
+        "CluStream": river.CluStream,
+    }
+
+    def feed(learn, dicts):
+        for row in dicts:
+            learn(row)
+
+    rows = []
+    for features in (2, 10, 50):
+        names = [f"f{index}" for index in range(features)]
+        dicts = [dict(zip(names, row, strict=True)) for row in groups(100_000, features).tolist()]
+        trial = {n: lambda p=p, d=dicts: feed(p().learn_one, d[:600]) for n, p in peers.items()}
+        trial = race(trial, repeats=1)
+        fastest = min(trial, key=trial.get)
+        seconds = race(
+            {
+                "tamis": lambda d=dicts: feed(tamis.Clusterer().update_one, d),
+                "river": lambda d=dicts, p=peers[fastest]: feed(p().learn_one, d),
+            },
+            repeats=2,
+        )
+        ratio = f"{seconds['river'] / seconds['tamis']:.1f}x"
+        rows.append([features, round(100 / seconds["tamis"]), fastest, ratio])
+    table("update_one on dicts", ["features", "thousand rows/s", "River's fastest", "ratio"], rows)
+
+
+LONG_STREAM = """
+import resource, time, numpy as np, tamis
+random, clusterer = np.random.default_rng(0), tamis.Clusterer()
+means = random.uniform(-10, 10, (20, 4))
+for million in range(1, 101):
+    spent = 0
+    for _ in range(10):
+        X = means[random.integers(20, size=100_000)] + random.normal(size=(100_000, 4))
+        start = time.perf_counter()
+        clusterer.update(X)
+        spent += time.perf_counter() - start
+    if million in (1, 2, 10, 100):
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+        print(million, round(spent * 1000), peak, clusterer.nbytes)
+"""
+
+
+def long_stream(_):
+    rows = [line.split() for line in python("-c", LONG_STREAM)().decode().splitlines()]
+    header = ["million rows", "ms for the last million", "peak process MiB", "nbytes"]
+    table("A long stream of 4 features", header, rows)
+
+
+def start_up(_):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "small.csv")
+        np.savetxt(path, groups(1000, 3), "%.3f", ",", header="a,b,c", comments="")
+        imports = "import pandas, sklearn.cluster"
+        seconds = race({"tamis cluster": command("cluster", path), imports: python("-c", imports)})
+    rows = [[f"`{name}`", value] for name, value in seconds.items()]
+    table("A 1,000-row CSV file, warm cache", ["process", "seconds"], rows)
+
+
+PARTS = [quality, speed, single_rows, long_stream, start_up]
