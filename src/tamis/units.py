@@ -77,3 +77,10 @@ def parse_count(count: object, what: str, least: int = 1) -> int:
     if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < least:
         raise InputError(f"{what} must be a whole number, {least} or more, not {count!r}")
     return int(count)
+
+
+def parse_share(share: object, what: str) -> float:
+    """Return a number from 0 to 1."""
+    if isinstance(share, bool) or not isinstance(share, Real) or not 0 <= float(share) <= 1:
+        raise InputError(f"{what} must lie between 0 and 1, not {share!r}")
+    return float(share)

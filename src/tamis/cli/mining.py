@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -42,8 +42,12 @@ def mine(
     options: Reading | None,
     outputs: Sequence[Path | None] = (),
     after_step: Callable[[Pipeline, pa.RecordBatch, Mined], None] | None = None,
+    recut: Callable[[Iterable[pa.RecordBatch]], Iterable[pa.RecordBatch]] = iter,
 ) -> None:
-    """Mine the sources and print the result. `outputs` are further files that the caller writes."""
+    """Mine the sources and print the result.
+
+    `outputs` are further files that the caller writes. `recut` can regroup the batches read.
+    """
     from tamis.miners.registry import load
     from tamis.pipeline.step import Pipeline
 
@@ -58,7 +62,7 @@ def mine(
         miner = task.start()
     pipeline = Pipeline(task, miner)
     with reading(sources, task.needs(miner), options, [mining.save, *outputs]) as reader:
-        for batch in reader:
+        for batch in recut(reader):
             mined = pipeline.step(batch)
             if after_step:
                 after_step(pipeline, batch, mined)
