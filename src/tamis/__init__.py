@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tamis.errors import BudgetError, InputError, SnapshotError, TamisError
 
 if TYPE_CHECKING:
+    from tamis.miners.classify import Classifier
     from tamis.miners.cluster import Clusterer
     from tamis.miners.registry import from_bytes, load
     from tamis.sieving.api import sieve
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BudgetError",
+    "Classifier",
     "Clusterer",
     "InputError",
     "SnapshotError",
@@ -25,6 +27,7 @@ __all__ = [
 
 # Imported on first use, so that `tamis --help` does not wait for Numba.
 _HOMES = {
+    "Classifier": "tamis.miners.classify",
     "Clusterer": "tamis.miners.cluster",
     "from_bytes": "tamis.miners.registry",
     "load": "tamis.miners.registry",

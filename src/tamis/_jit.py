@@ -17,7 +17,7 @@ from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_IMPORT = re.compile(rb"^from (tamis[\w.]*) import (\w+)?", re.MULTILINE)
+_IMPORT = re.compile(rb"^from (tamis[\w.]*) import ([\w, ]*)", re.MULTILINE)
 
 before_compiling: list[Callable[[], None]] = []
 """Called whenever a kernel is not in the cache, so that a command can explain the wait."""
@@ -82,7 +82,8 @@ def _sources_digest(module: str) -> str:
         if name in sources or not (file := getattr(sys.modules.get(name), "__file__", None)):
             continue
         sources[name] = Path(file).read_bytes()
-        for parent, child in _IMPORT.findall(sources[name]):
-            submodule = f"{parent.decode()}.{child.decode()}"
-            waiting.append(submodule if submodule in sys.modules else parent.decode())
+        for parent, children in _IMPORT.findall(sources[name]):
+            for child in children.decode().split(", "):
+                submodule = f"{parent.decode()}.{child}"
+                waiting.append(submodule if submodule in sys.modules else parent.decode())
     return hashlib.sha256(b"".join(sources[name] for name in sorted(sources))).hexdigest()

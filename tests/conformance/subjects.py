@@ -52,7 +52,35 @@ def _clusterer(timed=False, **options):
     )
 
 
+def labelled_rows(count, seed):
+    """Two features and a category, with some wrong labels and a class that comes late."""
+    table = mixed_rows(count, seed).drop_columns("site")
+    random = np.random.default_rng(seed)
+    kinds = np.where(random.random(count) < 0.05, "ant", table["kind"].to_numpy())
+    kinds[1200::9] = "dog"
+    side = np.where(random.random(count) < 0.5, "left", "right")
+    return table.drop_columns("kind").append_column("side", [side]).append_column("y", [kinds])
+
+
+def _classifier(**options):
+    def read(miner, table):
+        row = table.to_pylist()[0]
+        miner.predict(table), miner.predict_proba(table), miner.explain(row)
+        miner.predict_one(row), miner.predict_proba_one(row, next_in_stream=True)
+
+    return Subject(
+        make=lambda memory: tamis.Classifier(memory, target="y", **options),
+        stream=labelled_rows,
+        update=lambda miner, table: miner.update(table),
+        update_one=lambda miner, row: miner.update_one(row, row["y"]),
+        read=read,
+        bad_update=lambda miner: miner.update([[1.0], [2.0]], ["ant", "eel"]),
+    )
+
+
 SUBJECTS = {
+    "classifier": _classifier(),
+    "classifier-published": _classifier(published=True),
     "clusterer": _clusterer(),
     "clusterer-published": _clusterer(published=True),
     "clusterer-fading": _clusterer(half_life=700, k=3),

@@ -92,6 +92,16 @@ def unique_name(name: str, taken: Collection[str]) -> str:
     return unique
 
 
+def beside(rows: pa.RecordBatch, answers: pa.RecordBatch) -> pa.RecordBatch:
+    """Return rows with their answers as further columns. A row's column gives way in a clash."""
+    taken = {*rows.schema.names, *answers.schema.names}
+    names = [
+        unique_name(name, taken) if name in answers.schema.names else name
+        for name in rows.schema.names
+    ]
+    return pa.RecordBatch.from_arrays(rows.columns + answers.columns, names + answers.schema.names)
+
+
 def _is_pandas(value: object, kind: str) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, getattr(pandas, kind))

@@ -31,6 +31,24 @@ def _cluster() -> dict[str, Any]:
     return clusterer.result()
 
 
+def _classify() -> dict[str, Any]:
+    """Tell a pump's faults from its readings, through a refit that changes what they mean"""
+    import numpy as np
+
+    from tamis.miners.classify import Classifier
+
+    random = np.random.default_rng(0)
+    classifier = Classifier(memory="16KiB")
+    for hot, shaking in ((75, 5.0), (62, 3.8)):
+        readings = random.normal([60, 3, 2500], [10, 1.2, 400], (50_000, 3))
+        celsius, vibration, rpm = readings.T
+        faults = np.select(
+            [celsius > hot, vibration > shaking * rpm / 2500], ["hot", "loose"], "ok"
+        )
+        classifier.update({"celsius": celsius, "vibration": vibration, "rpm": rpm}, faults)
+    return classifier.result()
+
+
 def _sieve() -> dict[str, Any]:
     """Sieve a minute's window of periodic telescope traffic, keeping its count within 5%"""
     from tamis.generators.telescopes import telescopes
@@ -42,5 +60,6 @@ def _sieve() -> dict[str, Any]:
 
 _JOBS: list[Callable[[], dict[str, Any]]] = [
     _cluster,
+    _classify,
     _sieve,
 ]

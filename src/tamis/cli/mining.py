@@ -67,6 +67,7 @@ def mine(
             if after_step:
                 after_step(pipeline, batch, mined)
     pipeline.reject(reader.rejected)
+    task.finish(pipeline.miner)
     if mining.save:
         pipeline.miner.save(mining.save)
     print_result(pipeline.result(), mining.json)

@@ -26,7 +26,7 @@ def predict(
     options: Reading | None = None,
 ) -> None:
     """Apply a saved model to rows. Each is written out with its answer beside it."""
-    from tamis.batch.tables import unique_name
+    from tamis.batch.tables import beside
     from tamis.cli.writing import writing
 
     miner = _load(model)
@@ -34,16 +34,7 @@ def predict(
     needs, answer = _task(miner, k).predictor(miner)
     with reading(source, needs, options, [out]) as reader, writing(out) as write:
         for batch in reader:
-            answers = answer(batch)
-            taken = {*batch.schema.names, *answers.schema.names}
-            names = [
-                unique_name(name, taken) if name in answers.schema.names else name
-                for name in batch.schema.names
-            ]
-            batch = batch.rename_columns(names)
-            for field, column in zip(answers.schema, answers.columns, strict=True):
-                batch = batch.append_column(field, column)
-            write(batch)
+            write(beside(batch, answer(batch)))
 
 
 def inspect(

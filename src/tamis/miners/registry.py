@@ -12,6 +12,7 @@ from tamis.files import StrPath
 
 # Named, not imported, so that opening one miner does not load the others.
 _MINERS = {
+    "classify": "tamis.miners.classify:Classifier",
     "cluster": "tamis.miners.cluster:Clusterer",
 }
 

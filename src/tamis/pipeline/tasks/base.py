@@ -53,6 +53,9 @@ class Task(ABC):
     def conflicts(self, miner: Any) -> list[str]:
         """Return the options given here that a saved miner was not made with."""
 
+    def finish(self, miner: Any) -> None:  # noqa: B027
+        """Mine what the miner has held back, now that the input has ended."""
+
     def result(self, miner: Any) -> dict[str, Any]:
         """Return what the miner has found."""
         found: dict[str, Any] = miner.result()

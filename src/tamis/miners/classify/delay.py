@@ -1,0 +1,115 @@
+"""Replaying a labelled stream as if each label came a fixed number of rows late."""
+
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tamis._jit import kernel
+from tamis.miners.classify import tickets
+from tamis.miners.classify.first_rows import blank_ballots
+from tamis.miners.classify.kernels import learn_rows, predict_rows
+from tamis.miners.classify.labels import Label
+from tamis.miners.classify.state import NO_CLASS, Codes, Records
+from tamis.miners.classify.streaming import Streamer
+from tamis.miners.classify.transfer import follow_scale
+from tamis.miners.features.encoding import Features, frozen
+from tamis.miners.features.rows import Rows
+
+MOST_DELAY = 1_000_000
+_STEP = 16_384  # rows at a time, which bounds the ballots in hand
+
+
+class Delayer(Streamer):
+    """Holds each row and its label back in a queue, which is part of the snapshot."""
+
+    def flush(self) -> None:
+        """Learn the rows whose labels `delay` still holds back."""
+        self._release(len(self._waiting.delayed))
+
+    def _take_delayed(self, rows: Rows, codes: Codes, new: list[Label], delay: int) -> Codes:
+        queue = self._waiting.delayed
+        values = [*self._labels.values, *new, None]
+        labels = [values[code] for code in codes.tolist()]
+        if new:
+            coming = dict.fromkeys([*(label for _, label in queue), *new])
+            self._check_room(self._labels.code(coming)[1])
+        guesses, at = np.empty(rows.count, np.int16), 0
+        with self._undone_on_error():
+            self._release(len(queue) - delay)
+            while at < rows.count:
+                if self._capacity and len(queue) == delay:
+                    stop = min(at + _STEP, rows.count)
+                    guesses[at:stop] = self._alternate(rows.part(at, stop), labels[at:stop], delay)
+                else:
+                    # As many rows as come before the next label is due.
+                    blank = enumerate(islice(queue, _STEP))
+                    unlabelled = next((n for n, (_, label) in blank if label is not None), 0)
+                    count = delay - len(queue) or max(unlabelled, 1)
+                    stop = min(at + count, at + _STEP, rows.count)
+                    guesses[at:stop], issued = self._issue(rows.part(at, stop), keep=True)
+                    queue.extend(zip(issued, labels[at:stop], strict=True))
+                    self._release(len(queue) - delay)
+                at = stop
+        return guesses
+
+    def _release(self, count: int) -> None:
+        queue = self._waiting.delayed
+        due = [pair for pair in islice(queue, max(count, 0)) if pair[1] is not None]
+        self._redeem([ticket for ticket, _ in due], [label for _, label in due])
+        for _ in range(count):
+            queue.popleft()
+        if self._capacity and queue and queue[0][0].raw:
+            raw = [queue.popleft() for _ in range(sum(ticket.raw for ticket, _ in queue))]
+            issued = [ticket for ticket, _ in raw]
+            parts = self._encoding.chunks(tickets.rows_of(issued), learn=True)
+            features = np.concatenate(list(parts))
+            issued = tickets.of_features(issued[0].position, tickets.ballots_of(issued), features)
+            queue.extendleft(zip(issued[::-1], [label for _, label in raw[::-1]], strict=True))
+
+    def _alternate(self, rows: Rows, labels: list[Any], delay: int) -> Codes:
+        """Predict each row and then learn the one that leaves the full queue."""
+        queue, count = self._waiting.delayed, rows.count
+        arriving = list(self._encoding.chunks(rows, learn=True))
+        leaving, labels_first = zip(
+            *(queue.popleft() for _ in range(min(delay, count))), strict=True
+        )
+        lag, labels = len(leaving), [*labels_first, *labels]
+        features = frozen(np.concatenate([tickets.features_of(leaving), *arriving]))
+        ballots = np.concatenate([tickets.ballots_of(leaving), blank_ballots(count)])
+        (codes, new), at = self._labels.code(labels[:count]), 0
+        while at < count:
+            stop = self._admit(codes, at, new) if new else count
+            done, self._idle, due = _alternate(
+                self._bound, features[at:], codes[at:stop], ballots[at:], (lag, delay, self._idle)
+            )
+            at += done
+            if due:
+                follow_scale(self._model)
+        self._waiting.clock += count
+        issued = tickets.of_features(self._waiting.clock - lag, ballots[count:], features[count:])
+        queue.extend(zip(issued, labels[count:], strict=True))
+        guesses: Codes = ballots["guess"][lag:]
+        return guesses
+
+
+@kernel
+def _alternate(
+    arrays: tuple[Any, ...],
+    rows: Features,
+    labels: Codes,
+    ballots: Records,
+    timing: tuple[int, int, int],
+) -> tuple[int, int, bool]:
+    """For each label, predict the row `lag` further on, and then learn the label's own."""
+    lag, delay, idle = timing
+    guess, no_shares = np.empty(1, np.int16), np.empty((0, 0), np.float32)
+    for row in range(len(labels)):
+        new, end = row + lag, row + 1
+        predict_rows(arrays, rows[new : new + 1], idle, guess, no_shares, ballots[new:])
+        idle += 1
+        if labels[row] != NO_CLASS:
+            idle = min(idle, delay)
+            if learn_rows(arrays, rows[row:end], labels[row:], ballots[row:], guess, idle)[2]:
+                return row + 1, idle, True
+    return len(labels), idle, False

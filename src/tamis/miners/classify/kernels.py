@@ -1,0 +1,263 @@
+"""The loops over rows: one that predicts, and one that predicts, scores and learns."""
+
+from typing import Any
+
+import numpy as np
+
+from tamis._jit import inline, kernel, lean
+from tamis._lanes import LANES, splat, store
+from tamis.budget.granularity import end_frame, next_interval
+from tamis.miners.classify import mixing, networks, prototypes, scoring, voting
+from tamis.miners.classify.state import (
+    EXPERTS,
+    MIXERS,
+    NO_CLASS,
+    SHARP,
+    UNCAST,
+    Codes,
+    Floats,
+    Model,
+    Records,
+)
+from tamis.miners.classify.work import (
+    BARRED,
+    FAR,
+    LINEAR_SHARES,
+    POINT,
+    SHARES,
+    SLOPES,
+    SPARE_TOO,
+    VOTE_ROWS,
+    Work,
+    bar_padding,
+    widen,
+)
+from tamis.miners.features.encoding import Features
+from tamis.miners.features.scaler import observe, standardise
+
+_NEAR = 2.5  # times the usual distance to the nearest prototype
+
+
+@kernel
+def new_work(classes: int, inputs: int) -> Work:
+    """Return scratch space with room for one class more than there are."""
+    floats = np.float32
+    votes = np.zeros((VOTE_ROWS, (classes // LANES + 1) * LANES), floats)
+    row, near = np.zeros((SLOPES + 1, inputs), floats), np.zeros((SPARE_TOO + 1, LANES), floats)
+    return Work(votes, row, near, np.zeros(LANES, np.int64))
+
+
+@lean
+def poll(model: Model, work: Work, rows: Features, row: int, idle: int) -> np.float32:
+    """Gather the experts' votes on a row. Return its distance from the nearest prototype."""
+    state, width, votes = model.state, rows.shape[1], work.votes
+    classes = widen(state[0]["classes"])
+    for at in range(0, EXPERTS * votes.shape[1], LANES):
+        store(votes, at, splat(0.0))
+    blank = standardise(model.scaler, rows, row, work.row[POINT]) == width
+    voting.prepare_row(work.row, model.relevance, width)
+    nearest = voting.poll_prototypes(state, model.points, model.entries, work, blank)
+    if not classes:
+        return nearest
+    if nearest == np.float32(FAR):
+        votes[SHARP, state[0]["majority"]] = 0.25
+    if state[0]["published"]:
+        return nearest
+    if len(model.linear):
+        networks.poll_linear(model.linear, work, classes)
+    if len(model.network):
+        networks.poll_network(model.network, work, width, classes)
+    if mixing.delay_mixer(state, idle) < MIXERS:
+        voting.poll_labels(state, model.classes, votes)
+        if not blank:
+            voting.poll_recent(state, model.points, model.entries, work, nearest)
+    return nearest
+
+
+@kernel
+def predict_rows(
+    arrays: tuple[Any, ...],
+    rows: Features,
+    idle: int,
+    guesses: Codes,
+    shares: Floats,
+    ballots: Records,
+) -> None:
+    """Predict rows that follow `idle` unlabelled ones. `shares` and `ballots` may be empty."""
+    model = Model(*arrays)
+    state, classes = model.state, widen(model.state[0]["classes"])
+    work = new_work(classes, model.relevance.shape[1])
+    bar_padding(work.votes, classes)
+    for row in range(len(rows)):
+        guesses[row] = NO_CLASS
+        if classes:
+            poll(model, work, rows, row, idle + row)
+            guesses[row] = mixing.decide(work.votes, state, model.mixers, idle + row)
+        for label in range(classes if len(shares) else 0):
+            shares[row, label] = work.votes[SHARES, label]
+        if len(ballots):
+            ballot = ballots[row]
+            ballot["rows"], ballot["idle"] = model.control[0]["rows"], idle + row
+            ballot["last"], ballot["majority"] = state[0]["last"], state[0]["majority"]
+            ballot["guess"] = guesses[row]
+            mixing.keep_votes(work.votes, classes, ballots, row)
+
+
+@kernel
+def learn_rows(
+    arrays: tuple[Any, ...],
+    rows: Features,
+    labels: Codes,
+    ballots: Records,
+    guesses: Codes,
+    idle: int,
+) -> tuple[int, int, bool]:
+    """Predict, score and learn rows, until they end or the scale is due a look.
+
+    With `ballots`, rows are scored by those. Return how many rows were taken, `idle` after them,
+    and whether the scale is due.
+    """
+    model = Model(*arrays)
+    state, control = model.state, model.control[0]
+    work = new_work(len(model.classes), model.relevance.shape[1])
+    recalled = new_work(0, 0).votes if len(ballots) else work.votes
+    bar_padding(recalled, 0)
+    bar_padding(work.votes, state[0]["classes"])
+    for row in range(len(rows)):
+        label, classes = widen(labels[row]), widen(state[0]["classes"])
+        idle = ballots[row]["idle"] if len(ballots) else idle
+        nearest = poll(model, work, rows, row, idle)
+        guess, last, majority = NO_CLASS, state[0]["last"], state[0]["majority"]
+        votes, found = work.votes, label
+        if len(ballots) and UNCAST < ballots[row]["rows"] < control["rows"]:
+            late, votes = ballots[row], recalled
+            guess, last, majority = late["guess"], late["last"], late["majority"]
+            found, classes = mixing.recall_votes(votes, ballots, row, label)
+        elif classes:
+            guess = mixing.decide(votes, state, model.mixers, idle)
+        guesses[row] = guess
+        if label == NO_CLASS:
+            idle += 1
+            continue
+        if 0 <= found < classes:
+            mixing.train_mixers(votes, state, model.mixers, idle, found, classes)
+        state[0]["last_right"] += last == label
+        state[0]["majority_right"] += majority == label
+        _score(model, label, guess, nearest)
+        work.votes[BARRED, label] = idle = 0
+        if observe(model.scaler, rows, row, 1.0):
+            nearest = poll(model, work, rows, row, idle)
+        _learn(model, work, label, nearest)
+        if control["rows"] >= state[0]["next_scaling"]:
+            return row + 1, idle, True
+    return len(rows), idle, False
+
+
+@lean
+def _score(model: Model, label: int, guess: int, nearest: np.float32) -> None:
+    state = model.state
+    model.control[0]["rows"] += 1
+    rows = model.control[0]["rows"]
+    state[0]["classes"] = max(state[0]["classes"], label + 1)
+    scoring.tally(state, model.classes, model.mistakes, label, guess)
+    scoring.mark_progress(state, model.marks, rows)
+    usual = state[0]["usual_distance"]
+    step = 1 + max(0.003, 1 / rows)  # it settles on the median
+    state[0]["usual_distance"] = min(
+        max(usual * step if nearest > usual else usual / step, 1e-9), 1e9
+    )
+    if guess == NO_CLASS:
+        return
+    drifted = scoring.watch_error(
+        state, model.drifts, guess != label, nearest < _NEAR * usual, rows
+    )
+    # Errors among the prototypes mean that labels have changed, not that rows have moved on.
+    overturned = state[0]["recent_near_error"] > state[0]["recent_error"] / 2
+    if drifted and overturned and not state[0]["published"]:
+        for slot in range(state[0]["recent_slots"], len(model.entries)):
+            model.entries[slot]["weight"] = prototypes.DOUBTED
+        state[0]["linear_energy"] = min(state[0]["linear_energy"], 5.0)
+        for mixer in range(MIXERS):
+            model.mixers[mixer]["energy"] = min(model.mixers[mixer]["energy"], 5.0)
+
+
+@lean
+def _learn(model: Model, work: Work, label: int, nearest: np.float32) -> None:
+    state, control = model.state, model.control[0]
+    if not state[0]["published"]:
+        _train_networks(model, work, label)
+        shares = work.votes[LINEAR_SHARES if len(model.linear) else SHARP]
+        voting.remember_label(state, model.classes, shares, label, control["rows"])
+    state[0]["last"] = label
+    if voting.has_cells(work.row, model.points.shape[1]):
+        voting.remember_row(state, model.points, model.entries, work.row, label)
+        _learn_prototypes(model, work, label, nearest > control["threshold"])
+    held, room = widen(state[0]["prototypes"]), len(model.entries) - state[0]["recent_slots"]
+    now = float(control["rows"])
+    if (held >= room or now >= control["frame_end"]) and end_frame(
+        model.control, model.trace, held, room, now
+    ):
+        prototypes.integrate(state, model.points, model.entries, model.classes)
+        next_interval(model.control, now, 2.0)
+
+
+@inline
+def _train_networks(model: Model, work: Work, label: int) -> None:
+    width, energy = model.points.shape[1], float(networks.input_energy(work.row))
+    if len(model.linear):
+        networks.train_linear(model.state, model.linear, work, label, energy / (width + 1))
+    if len(model.network):
+        classes = widen(model.state[0]["classes"])
+        networks.train_network(model.network, work, width, classes, label, energy)
+
+
+@inline
+def _learn_prototypes(model: Model, work: Work, label: int, novel: bool) -> None:
+    state, points, entries = model.state, model.points, model.entries
+    pair = prototypes.friend_and_foe(entries, work, label)
+    friend, to_friend, foe, to_foe = pair
+    agreed = friend >= 0 and to_friend <= to_foe
+    model.control[0]["births"] += novel
+    stores = novel or (friend < 0 and foe < 0)
+    if state[0]["published"]:
+        if not stores:
+            prototypes.follow_paper(entries, friend if agreed else foe, label)
+    else:
+        stores |= not agreed or prototypes.is_unsafe(work.votes, label)
+        if friend >= 0 and foe >= 0:
+            prototypes.learn_relevance(state, points, model.relevance, work.row, pair)
+        if agreed:
+            prototypes.confirm(points, entries, work.row, friend, to_friend, to_foe, not stores)
+        elif foe >= 0:
+            prototypes.contradict(entries, work, foe, to_friend, label)
+    if not agreed:
+        prototypes.release_spent(state, points, entries, work)
+    if stores:
+        prototypes.store_row(state, points, entries, work.row, label)
+
+
+@kernel
+def rehearse(arrays: tuple[Any, ...], rows: Features, labels: Codes) -> None:
+    """Fold in prototypes that had no room: each joins a neighbour, or is stored if it is missed."""
+    model = Model(*arrays)
+    state, points, entries = model.state, model.points, model.entries
+    work = new_work(len(model.classes), model.relevance.shape[1])
+    for row in range(len(rows)):
+        poll(model, work, rows, row, widen(mixing.ANY_ORDER))
+        friend, to_friend, _, to_foe = prototypes.friend_and_foe(entries, work, labels[row])
+        if friend >= 0 and to_friend <= to_foe:
+            prototypes.confirm(points, entries, work.row, friend, to_friend, to_foe, True)
+        else:
+            prototypes.store_row(state, points, entries, work.row, labels[row])
+        if state[0]["recent_slots"] + state[0]["prototypes"] == len(entries):
+            prototypes.integrate(state, points, entries, model.classes)
+
+
+@kernel
+def voters_of(arrays: tuple[Any, ...], rows: Features) -> Work:
+    """Return the scratch space as polling the first row leaves it."""
+    model = Model(*arrays)
+    work = new_work(len(model.classes), model.relevance.shape[1])
+    bar_padding(work.votes, model.state[0]["classes"])
+    poll(model, work, rows, widen(0), widen(mixing.ANY_ORDER))
+    return work

@@ -1,0 +1,134 @@
+"""Labels as users give them, and the codes that kernels know them by."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tamis.batch.buffers import array_of, text_array, values_of, whole
+from tamis.batch.tables import is_missing, to_column
+from tamis.errors import BudgetError, InputError
+from tamis.miners.classify.state import NO_CLASS, Codes
+
+Label = str | int | float | bool
+MOST_CLASSES = 4096
+_OBJECT_BYTES = 48
+_ADVICE = "is the label a measurement or an id?"
+
+
+def to_label(value: Any) -> Label | None:
+    """Bring a value to one form. Whole floats are integers, as in a column with gaps."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, str | bytes):
+        text = value.encode(errors="replace") if isinstance(value, str) else value
+        return text.decode(errors="backslashreplace") or None
+    if isinstance(value, int):
+        return value if -(2**63) <= value < 2**63 else str(value)
+    if is_missing(value):
+        return None
+    if isinstance(value, float) and np.isfinite(value):
+        return value
+    raise InputError(f"a label is text or an integer, not {value!r:.60}")
+
+
+def too_many(count: int, reason: str) -> BudgetError:
+    """Build the error for a label column that has more classes than can be held."""
+    return BudgetError(f"the labels have {count:,} classes, more than {reason}; {_ADVICE}")
+
+
+class Labels:
+    """The classes, in order of first appearance. An instance never changes.
+
+    Labels that read the same, such as 7 and "7", are one class.
+    """
+
+    __slots__ = ("_bytes", "values")
+
+    def __init__(self, values: Iterable[Label] = ()) -> None:
+        self.values = tuple(values)
+        self._bytes = sum(map(_size, self.values))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def slots(self) -> int:
+        """How many classes to make room for, so that few new ones move the arrays."""
+        return max(_rounded_up(len(self)), 2)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes set aside for the labels themselves, as objects or as JSON."""
+        return self.slots * -(-self._bytes // (8 * max(len(self), 1))) * 8
+
+    def plus(self, label: Label) -> "Labels":
+        """Return these labels and one more."""
+        longer = Labels()
+        longer.values, longer._bytes = (*self.values, label), self._bytes + _size(label)
+        return longer
+
+    def code(self, values: Iterable[Any]) -> tuple[Codes, list[Label]]:
+        """Return the code of each value, and the labels that are new, whose codes follow on."""
+        known = {str(label): code for code, label in enumerate(self.values)}
+        codes, new = [], []
+        for label in map(to_label, values):
+            if label is not None and str(label) not in known:
+                known[str(label)] = len(known)
+                new.append(label)
+            codes.append(NO_CLASS if label is None else known[str(label)])
+        if len(known) > MOST_CLASSES:
+            raise too_many(len(known), f"the limit of {MOST_CLASSES:,}")
+        return np.array(codes, np.int16), new
+
+    def code_column(self, labels: Any, rows: int) -> tuple[Codes, list[Label]]:
+        """Like `code`, for a column that must have this many rows."""
+        if getattr(labels, "ndim", 1) == 2 and labels.shape[1] == 1:
+            labels = np.asarray(labels)[:, 0]
+        is_numbers = type(labels) is np.ndarray and labels.ndim == 1 and labels.dtype.kind in "biu"
+        column = array_of(labels) if is_numbers else whole(to_column(labels))
+        if len(column) != rows:
+            raise InputError(f"there are {rows:,} rows but {len(column):,} labels")
+        if column.null_count == rows:
+            return np.full(rows, NO_CLASS, np.int16), []
+        if pa.types.is_nested(column.type):
+            raise InputError(f"a label is text or an integer, not {column.type}")
+        distinct = column.dictionary_encode()
+        if len(distinct.dictionary) > 2 * MOST_CLASSES:
+            raise too_many(len(distinct.dictionary), f"the limit of {MOST_CLASSES:,}")
+        codes, new = self.code(distinct.dictionary.to_pylist())
+        return np.append(codes, np.int16(NO_CLASS))[values_of(distinct.indices, np.int32, -1)], new
+
+    def to_numpy(self, codes: Codes) -> NDArray[Any]:
+        """Return labels for codes. Where there is none, integers have -1 and others None."""
+        kinds = set(map(type, self.values))
+        if kinds == {int}:
+            return np.array([*self.values, -1], np.int64)[codes]
+        if kinds == {bool} and (codes != NO_CLASS).all():
+            return np.array(self.values)[codes]
+        return np.array([*self.values, None], object)[codes]
+
+    def to_arrow(self, codes: Codes) -> pa.Array:
+        """Return labels for codes, null where there is none. Mixed types become text."""
+        is_numbers = set(map(type, self.values)) in ({int}, {bool}, {float})
+        labels = (
+            array_of(np.array(self.values)) if is_numbers else text_array(map(str, self.values))
+        )
+        return labels.take(array_of(codes, codes != NO_CLASS))
+
+
+def _size(label: Label) -> int:
+    if isinstance(label, int) and -5 <= label <= 256:
+        return 8  # Python shares these objects
+    return _OBJECT_BYTES + len(msgspec.json.encode(label))
+
+
+def _rounded_up(count: int) -> int:
+    power = 1 << (count - 1).bit_length()
+    step = min(power, max(power // 8, 8))
+    return -(-count // step) * step

@@ -1,0 +1,72 @@
+"""A kernel call's scratch space, and the softmax over it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tamis._jit import inline
+from tamis._lanes import LANES, Lanes, load, lowest, minimum, multiply_add, splat, store, total
+from tamis.miners.classify.state import EXPERTS, Floats
+
+widen: Any = np.int64
+"""Brings an integer to the one type that kernels are compiled for; `int` would keep its width."""
+
+# Rows of `Work.votes` after the experts'. `BARRED` is 0 for a class and huge for the padding.
+BARRED, SHARES, LINEAR_SHARES, NETWORK_SHARES = range(EXPERTS, EXPERTS + 4)
+VOTE_ROWS = EXPERTS + 4
+FAR = 1e25
+TOUCHING = 1e-9  # added to distances, so that their ratios are defined
+
+# Rows of `Work.row`: the scaled row, its stretch (0 where a cell is missing), and so on.
+POINT, STRETCH, SHIFT, INPUTS, SLOPES = range(5)
+# Rows of `Work.near`: a prototype for each lane, the hidden units, and spare room.
+DISTANCES, BLOCKS, CLOSENESS, HIDDEN, SPARE, SPARE_TOO = range(6)
+
+
+class Work(NamedTuple):
+    """What is known of the row in hand. It takes 56 bytes a class and 20 a feature."""
+
+    votes: Floats
+    row: Floats
+    near: Floats
+    slots: NDArray[np.int64]  # of the prototypes in `near`
+
+
+@inline
+def bar_padding(votes: Floats, classes: int) -> None:
+    """Let only the first `classes` columns win."""
+    for label in range(votes.shape[1]):
+        votes[BARRED, label] = 0.0 if label < classes else FAR
+
+
+@inline
+def exp_minus(values: Lanes) -> Lanes:
+    """Return about `exp(-values)`. It is only arithmetic, so every machine agrees."""
+    power = multiply_add(minimum(values, splat(16.0)), splat(-1 / 64), splat(1.0))
+    for _ in range(6):
+        power = power * power
+    return power
+
+
+@inline
+def least_cost(votes: Floats, row: int, classes: int) -> np.float32:
+    """Return the least value in a row of costs."""
+    least = splat(FAR)
+    for at in range(0, classes, LANES):
+        least = minimum(load(votes, row * votes.shape[1] + at), least)
+    return lowest(least)
+
+
+@inline
+def costs_to_shares(votes: Floats, row: int, classes: int, least: np.float32) -> None:
+    """Turn a row of costs, which are minus logits, into probabilities."""
+    start = row * votes.shape[1]
+    sums = splat(0.0)
+    for at in range(start, start + classes, LANES):
+        odds = exp_minus(load(votes, at) - splat(least))
+        store(votes, at, odds)
+        sums = sums + odds
+    scale = splat(np.float32(1) / total(sums))
+    for at in range(start, start + classes, LANES):
+        store(votes, at, load(votes, at) * scale)
