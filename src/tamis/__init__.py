@@ -8,6 +8,7 @@ from tamis.errors import BudgetError, InputError, SnapshotError, TamisError
 if TYPE_CHECKING:
     from tamis.miners.classify import Classifier
     from tamis.miners.cluster import Clusterer
+    from tamis.miners.frequent import FrequentItems
     from tamis.miners.registry import from_bytes, load
     from tamis.sieving.api import sieve
     from tamis.sieving.windows import sieve_windows
@@ -16,6 +17,7 @@ __all__ = [
     "BudgetError",
     "Classifier",
     "Clusterer",
+    "FrequentItems",
     "InputError",
     "SnapshotError",
     "TamisError",
@@ -29,6 +31,7 @@ __all__ = [
 _HOMES = {
     "Classifier": "tamis.miners.classify",
     "Clusterer": "tamis.miners.cluster",
+    "FrequentItems": "tamis.miners.frequent",
     "from_bytes": "tamis.miners.registry",
     "load": "tamis.miners.registry",
     "sieve": "tamis.sieving.api",

@@ -78,6 +78,43 @@ def _classifier(**options):
     )
 
 
+def visits(count, seed):
+    """Skewed pages, some of them long, with a little disorder in time."""
+    random = np.random.default_rng(seed)
+    pages = random.zipf(1.15, (count, 3)) % 5000
+    return pa.table(
+        {
+            "time": np.arange(count) + random.integers(30, size=count),
+            "page": [f"/p{page}" + ("" if page % 7 else "/more" * 4) for page in pages[:, 0]],
+            "user": pages[:, 1],
+            "size": random.lognormal(3, 2, count),
+            "basket": pa.array(pages.tolist(), pa.list_(pa.int64())),
+        }
+    )
+
+
+def _frequent(*item, time=None, weight=None, **options):
+    def update_one(miner, row):
+        value = row[item[0]] if len(item) == 1 else row
+        miner.update_one(value, time=row.get(time), weight=row.get(weight))
+
+    def read(miner, table):
+        miner.top(5), miner.above(0.01, certain=True), miner.total
+        if options.get("baskets"):
+            miner.estimate(1), miner.pairs(), miner.rules()
+        else:
+            miner.estimate(table.to_pylist()[0])
+
+    return Subject(
+        make=lambda memory: tamis.FrequentItems(memory, item=item, **options),
+        stream=visits,
+        update=lambda miner, table: miner.update(table, time=time, weights=weight),
+        update_one=update_one,
+        read=read,
+        bad_update=lambda miner: miner.update(visits(3, 0), time=time, weights=[1, -1, 1]),
+    )
+
+
 SUBJECTS = {
     "classifier": _classifier(),
     "classifier-published": _classifier(published=True),
@@ -85,4 +122,11 @@ SUBJECTS = {
     "clusterer-published": _clusterer(published=True),
     "clusterer-fading": _clusterer(half_life=700, k=3),
     "clusterer-timed": _clusterer(half_life="10m", timed=True),
+    "frequent": _frequent("page"),
+    "frequent-published": _frequent("user", published=True, interval=500),
+    "frequent-row-window": _frequent("page", "user", window=700, weight="size"),
+    "frequent-window": _frequent("page", window="2h", time="time"),
+    "frequent-fading": _frequent("user", half_life="5s", time="time", interval=500),
+    "frequent-near": _frequent("size", "user", tolerance=1.5, window=2000),
+    "frequent-baskets": _frequent("basket", baskets=True, per="hour", time="time"),
 }

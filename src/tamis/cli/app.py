@@ -14,6 +14,7 @@ _COMMANDS = {
     "demo": ("demo:demo", "Run every job on built-in streams."),
     "cluster": ("cluster:cluster", "Find the groups in a stream of rows."),
     "classify": ("classify:classify", "Predict a column of a drifting stream."),
+    "frequent": ("frequent:frequent", "Count the commonest items, with true bounds."),
     "sieve": ("sieve:sieve", "Build a training set from fewer steps, within an error bound."),
     "predict": ("models:predict", "Apply a saved model to rows."),
     "inspect": ("models:inspect", "Show what a saved model has found."),

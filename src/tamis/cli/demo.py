@@ -49,6 +49,21 @@ def _classify() -> dict[str, Any]:
     return classifier.result()
 
 
+def _frequent() -> dict[str, Any]:
+    """Find the last hour's most read pages of a site whose favourites keep changing"""
+    import numpy as np
+
+    from tamis.miners.frequent import FrequentItems
+
+    random = np.random.default_rng(0)
+    items = FrequentItems(memory="64KiB", window="1h")
+    for period in range(9):
+        seconds = 1_700_000_000 + 1200 * (period + np.sort(random.random(100_000)))
+        stories = random.zipf(1.3, len(seconds)) % 50_000 + 100 * period
+        items.update([f"/story/{story}" for story in stories.tolist()], time=seconds)
+    return items.result(5)
+
+
 def _sieve() -> dict[str, Any]:
     """Sieve a minute's window of periodic telescope traffic, keeping its count within 5%"""
     from tamis.generators.telescopes import telescopes
@@ -61,5 +76,6 @@ def _sieve() -> dict[str, Any]:
 _JOBS: list[Callable[[], dict[str, Any]]] = [
     _cluster,
     _classify,
+    _frequent,
     _sieve,
 ]

@@ -12,6 +12,7 @@ from tamis.errors import InputError
 from tamis.pipeline.tasks import TASKS
 from tamis.pipeline.tasks.base import Task
 from tamis.pipeline.tasks.cluster import ClusterTask
+from tamis.pipeline.tasks.frequent import FrequentTask
 
 _Model = Annotated[Path, Parameter(help="A file written by --save.")]
 _K = Annotated[int | None, Parameter(name=["-k", "--k"], help="How many clusters to use.")]
@@ -42,12 +43,18 @@ def inspect(
     /,
     *,
     k: _K = None,
+    top: Annotated[int | None, Parameter(help="How many frequent items to show.")] = None,
     trace: Annotated[bool, Parameter(help="Also show the threshold and events over time.")] = False,
     json: Json = False,
 ) -> None:
     """Show what a saved model has found."""
     miner = _load(model)
-    result: dict[str, Any] = {"rejected": 0} | _task(miner, k).result(miner)
+    task = _task(miner, k)
+    if top is not None:
+        if miner.kind != FrequentTask.kind:
+            raise InputError(f"--top is for items, and this model is from 'tamis {miner.kind}'")
+        task = FrequentTask(top=top)
+    result: dict[str, Any] = {"rejected": 0} | task.result(miner)
     print_result(result, json)
     if trace and not json:
         for rows in filter(None, (result["trace"], result.get("events"))):

@@ -14,6 +14,7 @@ from tamis.files import StrPath
 _MINERS = {
     "classify": "tamis.miners.classify:Classifier",
     "cluster": "tamis.miners.cluster:Clusterer",
+    "frequent": "tamis.miners.frequent:FrequentItems",
 }
 
 

@@ -1,0 +1,141 @@
+"""Reading a model: its items, with their counts and bounds."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tamis.batch.buffers import array_of, values_of
+from tamis.budget.layout import MOST_MEMORY
+from tamis.errors import BudgetError, InputError
+from tamis.miners.frequent.baskets import alone, in_groups
+from tamis.miners.frequent.items import write_items
+from tamis.miners.frequent.keys import Keys, keys_of, split
+from tamis.miners.frequent.model import Model, budget_for
+from tamis.miners.frequent.survey import Survey, survey
+from tamis.miners.frequent.table import RECORD
+from tamis.miners.frequent.transfer import Reals
+from tamis.units import format_size
+
+FIGURES = ("count", "lower", "upper")
+# A reset keeps at least three quarters of the counters, and lifts can double the bar.
+_COUNTERS_A_SHARE = 3
+
+
+class Answers:
+    """A view of a model at this moment."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, line = model, model.timeline
+        self.shares = line.shares()
+        seen, unseen = self.shares @ line.totals.sum(axis=1), self.shares @ line.panes["unseen"]
+        self.totals: Reals = seen + unseen
+        """The weight of all rows: its estimate and its bounds."""
+        self.scale = float(self.totals[0] / seen[0]) if seen[0] > 0 else 1.0
+        self._unseen = float(unseen[2])
+        rounded = model.settings.half_life or line.clock["fractional"]
+        self.whole = not rounded and self.totals[2] < 2**53
+        # Sums of floats are rounded, in whatever order they are taken.
+        self._slack = 0.0 if self.whole else max(1e-11, int(line.clock["rows"]) * 2.0**-52)
+
+    def held(self) -> Survey:
+        """Return every key that has a counter, with figures that `finished` has yet to see."""
+        return survey([(self.model.counters, self.shares)])
+
+    def items(self) -> Survey:
+        """Return every item that has a counter."""
+        found = self.held()
+        if self.model.settings.baskets:
+            keys = found.keys.to_pylist()
+            pairs = (split(split(key)[1] if self.model.settings.per else key) for key in keys)
+            items = keys_of(list(dict.fromkeys(left for left, right in pairs if not right)))
+            return Survey(items.binary(), self.of_keys(items))
+        return Survey(found.keys, self.finished(found.figures))
+
+    def of_keys(self, keys: Keys) -> Reals:
+        """Return the count and bounds of any items."""
+        settings, counters = self.model.settings, self.model.counters
+        if settings.tolerance:
+            return self.finished(self._of_nearest(keys, settings.tolerance))
+        keys = alone(keys) if settings.baskets else keys
+        if not settings.per:
+            return self.finished(counters.measure(keys, self.shares))
+        groups = (in_groups(keys, np.full(len(keys), group)) for group in range(settings.groups))
+        return self.finished(np.sum([counters.measure(part, self.shares) for part in groups], 0))
+
+    def finished(self, figures: Reals) -> Reals:
+        """Allow for unseen rows and for rounding."""
+        count, lower, upper = figures
+        upper = np.minimum(upper + self._unseen, self.totals[2]) * (1 + self._slack)
+        lower, count = lower * (1 - self._slack), count * self.scale
+        if self.whole:
+            count, upper = np.rint(count), np.floor(upper)
+        return np.array([np.minimum(np.maximum(count, lower), upper), lower, upper])
+
+    def unlisted(self) -> float:
+        """Return the most that an item with no counter can have had."""
+        floor = self.model.counters.floor(self.shares[2]) * self.model.settings.groups
+        return float(self.finished(np.array([[0], [0], [floor]]))[2, 0])
+
+    def above(self, share: float, certain: bool) -> Survey:
+        found = self.items()
+        if certain:
+            return found.take(np.flatnonzero(found.figures[1] > share * self.totals[2]))
+        if self.unlisted() > share * self.totals[1]:
+            raise self._unanswerable(share)
+        return found.take(np.flatnonzero(found.figures[2] > share * self.totals[1]))
+
+    def table(self, found: Survey, count: int | None = None) -> pa.Table:
+        """Return the commonest items first."""
+        found = found.take(ranking(found, count))
+        near = bool(self.model.settings.tolerance)
+        items = write_items(self.model.form, found.keys.to_pylist(), near)
+        return pa.Table.from_arrays([items, *self.columns(found.figures)], ["item", *FIGURES])
+
+    def columns(self, figures: Reals) -> list[pa.Array]:
+        return [array_of(row.astype(np.int64) if self.whole else row) for row in figures]
+
+    def number(self, figure: Any) -> float:
+        return round(float(figure)) if self.whole else float(figure)
+
+    def _of_nearest(self, keys: Keys, tolerance: float) -> Reals:
+        found, vector = self.held(), keys.data.view(np.float64)
+        means = np.frombuffer(b"".join(found.keys.to_pylist())).reshape(-1, len(vector))
+        with np.errstate(over="ignore"):
+            distances = np.linalg.norm((means - vector) / tolerance, axis=1)
+        if distances.min(initial=math.inf) <= 1:
+            return found.figures[:, [distances.argmin()]]
+        return np.array([[0], [0], [self.model.counters.floor(self.shares[2])]])
+
+    def _unanswerable(self, share: float) -> Exception:
+        model, heads = self.model, self.model.counters.heads
+        spare = share * self.totals[1] - self._unseen
+        other_way = "or ask only for the items that are certainly above it"
+        if spare <= 0:
+            return InputError(
+                f"an item above a share of {share:g} could hide in the rows that went unseen or "
+                f"at the window's edge; ask for a larger share, {other_way}"
+            )
+        record = max((heads["used"] - RECORD).sum() / max(heads["entries"].sum(), 1), RECORD)
+        # Baskets make many keys of each row, and all of them compete for counters.
+        keys = int(model.counters.control[0]["rows"]) / max(int(model.timeline.clock["rows"]), 1)
+        keys = max(keys, 1) * model.settings.groups if model.settings.baskets else 1
+        room = _COUNTERS_A_SHARE * record * keys * self.totals[2] / spare
+        least = budget_for(model.settings, model.form, 2 * model.memory, room=room)
+        needed = format_size(least) if least <= MOST_MEMORY else "more than a miner takes"
+        return BudgetError(
+            f"{format_size(model.memory)} cannot be sure of every item above a share of {share:g}; "
+            f"the budget needed is {needed}. Count again in that, {other_way}"
+        )
+
+
+def ranking(found: Survey, count: int | None = None) -> Any:
+    """Return the positions of the `count` best: by count, then upper bound, then key."""
+    counts, candidates = found.figures[0], np.arange(len(found.keys))
+    if count is not None and count < len(counts):
+        candidates = np.flatnonzero(counts >= np.partition(counts, -count)[-count])
+    keys, figures = found.take(candidates)
+    by_key = values_of(pc.sort_indices(keys), np.int64, 0)
+    return candidates[by_key[np.lexsort((-figures[2, by_key], -figures[0, by_key]))[:count]]]

@@ -1,0 +1,167 @@
+"""A model's tables and their controller, sized from the budget."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tamis.budget import granularity, layout
+from tamis.miners.frequent import transfer
+from tamis.miners.frequent.counting import SCRATCH, Batch, count
+from tamis.miners.frequent.hashing import SECRET, SHORT
+from tamis.miners.frequent.keys import Indices, Keys
+from tamis.miners.frequent.near import MOST_MEANS, count_near, order
+from tamis.miners.frequent.raw import BUCKET_BYTES
+from tamis.miners.frequent.reset import NOTHING, pace
+from tamis.miners.frequent.settings import Settings
+from tamis.miners.frequent.table import FULL_CELL, HEAD, RECORD, SECOND, relink
+from tamis.miners.frequent.transfer import Reals
+
+_LINE = BUCKET_BYTES
+_MOST_TABLE = 2**27
+_ROWS_A_COUNTER = 64
+_LEAST_INTERVAL = 8192
+_NO_KEY = 0x7F
+
+
+class Geometry(NamedTuple):
+    """The bytes of one table."""
+
+    records: int
+    slots: int
+    cells: int
+
+    @classmethod
+    def within(cls, size: int, filtered: bool) -> "Geometry":
+        """Give the filter a quarter, and the index two slots for each record that can fit."""
+        lines = min(size, _MOST_TABLE) // _LINE
+        cells = lines // 4 if filtered else 0
+        index = (lines - cells + 3) // 5
+        return cls(*(_LINE * part for part in (lines - cells - index, index, cells)))
+
+    @property
+    def room(self) -> int:
+        return self.records - RECORD
+
+    @property
+    def longest(self) -> int:
+        """The longest key taken: one that fills half of the room."""
+        return max((self.room // 2 - RECORD) // 8 * 8, SHORT)
+
+
+class Entries(NamedTuple):
+    keys: Keys
+    counts: Reals
+    errors: Reals
+
+
+def record_sizes(lengths: Indices) -> Indices:
+    return RECORD + np.where(lengths > SHORT, lengths + 7 & -8, 0)
+
+
+def most_near_bytes(tables: int, width: int) -> int:
+    """Return the size past which a table of means does not help."""
+    return int(MOST_MEANS // tables * record_sizes(np.array(width)) * 5 // 4)
+
+
+def counters_overhead(memory: int, tables: int) -> int:
+    """Return the bytes taken beside the tables themselves."""
+    return layout.layout_bytes(granularity.control_shapes(memory)) + tables * HEAD.itemsize + _LINE
+
+
+class Counters:
+    """Tables of one size. Under a tolerance, every key is a vector of `width` bytes."""
+
+    def __init__(
+        self, settings: Settings, memory: int, tables: int, geometry: Geometry, width: int
+    ) -> None:
+        self.tolerance, self.geometry, self.width = settings.tolerance, geometry, width
+        size = tables * sum(geometry)
+        self.nbytes = size + counters_overhead(memory, tables)
+        block = np.zeros(size + _LINE, np.uint8)
+        start = -block.__array_interface__["data"][0] % _LINE  # a bucket is one cache line
+        self.tables = block[start : start + size].reshape(tables, -1)
+        self.tables[:, SECOND + 7] = _NO_KEY
+        self.heads = heads = np.zeros(tables, HEAD)
+        heads["unit"], heads["typical"], heads["secret"], heads["used"] = 1, 1, SECRET, RECORD
+        heads["index_at"], heads["buckets"] = geometry.records, geometry.slots // _LINE
+        # With no filter, every key leads to one cell that stays spent, in the dummy record.
+        heads["cells_at"] = geometry.records + geometry.slots if geometry.cells else SECOND
+        heads["cells"], heads["published"] = geometry.cells, settings.published
+        heads["mask"] = (1 << (geometry.records - 1).bit_length()) - 8
+        arrays = layout.allocate(granularity.control_shapes(memory))
+        self.control, self.trace = arrays["control"], arrays["trace"]
+        self.interval = settings.interval or max(
+            _ROWS_A_COUNTER * geometry.room // RECORD, _LEAST_INTERVAL
+        )
+        granularity.start(self.control, 1.0, 1.0, self.interval, self.interval)
+
+    def count(self, batch: Batch, runs: NDArray[Any]) -> Indices | None:
+        """Count runs of keys. Under a tolerance, return the record that each joined."""
+        if self.tolerance:
+            return count_near(self.tables, self.heads, self._pacing(), batch, runs, self.tolerance)
+        count(self.tables, self.heads, self._pacing(), batch, runs)
+        return None
+
+    def compact(self) -> None:
+        """End the interval now, in every table."""
+        for index, head in enumerate(self.heads):
+            self.control["interval_end"] = self.control["rows"]
+            if pace(self.tables[index], head, self._pacing(), NOTHING):
+                self._reindex(index)
+
+    def entries(self, index: int) -> Entries:
+        head = self.heads[index]
+        size = int(head["entries"])
+        data, offsets = np.empty(head["used"], np.uint8), np.zeros(size + 1, np.int64)
+        counts, errors = np.empty(size), np.empty(size)
+        transfer.export(self.tables[index], head, (data, offsets), counts, errors)
+        return Entries(Keys(data[: offsets[-1]], offsets), counts, errors)
+
+    def fill(self, index: int, entries: Entries, kept: int) -> None:
+        """Put the first `kept` entries in an empty table, and leave the rest to its filter."""
+        keys, counts, errors = entries
+        transfer.store(self.tables[index], self.heads[index], keys.packed(), counts, errors, kept)
+        if self.tolerance:
+            self._reindex(index)
+
+    def cells(self, index: int) -> NDArray[np.uint8]:
+        start = int(self.heads[index]["cells_at"])
+        return self.tables[index, start : start + max(self.geometry.cells, 1)]
+
+    def cell_bounds(self, index: int) -> Reals:
+        """Return the most that an item with no counter can have had, for each cell."""
+        head = self.heads[index]
+        bounds: Reals = np.maximum(head["bar"] - self.cells(index) * head["unit"], 0)
+        return bounds
+
+    def set_filter(self, index: int, bounds: Reals, bar: float, unit: float) -> None:
+        head = self.heads[index]
+        head["bar"], head["unit"], head["typical"] = bar, unit, unit
+        if self.geometry.cells:
+            self.cells(index)[:] = np.minimum(bar - bounds, FULL_CELL * unit) / unit
+
+    def floor(self, shares: Reals) -> float:
+        """Return the most that an item with no counter in any table can have had."""
+        return float(
+            sum(
+                share * max(head["bar"] - self.cells(index).min() * head["unit"], 0)
+                for index, (share, head) in enumerate(zip(shares, self.heads, strict=True))
+                if share and head["bar"]
+            )
+        )
+
+    def measure(self, keys: Keys, shares: Reals) -> Reals:
+        """Return the count, lower and upper bound of each key, over all tables."""
+        sums = np.zeros((3, len(keys)))
+        transfer.measure(self.tables, self.heads, shares, keys.packed(), sums)
+        return sums
+
+    def _pacing(self) -> Any:
+        return self.control, self.trace, np.empty(SCRATCH, np.uint8)
+
+    def _reindex(self, index: int) -> None:
+        if self.tolerance:
+            order(self.tables[index], self.heads[index], self.width)
+        else:
+            relink(self.tables[index], self.heads[index])

@@ -1,0 +1,182 @@
+"""Checking a batch as a whole, and then counting it a part at a time."""
+
+from collections.abc import Iterator, Mapping, Sized
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tamis.batch.buffers import is_text
+from tamis.batch.numbers import to_numbers
+from tamis.batch.tables import find_column, to_column, to_table
+from tamis.batch.times import NO_TIME, to_nanos
+from tamis.budget.layout import too_small
+from tamis.errors import InputError
+from tamis.miners.frequent.baskets import LARGEST_BASKET, Baskets, groups_of
+from tamis.miners.frequent.items import Columns, columns_of, is_table, read_items
+from tamis.miners.frequent.keys import Keys, Mask, both
+from tamis.miners.frequent.model import Model, budget_for
+from tamis.miners.frequent.settings import Settings
+from tamis.miners.frequent.transfer import Reals
+
+HEAVIEST_ROW = 1e30
+_ROWS_AT_ONCE = 2**15
+
+
+class Extras(NamedTuple):
+    """What comes with each row, beside its item. None stands for the same in every row."""
+
+    present: Mask | None = None
+    times: NDArray[np.int64] | None = None
+    weights: Reals | None = None
+
+    def part(self, start: int, stop: int) -> "Extras":
+        parts: Any = (None if column is None else column[start:stop] for column in self)
+        return Extras(*parts)
+
+
+def feed(model: Model, values: Any, time: Any, weights: Any, skip_long: bool) -> Model:
+    """Count a batch. Return the model, which is a new one if these are its first items."""
+    settings = model.settings
+    columns, time, weights = _split_columns(settings, values, time, weights)
+    pieces: list[Any]
+    if settings.baskets:
+        pieces = [Baskets(columns)]
+        form = pieces[0].form
+    else:
+        form, pieces = read_items(columns, model.form, bool(settings.tolerance))
+    extras = read_extras(settings, sum(map(len, pieces)), time, weights)
+    model = model.with_form(form)
+    checked, start = [], 0
+    for piece in pieces:
+        part = extras.part(start, start + len(piece))
+        present = both(piece.present, part.present)
+        checked.append((piece, part, present, _too_long(model, piece, present, skip_long)))
+        start += len(piece)
+    clock = model.timeline.clock
+    for piece, part, present, too_long in checked:
+        if present is not None:
+            clock["missing"] += len(present) - np.count_nonzero(present)
+        if too_long is not None:
+            clock["too_long"] += np.count_nonzero(too_long)
+            present = both(present, ~too_long)
+        note_fractions(model, part.weights, present)
+        counter: Any = _count_baskets if settings.baskets else count_keys
+        counter(model, piece, part._replace(present=present))
+    return model
+
+
+def read_extras(settings: Settings, rows: int, time: Any, weights: Any) -> Extras:
+    """Check the times and weights of some rows. A row that lacks one is missing."""
+    present = times = None
+    if settings.time_need and rows:
+        if time is None:
+            raise InputError(f"{settings.time_need} needs a time column; give it as time=")
+        times = _one_a_row(to_nanos(time if _is_column(time) else [time]), time, rows, "times")
+        present = times != NO_TIME
+    if weights is not None:
+        weights = _one_a_row(read_weights(weights), weights, rows, "weights")
+        present = both(present, ~np.isnan(weights))
+    return Extras(None if present is None or present.all() else present, times, weights)
+
+
+def read_weights(weights: Any) -> Reals:
+    if type(weights) is np.ndarray and weights.ndim == 1 and weights.dtype.kind in "iuf":
+        numbers = weights.astype(np.float64, copy=False)
+    else:
+        column = to_column(weights if _is_column(weights) else [weights])
+        if is_text(column.type) or pa.types.is_nested(column.type):
+            raise InputError(f"weights must be numbers, not {column.type}")
+        numbers = to_numbers(column)
+    if (numbers < 0).any():
+        raise InputError(f"a weight cannot be negative, but one is {numbers[numbers < 0][0]:g}")
+    if (numbers > HEAVIEST_ROW).any():
+        raise InputError(f"a weight must be finite, and at most {HEAVIEST_ROW:g}")
+    return numbers
+
+
+def note_fractions(model: Model, weights: Reals | None, present: Mask | None) -> None:
+    if weights is not None and not model.timeline.clock["fractional"]:
+        fractions: Any = both(weights != np.floor(weights), present)
+        model.timeline.clock["fractional"] = fractions.any()
+
+
+def count_keys(model: Model, keys: Keys, extras: Extras) -> None:
+    """Count keys that have been checked."""
+    rows = len(keys)
+    for start in range(0, rows, _ROWS_AT_ONCE):
+        stop = min(start + _ROWS_AT_ONCE, rows)
+        runs, weights = model.timeline.plan(stop - start, *extras.part(start, stop))
+        if model.form:
+            model.counters.count((*keys.packed(start, stop), keys.gap, weights), runs)
+
+
+def _count_baskets(model: Model, baskets: Baskets, extras: Extras) -> None:
+    wanted: Any = extras.present
+    for start, stop in baskets.slices(wanted):
+        part = extras.part(start, stop)
+        by_time = model.settings.per and part.times is not None
+        groups = groups_of(np.asarray(part.times), model.settings) if by_time else None
+        runs, weights = model.timeline.plan(stop - start, *part, groups)
+        keys, counts = baskets.keys(start, stop, wanted, groups)
+        firsts = np.append(0, np.cumsum(counts))
+        runs["start"], runs["stop"] = firsts[runs["start"]], firsts[runs["stop"]]
+        weights = np.repeat(weights, counts) if len(weights) else weights
+        if model.form:
+            model.counters.count((*keys.packed(), 0, weights), runs)
+
+
+def _split_columns(
+    settings: Settings, values: Any, time: Any, weights: Any
+) -> tuple[Columns, Any, Any]:
+    """Take the item's columns from a table, and the times and weights that are given by name."""
+    if isinstance(values, Iterator) and not hasattr(values, "__arrow_c_stream__"):
+        values = list(values)
+    of_lists = settings.baskets and isinstance(values, list | tuple | np.ndarray)
+    if of_lists and not (len(values) and isinstance(values[0], Mapping)):
+        return {"x0": values}, time, weights
+    given, others = [time, weights], []
+    if any(isinstance(extra, str) for extra in given) and is_table(values):
+        values = to_table(values)
+        for index, extra in enumerate(given):
+            if isinstance(extra, str) and not extra[:1].isdigit():
+                others.append(find_column(values.column_names, extra))
+                given[index] = values[others[-1]]
+    return columns_of(values, settings.item, others), given[0], given[1]
+
+
+def _is_column(values: Any) -> bool:
+    return (
+        isinstance(values, Sized) and not isinstance(values, str) and getattr(values, "ndim", 1) > 0
+    )
+
+
+def _one_a_row(column: NDArray[Any], given: Any, rows: int, what: str) -> NDArray[Any]:
+    if not _is_column(given):
+        return np.repeat(column, rows)
+    if len(column) != rows:
+        raise InputError(f"there are {rows:,} items but {len(column):,} {what}")
+    return column
+
+
+def _too_long(model: Model, piece: Any, present: Mask | None, skip: bool) -> Mask | None:
+    """Return the rows that the tables cannot take, or refuse them."""
+    longest = model.sizes.geometry.longest
+    if isinstance(piece, Keys) and piece.none_longer_than(longest):
+        return None
+    lengths = piece.lengths() * (True if present is None else present)
+    too_long: Mask = lengths > longest
+    if too_long.any() and not skip:
+        length = int(lengths.max())
+        least = budget_for(model.settings, model.form, model.memory, longest=length)
+        what = "a pair of items" if model.settings.baskets else "an item"
+        raise too_small(model.memory, f"{what} of {length:,} bytes", least)
+    if isinstance(piece, Baskets):
+        crowded: Any = both(piece.sizes > LARGEST_BASKET, present)
+        if crowded.any() and not skip:
+            raise InputError(
+                f"a basket has {piece.sizes.max():,} items; the most taken is {LARGEST_BASKET:,}"
+            )
+        too_long |= crowded
+    return too_long

@@ -1,0 +1,206 @@
+"""Items as the bytes that counters hold, and back. Unlike items never share their bytes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tamis._jit import lean
+from tamis.batch.buffers import array_of, is_text, present, values_of, whole
+from tamis.errors import InputError
+from tamis.miners.frequent.raw import Bytes, set_half
+from tamis.miners.frequent.transfer import Packed
+
+Kind = Literal["text", "bytes", "number"]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.int64]
+
+# A whole number that fits int64 is its 8 bytes. Any other number has one of these after them.
+_UNSIGNED, _REAL = 1, 2
+_LONG_PREFIX = 255
+
+
+@dataclass(slots=True)
+class Keys:
+    """Key `i` is `data[offsets[i] + gap : offsets[i + 1]]`, or `width` bytes without offsets."""
+
+    data: Bytes
+    offsets: NDArray[Any] | None
+    present: Mask | None = None
+    gap: int = 0
+    width: int = 0
+
+    def __len__(self) -> int:
+        return len(self.data) // self.width if self.offsets is None else len(self.offsets) - 1
+
+    @classmethod
+    def of_binary(cls, array: pa.Array) -> Self:
+        """View an array of strings or bytes."""
+        large = array.type in (pa.large_string(), pa.large_binary())
+        if not len(array):
+            return cls(np.empty(0, np.uint8), np.zeros(1, np.int64))
+        _, offsets, data = array.buffers()
+        ends = np.frombuffer(offsets, "i8" if large else "i4", array.offset + len(array) + 1)
+        mask = present(array) if array.null_count else None
+        return cls(np.frombuffer(data or b"", np.uint8), ends[array.offset :], mask)
+
+    @classmethod
+    def of_separated(cls, data: bytes, separator: int) -> Self:
+        """Split bytes that begin and end with the separator."""
+        view = np.frombuffer(data, np.uint8)
+        return cls(view, (view == separator).nonzero()[0], gap=1)
+
+    def packed(self, start: int = 0, stop: int | None = None) -> Packed:
+        """Return some of the keys in the one form that kernels are compiled for."""
+        stop = len(self) if stop is None else stop
+        if self.offsets is None:
+            data = self.data[start * self.width :]
+            offsets = np.arange(0, (stop - start + 1) * self.width, self.width)
+        else:
+            data, offsets = self.data[:], self.offsets[start : stop + 1].astype("i8", copy=False)
+        data.setflags(write=False)
+        offsets.setflags(write=False)
+        return data, offsets
+
+    def lengths(self) -> Indices:
+        if self.offsets is None:
+            return np.full(len(self), self.width)
+        return np.diff(self.offsets).astype(np.int64, copy=False) - self.gap
+
+    def none_longer_than(self, longest: int) -> bool:
+        """Tell from a few offsets that every key is within a limit, if that is easy to see."""
+        offsets = self.offsets
+        if offsets is None:
+            return self.width <= longest
+        if offsets[-1] - offsets[0] <= longest:
+            return True
+        marks = np.append(offsets[:: max(longest // 128, 1)], offsets[-1])
+        return bool((marks[1:] - marks[:-1]).max() <= longest)
+
+    def without_gaps(self) -> "Keys":
+        if not self.gap:
+            return self
+        data, offsets = self.packed()
+        return Keys(np.delete(data, offsets), offsets - np.arange(len(offsets)))
+
+    def binary(self) -> pa.Array:
+        """View keys that have no gaps as an Arrow array."""
+        data, offsets = self.packed()
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
+
+
+def keys_of(items: Sequence[bytes]) -> Keys:
+    return Keys(np.frombuffer(b"".join(items), np.uint8), np.cumsum([0, *map(len, items)]))
+
+
+def both(first: Mask | None, second: Mask | None) -> Mask | None:
+    """Return where two masks hold; None holds everywhere."""
+    return second if first is None else first if second is None else first & second
+
+
+def encode(column: pa.Array) -> tuple[Kind | None, Keys]:
+    """Return what a column holds, or None if all is missing, and its keys."""
+    column = whole(column)
+    kind = column.type
+    if column.null_count == len(column):
+        return None, encode_numbers(np.zeros(len(column), np.int64), np.zeros(len(column), bool))
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        wide = "f8" if pa.types.is_floating(kind) else "u8" if kind == pa.uint64() else "i8"
+        numbers = values_of(column.cast(pa.type_for_alias(wide)), wide, 0)
+        keys = encode_numbers(numbers, present(column) if column.null_count else None)
+        return "number" if keys.present is None or keys.present.any() else None, keys
+    if kind in (pa.binary(), pa.large_binary()):
+        return "bytes", Keys.of_binary(column)
+    if pa.types.is_fixed_size_binary(kind) or pa.types.is_binary_view(kind):
+        return "bytes", Keys.of_binary(column.cast(pa.large_binary()))
+    if isinstance(kind, pa.BaseExtensionType):
+        return encode(column.storage)
+    if pa.types.is_nested(kind):
+        raise InputError(f"an item cannot be a {kind}; for lists of items, count baskets")
+    return "text", Keys.of_binary(column if is_text(kind) else column.cast(pa.large_string()))
+
+
+def encode_numbers(numbers: NDArray[Any], mask: Mask | None = None) -> Keys:
+    """Encode int64, uint64 or float64, so that equal numbers have equal keys."""
+    words, tags = numbers, None
+    if numbers.dtype.kind == "u":
+        tags = (numbers >= 2**63) * _UNSIGNED
+    elif numbers.dtype.kind == "f":
+        if (missing := np.isnan(numbers)).any():
+            mask, numbers = both(mask, ~missing), np.where(missing, 0, numbers)
+        is_whole = (numbers == np.floor(numbers)) & (numbers >= -(2.0**63)) & (numbers < 2.0**64)
+        sizes = np.abs(np.where(is_whole, numbers, 0)).astype(np.uint64)
+        words = np.where(is_whole, np.where(numbers < 0, -sizes, sizes), numbers.view(np.uint64))
+        tags = np.where(is_whole, (numbers >= 2.0**63) * _UNSIGNED, _REAL)
+    data = np.ascontiguousarray(words).view(np.uint8)
+    if tags is None or not tags.any():
+        return Keys(data, None, mask, width=8)
+    tagged = np.column_stack([data.reshape(-1, 8), tags.astype(np.uint8)])
+    kept = np.ones(tagged.shape, bool)
+    kept[:, 8] = tags > 0
+    return Keys(tagged[kept], np.append(0, np.cumsum(8 + (tags > 0))), mask)
+
+
+def decode(kind: Kind, items: Sequence[bytes]) -> pa.Array:
+    """Return the values of keys."""
+    if kind != "number":
+        column = keys_of(items).binary()
+        if kind == "bytes":
+            return column.cast(pa.binary())
+        # Arrow hands over invalid UTF-8 unchecked, and a damaged snapshot can hold some.
+        repaired = [item.decode(errors="replace").encode() for item in items]
+        return keys_of(repaired).binary().cast(pa.string())
+    words = np.frombuffer(b"".join(item[:8].ljust(8, b"\0") for item in items), np.int64)
+    tags = np.array([item[8] if len(item) > 8 else 0 for item in items])
+    if not tags.any():
+        return array_of(words)
+    if (tags != _REAL).all() and (words[tags == 0] >= 0).all():
+        return array_of(words.view(np.uint64))
+    others = np.where(tags == _REAL, words.view(np.float64), words.view(np.uint64))
+    return array_of(np.where(tags == 0, words, others))
+
+
+def join(
+    left: Keys, right: Keys, lefts: Indices | None = None, rights: Indices | None = None
+) -> Keys:
+    """Make one key of two: the left one's length, then both. Indices pick the keys to pair."""
+    mask = both(left.present, right.present) if lefts is None else None
+    lefts = np.arange(len(left)) if lefts is None else lefts
+    rights = np.arange(len(right)) if rights is None else rights
+    sizes = left.lengths()[lefts]
+    sizes += np.where(sizes < _LONG_PREFIX, 1, 5) + right.lengths()[rights]
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    data = np.empty(offsets[-1], np.uint8)
+    _join(left.packed(), right.packed(), lefts, rights, data)
+    return Keys(data, offsets, mask)
+
+
+def split(key: bytes) -> tuple[bytes, bytes]:
+    """Undo `join`."""
+    length, start = key[0] if key else 0, 1
+    if length == _LONG_PREFIX:
+        length, start = int.from_bytes(key[1:5], "little"), 5
+    return key[start : start + length], key[start + length :]
+
+
+@lean
+def _join(left: Packed, right: Packed, lefts: Indices, rights: Indices, data: Bytes) -> None:
+    at = 0
+    for pair in range(len(lefts)):
+        start, stop = left[1][lefts[pair]], left[1][lefts[pair] + 1]
+        data[at] = min(stop - start, _LONG_PREFIX)
+        at += 1
+        if stop - start >= _LONG_PREFIX:
+            set_half(data, at, stop - start)
+            at += 4
+        for source in range(start, stop):
+            data[at] = left[0][source]
+            at += 1
+        for source in range(right[1][rights[pair]], right[1][rights[pair] + 1]):
+            data[at] = right[0][source]
+            at += 1

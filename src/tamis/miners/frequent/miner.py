@@ -1,0 +1,334 @@
+"""`FrequentItems`: the public face of the counters."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tamis.batch.times import NO_TIME
+from tamis.budget.layout import parse_budget
+from tamis.budget.trace import read_trace
+from tamis.errors import InputError
+from tamis.miners.contract import Miner
+from tamis.miners.frequent import stored
+from tamis.miners.frequent.answers import Answers
+from tamis.miners.frequent.feeding import (
+    Extras,
+    count_keys,
+    feed,
+    note_fractions,
+    read_extras,
+    read_weights,
+)
+from tamis.miners.frequent.items import columns_of, read_items
+from tamis.miners.frequent.keys import Keys
+from tamis.miners.frequent.merging import combined
+from tamis.miners.frequent.model import Model
+from tamis.miners.frequent.rules import Pairs
+from tamis.miners.frequent.settings import Settings
+from tamis.snapshot import Arrays
+from tamis.units import parse_count, parse_share
+
+_SEPARATOR = b"\xff"  # never part of UTF-8
+
+
+class Estimate(NamedTuple):
+    """The true count lies between `lower` and `upper`; `count` is the best guess."""
+
+    count: float  # type: ignore[assignment]
+    lower: float
+    upper: float
+
+
+class FrequentItems(Miner):
+    """Counts the commonest items of a stream, with true bounds (LWF).
+
+    Each item has a counter while there is room. When there is none, the rarest counters are reset,
+    and a new item must first wear down its cell of a small filter. `published=True` follows the
+    paper instead: the new item is ignored and every counter goes down by one.
+
+    >>> items = FrequentItems(memory="16KiB")
+    >>> items.update(["door", "lamp", "door", "fan", "door", "lamp"])
+    >>> items.top(2).to_pydict()
+    {'item': ['door', 'lamp'], 'count': [3, 2], 'lower': [3, 2], 'upper': [3, 2]}
+
+    Args:
+        memory: The budget, which also holds the items' own text.
+        item: The columns that make an item, when rows come as a table. By default, all.
+        window: Count only the last so many rows, or the last stretch of event time, such as "1h".
+        half_life: Fade instead: a row's weight halves after so many rows, or so much time.
+        tolerance: Let numbers or vectors within this distance share a counter, at their mean.
+        baskets: Take each row as a list of items, and count their pairs too.
+        per: Keep pairs and rules apart for each "hour" of the day or each "weekday".
+        timezone: The zone of those hours and weekdays.
+        interval: The rows between timed resets. By default, 64 for each counter.
+        published: Follow the rule as Gaber, Krishnaswamy and Zaslavsky print it.
+    """
+
+    kind: ClassVar[str] = "frequent"
+
+    def __init__(
+        self,
+        memory: int | str = "64KiB",
+        *,
+        item: str | Sequence[str] | None = None,
+        window: int | str | None = None,
+        half_life: float | str | None = None,
+        tolerance: float | None = None,
+        baskets: bool = False,
+        per: str | None = None,
+        timezone: str = "UTC",
+        interval: int | None = None,
+        published: bool = False,
+    ) -> None:
+        flags = {"baskets": bool(baskets), "published": bool(published)}
+        settings = Settings.parse(
+            item, window, half_life, tolerance, interval, per=per, timezone=timezone, **flags
+        )
+        self._take(Model(settings, None, parse_budget(memory)))
+
+    @property
+    def settings(self) -> Settings:
+        return self._model.settings
+
+    @property
+    def nbytes(self) -> int:
+        return self._model.nbytes
+
+    @property
+    def rows(self) -> int:
+        return self._tally("rows")
+
+    @property
+    def late(self) -> int:
+        """How many rows came too late for the window."""
+        return self._tally("late")
+
+    @property
+    def ahead(self) -> int:
+        """How many of `rows` are kept out of the window because their time is far ahead of it."""
+        return self._current().timeline.ahead
+
+    @property
+    def missing(self) -> int:
+        """How many rows were skipped for lack of an item, a time or a weight."""
+        return self._tally("missing")
+
+    @property
+    def too_long(self) -> int:
+        """How many rows `skip_long` has skipped."""
+        return self._tally("too_long")
+
+    @property
+    def counters(self) -> int:
+        """How many counters are in use."""
+        return int(self._current().counters.heads["entries"].sum())
+
+    @property
+    def total(self) -> Estimate:
+        """The weight of all rows in the window, or as faded."""
+        answers = Answers(self._current())
+        return Estimate(*map(answers.number, answers.totals))
+
+    def update(
+        self, values: Any, time: Any = None, weights: Any = None, *, skip_long: bool = False
+    ) -> None:
+        """Count a sequence of items, or a table whose rows are items.
+
+        `time` and `weights` hold a value for each row or one for all, or name a column of the
+        table. An item too long for the budget is an error, unless `skip_long`.
+        """
+        model = feed(self._current(), values, time, weights, skip_long)
+        if model is not self._model:
+            self._take(model)
+
+    def update_one(self, item: Any, time: Any = None, weight: float | None = None) -> None:
+        """Count one item: a value, a tuple or dict of columns, or a basket."""
+        if weight is None:
+            try:
+                if type(item) is self._text:
+                    text = self._waiting_text
+                    text += item.encode()
+                    if len(text) < self._room:
+                        text += _SEPARATOR
+                        return
+                    del text[text.rindex(_SEPARATOR) + 1 :]
+                elif type(item) in self._integers:
+                    numbers = self._waiting_numbers
+                    if len(numbers) < self._room:
+                        numbers.append(item)
+                        return
+            except (UnicodeEncodeError, OverflowError):
+                pass
+        self._update_one_slowly(item, time, weight)
+
+    def add_unseen(self, weights: Any, time: Any = None) -> None:
+        """Say that rows of these weights passed uncounted, as when a stream is sampled.
+
+        Counts are scaled up to stand for them, and upper bounds grow by their weight. `weights`
+        is a total, or one for each `time`. With no time they belong to the newest row.
+        """
+        model, amounts = self._current(), np.nan_to_num(read_weights(weights))
+        times = None
+        if model.settings.timed and (time is not None or model.timeline.now == NO_TIME):
+            times = read_extras(model.settings, len(amounts), time, None).times
+        note_fractions(model, amounts, None)
+        model.add_unseen(amounts, times)
+
+    def advance(self, time: Any) -> None:
+        """Move a window or half-life in time on to `time`, for a stream that has gone idle."""
+        if self.settings.timed:
+            self.add_unseen([0.0, 0.0], time)  # two rows, since one alone is not believed
+
+    def top(self, n: int = 10) -> pa.Table:
+        """Return the `n` commonest items: item, count, lower and upper."""
+        answers = Answers(self._current())
+        return answers.table(answers.items(), parse_count(n, "the number of items"))
+
+    def estimate(self, item: Any) -> Estimate:
+        """Return the count and bounds of any item, whether or not it has a counter."""
+        model = self._current()
+        near, answers = bool(model.settings.tolerance), Answers(model)
+        form, pieces = read_items(columns_of([item], model.settings.item), model.form, near)
+        if form is None:
+            raise InputError("a missing value is not an item")
+        if model.form:
+            model.form.check(form)
+        keys = pieces[0].without_gaps()
+        return Estimate(*map(answers.number, answers.of_keys(keys)[:, 0]))
+
+    def above(self, share: float, *, certain: bool = False) -> pa.Table:
+        """Return the items with more than `share` (0 to 1) of the total.
+
+        No such item is left out, but some listed may fall short; if the budget cannot promise
+        that, the error names the one needed. With `certain`, every item listed is above the
+        share, but some that are may be left out.
+        """
+        answers = Answers(self._current())
+        return answers.table(answers.above(parse_share(share, "a share"), certain))
+
+    def pairs(self, n: int | None = 10) -> pa.Table:
+        """Return the `n` commonest pairs, of each hour or weekday if they are kept apart."""
+        count = None if n is None else parse_count(n, "the number of pairs")
+        return Pairs(Answers(self._current())).table(count)
+
+    def rules(
+        self, n: int | None = None, *, min_support: float = 0.0, min_confidence: float = 0.0
+    ) -> pa.Table:
+        """Return association rules with support, confidence and lift, best supported first."""
+        count = None if n is None else parse_count(n, "the number of rules")
+        floors = (
+            parse_share(min_support, "min_support"),
+            parse_share(min_confidence, "min_confidence"),
+        )
+        return Pairs(Answers(self._current())).rules(count, *floors)
+
+    def result(
+        self,
+        top: int = 10,
+        *,
+        share: float | None = None,
+        certain: bool = False,
+        min_support: float = 0.0,
+        min_confidence: float = 0.0,
+    ) -> dict[str, Any]:
+        answers, settings = Answers(self._current()), self.settings
+        items = self.top(top) if share is None else self.above(share, certain=certain)
+        now = self._model.timeline.now
+        result = self._summary() | {
+            "items": _plain(items.to_pylist()),
+            "item_columns": list(settings.item),
+            "total": answers.number(answers.totals[0]),
+            "unlisted": answers.number(answers.unlisted()),
+            "window": settings.window and settings.window._asdict(),
+            "half_life": settings.half_life and settings.half_life._asdict(),
+            "now": f"{np.datetime64(now, 'ns')}Z" if settings.timed and now != NO_TIME else None,
+        }
+        for name in ("counters", "late", "ahead", "missing", "too_long"):
+            result[name] = getattr(self, name)
+        if settings.baskets:
+            rules = self.rules(top, min_support=min_support, min_confidence=min_confidence)
+            result["pairs"] = _plain(self.pairs(top).to_pylist())
+            result["rules"] = _plain(rules.to_pylist())
+        return result
+
+    def compact(self) -> None:
+        self._current().counters.compact()
+
+    def _take(self, model: Model) -> None:
+        """Hold a model, and let single rows wait if they are plain text or whole numbers."""
+        self._model, self._memory, settings = model, model.memory, model.settings
+        plain = model.form and not (settings.timed or settings.tolerance or settings.baskets)
+        kinds = model.form.kinds if model.form and plain else ()
+        self._text = str if kinds == ("text",) else None
+        self._integers = _INTEGERS if kinds == ("number",) else ()
+        self._waiting_text, self._waiting_numbers = bytearray(_SEPARATOR), array("q")
+        room = model.sizes.waiting * 7 // 8  # both containers keep an eighth spare
+        self._room = min(room, model.sizes.geometry.longest) if self._text else room // 8
+
+    def _current(self) -> Model:
+        """Return the model, once the single rows that wait have been counted."""
+        if len(self._waiting_text) > 1:
+            keys = Keys.of_separated(bytes(self._waiting_text), _SEPARATOR[0])
+            self._waiting_text = bytearray(_SEPARATOR)
+            count_keys(self._model, keys, Extras())
+        elif self._waiting_numbers:
+            keys = Keys(np.frombuffer(self._waiting_numbers, np.uint8), None, width=8)
+            self._waiting_numbers = array("q")
+            count_keys(self._model, keys, Extras())
+        return self._model
+
+    def _update_one_slowly(self, item: Any, time: Any, weight: float | None) -> None:
+        if len(self._waiting_text) > 1 or self._waiting_numbers:
+            self._current()
+            self.update_one(item, time, weight)
+        elif isinstance(item, np.str_):
+            self.update_one(str(item), time, weight)
+        else:
+            self.update([item], time, weight)
+
+    def _tally(self, name: str) -> int:
+        return int(self._current().timeline.clock[name])
+
+    def _frames(self) -> NDArray[Any]:
+        counters = self._current().counters
+        frames = read_trace(counters.control, counters.trace).copy()
+        if self.settings.baskets:  # the controller counts their items and pairs
+            frames["rows"] = frames["rows"] * (self.rows / max(counters.control[0]["rows"], 1))
+        return frames
+
+    def _resize(self, memory: int) -> None:
+        if memory != self._memory:
+            self._take(combined([self._current()], memory))
+
+    def _merge(self, other: Self) -> None:
+        if differing := self.settings.differences(other.settings):
+            raise InputError(f"models with a different {' and '.join(differing)} cannot merge")
+        self._take(combined([self._current(), other._current()], self._memory))
+
+    def _state(self) -> tuple[Any, Arrays]:
+        return stored.dump(self._current())
+
+    @classmethod
+    def _restore(cls, meta: Any, arrays: Arrays) -> Self:
+        miner = cls.__new__(cls)
+        miner._take(stored.restore(meta, arrays))
+        return miner
+
+
+_INTEGERS = (int, np.int64, np.int32)
+
+
+def _plain(value: Any) -> Any:
+    """Return a value as JSON can hold it. Bytes become text with backslash escapes."""
+    if isinstance(value, dict):
+        return {name: _plain(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_plain(part) for part in value]
+    if isinstance(value, bytes):
+        return value.replace(b"\\", b"\\\\").decode(errors="backslashreplace")
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

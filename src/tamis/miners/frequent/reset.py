@@ -1,0 +1,184 @@
+"""Making room: the reset of the rarest counters, and the published rule's decrement.
+
+These move records, so the caller rebuilds the index afterwards. The output-granularity
+controller times the resets. Its threshold, which rises with the rate of new items, sets how many
+counters a reset frees and how far the bar is lifted beyond the last of them.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tamis._jit import inline, lean
+from tamis.budget.granularity import Control, end_frame, next_interval
+from tamis.miners.frequent.raw import (
+    Bytes,
+    bits_of,
+    get_byte,
+    get_real,
+    get_word,
+    set_byte,
+    set_word,
+)
+from tamis.miners.frequent.table import (
+    COUNT,
+    ERROR,
+    FULL_CELL,
+    RECORD,
+    Head,
+    let_go,
+    set_bounds,
+    signature_at,
+    size_at,
+    upper_at,
+)
+
+Pacing = tuple[Control, NDArray[Any], Bytes]
+"""The controller, its trace, and `RESET_SCRATCH` bytes."""
+
+NOTHING: Any = np.int64(0)
+"""No bytes wanted. For a plain 0, Numba would compile `pace` a second time."""
+HIGHEST_THRESHOLD = 128.0
+_BINS = 32
+_ALL_BITS = 2**63 - 1
+RESET_SCRATCH = 8 * _BINS
+
+
+@lean
+def pace(table: Bytes, head: Head, pacing: Pacing, wanted: int) -> bool:
+    """End a frame, and reset if the interval is over or `wanted` bytes must be found.
+
+    Return whether records have moved.
+    """
+    control, trace, scratch = pacing
+    state = control[0]
+    now, entries = float(state["rows"]), int(head["entries"])
+    free = 0 if wanted else max(int(head["index_at"] - head["used"]) // RECORD, 1)
+    over = end_frame(control, trace, entries, entries + free, now)
+    state["threshold"] = min(state["threshold"], HIGHEST_THRESHOLD)
+    if not over:
+        return False
+    kept = 7 / 8 - math.log2(state["threshold"]) / math.log2(HIGHEST_THRESHOLD) / 8
+    space = int(head["used"] if head["published"] else head["index_at"]) - RECORD
+    room = min(int(space * kept), int(head["index_at"]) - RECORD - wanted)
+    # A lift is paid for with rows, so that the bar keeps its worst-case guarantee.
+    earned = (now - state["interval_end"] + state["interval"]) * RECORD / head["index_at"]
+    lift = min(state["threshold"], earned) if head["cells"] else 0.0
+    next_interval(control, now, 1.0)
+    # Counts that have always fitted are exact, and stay so.
+    if head["used"] - RECORD <= room or not (wanted or head["bar"]):
+        return False
+    _keep_best(table, head, scratch, room, lift)
+    return True
+
+
+@lean
+def decrement(table: Bytes, head: Head, weight: float, wanted: int) -> float:
+    """Take a new item's weight off every counter until it fits. Return what is left of it."""
+    while weight > 0 and head["used"] + wanted > head["index_at"]:
+        step, record = weight, RECORD
+        while record < head["used"]:
+            step = min(step, get_real(table, record + COUNT))
+            record += size_at(table, record)
+        record = kept = RECORD
+        while record < head["used"]:
+            size, count = size_at(table, record), get_real(table, record + COUNT) - step
+            if count > 0:
+                set_bounds(table, record, count, get_real(table, record + ERROR) + step)
+                _move(table, record, kept, size)
+                kept += size
+            else:
+                head["entries"] -= 1
+            record += size
+        head["used"] = kept
+        head["bar"] += step
+        weight -= step
+    return weight
+
+
+@inline
+def _keep_best(table: Bytes, head: Head, scratch: Bytes, room: int, lift: float) -> None:
+    """Keep the records with the highest upper bounds in `room` bytes; of equals, the oldest."""
+    level, room = _dividing_level(table, head, scratch, room)
+    _raise_bar(table, head, level, lift)
+    record = kept = RECORD
+    while record < head["used"]:
+        size, upper = size_at(table, record), upper_at(table, record)
+        if upper == level:
+            room -= size
+        if upper > level or (upper == level and room >= 0):
+            _move(table, record, kept, size)
+            kept += size
+        else:
+            let_go(table, head, signature_at(table, record), upper)
+            head["entries"] -= 1
+        record += size
+    head["used"] = kept
+
+
+@inline
+def _dividing_level(table: Bytes, head: Head, scratch: Bytes, room: int) -> tuple[float, int]:
+    """Return the highest upper bound that does not wholly fit, and the room left for it.
+
+    It is a radix selection on the bits of the bounds, which sort as the bounds do.
+    """
+    low, high = 0, _ALL_BITS
+    while True:
+        shift = 0
+        while high - low >> shift >= _BINS:
+            shift += 1
+        for index in range(_BINS):
+            set_word(scratch, 8 * index, 0)
+        least, most, level, record = high, low, 0.0, RECORD
+        while record < head["used"]:
+            size, upper = size_at(table, record), upper_at(table, record)
+            bits = bits_of(upper)
+            if low <= bits <= high:
+                place = 8 * (bits - low >> shift)
+                set_word(scratch, place, get_word(scratch, place) + size)
+                least, most, level = min(least, bits), max(most, bits), upper
+            record += size
+        if least >= most:
+            return level, room
+        index = _BINS - 1
+        while index and get_word(scratch, 8 * index) <= room:
+            room -= get_word(scratch, 8 * index)
+            index -= 1
+        low += index << shift
+        low, high = max(low, least), min(low + ((1 << shift) - 1), most)
+
+
+@inline
+def _raise_bar(table: Bytes, head: Head, level: float, lift: float) -> None:
+    """Raise the bar to `level` and up to `lift` units more. No cell's bound goes down."""
+    unit = _unit_for(head["typical"])
+    bar = max(float(head["bar"]), level)
+    bar += unit * math.floor(min(lift, bar / unit / 8))
+    gained, scale = min((bar - head["bar"]) / unit, FULL_CELL), head["unit"] / unit
+    start, whole = int(head["cells_at"]), int(gained) & FULL_CELL
+    if scale == 1:
+        for cell in range(start, start + int(head["cells"])):
+            set_byte(table, cell, min(get_byte(table, cell) + whole, FULL_CELL))
+    else:
+        scale = min(scale, FULL_CELL)
+        for cell in range(start, start + int(head["cells"])):
+            set_byte(table, cell, int(min(get_byte(table, cell) * scale + gained, FULL_CELL)))
+    head["bar"], head["unit"] = bar, unit
+
+
+@inline
+def _unit_for(typical: float) -> float:
+    """Return a power of two that resolves the usual row: 1 for plain counts."""
+    if 1 <= typical < 8 and typical == math.floor(typical):
+        return 1.0
+    return math.exp2(math.floor(math.log2(max(typical, 1e-290))) - 2.0)
+
+
+@inline
+def _move(table: Bytes, source: int, target: int, size: int) -> None:
+    for step in range(0, RECORD, 8):  # apart, so that it unrolls
+        set_word(table, target + step, get_word(table, source + step))
+    for step in range(RECORD, size, 8):
+        set_word(table, target + step, get_word(table, source + step))

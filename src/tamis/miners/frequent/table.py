@@ -1,0 +1,202 @@
+"""One table of counters: a run of bytes that holds records, their index, and a filter.
+
+A record is a `count` (the weight seen since the item got its counter), an `error` (the most it
+can have had before), its signature, and its bytes if it is long. So the true count lies between
+`count` and `count + error`.
+
+The index is buckets of 16 slots. A slot is 0, or a record's position with hash bits around it.
+
+The filter speaks for the items with no counter. Each hashes to a one-byte cell, and none has a
+true count above `bar - cell * unit`. Such an item's row wears its cell down; only when the cell
+is spent does the item get a counter. Rare items therefore seldom displace anything.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tamis._jit import inline, lean
+from tamis.miners.frequent.hashing import SHORT, cell_hash, index_hash, signed_length, spread
+from tamis.miners.frequent.raw import (
+    BUCKET_BYTES,
+    Bytes,
+    first_slot,
+    get_byte,
+    get_half,
+    get_real,
+    get_word,
+    set_byte,
+    set_half,
+    set_real,
+    set_word,
+)
+
+COUNT, ERROR, FIRST, SECOND, TEXT = 0, 8, 16, 24, 32
+RECORD = TEXT
+"""The size of a short record. The table starts with a dummy one, which empty slots lead to."""
+FULL_CELL = 255
+
+HEAD = np.dtype(
+    [
+        ("bar", "f8"),
+        ("unit", "f8"),
+        ("typical", "f8"),  # the weight of the rows that lately won a counter
+        ("secret", "i8"),
+        ("used", "i4"),  # where the records end
+        ("entries", "i4"),
+        ("index_at", "i4"),  # where they must end
+        ("buckets", "i4"),
+        ("cells_at", "i4"),
+        ("cells", "i4"),
+        ("mask", "i4"),  # the bits of a slot that hold the position
+        ("published", "i4"),
+    ]
+)
+Head = Any
+Signature = tuple[int, int]
+
+
+@inline
+def record_size(length: int) -> int:
+    return RECORD if length <= SHORT else RECORD + (length + 7 & -8)
+
+
+@inline
+def size_at(table: Bytes, record: int) -> int:
+    return record_size(signed_length(get_word(table, record + SECOND)))
+
+
+@inline
+def key_at(record: int, length: int) -> int:
+    return record + (FIRST if length <= SHORT else TEXT)
+
+
+@inline
+def upper_at(table: Bytes, record: int) -> float:
+    return get_real(table, record + COUNT) + get_real(table, record + ERROR)
+
+
+@inline
+def signature_at(table: Bytes, record: int) -> Signature:
+    return get_word(table, record + FIRST), get_word(table, record + SECOND)
+
+
+@inline
+def cell_of(head: Head, signature: Signature) -> int:
+    return int(head["cells_at"]) + spread(cell_hash(*signature), int(head["cells"]))
+
+
+@inline
+def uncounted(table: Bytes, head: Head, cell: int) -> float:
+    """Return the most that an item of this cell can have had, if it has no counter."""
+    return max(float(head["bar"] - get_byte(table, cell) * head["unit"]), 0.0)
+
+
+@inline
+def home(head: Head, signature: Signature) -> tuple[int, int]:
+    """Return the position of a key's bucket, and the tag that its slot bears."""
+    hashed = index_hash(signature[0], signature[1], int(head["secret"]))
+    bucket = int(head["index_at"]) + BUCKET_BYTES * spread(hashed, int(head["buckets"]))
+    return bucket, (hashed & ~int(head["mask"]) | 1) & 2**32 - 1
+
+
+@inline
+def same_text(table: Bytes, record: int, data: Bytes, at: int, length: int) -> bool:
+    """Compare a long key with a record of the same length."""
+    differing = 0
+    for step in range(0, length, 16):
+        piece = min(step, length - 16)
+        differing |= get_word(table, record + TEXT + piece) ^ get_word(data, at + piece)
+        differing |= get_word(table, record + TEXT + piece + 8) ^ get_word(data, at + piece + 8)
+    return differing == 0
+
+
+@inline
+def find(table: Bytes, head: Head, signature: Signature, data: Bytes, at: int) -> int:
+    """Return the record of the key at `data[at]`, or 0."""
+    place, tag = home(head, signature)
+    mask = int(head["mask"])
+    place += 4 * first_slot(table, place, ~mask, tag)
+    while get_half(table, place):
+        slot = get_half(table, place)
+        record = slot & mask
+        if slot & ~mask == tag and signature_at(table, record) == signature:
+            length = signed_length(signature[1])
+            if length <= SHORT or same_text(table, record, data, at, length):
+                return record
+        place = _wrapped(head, place + 4)
+    return 0
+
+
+@inline
+def append(table: Bytes, head: Head, signature: Signature, data: Bytes, at: int) -> int:
+    """Write the key of a new record, for which there is room, and return its position."""
+    record, length = int(head["used"]), signed_length(signature[1])
+    set_word(table, record + FIRST, signature[0])
+    set_word(table, record + SECOND, signature[1])
+    if length > SHORT:
+        for step in range(0, length, 8):
+            piece = min(step, length - 8)
+            set_word(table, record + TEXT + piece, get_word(data, at + piece))
+    head["used"] += record_size(length)
+    head["entries"] += 1
+    return record
+
+
+@inline
+def set_bounds(table: Bytes, record: int, count: float, error: float) -> None:
+    set_real(table, record + COUNT, count)
+    set_real(table, record + ERROR, error)
+
+
+@inline
+def link(table: Bytes, head: Head, record: int) -> None:
+    bucket, tag = home(head, signature_at(table, record))
+    while get_half(table, bucket + BUCKET_BYTES - 4):
+        bucket = _wrapped(head, bucket + BUCKET_BYTES)
+    set_half(table, bucket + 4 * first_slot(table, bucket, -1, 0), tag | record)
+
+
+@lean
+def relink(table: Bytes, head: Head) -> None:
+    """Build the index afresh."""
+    start = int(head["index_at"])
+    for word in range(int(head["buckets"]) * BUCKET_BYTES // 8):
+        set_word(table, start + 8 * word, 0)
+    record = RECORD
+    while record < head["used"]:
+        link(table, head, record)
+        record += size_at(table, record)
+
+
+@inline
+def let_go(table: Bytes, head: Head, signature: Signature, upper: float) -> None:
+    """Leave an item to the filter. The bar is at least `upper`."""
+    cell = cell_of(head, signature)
+    room = min(float((head["bar"] - upper) / head["unit"]), float(get_byte(table, cell)))
+    set_byte(table, cell, int(max(room, 0.0)))
+
+
+@lean
+def fade(table: Bytes, head: Head, factor: float) -> None:
+    """Multiply every count by `factor`. 0 empties the table, but leaves its index stale."""
+    if factor == 0:
+        start = int(head["cells_at"])
+        for cell in range(int(head["cells"]) if head["bar"] else 0):
+            set_byte(table, start + cell, 0)
+        head["used"], head["entries"], head["bar"] = RECORD, 0, 0.0
+        return
+    record = RECORD
+    while record < head["used"]:
+        count, error = get_real(table, record + COUNT), get_real(table, record + ERROR)
+        set_bounds(table, record, count * factor, error * factor)
+        record += size_at(table, record)
+    head["bar"] *= factor
+    head["unit"] = max(head["unit"] * factor, 1e-300)
+    head["typical"] *= factor
+
+
+@inline
+def _wrapped(head: Head, place: int) -> int:
+    start = int(head["index_at"])
+    return start if place == start + BUCKET_BYTES * int(head["buckets"]) else place
