@@ -31,7 +31,7 @@ def test_items_stay_as_written(load):
     cells = ["007", "7", "NA", "null", " 7", "1.50"]
     result = load(column([*cells, ""]), Needs(verbatim=["v"]))
     assert result.columns["v"] == [*cells, None]
-    assert "differ only in spaces" in result.notes
+    assert "look alike" in result.notes
     assert load(column(cells), Needs(others_verbatim=True)).columns["v"] == cells
 
 
@@ -66,6 +66,16 @@ def test_a_column_that_starts_empty_loses_nothing(load):
 def test_roles_outweigh_the_first_rows(load):
     assert load(column(["01", "2"]), Needs(texts=["v"])).columns["v"] == ["01", "2"]
     assert load(column(["a", "b", "3"]), Needs(numbers=["v"])).lines == [2, 3]
+
+
+def test_categories_that_look_the_same_are_one(load):
+    cells = ["Sí no", "Si\u0301 no", "Sí\u00a0no"]
+    assert set(load(column(cells)).columns["v"]) == {"Sí no"}
+
+
+def test_a_unit_beside_each_number(load):
+    assert load(column(["972.5 kg", "3 kg", "4.25"])).columns["v"] == [972.5, 3, 4.25]
+    assert load(column(['"$1,200.50"', "-$3"])).columns["v"] == [1200.5, -3]
 
 
 def test_truths(load):

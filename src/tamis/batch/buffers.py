@@ -85,7 +85,12 @@ def text_scalar(text: str | None) -> pa.Scalar:
 
 def only(array: pa.Array, keep: NDArray[np.bool_]) -> pa.Array:
     """Return an array with nulls wherever not `keep`."""
-    return array if keep.all() else array.take(array_of(np.arange(len(array)), keep))
+    if keep.all():
+        return array
+    if array.offset or not is_text(array.type):
+        return array.take(array_of(np.arange(len(array)), keep))
+    buffers = [_packed(keep & present(array)), *array.buffers()[1:]]
+    return pa.Array.from_buffers(array.type, len(array), buffers)
 
 
 def text_bytes(texts: pa.Array) -> tuple[NDArray[np.int64], bytes]:

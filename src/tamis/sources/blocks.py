@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.errors import InputError
+from tamis.sources.numerals import Numerals
 
 SAMPLE_LINES = 256  # as many as a miner looks at to give columns their roles
 MAX_LINE_BYTES = 8 << 20
@@ -41,11 +42,12 @@ class Block:
         self.last = last
         """Whether the input is known to end with these lines."""
         self._edges: NDArray[np.int32] | None = None
+        self._count: int | None = None
 
     def __len__(self) -> int:
-        if self._edges is not None:
-            return len(self._edges) - 1
-        return int(np.count_nonzero(self.codes == NEWLINE))
+        if self._count is None:
+            self._count = int(np.count_nonzero(self.codes == NEWLINE))
+        return self._count
 
     @property
     def codes(self) -> NDArray[np.uint8]:
@@ -152,6 +154,9 @@ class Splitter:
     def sample(self, block: Block) -> Cells:
         """Split the first rows, with every cell as text."""
         return self.split(block)
+
+    def hasten(self, numbers: Mapping[str, Numerals]) -> None:
+        """Prepare for a large input, in which these columns are numbers."""
 
     def finish(self) -> None:
         """Raise what could only be known at the end of the input."""

@@ -1,9 +1,9 @@
 """CSV and its relatives, split into cells by Arrow."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from tamis.batch.buffers import array_of, text_scalar, truths, whole
+from tamis.batch.buffers import array_of, is_text, text_scalar, truths, whole
 from tamis.batch.needs import Needs
 from tamis.batch.tables import fold_name
 from tamis.errors import InputError
@@ -19,6 +19,7 @@ from tamis.sources.blocks import Block, Cells, Reject, Splitter, check_width, qu
 from tamis.sources.dialect import Dialect, find_dialect
 from tamis.sources.header import Layout, Row, find_layout
 from tamis.sources.naming import choose
+from tamis.sources.numerals import Numerals
 from tamis.sources.options import ReadOptions
 from tamis.sources.records import Records, Scan
 
@@ -50,6 +51,7 @@ class DelimitedSplitter(Splitter):
             check_utf8=False,
         )
         self._blank = rf'^[\s"{re.escape(self.delimiter.strip())}]*$'
+        self._read_grid: Callable[[Block], pa.Table | None] = lambda block: None
         self.header = b""
         """The header's line, which is skipped where files were joined end to end."""
         self.faults: dict[int, str] = {}
@@ -61,6 +63,17 @@ class DelimitedSplitter(Splitter):
         """Rewrite lines, one for one, as plain CSV."""
         data = self.dialect.tidy(block.data)
         return block if data is block.data else Block(data, block.first_line)
+
+    def hasten(self, numbers: Mapping[str, Numerals]) -> None:
+        """Read regular blocks with compiled kernels, which a small file would not repay."""
+        from tamis.sources.grid import read_grid
+
+        wanted = {place: numbers.get(name) for name, place in self._chosen.items()}
+        if self.dialect.quote == '"' and len(wanted) == len(self._chosen):
+            wanted = dict(sorted(wanted.items()))
+            self._read_grid = partial(
+                read_grid, dialect=self.dialect, width=self.width, wanted=wanted
+            )
 
     def cut(self, data: bytes) -> int:
         """Hold back a row whose quote is still open, and a row of totals that may be the last."""
@@ -84,16 +97,10 @@ class DelimitedSplitter(Splitter):
         if block.last and self.totals and self.totals.fullmatch(block.data):
             faults[0] = "it is a row of totals"
         tidy = self.tidy(valid.emptied(faults))
-        for thorough in (False, True):
-            scan = self._records.scan(tidy, thorough)
-            plain = tidy.emptied(scan.broken)
-            table, misfits = self._read(plain.data)
-            longer = sum(scan.spans.values()) - len(scan.spans)
-            if len(table) + len(misfits) + longer == len(plain):
-                break
+        scan, plain, table, misfits = self._rows(tidy)
         faults |= dict.fromkeys(scan.broken, "a quote is not closed")
         rejects += [block.reject(index, reason) for index, reason in faults.items()]
-        starts = _first_lines(len(table) + len(misfits) + longer, scan)
+        starts = _first_lines(len(plain), scan)
         for record, count in misfits.items():
             index = int(starts[record])
             if plain.part(index, index + 1).data.strip(b" \t\r\n" + self.delimiter.encode()):
@@ -108,6 +115,18 @@ class DelimitedSplitter(Splitter):
 
         columns = {name: whole(table[str(place)]) for name, place in self._chosen.items()}
         return Cells(columns, reject, rejects)
+
+    def _rows(self, block: Block) -> tuple[Scan, Block, pa.Table, dict[int, int]]:
+        """Return the lines that are no rows, the block without the broken ones, and its rows."""
+        if (table := self._read_grid(block)) is not None:
+            return Scan({}, [], None), block, table, {}
+        for thorough in (False, True):
+            scan = self._records.scan(block, thorough)
+            plain = block.emptied(scan.broken)
+            table, misfits = self._read(plain.data)
+            if len(table) + len(misfits) + sum(scan.spans.values()) - len(scan.spans) == len(plain):
+                return scan, plain, table, misfits
+        raise InputError(f"its quotes cannot be followed from line {block.first_line} on")
 
     def _read(self, data: bytes) -> tuple[pa.Table, dict[int, int]]:
         """Return the rows of the right width, and the width of each other row by its index."""
@@ -135,8 +154,10 @@ class DelimitedSplitter(Splitter):
         self, first: pa.Array, block: Block, starts: NDArray[np.int64]
     ) -> NDArray[np.bool_] | None:
         """Return which rows are neither blank nor the header again; None if that is all."""
-        doubts = [first.is_null(), pc.ascii_is_space(first)]
-        if self.header:
+        doubts = [first.is_null()]
+        if is_text(first.type):
+            doubts.append(pc.ascii_is_space(first))
+        if is_text(first.type) and self.header:
             name = self._records.cells(self.header + b"\n")[self._first : self._first + 1]
             doubts.append(pc.equal(first, text_scalar("".join(name))))
         doubtful = np.flatnonzero(reduce(np.logical_or, map(truths, doubts)))
@@ -168,7 +189,7 @@ def open_delimited(head: Block, needs: Needs, options: ReadOptions) -> Delimited
     splitter.lines_above = layout.lines_above
     splitter.notes = _notes(layout, rows, options)
     header = layout.header
-    if header and len(header.cells) > 1 and header.end == header.start + 1:
+    if header and len(header.cells) > 1 and header.end == header.start + 1 and _is_words(header):
         line = splitter.tidy(head.part(header.start, header.end)).data
         splitter.header = line.decode(errors="replace").rstrip("\r\n").encode()
     if layout.units:
@@ -180,6 +201,10 @@ def open_delimited(head: Block, needs: Needs, options: ReadOptions) -> Delimited
     splitter.evident = len(rows) > 1 and all(len(row.cells) == splitter.width for row in rows[-2:])
     splitter.evident &= header is None or bool(named & set(map(fold_name, needs.named)))
     return splitter
+
+
+def _is_words(header: Row) -> bool:
+    return all(cell.strip("0123456789.,+-") for cell in header.cells if cell)
 
 
 def _first_rows(head: Block, dialect: Dialect) -> list[Row]:

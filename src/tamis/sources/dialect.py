@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tamis.sources.blocks import Block
 
-_SNIFFED_LINES = 60
-_SNIFFED_BYTES = 12_000
+_SNIFFED_LINES = 30
+_SNIFFED_BYTES = 8000
 _NUMBER_ROW = re.compile(r"\s*(?:[-+]?[\d.]++(?:[eE][-+]?\d++)?(?:\s++|$)){2,}+\w*\s*")
 
 
@@ -85,7 +85,7 @@ def find_dialect(head: Block, delimiter: str | None) -> Dialect:
 
 
 def _sniffed_lines(head: Block) -> list[str]:
-    text = head.part(0, 5 * _SNIFFED_LINES).data.replace(b"\0", b"").decode(errors="replace")
+    text = head.part(0, 8 * _SNIFFED_LINES).data.replace(b"\0", b"").decode(errors="replace")
     lines = [line.replace("\r", "") for line in text.split("\n") if line.strip()]
     lines = [line for line in lines if not line.startswith("# ")] or lines
     kept: list[str] = []

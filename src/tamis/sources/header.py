@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from tamis.batch.needs import Needs
@@ -78,8 +79,9 @@ class _Table:
         def rank(row: Row) -> tuple[int, bool]:
             return len(wanted & set(map(fold_name, _uncommented(row.cells)))), self.is_full(row)
 
-        best = max(rows, key=rank) if wanted else None
-        return best if best and rank(best)[0] else None
+        above = takewhile(lambda row: not self._is_data(row), rows[1:])
+        best = max([rows[0], *above], key=rank)
+        return best if rank(best)[0] else None
 
     def likely_header(self, rows: Sequence[Row], needs: Needs) -> Row | None:
         """Return the row that looks most like names, among those above the first values."""
@@ -87,12 +89,11 @@ class _Table:
             return self._header_of_words(rows, needs)
         candidates: list[Row] = []
         for row in rows:
-            votes = self._votes(row)
             if not candidates and self._is_numbered(row):
                 return row
-            if len(row.cells) == self.width and sum(votes) > 0:
+            if self._is_data(row):
                 break
-            if -1 in votes and self.is_full(row):
+            if -1 in self._votes(row) and self.is_full(row):
                 candidates.append(row)
         if not candidates:
             return None
@@ -127,7 +128,7 @@ class _Table:
             (
                 row
                 for row in fitting
-                if sum(self._votes(row)) > 0 or (self.is_full(row) and not _is_comment(row))
+                if self._is_data(row) or (self.is_full(row) and not _is_comment(row))
             ),
             self.rows[0],
         )
@@ -144,6 +145,9 @@ class _Table:
         marks = [place for place, cell in enumerate(row.cells[:_JUDGED_COLUMNS]) if cell]
         dashed = any(row.cells[place] == "-" for place in marks)
         return dashed and set(marks) <= set(self.typed) and 1 not in self._votes(row)
+
+    def _is_data(self, row: Row) -> bool:
+        return len(row.cells) == self.width and sum(self._votes(row)) > 0
 
     def _votes(self, row: Row) -> list[int]:
         cells = [""] * (self.width - len(row.cells)) + row.cells

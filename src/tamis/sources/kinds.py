@@ -8,7 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import array_of, is_text, only, present, text_array, truths, whole
+from tamis.batch.buffers import (
+    array_of,
+    is_text,
+    only,
+    present,
+    text_array,
+    text_bytes,
+    truths,
+    whole,
+)
 from tamis.batch.numbers import to_numbers
 from tamis.batch.times import NANOS_IN, NO_TIME, OrderVotes, epoch_nanos, text_nanos, to_nanos
 from tamis.sources.numerals import MISSING_NUMBERS, MISSING_TEXTS, Numerals
@@ -51,6 +60,9 @@ class Texts(Kind):
     def convert(self, cells: pa.Array) -> Typed:
         """Trim cells and find the missing ones."""
         texts = pc.utf8_trim_whitespace(cells)
+        if not text_bytes(texts)[1].isascii():
+            # What looks the same is one category, as when macOS stores an accent apart.
+            texts = pc.replace_substring(pc.utf8_normalize(texts, "NFC"), "\u00a0", " ")
         texts = only(texts, ~truths(pc.is_in(texts, self._missing)))
         if self.numerals:
             numbers = self.numerals.read(texts)[0]

@@ -32,8 +32,9 @@ MISSING_NUMBERS = MISSING_TEXTS | {
 }  # fmt: skip
 _MISSING = text_array(sorted(MISSING_NUMBERS))
 _SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
-_GROUP_MARK = "[, '’\u00a0\u202f]"  # noqa: RUF001
+_GROUP_MARK = "[, '\u2019]"
 _GROUPED = rf"^[-+]?[1-9]\d{{0,2}}((,\d\d)*{_GROUP_MARK}\d\d\d)+(\.\d*)?$"
+_SURE_POINT = re.compile(r"\.(?!\d{3}(?!\d))\d|(?<!\d)0\.\d")
 _NEGATIVES = (r"^−(.+)$", r"^\(([\d.].*)\)$", r"^([\d.].*)-$")
 _WITH_UNIT = re.compile(
     r"-?([$€£¥] ?)?-?[\d.,]*\d(\s?[%€$£]|\s?°[CF]?|\s[a-zA-Zµ][a-zA-Z/²³]{0,4})?"
@@ -67,8 +68,11 @@ class Numerals:
             with suppress(pa.ArrowInvalid):
                 return _cast(self._pointed(texts)), strays
             self._clean = False
-        texts = pc.utf8_trim_whitespace(texts)
-        texts = self._pointed(only(texts, ~truths(pc.is_in(texts, _MISSING))))
+        with suppress(pa.ArrowInvalid):
+            # Most often the trouble is only cells such as NA, and those end in no digit.
+            _cast(self._pointed(_without_missing(texts[:32])))
+            return _cast(self._pointed(_without_missing(texts))), strays
+        texts = self._pointed(_without_missing(pc.utf8_trim_whitespace(texts)))
         with suppress(pa.ArrowInvalid):
             _cast(texts[:32])
             return _cast(texts), strays
@@ -87,10 +91,20 @@ class Numerals:
     def _undressed(self, texts: pa.Array) -> pa.Array:
         if self.unit:
             texts = pc.utf8_trim_whitespace(pc.replace_substring(texts, self.unit, ""))
+        texts = pc.replace_substring_regex(texts, "[\u00a0\u202f\u2009]", " ")
         for negative in _NEGATIVES:
             texts = pc.replace_substring_regex(texts, negative, r"-\1")
         grouped = pc.match_substring_regex(texts, _GROUPED)
         return pc.if_else(grouped, pc.replace_substring_regex(texts, _GROUP_MARK, ""), texts)
+
+
+def _without_missing(texts: pa.Array) -> pa.Array:
+    edges, data = text_bytes(texts)
+    last = np.frombuffer(b" " + data, np.uint8)[edges[1:]]
+    wordy = np.flatnonzero((last - np.uint8(ord("0")) > 9) | (edges[1:] == edges[:-1]))
+    keep = np.ones(len(texts), np.bool_)
+    keep[wordy] = ~truths(pc.is_in(texts.take(array_of(wordy)), _MISSING))
+    return only(texts, keep)
 
 
 def _cast(texts: pa.Array) -> NDArray[np.float64]:
@@ -118,12 +132,10 @@ def survey(texts: pa.Array) -> Survey:
     unit = _unit_of(texts.filter(array_of(point_strays))) if point_strays.any() else ""
     if unit:
         point, point_strays = Numerals(".", unit).read(texts)
-    if point_strays.any() or b"," in text_bytes(texts)[1]:
-        comma, comma_strays = Numerals(",", unit).read(texts)
-    elif b"." in text_bytes(texts)[1] and not _could_be_grouped(texts):
-        return Survey(int(np.sum(point == point)), 0, True, mark=".")
-    else:
-        comma, comma_strays = Numerals(",").read(texts)
+    data = text_bytes(texts)[1]
+    if not point_strays.any() and b"," not in data and _shows_point(texts):
+        return Survey(int((~np.isnan(point)).sum()), 0, True, unit, mark=".")
+    comma, comma_strays = Numerals(",", unit).read(texts)
     lead = int(comma_strays.sum()) - int(point_strays.sum())
     values, strays = (comma, comma_strays) if lead < 0 else (point, point_strays)
     values = values[~np.isnan(values)]
@@ -139,8 +151,9 @@ def survey(texts: pa.Array) -> Survey:
     )
 
 
-def _could_be_grouped(texts: pa.Array) -> bool:
-    return bool(truths(pc.match_substring_regex(texts[:8], r"^[^.]*(\.\d\d\d)?$")).all())
+def _shows_point(texts: pa.Array) -> bool:
+    """Tell at little cost whether some point cannot be one between thousands."""
+    return any(_SURE_POINT.search(cell or "") for cell in texts[:16].to_pylist())
 
 
 def _is_numeric(values: NDArray[np.float64], strays: pa.Array) -> bool:

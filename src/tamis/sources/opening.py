@@ -13,15 +13,19 @@ from tamis.sources.blocks import SAMPLE_LINES, Block, Cells, Parsed, Splitter
 from tamis.sources.decoding import to_utf8, whole_lines
 from tamis.sources.jsonarray import NOT_BY_LINE, one_a_line
 from tamis.sources.kinds import Times
-from tamis.sources.options import ReadOptions
+from tamis.sources.options import Format, ReadOptions
 from tamis.sources.schema import Schema
 from tamis.sources.streams import IDLE_SECONDS, Chunks, Source
-from tamis.sources.text import open_text
+from tamis.sources.text import TextParser, open_text
 
 LOOKAHEAD_BYTES = 256 << 20
+LARGE_BYTES = 32 << 20
 _PATIENCE_SECONDS = 2
 _COLUMNAR = {"parquet": (b"PAR1",), "arrow": (b"ARROW1", b"\xff\xff\xff\xff")}
-_SUFFIXES = {".parquet": "parquet", ".arrow": "arrow", ".feather": "arrow"}
+_SUFFIXES: dict[str, Format] = {
+    ".parquet": "parquet", ".arrow": "arrow", ".feather": "arrow", ".arff": "arff",
+    ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl",
+}  # fmt: skip
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 Work = Callable[[], Parsed]
@@ -39,8 +43,9 @@ class OpenSource:
         self.splitter: Splitter | None = None
         self._splits: _Splits = iter(())
         start, chunks = source.open()
-        suffixes = [suffix.lower() for suffix in PurePath(source.path).suffixes[-2:]]
-        form = options.format or _SUFFIXES.get("".join(suffixes[-1:]))
+        name = PurePath(source.path.lower())
+        suffix = PurePath(name.stem).suffix if source.compressed else name.suffix
+        form = options.format or _SUFFIXES.get(suffix)
         if form in _COLUMNAR and start and not start.startswith(_COLUMNAR[form]):
             raise InputError(f"it does not begin as {form.title()} files do; see --format")
         if start.startswith(_ARCHIVES):
@@ -48,9 +53,7 @@ class OpenSource:
         if start.startswith(sum(_COLUMNAR.values(), ())):
             self._open_columnar(start, chunks, needs, options)
         else:
-            if not options.format and {".jsonl", ".ndjson", ".json"} & set(suffixes):
-                options = replace(options, format="jsonl")
-            self._open_text(chunks, needs, options)
+            self._open_text(chunks, needs, replace(options, format=form))
 
     def _open_columnar(
         self, start: bytes, chunks: Chunks, needs: Needs, options: ReadOptions
@@ -72,8 +75,21 @@ class OpenSource:
         if opened := open_text(whole_lines(chunks, self.source.stop), needs, options):
             parser, blocks = opened
             self.schema, self.splitter = parser.schema, parser.splitter
-            split = partial(_split, parser.splitter)
+            split, blocks = partial(_split, parser.splitter), self._hastened(parser, blocks)
             self._splits = (None if block is None else partial(split, block) for block in blocks)
+
+    def _hastened(
+        self, parser: TextParser, blocks: Iterator[Block | None]
+    ) -> Iterator[Block | None]:
+        size = 0
+        for block in blocks:
+            size += len(block.data) if block else 0
+            if max(size, self.source.size or 0) >= LARGE_BYTES:
+                parser.hasten()
+                yield block
+                break
+            yield block
+        yield from blocks
 
     def _by_line(self, chunks: Chunks) -> Chunks:
         start = b""

@@ -1,6 +1,7 @@
 """Gives each column its kind, once, from the first rows and from what the job needs."""
 
 import re
+import unicodedata
 from collections import Counter
 
 import numpy as np
@@ -106,7 +107,7 @@ class Schema:
         if self._splitter is None:
             return Kind()
         if role == "verbatim":
-            return self._verbatim(name, cells)
+            return self._verbatim(name, cells) if name in self._needs.verbatim else Kind()
         self.evident &= role is not None
         if role is None and self._surveys[name].numeric:
             return Numbers(self._numerals(name))
@@ -117,14 +118,15 @@ class Schema:
         return Truths() if set(pc.ascii_lower(words).to_pylist()) <= set(TRUTHS) else _texts(words)
 
     def _verbatim(self, name: str, cells: pa.Array) -> Kind:
-        spaced = cells.filter(pc.match_substring_regex(cells, r"^\s|\s$"))
-        if len(spaced) and not self._needs.lines:
-            known = set(cells.to_pylist())
-            if twins := [cell for cell in spaced.to_pylist() if cell.strip() in known]:
+        seen: dict[str, str] = {}
+        for cell in [] if self._needs.lines else cells.drop_null().unique().to_pylist():
+            twin = seen.setdefault(" ".join(unicodedata.normalize("NFKC", cell).split()), cell)
+            if twin != cell:
                 self.notes.append(
-                    f"{quoted(twins[0])} and {quoted(twins[0].strip())} in column {name!r} differ "
-                    "only in spaces, and are kept apart"
+                    f"{twin[:40]!a} and {cell[:40]!a} in column {name!r} look alike, but are "
+                    "written differently and so are kept apart"
                 )
+                break
         return Kind()
 
     def _numerals(self, name: str) -> Numerals:

@@ -8,6 +8,7 @@ from itertools import chain
 from tamis.batch.needs import Needs
 from tamis.errors import InputError
 from tamis.sources.blocks import MAX_LINE_BYTES, SAMPLE_LINES, Block, Parsed, Splitter
+from tamis.sources.kinds import Numbers
 from tamis.sources.options import Format, ReadOptions
 from tamis.sources.schema import Schema
 from tamis.sources.streams import CHUNK_BYTES, Chunks
@@ -42,6 +43,11 @@ class TextParser:
         self.splitter.lines_above += skipped
         sample = self.splitter.sample(head.part(self.splitter.lines_above))
         self.schema = Schema(sample, needs, options, self.splitter)
+
+    def hasten(self) -> None:
+        """Prepare for tens of megabytes or more, at the cost of loading compiled code."""
+        kinds = self.schema.kinds.items()
+        self.splitter.hasten({name: k.numerals for name, k in kinds if isinstance(k, Numbers)})
 
     def parse(self, block: Block) -> Parsed:
         """Return a block's typed rows and its rejects. Several threads may call this at once."""

@@ -1,0 +1,129 @@
+"""The reader beside pandas and Polars, on files that this script writes."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from benchmarks.harness import race, table
+from tamis.sources import Needs, read
+
+ROWS = 1_000_000
+_PEAK = """
+import sys
+from tamis.sources import read
+with read("-") as reader:
+    for batch in reader:
+        pass
+print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
+"""
+
+
+def sensors(rows):
+    """Return a time, a device and eight readings a row."""
+    random = np.random.default_rng(0)
+    start = np.datetime64("2024-01-13T00:00:00", "ms")
+    columns = {
+        "time": start + np.arange(rows) * 1000,
+        "device": np.char.add("device-", random.integers(50, size=rows).astype(str)),
+    }
+    readings = random.normal(20, 8, (8, rows)).round(2)
+    return pl.DataFrame(columns | {f"v{place}": values for place, values in enumerate(readings)})
+
+
+def count(path, needs):
+    with read(path, needs) as reader:
+        return sum(map(len, reader))
+
+
+def _cases(folder):
+    frame, timed = sensors(ROWS), Needs(times=["time"])
+    iso, local = "%Y-%m-%dT%H:%M:%S", "%d.%m.%Y %H:%M:%S"
+    gappy = frame.with_columns(
+        pl.when(pl.col(f"v{place}") > 10).then(pl.col(f"v{place}")) for place in range(8)
+    )
+
+    def with_time(read_frame, form):
+        return lambda: read_frame().with_columns(pl.col("time").str.to_datetime(form))
+
+    frame.write_csv(path := folder / "plain.csv", datetime_format=iso)
+    yield (
+        "CSV",
+        lambda: count(path, timed),
+        lambda: pd.read_csv(path, parse_dates=["time"]),
+        with_time(lambda: pl.read_csv(path), iso),
+    )
+    yield (
+        "CSV, one column",
+        lambda: count(path, Needs(columns=[], verbatim=["device"])),
+        lambda: pd.read_csv(path, usecols=["device"]),
+        lambda: pl.read_csv(path, columns=["device"]),
+    )
+    gappy.write_csv(path, datetime_format=iso, null_value="NA", quote_style="non_numeric")
+    yield (
+        "CSV, quoted text and 10% `NA`",
+        lambda: count(path, timed),
+        lambda: pd.read_csv(path, parse_dates=["time"]),
+        with_time(lambda: pl.read_csv(path, null_values="NA"), iso),
+    )
+    frame.write_csv(path, separator=";", decimal_comma=True, datetime_format=local)
+    yield (
+        "CSV, decimal commas, day first",
+        lambda: count(path, timed),
+        lambda: pd.read_csv(path, sep=";", decimal=",", parse_dates=["time"], date_format=local),
+        with_time(lambda: pl.read_csv(path, separator=";", decimal_comma=True), local),
+    )
+    frame.with_columns(pl.col("time").dt.strftime(iso)).write_ndjson(path := folder / "a.jsonl")
+    yield (
+        "JSON Lines",
+        lambda: count(path, timed),
+        lambda: pd.read_json(path, lines=True, convert_dates=["time"]),
+        with_time(lambda: pl.read_ndjson(path), iso),
+    )
+    frame.write_parquet(path := folder / "a.parquet")
+    yield (
+        "Parquet",
+        lambda: count(path, timed),
+        lambda: pd.read_parquet(path),
+        lambda: pl.read_parquet(path),
+    )
+    frame.select("device").write_csv(path := folder / "a.txt", include_header=False)
+    yield (
+        "Plain lines",
+        lambda: count(path, Needs(lines=True)),
+        lambda: pd.read_csv(path, header=None),
+        lambda: pl.read_csv(path, has_header=False),
+    )
+
+
+def speed(data):
+    """Run under `taskset -c 0`: the reader takes a thread for each core that it may use."""
+    rows = []
+    with TemporaryDirectory() as folder:
+        for name, *contenders in _cases(Path(folder)):
+            assert contenders[0]() == ROWS
+            ours, pandas, polars = race(dict(enumerate(contenders)), repeats=2).values()
+            rates = [ROWS / seconds / 1e6 for seconds in (ours, pandas, polars)]
+            rows.append([name, *rates, pandas / ours, polars / ours])
+    header = ["input", "tamis", "pandas", "Polars", "× pandas", "× Polars"]
+    table("Reading ten columns, million rows a second", header, rows)
+
+
+def memory(data):
+    """Pipe ever more rows through a process that only reads them."""
+    header, _, body = sensors(100_000).write_csv().encode().partition(b"\n")
+    rows = []
+    for millions in (1, 10, 30):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([sys.executable, "-c", _PEAK], **pipes) as process:
+            process.stdin.writelines([header + b"\n", *[body] * (10 * millions)])
+            rows.append([millions, json.loads(process.communicate()[0]) >> 10])
+    table("Reading CSV from a pipe", ["million rows", "peak MiB"], rows)
+
+
+PARTS = [speed, memory]
