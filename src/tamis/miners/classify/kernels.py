@@ -224,11 +224,13 @@ def _learn_prototypes(model: Model, work: Work, label: int, novel: bool) -> None
             prototypes.follow_paper(entries, friend if agreed else foe, label)
     else:
         stores |= not agreed or prototypes.is_unsafe(work.votes, label)
-        if friend >= 0 and foe >= 0:
+        # In a long run of one class, as in a sorted file, the others cannot answer back.
+        fair = not mixing.in_runs(state, prototypes.LONG_RUNS)
+        if fair and friend >= 0 and foe >= 0:
             prototypes.learn_relevance(state, points, model.relevance, work.row, pair)
         if agreed:
             prototypes.confirm(points, entries, work.row, friend, to_friend, to_foe, not stores)
-        elif foe >= 0:
+        elif fair and foe >= 0:
             prototypes.contradict(entries, work, foe, to_friend, label)
     if not agreed:
         prototypes.release_spent(state, points, entries, work)

@@ -130,5 +130,5 @@ def _size(label: Label) -> int:
 
 def _rounded_up(count: int) -> int:
     power = 1 << (count - 1).bit_length()
-    step = min(power, max(power // 8, 8))
+    step = min(power, max(power // 8, 8 if count > 16 else 4))
     return -(-count // step) * step

@@ -40,14 +40,19 @@ def seed_mixers(mixers: Records, published: bool) -> None:
 
 
 @inline
+def in_runs(state: Records, least_repeats: float) -> bool:
+    """Tell whether labels repeat far more often than by chance, and at least this often."""
+    repeats, chance = state[0]["repeats"], state[0]["chance_repeats"]
+    return bool(repeats >= least_repeats and repeats - chance > _STICKY * (1.1 - chance))
+
+
+@inline
 def timeless_mixer(state: Records) -> int:
     """Return the mixer for rows in any order.
 
     While labels come in runs, the networks echo the current run, and would be paid for that.
     """
-    chance = state[0]["chance_repeats"]
-    sticky = state[0]["repeats"] - chance > _STICKY * (1.1 - chance)
-    return PRIOR if sticky or state[0]["published"] else TIMELESS
+    return PRIOR if in_runs(state, 0.0) or state[0]["published"] else TIMELESS
 
 
 @inline

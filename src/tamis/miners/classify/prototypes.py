@@ -6,6 +6,7 @@ import numpy as np
 
 from tamis._jit import inline, lean
 from tamis._lanes import LANES, load, minimum, multiply_add, splat, store
+from tamis.miners.classify.mixing import in_runs
 from tamis.miners.classify.state import SHARP, Floats, Records
 from tamis.miners.classify.work import (
     DISTANCES,
@@ -23,6 +24,7 @@ from tamis.miners.features.neighbours import EMPTY
 
 NEWBORN_MERIT = 256
 DOUBTED = 0.0078125  # the weight of a prototype that nothing has confirmed since a drift
+LONG_RUNS = 0.95  # the share of labels that repeat the last one
 _MOST_WEIGHT = 8.0
 _MOST_MERIT = 8 * NEWBORN_MERIT
 _SAFE_SHARE = 0.7  # a row whose class gets less of the vote is near a border, and is stored
@@ -136,7 +138,8 @@ def integrate(state: Records, points: Floats, entries: Records, classes: Records
         if not counts["published"]:
             entries[slot]["merit"] -= (entries[slot]["merit"] + 19) // 20
         cutoff = min(cutoff, entries[slot]["merit"])
-    fair_share = room // (2 * max(counts["classes"], 1))
+    shared = room - room // 8 if in_runs(state, LONG_RUNS) else room // 2
+    fair_share = shared // max(counts["classes"], 1)
     while counts["prototypes"] > room - room // 8:
         slot = first
         while slot < first + counts["prototypes"] and counts["prototypes"] > room - room // 8:

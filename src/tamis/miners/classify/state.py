@@ -124,7 +124,7 @@ def shapes(width: int, classes: int, memory: int, spare: int, capacity: int) -> 
     floats = np.dtype("<f4")
     inputs = (width // LANES + 1) * LANES  # the features and a constant, in whole lanes
     spare -= 2560 + 140 * width + 56 * classes
-    has_linear = 4 * classes * inputs <= spare / 2
+    has_linear = 4 * classes * inputs <= spare * 0.8
     has_network = has_linear and 4 * LANES * (width + 1 + classes) <= spare / 5
     return {
         "state": (STATE, (1,)),
@@ -144,8 +144,8 @@ def shapes(width: int, classes: int, memory: int, spare: int, capacity: int) -> 
 def check(model: Model, labels: int) -> None:
     """Refuse loaded arrays whose counts or codes would lead a kernel out of bounds."""
     state, capacity = model.state[0], len(model.entries)
-    array: Records
-    for array in model:
+    arrays: tuple[Records, ...] = model
+    for array in arrays:
         parts = [array[name] for name in array.dtype.names] if array.dtype.names else [array]
         require(all(np.isfinite(part).all() for part in parts), "a value is not finite")
     for array in (model.state, model.classes, model.mistakes, model.marks, model.drifts):

@@ -9,7 +9,16 @@ from tamis.budget.trace import copy_trace
 from tamis.miners.classify.kernels import rehearse
 from tamis.miners.classify.mixing import seed_mixers
 from tamis.miners.classify.networks import seed_network
-from tamis.miners.classify.state import NO_CLASS, Floats, Model, Records, recent_slots
+from tamis.miners.classify.state import (
+    LINEAR,
+    NETWORK,
+    NO_CLASS,
+    PRIOR,
+    Floats,
+    Model,
+    Records,
+    recent_slots,
+)
 from tamis.miners.features import scaler as scaling
 from tamis.miners.features.encoding import frozen
 from tamis.miners.features.neighbours import EMPTY, from_blocks, to_blocks
@@ -31,7 +40,13 @@ def begin(model: Model, published: bool) -> None:
     model.relevance[1, :width] = 1
     seed_mixers(model.mixers, published)
     seed_network(model.network, width)
-    start(model.control, _FIRST_THRESHOLD * width, 1e-6, _room(model), 16 * _room(model))
+    start(
+        model.control,
+        _FIRST_THRESHOLD * width,
+        1e-6,
+        _room(model),
+        (2 if published else 16) * _room(model),
+    )
 
 
 def follow_scale(model: Model, always: bool = False) -> None:
@@ -74,6 +89,11 @@ def refill(model: Model, old: Model) -> None:
     for name in ("classes", "linear", "network"):
         new, known = getattr(model, name), getattr(old, name)
         new[: len(known)] = known[: len(new)]
+    weights = model.mixers["weights"]
+    if len(old.linear) and not len(model.linear):
+        model.mixers[:] = model.mixers[PRIOR]
+    elif len(old.network) and not len(model.network):
+        weights[:, LINEAR], weights[:, NETWORK] = weights[:, LINEAR] + weights[:, NETWORK], 0
     copy_scores(model, old)
     set_recent(model, *recent_rows(old))
     set_prototypes(model, *prototypes_of(old))
