@@ -10,6 +10,7 @@ from pathlib import Path
 
 SECTIONS = [
     "cluster",
+    "sieve",
 ]
 
 # Set before any library starts its pool.

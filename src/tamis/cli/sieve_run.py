@@ -27,7 +27,7 @@ def run(
     """Sieve the sources, write the outputs, and return the result."""
     plan = _checked(plan, outputs)
     raw_files = _raw_files(outputs.out, plan.streams) if outputs.out and outputs.raw else {}
-    written = [outputs.out, outputs.figures, *raw_files.values()]
+    written = [outputs.figures, *(raw_files.values() or [outputs.out])]
     with ExitStack() as stack:
         streams = _Streams(plan, sources, options, stack)
         summary = summarise(plan.summary(), lambda name: streams.first(name, written, outputs.raw))

@@ -17,7 +17,7 @@ from tamis.sieving.windows import Mesh
 MOST_GROUPS = 256
 """An audit follows the first groups that it meets, so that its memory is fixed."""
 
-HISTORY = 8
+HISTORY = 6
 
 
 class Audit:
@@ -64,7 +64,7 @@ class Audit:
         edges, errors = np.array([start, start + self._window + 1]), []
         # The clock sieve shows one phase of a cycle, and the moving sieve all that it may come to.
         for anchor in ("clock", "end"):
-            mesh = Mesh(self._window, anchor)
+            mesh = Mesh(self._window, anchor, weighted=anchor == "clock")
             windows = curves.Windows(self._block, mesh, start, self._window + 1)
             curve = curves.measure(iter([windows]), self.bound.query, edges, self.bound.distance)
             errors.append(curve.mean())
@@ -74,6 +74,14 @@ class Audit:
             return None
         self.history = np.column_stack([self.history, found])[:, -HISTORY:]
         return found
+
+    def expected_errors(self) -> Floats:
+        """Return each k's mean over the audits, or over the last two where that is worse."""
+        if not (count := self.history.shape[1]):
+            return np.full(self._window, np.inf)
+        errors: Floats = np.maximum(self.history.mean(axis=1), self.history[:, -2:].mean(axis=1))
+        # Among many sieves, some pass a few audits by luck.
+        return errors * (1 + 1 / count)
 
     def state(self) -> tuple[list[Key], dict[str, Floats]]:
         """Return the keys and arrays that `restore` takes."""

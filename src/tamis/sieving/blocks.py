@@ -9,7 +9,7 @@ from tamis.sieving.clock import frozen
 from tamis.sieving.operators import number
 from tamis.sieving.query import Query
 from tamis.sieving.tally_kernels import Floats, Ints, add_cells, add_runs
-from tamis.sieving.window_kernels import answer_sieves
+from tamis.sieving.window_kernels import answer_sieves, hide_absent
 
 
 class Block(Protocol):
@@ -39,23 +39,23 @@ class Cells:
     def __init__(self, query: Query, count: int) -> None:
         self.query = query
         self.planes = np.empty((width_of(query), count))
-        self._spans: list[tuple[int, slice]] = []
+        self._parts: list[tuple[int, slice]] = []
         start = 0
         for aggregate in query.aggregates:
             empty = kinds.EMPTY_PLANES[aggregate.kind]
-            self._spans.append((aggregate.kind, slice(start, start + len(empty))))
+            self._parts.append((aggregate.kind, slice(start, start + len(empty))))
             for plane, value in enumerate(empty, start):
                 self.planes[plane] = value
             start += len(empty)
 
     def add_runs(self, values: list[Floats], bounds: Ints, cells: Ints) -> None:
         """Add runs of rows, given each aggregate's values."""
-        for (kind, span), column in zip(self._spans, values, strict=True):
+        for (kind, span), column in zip(self._parts, values, strict=True):
             add_runs(kind, frozen(column), bounds, cells, self.planes[span])
 
     def add_cells(self, planes: Floats, first: int, cells: Ints) -> None:
         """Add the cells of other planes, from `first` on."""
-        for kind, span in self._spans:
+        for kind, span in self._parts:
             add_cells(kind, frozen(planes[span]), first, cells, self.planes[span])
 
 
@@ -75,35 +75,39 @@ class StepBlock(Cells):
     @property
     def is_empty(self) -> bool:
         """Whether no step holds a value."""
-        return not any(self.planes[span.start].any() for _, span in self._spans)
+        return not any(self.planes[span.start].any() for _, span in self._parts)
 
     def answers(self, sieves: Ints, windows: int, scaled_to: int) -> Floats:
         """Return [sieve, group, window]; see `Block`."""
-        scales = scaled_to / sieves[:, 1] if scaled_to else np.ones(len(sieves))
-        each = np.empty((len(self._spans), len(sieves), self.groups, windows))
-        for (kind, span), out in zip(self._spans, each, strict=True):
-            answer_sieves(kind, self.planes[span], sieves, scales, self._work, out)
-        return self._finish(each)
+        return self._finish(self._aggregates(sieves, windows, scaled_to))
 
     def each_step(self) -> Floats:
         """Return the answer on each step alone, where a sum of no rows is 0."""
-        each = np.empty((len(self._spans), 1, self.groups, self.length))
-        for (kind, span), out in zip(self._spans, each, strict=True):
-            answer_sieves(kind, self.planes[span], ONE_STEP, np.ones(1), self._work, out)
+        each = self._aggregates(ONE_STEP, self.length, 0)
+        for (kind, _), out in zip(self._parts, each, strict=True):
             if kind == kinds.SUM:
                 out[np.isnan(out)] = 0
         answers: Floats = self._finish(each)[0, 0]
         return answers
 
-    def _finish(self, each: Floats) -> Floats:
-        answers: Floats = each[0]
+    def _aggregates(self, sieves: Ints, windows: int, scaled_to: int) -> list[Floats]:
+        each = []
+        for kind, span in self._parts:
+            each.append(np.empty((len(sieves), self.groups, windows)))
+            answer_sieves(kind, self.planes[span], sieves, scaled_to, self._work, each[-1])
+        return each
+
+    def _finish(self, each: list[Floats]) -> Floats:
+        answers = each[0]
         if formula := self.query.formula:
             # The least of nothing is held as infinity, which arithmetic could turn into a number.
-            for (kind, _), out in zip(self._spans, each, strict=True):
+            for (kind, _), out in zip(self._parts, each, strict=True):
                 if kind in (kinds.MIN, kinds.MAX):
                     out[np.isinf(out)] = np.nan
             answers = number(formula.evaluate({name: each[int(name)] for name in formula.columns}))
-        return np.where(each[-1] > 0, answers, np.nan) if self.query.groups else answers
+        if self.query.groups:
+            hide_absent(each[-1].ravel(), answers.ravel())
+        return answers
 
 
 ONE_STEP = np.array([[1, 1, 0]])

@@ -11,10 +11,11 @@ from tamis.sieving import distance_kernels
 from tamis.sieving.blocks import Block
 from tamis.sieving.query import Query
 from tamis.sieving.tally_kernels import Floats, Ints
-from tamis.sieving.window_kernels import follow_clock
+from tamis.sieving.window_kernels import BY_K, follow_clock
 from tamis.sieving.windows import Mesh
 
 _ANSWERS_AT_ONCE = 2**15
+_LISTS_AT_ONCE = 136  # not a power of two, so that a list's places do not share cache sets
 
 
 class Steps(Protocol):
@@ -58,20 +59,18 @@ class Windows(NamedTuple):
     def answers(self, ks: Ints) -> Floats:
         """Return [k, group, window]."""
         mesh, window = self.mesh, self.mesh.window
-        scaled_to = window if mesh.scaled else 0
+        scaled_to = BY_K if mesh.weighted else window if mesh.scaled else 0
         if mesh.anchor != "clock":
-            sieves = np.empty((len(ks), 3), np.int64)
-            sieves[:, 0], sieves[:, 1], sieves[:, 2] = ks, mesh.holes(ks), mesh.first_hole(ks)
-            return self.block.answers(sieves, self.size, scaled_to)
+            return self.block.answers(mesh.sieves.take(ks - 1, axis=0), self.size, scaled_to)
         sieves = np.stack([ks, window // ks, 0 * ks, ks, mesh.holes(ks), 0 * ks], axis=1)
         pairs = self.block.answers(sieves.reshape(-1, 3), self.size + window - 1, scaled_to)
         answers = np.empty((len(ks), self.block.groups, self.size))
         follow_clock(pairs, ks, self.start, window, answers)
         return answers
 
-    def batches(self, ks: Ints) -> Iterator[slice]:
+    def batches(self, ks: Ints, least: int = 1) -> Iterator[slice]:
         """Cut sieves into batches whose answers fit in the cache."""
-        size = max(_ANSWERS_AT_ONCE // (self.block.groups * self.size), 1)
+        size = max(_ANSWERS_AT_ONCE // (self.block.groups * self.size), least)
         return (slice(start, start + size) for start in range(0, len(ks), size))
 
 
@@ -107,7 +106,8 @@ class Judge:
         errors = np.empty((len(ks), self._windows.size))
         if self._top:
             full, sieved = (full, sieved) if self._top > 0 else (-full, -sieved)
-            distance_kernels.missed_shares(full, sieved, min(abs(self._top), len(full)), errors)
+            work = np.empty((3, min(abs(self._top), len(full)) + 1, _LISTS_AT_ONCE))
+            distance_kernels.missed_shares(full, sieved, work, errors)
         elif self._absolute:
             distance_kernels.summed_gaps(full, sieved, errors)
             errors *= self.answered
@@ -130,7 +130,8 @@ def measure(stretches: Iterator[Windows], query: Query, edges: Ints, distance: s
         local = (edges - windows.start).clip(0, windows.size)
         distance_kernels.add_by_part(judge.answered[None].astype(np.float64), local, weights)
         if not windows.block.is_empty:
-            for batch in windows.batches(ks):
+            # Each batch of a top list works out the full list afresh.
+            for batch in windows.batches(ks, least=4 if query.top else 1):
                 distance_kernels.add_by_part(judge.errors(ks[batch]), local, sums[batch])
     return Curve(sums, weights[0], np.inf if distance == "absolute" else 1)
 

@@ -5,9 +5,7 @@ An answer that is not finite is no answer. A window with no full answer has no e
 
 import math
 
-import numpy as np
-
-from tamis._jit import inline, kernel, lean
+from tamis._jit import inline, lean
 from tamis.sieving.tally_kernels import Floats, Ints, add_in_any_order
 
 
@@ -42,38 +40,76 @@ def summed_gaps(full: Floats, sieved: Floats, errors: Floats) -> None:
                 out[window] += abs(_or_zero(truth[window]) - _or_zero(answers[window]))
 
 
-@kernel
-def missed_shares(full: Floats, sieved: Floats, length: int, errors: Floats) -> None:
+@lean
+def missed_shares(full: Floats, sieved: Floats, work: Floats, errors: Floats) -> None:
     """The share of the full top list that the sieved one misses.
 
-    A group that ties with the last of the full list is as good as it.
+    A group that ties with the last of the full list is as good as it. `work` is [3, the list's
+    length + 1, any number of windows]: the lists of that many windows are made side by side.
     """
-    best, scores = np.empty(length, np.int64), np.empty(length)
-    for window in range(errors.shape[1]):
-        wanted = _top(full, window, best, scores)
-        least = scores[max(wanted - 1, 0)]
+    best, scores, truths = work[0], work[1], work[2]
+    for start in range(0, errors.shape[1], work.shape[2]):
+        count = min(work.shape[2], errors.shape[1] - start)
+        _top(full, full, start, count, best, truths)
+        wanted, least = best[0], truths[0]
+        for window in range(count):
+            wanted[window], least[window] = 0.0, math.inf
+            for place in range(1, len(best)):
+                if best[place, window] > -math.inf:
+                    wanted[window], least[window] = place, best[place, window]
         for sieve in range(len(errors)):
-            hits = 0
-            for place in range(_top(sieved[sieve], window, best, scores)):
-                hits += least <= full[best[place], window] < math.inf
-            errors[sieve, window] = 1 - min(hits, wanted) / wanted if wanted else 0.0
+            _top(sieved[sieve], full, start, count, scores, truths)
+            out = errors[sieve, start:]
+            for window in range(count):
+                hits = 0.0
+                for place in range(1, len(best)):
+                    hits += least[window] <= truths[place, window] < math.inf
+                out[window] = max(wanted[window] - hits, 0.0) / max(wanted[window], 1.0)
+
+
+@lean
+def _top(
+    answers: Floats, full: Floats, start: int, count: int, scores: Floats, truths: Floats
+) -> None:
+    """Fill places 1 on with the top answers and their groups' full ones; in a tie, the earlier."""
+    for place in range(len(scores)):
+        for window in range(count):
+            scores[place, window] = -math.inf if place else math.inf
+    for place in range(1, len(scores)):
+        for window in range(count):
+            truths[place, window] = math.nan
+    for group in range(len(answers)):
+        new, truth = answers[group, start:], full[group, start:]
+        for place in range(len(scores) - 1, 0, -1):
+            if not _insert(new, truth, count, scores, truths, place):
+                break
 
 
 @inline
-def _top(answers: Floats, window: int, best: Ints, scores: Floats) -> int:
-    """Fill the top list, with the earlier group first in a tie; return its length."""
-    held, bar = 0, -math.inf
-    for group in range(len(answers)):
-        score = answers[group, window]
-        if bar < score < math.inf:
-            held = min(held + 1, len(best))
-            place = held - 1
-            while place > 0 and scores[place - 1] < score:
-                best[place], scores[place] = best[place - 1], scores[place - 1]
-                place -= 1
-            best[place], scores[place] = group, score
-            bar = scores[held - 1] if held == len(best) else bar
-    return held
+def _insert(
+    new: Floats, truth: Floats, count: int, scores: Floats, truths: Floats, place: int
+) -> int:
+    """One step of an insertion sort, in all windows at once; count those that must go on."""
+    here, above, truth_here, truth_above = (
+        scores[place],
+        scores[place - 1],
+        truths[place],
+        truths[place - 1],
+    )
+    rising = 0
+    for window in range(count):
+        score = new[window] if new[window] < math.inf else -math.inf
+        mine, upper, held, moved = (
+            truth[window],
+            above[window],
+            truth_here[window],
+            truth_above[window],
+        )
+        enters, rises = score > here[window], score > upper
+        truth_here[window] = moved if rises else mine if enters else held
+        here[window] = min(max(score, here[window]), upper)
+        rising += rises
+    return rising
 
 
 @lean

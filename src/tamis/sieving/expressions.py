@@ -45,6 +45,7 @@ class Expression:
         self._run = _compile(node)
         self._node = node
         self.text = sql.text_of(node)
+        self.is_column = isinstance(node, exp.Column)
         columns = list(node.find_all(exp.Column, bfs=False))
         self.columns = tuple(dict.fromkeys(column.name for column in columns))
         """The columns that it reads."""

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from tamis import snapshot
 from tamis.errors import InputError, SnapshotError
 from tamis.sieving import choice
 from tamis.sieving.audit import HISTORY, Audit
 from tamis.sieving.clock import Clock
-from tamis.sieving.curves import Curve
 from tamis.sieving.expressions import Rows
 from tamis.sieving.hypotheses import Hypothesis
 from tamis.sieving.keys import Key
@@ -51,7 +51,7 @@ class OnlineSieve:
     """Keeps the rows of the steps that k divides, each standing for k rows.
 
     Time is cut into frames of two windows. In one frame of every `audit_every`, all rows are summed
-    up before any is dropped, which gives every k's error; k is then chosen on the last eight
+    up before any is dropped, which gives every k's error; k is then chosen on the last six
     audits. It starts at 1 and changes only between frames, so batching makes no difference.
 
     >>> import pyarrow as pa
@@ -209,12 +209,9 @@ class OnlineSieve:
                 audit.history = errors[:, None]  # the older audits were of another stream
         self._choose(settled=True)
 
-    def _allowed(self) -> Any:
-        allowed = np.ones(self.window, np.bool_)
-        for audit in self._audits:
-            count = audit.history.shape[1]
-            expected = choice.expected_errors(Curve(audit.history, np.ones(count), np.inf), count)
-            allowed &= choice.within(expected * (1 + 1 / max(count, 1) ** 2), audit.bound.error)
+    def _allowed(self) -> NDArray[np.bool_]:
+        each = [choice.within(audit.expected_errors(), audit.bound.error) for audit in self._audits]
+        allowed: NDArray[np.bool_] = np.all(each, axis=0)
         return allowed
 
     def _choose(self, *, settled: bool) -> None:

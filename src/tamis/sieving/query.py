@@ -1,6 +1,7 @@
 """Queries: aggregates, the arithmetic between them, groups, top lists and joins."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from sqlglot import exp
@@ -75,6 +76,12 @@ class Query:
         return not (self.columns or self.join)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it only aggregates columns as they are."""
+        parts = [part for each in self.aggregates for part in each.reads]
+        return not (self.groups or self.join) and all(part.is_column for part in parts)
+
+    @property
     def verbatim(self) -> tuple[str, ...]:
         """The columns that a reader should keep as written."""
         read = [name for each in self.aggregates for part in each.reads for name in part.verbatim]
@@ -91,8 +98,12 @@ def parse_query(text: str, *, per_step: bool = False) -> Query:
     >>> query.columns, query.top
     (('price', 'shop'), 3)
     """
+    return _parse(sql.checked_text(text).strip(), per_step)
+
+
+@lru_cache(maxsize=64)
+def _parse(text: str, per_step: bool) -> Query:
     select = sql.parse_select(text)
-    text = text.strip()
     advice = "write FILTER (WHERE …) after the aggregate" if select.args.get("where") else ""
     sql.allow_only(select, _CLAUSES, advice)
     if source := select.args.get("from_"):

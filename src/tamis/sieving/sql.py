@@ -16,22 +16,27 @@ _NAMES = {"window": "OVER", "select": "a subquery", "subquery": "a subquery", "o
           "group": "GROUP BY", "joins": "JOIN", "star": "*", "dpipe": "||"}  # fmt: skip
 
 
-def parse_select(text: str) -> exp.Select:
-    """Parse one SELECT; the word itself may be left out."""
+def checked_text(text: object) -> str:
+    """Return the text of a query, if it is worth parsing."""
     if not isinstance(text, str) or not text.strip():
         raise InputError(f"a query is text such as 'count(*)' or 'avg(value)', not {text!r}")
     if len(text) > MOST_CHARACTERS:
         raise InputError(f"a query has at most {MOST_CHARACTERS:,} characters, not {len(text):,}")
-    word, *rest = text.upper().split(maxsplit=1)
+    return text
+
+
+def parse_select(text: str) -> exp.Select:
+    """Parse one SELECT; the word itself may be left out."""
+    word, *rest = checked_text(text).upper().split(maxsplit=1)
     if word in _STATEMENTS and rest and (rest[0][0].isalpha() or rest[0][0] in "'\""):
         raise refusal(word)
     try:
         trees = sqlglot.parse(text if word == "SELECT" else f"SELECT {text}", dialect="duckdb")
     except sqlglot.ParseError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise InputError("the query is nested too deeply") from None
         near = error.errors[0]["highlight"] if error.errors else ""
         raise InputError(f"cannot parse {text!r} near {near!r}") from None
-    except RecursionError:
-        raise InputError("the query is nested too deeply") from None
     except Exception:
         # On a malformed call, sqlglot's builders also raise TypeError, IndexError and the like.
         raise InputError(f"cannot parse {text!r}; check its quotes and brackets") from None

@@ -15,10 +15,11 @@ from tamis.sieving.shelf import IN_MEMORY, Shelf
 from tamis.sieving.tally import Tally
 
 SLICE_ROWS = 2**18
-"""The most rows summed up at once, which bounds the scratch space."""
+"""The rows summed up at once, which bounds the scratch space."""
 
 _ROWS = parse_query("count(*)")
 _SAMPLE_ROWS = 2**15
+_LONG_RUN, _LIGHT_SLICES = 64, 8
 
 
 class Summary:
@@ -47,6 +48,7 @@ class Summary:
                 self._tallies[query] = list(zip(query.join.streams, sides, strict=True))
             elif query.aggregates != _ROWS.aggregates or query.formula or query.groups:
                 self._tallies[query] = [("", Tally(query, shelf))]
+        self._reads_in_place = all(query.is_plain for query in self.queries)
         self.received = dict.fromkeys(self.streams, 0)
         self.rows = self.timeless = self.nbytes_read = 0
         self.samples: dict[str, pa.Table] = {}
@@ -57,8 +59,9 @@ class Summary:
         tallies = self._tallies_of(stream)
         for name in (name for tally in tallies for name in tally.query.columns):
             find_column(rows.schema.names, name)
-        for start in range(0, rows.num_rows, SLICE_ROWS):
-            part = rows.slice(start, SLICE_ROWS)
+        start, size = 0, SLICE_ROWS
+        while start < rows.num_rows:
+            part = rows.slice(start, size)
             runs = self.clock.runs(part, self.received[stream])
             if runs.rows.num_rows:
                 for tally, chunk in [(tally, tally.read(runs)) for tally in tallies]:
@@ -66,6 +69,9 @@ class Summary:
             self.received[stream] += part.num_rows
             self.rows += runs.rows.num_rows
             self.timeless += part.num_rows - runs.rows.num_rows
+            # Long runs of plain columns need next to no scratch space, and fewer calls are faster.
+            light = self._reads_in_place and len(runs.steps) * _LONG_RUN < part.num_rows
+            start, size = start + size, SLICE_ROWS * (_LIGHT_SLICES if light else 1)
         self.nbytes_read += rows.nbytes
         if stream not in self.samples and rows.num_rows:
             self.samples[stream] = rows.slice(0, _SAMPLE_ROWS)

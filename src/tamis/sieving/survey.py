@@ -69,16 +69,16 @@ def _page(counts: Tally, start: int, last: int) -> Floats:
 
 def _edges(counts: Tally, starts: range, held: list[int], last: int, window: int) -> Ints:
     """Cut the windows into parts with as many occupied steps each, so that no gap fills one."""
-    first, stop = starts.start, last - window + 2
+    stop = last - window + 2
     total = sum(held) - int(np.count_nonzero(counts.block(stop, window - 1).planes))
     before = np.cumsum([0, *held])
-    edges, opened, places = [first], -1, np.empty(0, np.int64)
-    for part in range(1, PARTS):
-        rank = total * part // PARTS
-        if (page := int(before.searchsorted(rank, side="right")) - 1) != opened:
-            opened, places = page, np.flatnonzero(_page(counts, starts[page], last) > 0)
-        edges.append(starts[page] + int(places[rank - before[page]]))
-    return np.array([*edges, stop])
+    ranks = total * np.arange(PARTS) // PARTS
+    pages = before.searchsorted(ranks, side="right") - 1
+    edges = np.full(PARTS + 1, stop)
+    for page in set(pages.tolist()):
+        places, here = np.flatnonzero(_page(counts, starts[page], last) > 0), pages == page
+        edges[:-1][here] = starts[page] + places[ranks[here] - before[page]]
+    return edges
 
 
 def _span(summary: Summary, window: int, since: int | None, until: int | None) -> tuple[int, int]:

@@ -45,10 +45,10 @@ def _within(tick: int, start: int, width: int) -> bool:
 
 @inline
 def _end_of_run(ticks: Ints, row: int, start: int, width: int) -> int:
-    while row + _STRETCH <= len(ticks) and _within(ticks[row + _STRETCH - 1], start, width):
+    while row + _STRETCH <= len(ticks) and _within(ticks[row], start, width):
         stretch = ticks[row : row + _STRETCH]
         farthest = np.uint64(0)
-        for index in range(len(stretch)):
+        for index in range(_STRETCH):
             farthest = max(farthest, np.uint64(stretch[index] - start))
         if farthest >= np.uint64(width):
             break

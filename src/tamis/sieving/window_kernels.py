@@ -12,10 +12,13 @@ from tamis._jit import inline, lean
 from tamis.sieving.kinds import AVG, COUNT, MAX, MIN, STDDEV, SUM
 from tamis.sieving.tally_kernels import Floats, Ints, pool
 
+BY_K = -1
+"""In place of the steps to scale counts and sums to: multiply them by k."""
+
 
 @lean
 def answer_sieves(
-    kind: int, planes: Floats, sieves: Ints, scales: Floats, work: Floats, out: Floats
+    kind: int, planes: Floats, sieves: Ints, scaled_to: int, work: Floats, out: Floats
 ) -> None:
     """Fill out[sieve, group, window], for sieves given as rows of (k, holes, first hole).
 
@@ -27,7 +30,8 @@ def answer_sieves(
         steady = _steady_count(planes[0, start : start + length])
         for index in range(len(sieves)):
             k, holes, first = sieves[index, 0], sieves[index, 1], start + sieves[index, 2]
-            answers, scale = out[index, group], scales[index]
+            answers = out[index, group]
+            scale = float(k) if scaled_to == BY_K else scaled_to / holes if scaled_to else 1.0
             if kind == STDDEV:
                 moments, at = _fold(kind, planes, first, k, holes, windows, work[0], work[1])
                 _deviations(moments[0, at:], moments[2, at:], answers)
@@ -117,6 +121,13 @@ def _deviations(counts: Floats, squares: Floats, out: Floats) -> None:
     for index in range(len(out)):
         variance = squares[index] / (counts[index] - 1)
         out[index] = np.sqrt(variance) if counts[index] > 1 else math.nan
+
+
+@lean
+def hide_absent(counts: Floats, answers: Floats) -> None:
+    """Take away the answer of each group that has no row."""
+    for index in range(len(answers)):
+        answers[index] = answers[index] if counts[index] > 0 else math.nan
 
 
 @lean

@@ -1,6 +1,7 @@
 """Sieves over windows: where their holes are, and sieved windows as views."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,19 @@ class Mesh:
     window: int
     anchor: str = "end"
     scaled: bool = True
+    weighted: bool = False
+    """Scale by k instead, as a row must be that is kept before its windows are known."""
 
     def __post_init__(self) -> None:
         if self.anchor not in ANCHORS:
             raise unknown_name("anchor", str(self.anchor), ANCHORS)
 
-    @property
+    @cached_property
+    def sieves(self) -> NDArray[np.int64]:
+        """A row of (k, holes, first hole) for each k, as the kernels take them."""
+        return np.column_stack([self.ks, self.holes(self.ks), self.first_hole(self.ks)])
+
+    @cached_property
     def ks(self) -> NDArray[np.int64]:
         """Every sieve, from 1 to the window."""
         return np.arange(1, self.window + 1)
