@@ -158,6 +158,12 @@ def divide(a: Lanes, b: Lanes) -> Lanes:
     return a / b
 
 
+@_lowered(_V, (_V,), lambda b, lanes: _call(b, "llvm.sqrt.v16f32", _FLOATS, lanes))
+def square_root(lanes: Lanes) -> Lanes:
+    """Return the square roots."""
+    return np.sqrt(lanes)
+
+
 @_lowered(_V, (_V, _V, _V, _V), _where_less)
 def where_less(a: Lanes, b: Lanes, then: Lanes, otherwise: Lanes) -> Lanes:
     """Pick from `then` where `a < b`, else from `otherwise`."""
