@@ -49,6 +49,8 @@ SAME = {
     "padded title": "Weather report,,\n,,\n" + CLEAN,
     "title with a comma": "Weather, 2024\n" + GERMAN,
     "comments": "# Exported: 2024-01-31\n# By: a, b, c\n" + CLEAN,
+    "many comments": "".join(f"# note {line}, x\n" for line in range(400)) + CLEAN,
+    "comments without a space": "#note\n" * 40 + CLEAN,
     "header as a comment": "# " + CLEAN,
     "group names": "Where,Values,\n" + CLEAN,
     "separator line": "sep=;\n" + GERMAN,
@@ -60,7 +62,7 @@ SAME = {
     "trailing commas below the header": each_line(lambda line: line + ",", HEADER),
     "r row names": each_line(lambda line: f'"{ROWS.index(line) + 7}",{line}', HEADER),
     "r write.csv": each_line(lambda line: f'"{ROWS.index(line)}",{line}', '"",' + HEADER),
-    "files joined": CLEAN.replace("Sion", f"{HEADER}\nSion"),
+    "files joined": CLEAN.replace("Sion", f"\ufeff{HEADER}\nSion"),
     "minus sign": CLEAN.replace("-", "−"),
     "brackets": CLEAN.replace("-3.25", "(3.25)"),
     "units": each_line(lambda line: line + " kg", HEADER),
@@ -85,6 +87,13 @@ def test_columns_without_a_header_are_numbered(load):
         result = load(text)
         assert result.columns == dict(zip(["x0", "x1", "x2"], COLUMNS.values(), strict=True))
         assert "--header" in result.notes
+
+
+def test_a_long_title(load):
+    title = "".join(f"Setting {line}: on\n" for line in range(40))
+    result = load(title + "a;b\n" + "1;2\n" * 300)
+    assert result.columns == {"a": [1] * 300, "b": [2] * 300}
+    assert "40 lines above the table skipped" in result.notes
 
 
 def test_words_without_a_header(load):

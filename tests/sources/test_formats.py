@@ -49,6 +49,13 @@ def test_json_items_stay_as_written(load):
     assert load(text, Needs(verbatim=["k"])).columns["k"] == expected
 
 
+def test_a_list_that_is_asked_for_is_a_list(load):
+    baskets = [["milk", "007"], [], None] * 200
+    text = json_lines({"b": basket} for basket in [*baskets, [7, "tea"], "jam"])
+    assert load(text, Needs(verbatim=["b"])).columns["b"] == [*baskets, ["7", "tea"], ["jam"]]
+    assert load('{"b": [1, 2]}\n', Needs(verbatim=["b"])).columns == {"b": [["1", "2"]]}
+
+
 def test_a_key_that_comes_late(load):
     text = json_lines([{"a": 1}] * 500 + [{"a": 2, "fault": {"code": "E1"}}])
     assert load(text, Needs(verbatim=["fault.code"])).columns["fault.code"][-2:] == [None, "E1"]

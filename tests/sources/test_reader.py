@@ -19,6 +19,7 @@ from tests.sources.conftest import gather
         ("\n \n", "no rows in"),
         ("a,b\n", "no rows in"),
         ('{"a": \n{"a": \n', "no usable row"),
+        (bytes(range(256)) * 9, "not text"),
         (b"PK\x03\x04" + bytes(40), "workbook"),
         ("a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
         (gzip.compress(b"a,b\n" + b"1,2\n" * 9000)[:-20], "damaged or cut"),
@@ -85,6 +86,13 @@ def test_an_interrupt_gives_the_whole_lines_so_far(pipe):
     with read("-") as reader:
         threading.Timer(0.3, reader.interrupt).start()
         assert [batch.to_pydict() for batch in reader] == [{"a": [1, 3], "b": [2, 4]}]
+
+
+def test_sparse_rows_of_a_wide_table_come_in_bounded_batches(saved):
+    header = "".join(f"@attribute a{place} real\n" for place in range(500))
+    with read(saved(f"@relation r\n{header}@data\n" + "{}\n" * 10_000)) as reader:
+        assert max(batch.nbytes for batch in reader) < 20e6
+    assert reader.rows == 10_000
 
 
 def test_leaving_early_ends_the_threads(saved):

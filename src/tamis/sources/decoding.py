@@ -71,8 +71,8 @@ def _transcoded(chunks: Chunks, encoding: str) -> Chunks:
 
 
 def whole_lines(chunks: Chunks, stop: Event) -> Chunks:
-    """Cut chunks at line ends, all of which become LF or CRLF, and drop a byte-order mark."""
-    held, mark = b"", codecs.BOM_UTF8
+    """Cut chunks at line ends, all of which become LF or CRLF, and drop byte-order marks."""
+    held = b""
     for chunk in chunks:
         if not chunk:
             yield b""
@@ -87,10 +87,15 @@ def whole_lines(chunks: Chunks, stop: Event) -> Chunks:
             )
         held = data[end:]
         if end:
-            yield with_line_feeds(data[:end].removeprefix(mark))
-            mark = b""
+            yield _unmarked(with_line_feeds(data[:end]))
     if held and not stop.is_set():
-        yield held.removeprefix(mark) + b"\n"
+        yield _unmarked(held) + b"\n"
+
+
+def _unmarked(lines: bytes) -> bytes:
+    """Files that were joined end to end have a mark at the start of each."""
+    mark = codecs.BOM_UTF8
+    return lines.removeprefix(mark).replace(b"\n" + mark, b"\n") if mark[0] in lines else lines
 
 
 def with_line_feeds(data: bytes) -> bytes:

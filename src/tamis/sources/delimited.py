@@ -23,7 +23,6 @@ from tamis.sources.numerals import Numerals
 from tamis.sources.options import ReadOptions
 from tamis.sources.records import Records, Scan
 
-_JUDGED_ROWS = 200
 _JUDGED_CELLS = 200_000
 _TAIL_BYTES = 1 << 16
 _TOTAL = rb'(?i)"?(?:grand )?totals?:?"?%s'
@@ -211,13 +210,13 @@ def _first_rows(head: Block, dialect: Dialect) -> list[Row]:
     records = Records(dialect)
     block = Block(dialect.tidy(head.data))
     scan = records.scan(block, thorough=True)
-    rows: list[Row] = []
+    broken, rows = set(scan.broken), []
     start = cells_seen = 0
-    while start < len(block) and len(rows) < _JUDGED_ROWS and cells_seen < _JUDGED_CELLS:
+    while start < len(block) and cells_seen < _JUDGED_CELLS:
         end = start + scan.spans.get(start, 1)
         cells = records.cells(block.part(start, end).data)
         cells_seen += check_width(len(cells))
-        if any(cells) and start not in scan.broken:
+        if any(cells) and start not in broken:
             rows.append(Row(start, end, cells))
         start = end
     return rows

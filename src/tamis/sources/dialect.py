@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from tamis.sources.blocks import Block
 
@@ -85,11 +86,9 @@ def find_dialect(head: Block, delimiter: str | None) -> Dialect:
 
 
 def _sniffed_lines(head: Block) -> list[str]:
-    text = head.part(0, 8 * _SNIFFED_LINES).data.replace(b"\0", b"").decode(errors="replace")
-    lines = [line.replace("\r", "") for line in text.split("\n") if line.strip()]
-    lines = [line for line in lines if not line.startswith("# ")] or lines
-    kept: list[str] = []
-    for line in lines[:_SNIFFED_LINES]:
-        if len(kept) < 4 or sum(map(len, kept)) < _SNIFFED_BYTES:
-            kept.append(line[: _SNIFFED_BYTES // 4])
-    return kept
+    """Return the first two lines, and then the last ones, which are past any long title."""
+    lines = [line for line in head.data.split(b"\n") if line.strip()]
+    lines = list(dropwhile(lambda line: line.startswith(b"#"), lines)) or lines
+    width = min(max(map(len, lines), default=1), _SNIFFED_BYTES // 4)
+    lines = lines[:2] + lines[2:][2 - min(_SNIFFED_LINES, _SNIFFED_BYTES // width) :]
+    return [line[:width].translate(None, b"\0\r").decode(errors="replace") for line in lines]

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from tamis.batch.needs import Needs
@@ -60,7 +60,7 @@ class _Table:
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self.rows = rows
-        plain = [row for row in rows if not _is_comment(row)] or rows
+        plain = list(dropwhile(lambda row: row.cells[0].startswith("#"), rows)) or rows
         widths = Counter(len(row.cells) for row in reversed(plain))
         self.width = widths.most_common(1)[0][0]
         usual = [row.cells for row in plain if len(row.cells) == self.width]

@@ -6,7 +6,7 @@ line, with each value as text.
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
-from tamis.batch.buffers import only, text_array, values_of, whole
+from tamis.batch.buffers import only, values_of, whole
 from tamis.batch.needs import Needs
 from tamis.batch.tables import fold_name, unique_name
 from tamis.errors import InputError, unknown_name
@@ -26,8 +26,15 @@ from tamis.sources.blocks import (
     Cells,
     Reject,
     Splitter,
-    check_width,
     listed,
+)
+from tamis.sources.jsonkeys import (
+    arrow_schema,
+    arrow_type,
+    leaf_types,
+    leaves,
+    name_of,
+    written_cells,
 )
 from tamis.sources.naming import KeyPath, choose, nested_column
 
@@ -36,15 +43,7 @@ _FEW_LINES = 256
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} deep, which is the limit"
 
 
-class _Whole(str):
-    """A whole number, as written."""
-
-
-class _Fraction(str):
-    """Any other number, as written."""
-
-
-_TYPED = json.JSONDecoder(parse_int=_Whole, parse_float=_Fraction, parse_constant=_Fraction)
+_TYPED = json.JSONDecoder(parse_int=len, strict=False)  # for the types alone
 _AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 
 
@@ -58,15 +57,15 @@ class JsonSplitter(Splitter):
         if not rows:
             cause = f"; line {rejects[0].line}: {rejects[0].reason}" if rejects else ""
             raise InputError(f"it has no usable row{cause}")
-        types = _leaf_types(list(rows.values()))
+        named = set(map(fold_name, needs.named))
+        types = leaf_types(list(rows.values()), named)
         paths: dict[str, KeyPath] = {}
         for path in types:
-            paths[unique_name(".".join(map(str, path)).strip(), paths)] = path
+            paths[unique_name(name_of(path), paths)] = path
         self._known = list(paths)
         self._unseen = self._awaited(needs, complete=head.last)
         paths |= {name: tuple(name.split(".")) for name in self._unseen}
         super().__init__(len(paths))
-        named = set(map(fold_name, needs.named))
         lists = [
             name
             for name, path in paths.items()
@@ -79,14 +78,15 @@ class JsonSplitter(Splitter):
             raise InputError("its objects have no keys that hold single values")
         self.evident = not self._unseen
         found = {name: types.get(path, set()) for name, path in self._paths.items()}
-        numeric = [name for name, kinds in found.items() if kinds and kinds <= {_Whole, _Fraction}]
+        numeric = [name for name, kinds in found.items() if kinds and kinds <= {int, float}]
         self.declared = dict.fromkeys(numeric, "numbers")
         as_written = {*needs.verbatim, *needs.texts}
         if needs.others_verbatim:
             as_written |= found.keys() - {*needs.numbers, *needs.times}
-        self._schema = _arrow_schema(
-            {self._paths[name]: _arrow_type(found[name], name in as_written) for name in found}
+        self._schema = arrow_schema(
+            {self._paths[name]: arrow_type(found[name], name in as_written) for name in found}
         )
+        self._lists = {name for name, kinds in found.items() if list in kinds}
         self._numbers = set(numeric) - as_written
         self._expected = set(types) if needs.columns is None else None
         if lists and needs.columns is None:
@@ -125,16 +125,19 @@ class JsonSplitter(Splitter):
         """Split line by line, with every cell as text."""
         rows, rejects = _decoded(block, _AS_TEXT)
         objects, lines = list(rows.values()), list(rows)
-        columns = {name: _texts(objects, path) for name, path in self._paths.items()}
+        columns = {
+            name: written_cells(objects, path, name in self._lists)
+            for name, path in self._paths.items()
+        }
         cells = Cells(columns, lambda row, reason: block.reject(lines[row], reason), rejects)
         if (expected := self._expected) is not None and block.first_line > 1:
-            leaves = (path for row in objects for path, _ in _leaves(row))
+            leaves = (path for row in objects for path, _ in leaves(row))
             known = {path[:depth] for path in expected for depth in range(1, len(path) + 1)}
             if late := next((path for path in leaves if path not in known), None):
                 self._expected = None
                 cells.notes.append(
                     f"keys that the first {SAMPLE_LINES:,} lines lack, such as "
-                    f"{listed(['.'.join(map(str, late))])}, are read only when asked for by name"
+                    f"{listed([name_of(late)])}, are read only when asked for by name"
                 )
         return cells
 
@@ -158,7 +161,7 @@ class JsonSplitter(Splitter):
             return None
         if len(table) != len(filled):
             return None
-        for name in columns.keys() - self._numbers:
+        for name in columns.keys() - self._numbers - self._lists:
             columns[name] = _without_empty(columns[name].cast(pa.string()))
         return Cells(columns, lambda row, reason: block.reject(int(filled[row]), reason))
 
@@ -191,82 +194,6 @@ def _depth(line: str) -> int:
     codes = np.frombuffer(re.sub(r'"(?:[^"\\]++|\\.)*+"?', "", line).encode(), np.uint8) | 32
     steps = (codes == ord("{")).view(np.int8) - (codes == ord("}")).view(np.int8)
     return int(np.cumsum(steps, dtype=np.int32).max(initial=0))
-
-
-def _leaves(value: dict[str, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    for key, item in value.items():
-        if isinstance(item, dict):
-            yield from _leaves(item, (*path, key))
-        else:
-            yield (*path, key), item
-
-
-def _leaf_types(rows: list[dict[str, Any]]) -> dict[KeyPath, set[type]]:
-    """Return the types found at each path. A list of numbers of one length is several paths."""
-    values: dict[KeyPath, list[Any]] = {}
-    for row in rows:
-        for path, value in _leaves(row):
-            values.setdefault(path, []).append(value)
-        check_width(len(values))
-    parents = {path[:depth] for path in values for depth in range(1, len(path))}
-    types: dict[KeyPath, set[type]] = {}
-    for path, found in values.items():
-        found = [value for value in found if value is not None]
-        lengths = {len(value) if isinstance(value, list) else 0 for value in found}
-        if len(lengths) == 1 and (length := lengths.pop()):
-            check_width(len(types) + length)
-            items = {type(item) for value in found for item in value} - {type(None)}
-            if items <= {_Whole, _Fraction}:
-                types |= {(*path, index): items for index in range(length)}
-                continue
-        if found or path not in parents:
-            types[path] = set(map(type, found))
-    return types
-
-
-def _texts(rows: list[Any], path: KeyPath) -> pa.Array:
-    values = rows
-    for key in path:
-        if isinstance(key, str):
-            values = [value.get(key) if type(value) is dict else None for value in values]
-        else:
-            values = [
-                value[key] if type(value) is list and key < len(value) else None for value in values
-            ]
-    return text_array(
-        value or None
-        if type(value) is str or value is None
-        else json.dumps(value, ensure_ascii=False)
-        for value in values
-    )
-
-
-def _arrow_type(found: set[type], as_written: bool) -> pa.DataType | None:
-    """Return the type in which Arrow reads such values unchanged, if there is one."""
-    if found <= {str}:
-        return pa.string()
-    if found == {bool}:
-        return pa.bool_()
-    if as_written:
-        return pa.int64() if found == {_Whole} else None
-    return pa.float64() if found <= {_Whole, _Fraction} else None
-
-
-def _arrow_schema(types: dict[KeyPath, pa.DataType | None]) -> pa.Schema | None:
-    def nested(below: dict[KeyPath, pa.DataType]) -> pa.DataType:
-        if () in below:
-            return below[()]
-        children: dict[str | int, dict[KeyPath, pa.DataType]] = {}
-        for path, kind in below.items():
-            children.setdefault(path[0], {})[path[1:]] = kind
-        if any(isinstance(key, int) for key in children):
-            return pa.list_(next(iter(below.values())))
-        return pa.struct({key: nested(child) for key, child in children.items()})
-
-    try:
-        return None if any(kind is None for kind in types.values()) else pa.schema(nested(types))
-    except (TypeError, UnicodeError):
-        return None
 
 
 def _column(table: pa.Table, path: KeyPath) -> pa.Array:

@@ -6,6 +6,8 @@ from functools import partial
 from itertools import chain
 from pathlib import PurePath
 
+import numpy as np
+
 from tamis.batch.needs import LINE, Needs
 from tamis.batch.times import OrderVotes
 from tamis.errors import InputError
@@ -15,7 +17,7 @@ from tamis.sources.jsonarray import NOT_BY_LINE, one_a_line
 from tamis.sources.kinds import Times
 from tamis.sources.options import Format, ReadOptions
 from tamis.sources.schema import Schema
-from tamis.sources.streams import IDLE_SECONDS, Chunks, Source
+from tamis.sources.streams import CHUNK_BYTES, IDLE_SECONDS, Chunks, Source
 from tamis.sources.text import TextParser, open_text
 
 LOOKAHEAD_BYTES = 256 << 20
@@ -86,6 +88,9 @@ class OpenSource:
             size += len(block.data) if block else 0
             if max(size, self.source.size or 0) >= LARGE_BYTES:
                 parser.hasten()
+                # Once glibc has freed this much at once, it stops giving each block's scratch
+                # memory back to the system, which cost a fifth of the time in page faults.
+                np.empty(8 * CHUNK_BYTES, np.uint8)
                 yield block
                 break
             yield block

@@ -104,7 +104,7 @@ class Schema:
             return self._time_kind(name, cells)
         if role == "numbers" and is_text(cells.type):
             return Numbers(self._numerals(name))
-        if self._splitter is None:
+        if self._splitter is None or not is_text(cells.type):
             return Kind()
         if role == "verbatim":
             return self._verbatim(name, cells) if name in self._needs.verbatim else Kind()
@@ -120,7 +120,9 @@ class Schema:
     def _verbatim(self, name: str, cells: pa.Array) -> Kind:
         seen: dict[str, str] = {}
         for cell in [] if self._needs.lines else cells.drop_null().unique().to_pylist():
-            twin = seen.setdefault(" ".join(unicodedata.normalize("NFKC", cell).split()), cell)
+            twin = seen.setdefault(
+                " ".join(unicodedata.normalize("NFKC", cell.lower()).split()), cell
+            )
             if twin != cell:
                 self.notes.append(
                     f"{twin[:40]!a} and {cell[:40]!a} in column {name!r} look alike, but are "

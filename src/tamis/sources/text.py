@@ -15,6 +15,9 @@ from tamis.sources.streams import CHUNK_BYTES, Chunks
 
 _HEAD_BYTES = 2 * MAX_LINE_BYTES
 _BYTES_PER_COLUMN = 8 << 10
+_BLOCK_CELLS = 1 << 21
+_CONTROLS = bytes([*range(9), *range(14, 27), *range(28, 31)])
+_PREAMBLE = re.compile(rb"(?:\s++|[#%](?:[ #%].*+)?\r?\n)*+")
 _JSON = re.compile(rb'(?:\s*+(?://|#|```).*+\n)*+\s*+\{\s*+["}]')
 _ARFF = re.compile(rb"(?:\s*+%.*+\n)*+\s*+@(?i:relation|attribute)\b")
 _ARFF_DATA = re.compile(rb"(?im)^[ \t]*@data\b")
@@ -55,7 +58,8 @@ class TextParser:
 
 
 def _format_of(head: bytes) -> Format:
-    if head.count(0, 0, 1000) > 0.1 * len(head[:1000]):
+    start = head[:2000]
+    if len(start) - len(start.translate(None, _CONTROLS)) > 2 + 0.05 * len(start):
         raise InputError(
             "it is not text, Parquet or Arrow; "
             "if it is UTF-16 without a byte-order mark, give --encoding utf-16-le"
@@ -89,11 +93,11 @@ def open_text(
     An idle pipe is not waited for when the lines so far settle all that the job needs.
     """
     data, tried, parser, ended = bytearray(), 0, None, False
-    wanted, count = SAMPLE_LINES + (options.skip_lines or 0), 0
+    least, count = SAMPLE_LINES + (options.skip_lines or 0), 0
     for chunk in lines:
         data += chunk
         count += chunk.count(b"\n")
-        if len(data) > _HEAD_BYTES or (count > wanted and not _in_arff_header(data)):
+        if len(data) > _HEAD_BYTES or (count > least and count > least + _lines_before_rows(data)):
             break
         if not chunk and len(data) > tried:
             tried = len(data)
@@ -104,8 +108,7 @@ def open_text(
     if ended and not data.strip():
         return None
     start = Block(bytes(data))
-    if _ARFF.match(data) and (found := _ARFF_DATA.search(data)):
-        wanted = SAMPLE_LINES + data.count(b"\n", 0, found.end())
+    wanted = least + _lines_before_rows(data)
     head = start.part(0, min(wanted, max(1, int((start.edges <= _HEAD_BYTES).sum()) - 1)))
     head.last = ended and len(head) == count
     parser = parser or TextParser(head, needs, options)
@@ -113,8 +116,10 @@ def open_text(
     return parser, _blocks(chain([body.data], lines), parser.splitter, body.first_line)
 
 
-def _in_arff_header(data: bytearray) -> bool:
-    return bool(_ARFF.match(data)) and not _ARFF_DATA.search(data)
+def _lines_before_rows(data: bytearray) -> int:
+    """Count the comments or ARFF declarations at the top, which are no part of the sample."""
+    found = _ARFF_DATA.search(data) if _ARFF.match(data) else _PREAMBLE.match(data)
+    return data.count(b"\n", 0, found.end() if found else len(data))
 
 
 def _early_parser(head: Block, needs: Needs, options: ReadOptions) -> TextParser | None:
@@ -131,21 +136,32 @@ def _early_parser(head: Block, needs: Needs, options: ReadOptions) -> TextParser
 def _blocks(lines: Chunks, splitter: Splitter, line: int) -> Iterator[Block | None]:
     # Each column costs a few calls a block, so a wide table is read in larger blocks.
     size = min(splitter.width * _BYTES_PER_COLUMN, 8 * CHUNK_BYTES) - CHUNK_BYTES
-    parts: list[bytes] = []
-    fresh = 0
-    for chunk in chain(lines, [b""]):
-        if chunk:
-            parts.append(chunk)
-            fresh += len(chunk)
-        if fresh and (not chunk or fresh > size):
-            data = b"".join(parts)
-            end = splitter.cut(data)
-            parts, fresh = [data[end:]] * (end < len(data)), 0
-            if end:
-                block = Block(data[:end], line)
-                line += len(block)
-                yield block
-        elif not chunk:
+    most_lines = _BLOCK_CELLS // splitter.width
+    parts: list[Block] = []
+    held = b""
+    for part in chain(_sliced(lines, most_lines), [Block(b"")]):
+        if part.data:
+            parts.append(part)
+            if sum(len(one.data) for one in parts) <= size and sum(map(len, parts)) < most_lines:
+                continue
+        if not parts:
             yield None
-    if parts:
-        yield Block(b"".join(parts), line, last=True)
+            continue
+        data = b"".join([held] * bool(held) + [one.data for one in parts])
+        end = splitter.cut(data)
+        block = parts[0] if data[:end] is parts[0].data else Block(data[:end])
+        block.first_line, parts, held = line, [], data[end:]
+        line += len(block)
+        if end:
+            yield block
+    if held:
+        yield Block(held, line, last=True)
+
+
+def _sliced(lines: Chunks, most: int) -> Iterator[Block]:
+    """Bound the cells of a block, which sparse rows of a wide table would multiply."""
+    for block in map(Block, lines):
+        if len(block) <= most:
+            yield block
+        else:
+            yield from (block.part(start, start + most) for start in range(0, len(block), most))
