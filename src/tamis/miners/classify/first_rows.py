@@ -85,7 +85,7 @@ def from_extras(extras: Sequence[Any]) -> tuple[list[Any], Records]:
 
 _BLANK = np.zeros(1, BALLOT)
 _BLANK["rows"] = UNCAST
-_BLANK[["guess", "last", "majority", "candidates"]] = NO_CLASS
+_BLANK[["guess", "unanimous", "last", "majority", "candidates"]] = NO_CLASS
 
 
 def blank_ballots(count: int) -> Records:

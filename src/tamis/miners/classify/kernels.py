@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tamis._jit import inline, kernel, lean
+from tamis._jit import inline, kernel
 from tamis._lanes import LANES, splat, store
 from tamis.budget.granularity import end_frame, next_interval
 from tamis.miners.classify import mixing, networks, prototypes, scoring, voting
@@ -26,7 +26,7 @@ from tamis.miners.classify.work import (
     POINT,
     SHARES,
     SLOPES,
-    SPARE_TOO,
+    SPARE,
     VOTE_ROWS,
     Work,
     bar_padding,
@@ -35,34 +35,35 @@ from tamis.miners.classify.work import (
 from tamis.miners.features.encoding import Features
 from tamis.miners.features.scaler import observe, standardise
 
+_CLEAR_ERROR = 0.008
 _NEAR = 2.5  # times the usual distance to the nearest prototype
 
 
 @kernel
 def new_work(classes: int, inputs: int) -> Work:
-    """Return scratch space with room for one class more than there are."""
-    floats = np.float32
-    votes = np.zeros((VOTE_ROWS, (classes // LANES + 1) * LANES), floats)
-    row, near = np.zeros((SLOPES + 1, inputs), floats), np.zeros((SPARE_TOO + 1, LANES), floats)
-    return Work(votes, row, near, np.zeros(LANES, np.int64))
+    """Return scratch space for this many classes and inputs."""
+    votes = np.zeros((VOTE_ROWS, (classes // LANES + 1) * LANES), np.float32)
+    row, near = np.zeros((SLOPES + 1, inputs), np.float32), np.zeros((SPARE + 1, LANES), np.float32)
+    return Work(votes, row, near)
 
 
-@lean
-def poll(model: Model, work: Work, rows: Features, row: int, idle: int) -> np.float32:
-    """Gather the experts' votes on a row. Return its distance from the nearest prototype."""
+@inline
+def poll(model: Model, work: Work, rows: Features, row: int, idle: int) -> tuple[np.float32, int]:
+    """Gather the experts' votes on a row. Return what `poll_prototypes` does.
+
+    Where `is_clear`, only the prototypes are asked, which halves the time of an easy stream.
+    """
     state, width, votes = model.state, rows.shape[1], work.votes
     classes = widen(state[0]["classes"])
     for at in range(0, EXPERTS * votes.shape[1], LANES):
         store(votes, at, splat(0.0))
     blank = standardise(model.scaler, rows, row, work.row[POINT]) == width
     voting.prepare_row(work.row, model.relevance, width)
-    nearest = voting.poll_prototypes(state, model.points, model.entries, work, blank)
-    if not classes:
-        return nearest
-    if nearest == np.float32(FAR):
+    nearest, unanimous = voting.poll_prototypes(state, model.points, model.entries, work, blank)
+    if classes and nearest == np.float32(FAR):
         votes[SHARP, state[0]["majority"]] = 0.25
-    if state[0]["published"]:
-        return nearest
+    if not classes or state[0]["published"] or is_clear(state, unanimous):
+        return nearest, unanimous
     if len(model.linear):
         networks.poll_linear(model.linear, work, classes)
     if len(model.network):
@@ -71,7 +72,13 @@ def poll(model: Model, work: Work, rows: Features, row: int, idle: int) -> np.fl
         voting.poll_labels(state, model.classes, votes)
         if not blank:
             voting.poll_recent(state, model.points, model.entries, work, nearest)
-    return nearest
+    return nearest, unanimous
+
+
+@inline
+def is_clear(state: Records, unanimous: int) -> bool:
+    """Tell whether the prototypes agree, at a time when such agreement is hardly ever wrong."""
+    return bool(unanimous != NO_CLASS and state[0]["unanimous_error"] < _CLEAR_ERROR)
 
 
 @kernel
@@ -89,18 +96,23 @@ def predict_rows(
     work = new_work(classes, model.relevance.shape[1])
     bar_padding(work.votes, classes)
     for row in range(len(rows)):
-        guesses[row] = NO_CLASS
-        if classes:
-            poll(model, work, rows, row, idle + row)
-            guesses[row] = mixing.decide(work.votes, state, model.mixers, idle + row)
+        _, unanimous = poll(model, work, rows, row, idle + row)
+        clear = is_clear(state, unanimous)
+        guess = unanimous
+        if not clear:
+            mixer = mixing.mixer_to_use(state, model.mixers, idle + row)
+            guess = mixing.mix(work.votes, model.mixers, mixer, classes)
+        guesses[row] = guess
         for label in range(classes if len(shares) else 0):
-            shares[row, label] = work.votes[SHARES, label]
+            doubt = _CLEAR_ERROR / 2
+            sure = (label == guess) * (1 - doubt) + doubt / classes
+            shares[row, label] = sure if clear else work.votes[SHARES, label]
         if len(ballots):
             ballot = ballots[row]
             ballot["rows"], ballot["idle"] = model.control[0]["rows"], idle + row
             ballot["last"], ballot["majority"] = state[0]["last"], state[0]["majority"]
-            ballot["guess"] = guesses[row]
-            mixing.keep_votes(work.votes, classes, ballots, row)
+            ballot["guess"], ballot["unanimous"] = guess, unanimous
+            mixing.keep_votes(work.votes, 0 if clear else classes, ballots, row)
 
 
 @kernel
@@ -118,42 +130,66 @@ def learn_rows(
     and whether the scale is due.
     """
     model = Model(*arrays)
-    state, control = model.state, model.control[0]
+    state = model.state
     work = new_work(len(model.classes), model.relevance.shape[1])
-    recalled = new_work(0, 0).votes if len(ballots) else work.votes
-    bar_padding(recalled, 0)
+    recalled = np.zeros((VOTE_ROWS if len(ballots) else 0, LANES), np.float32)
     bar_padding(work.votes, state[0]["classes"])
-    for row in range(len(rows)):
-        label, classes = widen(labels[row]), widen(state[0]["classes"])
-        idle = ballots[row]["idle"] if len(ballots) else idle
-        nearest = poll(model, work, rows, row, idle)
-        guess, last, majority = NO_CLASS, state[0]["last"], state[0]["majority"]
-        votes, found = work.votes, label
-        if len(ballots) and UNCAST < ballots[row]["rows"] < control["rows"]:
-            late, votes = ballots[row], recalled
-            guess, last, majority = late["guess"], late["last"], late["majority"]
-            found, classes = mixing.recall_votes(votes, ballots, row, label)
-        elif classes:
-            guess = mixing.decide(votes, state, model.mixers, idle)
-        guesses[row] = guess
+    row, scored = 0, False
+    while row < len(rows):
+        label, idle = widen(labels[row]), ballots[row]["idle"] if len(ballots) else idle
+        nearest, unanimous = poll(model, work, rows, row, idle)
+        clear = is_clear(state, unanimous)
+        if not scored:
+            if len(ballots) and UNCAST < ballots[row]["rows"] < model.control[0]["rows"]:
+                guess = _judge_late(state, model.mixers, recalled, ballots, row, label)
+            else:
+                guess = _judge(state, model.mixers, work.votes, idle, unanimous, label)
+            guesses[row] = guess
+            if label == NO_CLASS:
+                row, idle = row + 1, idle + 1
+                continue
+            _score(model, label, guess, nearest)
+            work.votes[BARRED, label] = 0
+            # A column that has only now begun to vary was left out of the poll.
+            scored = observe(model.scaler, rows, row, 1.0)
+            if scored:
+                continue
+        _learn(model, work, label, nearest, clear)
+        row, idle, scored = row + 1, 0, False
+        if model.control[0]["rows"] >= state[0]["next_scaling"]:
+            return row, idle, True
+    return row, idle, False
+
+
+@inline
+def _judge(
+    state: Records, mixers: Records, votes: Floats, idle: int, unanimous: int, label: int
+) -> int:
+    """Return the prediction for a row that has just been polled, and learn how good it was."""
+    guess, classes = unanimous, widen(state[0]["classes"])
+    if classes and not is_clear(state, unanimous):
         if label == NO_CLASS:
-            idle += 1
-            continue
-        if 0 <= found < classes:
-            mixing.train_mixers(votes, state, model.mixers, idle, found, classes)
-        state[0]["last_right"] += last == label
-        state[0]["majority_right"] += majority == label
-        _score(model, label, guess, nearest)
-        work.votes[BARRED, label] = idle = 0
-        if observe(model.scaler, rows, row, 1.0):
-            nearest = poll(model, work, rows, row, idle)
-        _learn(model, work, label, nearest)
-        if control["rows"] >= state[0]["next_scaling"]:
-            return row + 1, idle, True
-    return len(rows), idle, False
+            return mixing.mix(votes, mixers, mixing.mixer_to_use(state, mixers, idle), classes)
+        guess = mixing.train_mixers(votes, state, mixers, idle, label, classes)
+    if label != NO_CLASS:
+        scoring.tally_rivals(state, label, state[0]["last"], state[0]["majority"], unanimous)
+    return guess
 
 
-@lean
+@inline
+def _judge_late(
+    state: Records, mixers: Records, votes: Floats, ballots: Records, row: int, label: int
+) -> int:
+    """Like `_judge`, by the votes that the row got when it came. `votes` is scratch."""
+    late = ballots[row]
+    place, candidates = mixing.recall_votes(votes, ballots, row, label)
+    if place != NO_CLASS:
+        mixing.train_mixers(votes, state, mixers, late["idle"], place, candidates)
+    scoring.tally_rivals(state, label, late["last"], late["majority"], late["unanimous"])
+    return int(late["guess"])
+
+
+@inline
 def _score(model: Model, label: int, guess: int, nearest: np.float32) -> None:
     state = model.state
     model.control[0]["rows"] += 1
@@ -181,12 +217,13 @@ def _score(model: Model, label: int, guess: int, nearest: np.float32) -> None:
             model.mixers[mixer]["energy"] = min(model.mixers[mixer]["energy"], 5.0)
 
 
-@lean
-def _learn(model: Model, work: Work, label: int, nearest: np.float32) -> None:
+@inline
+def _learn(model: Model, work: Work, label: int, nearest: np.float32, clear: bool) -> None:
     state, control = model.state, model.control[0]
     if not state[0]["published"]:
-        _train_networks(model, work, label)
-        shares = work.votes[LINEAR_SHARES if len(model.linear) else SHARP]
+        if not clear:
+            _train_networks(model, work, label)
+        shares = work.votes[LINEAR_SHARES if len(model.linear) and not clear else SHARP]
         voting.remember_label(state, model.classes, shares, label, control["rows"])
     state[0]["last"] = label
     if voting.has_cells(work.row, model.points.shape[1]):
@@ -214,7 +251,7 @@ def _train_networks(model: Model, work: Work, label: int) -> None:
 @inline
 def _learn_prototypes(model: Model, work: Work, label: int, novel: bool) -> None:
     state, points, entries = model.state, model.points, model.entries
-    pair = prototypes.friend_and_foe(entries, work, label)
+    pair = prototypes.friend_and_foe(work.near, label)
     friend, to_friend, foe, to_foe = pair
     agreed = friend >= 0 and to_friend <= to_foe
     model.control[0]["births"] += novel
@@ -246,7 +283,7 @@ def rehearse(arrays: tuple[Any, ...], rows: Features, labels: Codes) -> None:
     work = new_work(len(model.classes), model.relevance.shape[1])
     for row in range(len(rows)):
         poll(model, work, rows, row, widen(mixing.ANY_ORDER))
-        friend, to_friend, _, to_foe = prototypes.friend_and_foe(entries, work, labels[row])
+        friend, to_friend, _, to_foe = prototypes.friend_and_foe(work.near, labels[row])
         if friend >= 0 and to_friend <= to_foe:
             prototypes.confirm(points, entries, work.row, friend, to_friend, to_foe, True)
         else:

@@ -24,7 +24,7 @@ from tamis.miners.classify.state import (
     Floats,
     Records,
 )
-from tamis.miners.classify.work import BARRED, SHARES, costs_to_shares, least_cost, widen
+from tamis.miners.classify.work import BARRED, FAR, SHARES, costs_to_shares, least_cost
 
 ANY_ORDER = 2**62
 """The delay of rows that have no place in the stream."""
@@ -83,32 +83,38 @@ def mix(votes: Floats, mixers: Records, mixer: int, classes: int) -> int:
 
 
 @inline
-def decide(votes: Floats, state: Records, mixers: Records, idle: int) -> int:
-    """Mix the votes as has paid at this delay."""
+def mixer_to_use(state: Records, mixers: Records, idle: int) -> int:
+    """Return the mixer of this delay if it has been tried, or else the timeless one."""
     mixer = delay_mixer(state, idle)
-    if mixer == MIXERS or not mixers[mixer]["energy"]:
-        mixer = timeless_mixer(state)
-    return mix(votes, mixers, mixer, widen(state[0]["classes"]))
+    return mixer if mixer < MIXERS and mixers[mixer]["energy"] else timeless_mixer(state)
 
 
 @inline
 def train_mixers(
     votes: Floats, state: Records, mixers: Records, idle: int, label: int, classes: int
-) -> None:
-    """Train the mixer of this delay, and the timeless one, on the votes that a row got."""
-    timeless, delayed = timeless_mixer(state), delay_mixer(state, idle)
+) -> int:
+    """Train the mixer of this delay, and the timeless one, on the votes that a row got.
+
+    Return what `mixer_to_use` predicted before that.
+    """
+    timeless, delayed, guess = timeless_mixer(state), delay_mixer(state, idle), NO_CLASS
     if delayed < MIXERS:
         if not mixers[delayed]["energy"]:
             mixers[delayed] = mixers[timeless]
             mixers[delayed]["energy"] = 1e-3
+        guess = mix(votes, mixers, delayed, classes)
         _train(votes, mixers, delayed, label, classes)
-    if timeless != PRIOR:
+    if timeless != PRIOR or guess == NO_CLASS:
+        timeless_guess = mix(votes, mixers, timeless, classes)
+        guess = timeless_guess if guess == NO_CLASS else guess
         _train(votes, mixers, timeless, label, classes)
+    return guess
 
 
 @lean
 def _train(votes: Floats, mixers: Records, mixer: int, label: int, classes: int) -> None:
-    mix(votes, mixers, mixer, classes)
+    if mixer == PRIOR or not 0 <= label < classes:
+        return
     error, stride, trained = 1 - votes[SHARES, label], votes.shape[1], mixers[mixer]
     trained["energy"] += error * error + 1e-6 - 0.001 * trained["energy"]
     if error < _NEGLIGIBLE:
@@ -141,11 +147,12 @@ def keep_votes(votes: Floats, classes: int, ballots: Records, row: int) -> None:
 def recall_votes(votes: Floats, ballots: Records, row: int, label: int) -> tuple[int, int]:
     """Lay out a ballot's votes. Return the label's place among them, or -1, and their number."""
     found, count = NO_CLASS, 0
+    store(votes, BARRED * LANES, splat(FAR))
     for place in range(CANDIDATES):
         candidate = ballots[row]["candidates"][place]
         found = place if candidate == label else found
         count += candidate != NO_CLASS
-        votes[BARRED, place] = 0.0 if candidate != NO_CLASS else votes[BARRED, LANES - 1]
+        votes[BARRED, place] = 0.0 if candidate != NO_CLASS else FAR
         for expert in range(EXPERTS):
             votes[expert, place] = ballots[row]["votes"][place, expert]
     return found, count

@@ -39,7 +39,7 @@ def seed_network(network: Floats, width: int) -> None:
 @inline
 def poll_linear(linear: Floats, work: Work, classes: int) -> None:
     """Vote by a weighted sum of the inputs."""
-    votes, row, _, _ = work
+    votes, row, _ = work
     inputs = row.shape[1]
     for label in range(classes):
         sums = splat(0.0)
@@ -53,7 +53,7 @@ def poll_linear(linear: Floats, work: Work, classes: int) -> None:
 @inline
 def poll_network(network: Floats, work: Work, width: int, classes: int) -> None:
     """Vote by a weighted sum of the hidden units."""
-    votes, row, near, _ = work
+    votes, row, near = work
     hidden = splat(0.0)
     for feature in range(width + 1):
         hidden = multiply_add(load(network, feature * LANES), splat(row[INPUTS, feature]), hidden)
@@ -90,7 +90,7 @@ def input_energy(row: Floats) -> np.float32:
 @inline
 def train_linear(state: Records, linear: Floats, work: Work, label: int, energy: float) -> None:
     """Step down the log loss, more gently the more it has erred of late."""
-    votes, row, _, _ = work
+    votes, row, _ = work
     inputs = row.shape[1]
     error = 1 - votes[LINEAR_SHARES, label]
     state[0]["linear_energy"] += error * error * energy + 1e-9 - 0.001 * state[0]["linear_energy"]
@@ -110,7 +110,7 @@ def train_network(
     network: Floats, work: Work, width: int, classes: int, label: int, energy: float
 ) -> None:
     """Step down the log loss, by steps that the size of the inputs does not change."""
-    votes, row, near, _ = work
+    votes, row, near = work
     if 1 - votes[NETWORK_SHARES, label] < _NEGLIGIBLE:
         return
     hidden, blame = load(near, HIDDEN * LANES), splat(0.0)

@@ -9,8 +9,10 @@ from tamis._lanes import LANES, load, minimum, multiply_add, splat, store
 from tamis.miners.classify.mixing import in_runs
 from tamis.miners.classify.state import SHARP, Floats, Records
 from tamis.miners.classify.work import (
+    BLOCKS,
     DISTANCES,
     FAR,
+    LABELS,
     POINT,
     SHIFT,
     SLOPES,
@@ -18,9 +20,11 @@ from tamis.miners.classify.work import (
     TOUCHING,
     Work,
     exp_minus,
+    voter_slot,
+    where_label,
     widen,
 )
-from tamis.miners.features.neighbours import EMPTY
+from tamis.miners.features.neighbours import EMPTY, winner
 
 NEWBORN_MERIT = 256
 DOUBTED = 0.0078125  # the weight of a prototype that nothing has confirmed since a drift
@@ -36,18 +40,19 @@ _LEAST_RELEVANCE, _MOST_RELEVANCE = -3.0, 4.5
 
 
 @inline
-def friend_and_foe(entries: Records, work: Work, label: int) -> tuple[int, float, int, float]:
-    """Return the slot and distance of the nearest voter with this label, then with another."""
-    friend = foe = -1
-    to_friend = to_foe = np.float32(FAR)
-    for index in range(LANES):
-        slot, distance = work.slots[index], work.near[DISTANCES, index]
-        agrees = entries[slot]["label"] == label
-        as_friend = distance if agrees else np.float32(FAR)
-        as_foe = np.float32(FAR) if agrees else distance
-        friend = slot if as_friend < to_friend else friend
-        foe = slot if as_foe < to_foe else foe
-        to_friend, to_foe = min(to_friend, as_friend), min(to_foe, as_foe)
+def friend_and_foe(near: Floats, label: int) -> tuple[int, float, int, float]:
+    """Return the slot and distance of the nearest voter with this label, then with another.
+
+    The slot is -1 where there is none.
+    """
+    labels, far = load(near, LABELS * LANES), splat(FAR)
+    distances, blocks = minimum(load(near, DISTANCES * LANES), far), load(near, BLOCKS * LANES)
+    friend, to_friend = winner(where_label(labels, label, distances, far), blocks)
+    foe, to_foe = winner(where_label(labels, label, far, distances), blocks)
+    friend, foe = (
+        friend if to_friend < np.float32(FAR) else -1,
+        foe if to_foe < np.float32(FAR) else -1,
+    )
     return friend, float(to_friend), foe, float(to_foe)
 
 
@@ -79,7 +84,7 @@ def confirm(
 def contradict(entries: Records, work: Work, foe: int, to_friend: float, label: int) -> None:
     """Weaken the nearest prototype, which was wrong, and end the doubted ones around it."""
     for index in range(LANES):
-        entry = entries[work.slots[index]]
+        entry = entries[voter_slot(work.near, index)]
         near = work.near[DISTANCES, index] < min(_DOUBT_REACH * to_friend, FAR)
         if near and entry["weight"] <= DOUBTED and entry["label"] != label:
             entry["weight"] = 0.0
@@ -97,7 +102,8 @@ def is_unsafe(votes: Floats, label: int) -> bool:
 def release_spent(state: Records, points: Floats, entries: Records, work: Work) -> None:
     """Free the voters whose weight has reached 0."""
     first = state[0]["recent_slots"]
-    for slot in work.slots:
+    for index in range(LANES):
+        slot = voter_slot(work.near, index)
         while first <= slot < first + state[0]["prototypes"] and entries[slot]["weight"] <= 0:
             _release(state, points, entries, slot)
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tamis._lanes import LANES
 from tamis.batch.tables import unique_name
 from tamis.miners.classify.kernels import voters_of
 from tamis.miners.classify.labels import Labels
 from tamis.miners.classify.state import Model
 from tamis.miners.classify.transfer import drift_events, prototypes_of
-from tamis.miners.classify.work import CLOSENESS, DISTANCES
+from tamis.miners.classify.work import BLOCKS, CLOSENESS, DISTANCES
 from tamis.miners.features.encoding import Encoding, Features
 from tamis.miners.features.scaler import readable
 
@@ -81,7 +82,7 @@ def voters(model: Model, encoding: Encoding, labels: Labels, row: Features) -> p
     work = voters_of(tuple(model), row)
     points, entries = prototypes_of(model)
     voted = np.flatnonzero(work.near[CLOSENESS])
-    places = work.slots[voted] - model.state[0]["recent_slots"]
+    places = work.near[BLOCKS, voted].astype(int) * LANES + voted - model.state[0]["recent_slots"]
     votes = work.near[CLOSENESS, voted].astype(np.float64) ** 4
     if model.state[0]["published"]:
         votes *= entries["weight"][places]

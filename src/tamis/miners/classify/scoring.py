@@ -35,6 +35,16 @@ def tally(state: Records, classes: Records, mistakes: Records, label: int, guess
 
 
 @inline
+def tally_rivals(state: Records, label: int, last: int, majority: int, unanimous: int) -> None:
+    """Count how the two baselines did, and the prototypes if they all but agreed."""
+    counts = state[0]
+    counts["last_right"] += last == label
+    counts["majority_right"] += majority == label
+    if unanimous != NO_CLASS and not counts["published"]:
+        counts["unanimous_error"] += ((unanimous != label) + 1e-9 - counts["unanimous_error"]) / 256
+
+
+@inline
 def mark_progress(state: Records, marks: Records, rows: int) -> None:
     """Note the score at even steps. A full list drops every other mark and doubles the step."""
     counts = state[0]

@@ -50,6 +50,7 @@ STATE = np.dtype(
         ("recent_error", "<f4"),
         ("recent_near_error", "<f4"),
         ("evidence", "<f4", (2,)),
+        ("unanimous_error", "<f4"),
         ("usual_distance", "<f4"),
         ("repeats", "<f4"),  # how often a label repeats the last one
         ("chance_repeats", "<f4"),
@@ -81,6 +82,7 @@ BALLOT = np.dtype(
         ("votes", "<f4", (CANDIDATES, EXPERTS)),
         ("candidates", "<i2", (CANDIDATES,)),
         ("guess", "<i2"),
+        ("unanimous", "<i2"),
         ("last", "<i2"),
         ("majority", "<i2"),
     ]

@@ -35,7 +35,7 @@ def begin(model: Model, published: bool) -> None:
     state["recent_slots"], state["published"] = recent_slots(len(model.entries)), published
     state["last"] = state["majority"] = NO_CLASS
     state["next_mark"] = state["mark_stride"] = _FIRST_MARK
-    state["usual_distance"] = 1.0
+    state["usual_distance"], state["unanimous_error"] = 1.0, 0.015
     model.points[:] = EMPTY
     model.relevance[1, :width] = 1
     seed_mixers(model.mixers, published)

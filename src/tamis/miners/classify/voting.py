@@ -3,11 +3,26 @@
 import numpy as np
 
 from tamis._jit import inline
-from tamis._lanes import LANES, Lanes, divide, load, lowest, splat, store, total, where_less
+from tamis._lanes import (
+    LANES,
+    Lanes,
+    at_most,
+    divide,
+    first_bit,
+    lane,
+    load,
+    lowest,
+    splat,
+    square_root,
+    store,
+    total,
+    where_less,
+)
 from tamis.miners.classify.state import (
     BROAD,
     LAST,
     NEWEST,
+    NO_CLASS,
     RECENT,
     RECENT_NEAREST,
     RESIDUAL,
@@ -22,16 +37,20 @@ from tamis.miners.classify.work import (
     DISTANCES,
     FAR,
     INPUTS,
+    LABELS,
     POINT,
     SHIFT,
     SPARE,
-    SPARE_TOO,
     STRETCH,
     TOUCHING,
+    WEIGHTS,
     Work,
+    voter_slot,
+    where_label,
 )
 from tamis.miners.features.neighbours import nearer_of_two, nearest_in_lanes
 
+_SHARP_AGREEMENT, _BROAD_AGREEMENT = 0.98, 0.8
 _FARTHEST_CELL = 1e6
 _LARGEST_INPUT = 4.0
 
@@ -76,35 +95,54 @@ def _closeness(distances: Lanes, nearest: np.float32) -> Lanes:
 
 
 @inline
+def _next_class(labels: Lanes, uncounted: int) -> tuple[int, Lanes, int]:
+    """Return a class among the lanes in a bit mask, 1 in its lanes, and the mask less those."""
+    label = lane(labels, first_bit(uncounted))
+    members = where_label(labels, label, splat(1.0), splat(0.0))
+    return int(label), members, uncounted & at_most(members, 0.5)
+
+
+@inline
 def poll_prototypes(
     state: Records, points: Floats, entries: Records, work: Work, blank: bool
-) -> np.float32:
-    """Let the nearest prototype of each lane vote. Return the least distance, `FAR` if none."""
-    votes, row, near, slots = work
+) -> tuple[np.float32, int]:
+    """Let the nearest prototype of each lane vote.
+
+    Return the least distance, `FAR` if there is none, and the class if all but agree on one.
+    """
+    votes, row, near = work
     first = state[0]["recent_slots"] // LANES
     stop = first if blank else first + (state[0]["prototypes"] + LANES - 1) // LANES
     distances, blocks = nearest_in_lanes(points, first, stop, row[STRETCH], row[SHIFT])
-    nearest = min(lowest(distances), np.float32(FAR))
-    store(near, DISTANCES * LANES, distances)
     store(near, BLOCKS * LANES, blocks)
-    store(near, CLOSENESS * LANES, _closeness(distances, nearest))
-    sharp_sum = broad_sum = np.float32(1e-30)
     for index in range(LANES):
-        slots[index] = int(near[BLOCKS, index]) * LANES + index
-        entry, closeness = entries[slots[index]], near[CLOSENESS, index]
-        sharp = (closeness * closeness) * (closeness * closeness)
-        if state[0]["published"]:
-            sharp *= entry["weight"]
-        broad = np.sqrt(closeness) * entry["weight"]
-        votes[SHARP, entry["label"]] += sharp
-        votes[BROAD, entry["label"]] += broad
-        sharp_sum += sharp
-        broad_sum += broad
-    for at in range(0, state[0]["classes"], LANES):
-        sharp_at, broad_at = SHARP * votes.shape[1] + at, BROAD * votes.shape[1] + at
-        store(votes, sharp_at, load(votes, sharp_at) * splat(np.float32(1) / sharp_sum))
-        store(votes, broad_at, load(votes, broad_at) * splat(np.float32(1) / broad_sum))
-    return nearest
+        entry = entries[np.uint32(voter_slot(near, index))]
+        near[LABELS, index], near[WEIGHTS, index] = entry["label"], entry["weight"]
+    nearest = min(lowest(distances), np.float32(FAR))
+    closeness = _closeness(distances, nearest)
+    store(near, DISTANCES * LANES, distances)
+    store(near, CLOSENESS * LANES, closeness)
+    labels, weights = load(near, LABELS * LANES), load(near, WEIGHTS * LANES)
+    sharp, broad = (
+        (closeness * closeness) * (closeness * closeness),
+        square_root(closeness) * weights,
+    )
+    if state[0]["published"]:
+        sharp = sharp * weights
+    sharp_share, broad_share = _share(sharp), _share(broad)
+    uncounted, unanimous = at_most(distances, FAR), NO_CLASS
+    while uncounted:
+        label, members, uncounted = _next_class(labels, uncounted)
+        votes[SHARP, label] = total(sharp * members) * sharp_share
+        votes[BROAD, label] = total(broad * members) * broad_share
+        if votes[SHARP, label] > _SHARP_AGREEMENT and votes[BROAD, label] > _BROAD_AGREEMENT:
+            unanimous = label
+    return nearest, unanimous if state[0]["prototypes"] >= LANES else NO_CLASS
+
+
+@inline
+def _share(votes: Lanes) -> np.float32:
+    return np.float32(1) / (total(votes) + np.float32(1e-30))
 
 
 @inline
@@ -112,31 +150,44 @@ def poll_recent(
     state: Records, points: Floats, entries: Records, work: Work, prototype: np.float32
 ) -> None:
     """Let the ring of recent rows vote, and then its newest two blocks alone."""
-    votes, row, near, _ = work
-    filled = (state[0]["recent"] + LANES - 1) // LANES
+    votes, row, near = work
+    filled, newest = (state[0]["recent"] + LANES - 1) // LANES, state[0]["newest"] // LANES
     if not filled:
         return
+    before = newest - 1 if newest else filled - 1
     distances, blocks = nearest_in_lanes(points, 0, filled, row[STRETCH], row[SHIFT])
+    newest_distances, newest_blocks = nearer_of_two(
+        points, newest, before, row[STRETCH], row[SHIFT]
+    )
+
     nearest = min(lowest(distances), np.float32(FAR))
-    closeness = _closeness(distances, nearest)
-    store(near, SPARE * LANES, closeness)
-    store(near, SPARE_TOO * LANES, blocks)
-    share = np.float32(1) / (total(closeness * closeness) + np.float32(1e-30))
+    closeness, labels = _closeness(distances, nearest), _labels_in(blocks, entries, near)
+    share, uncounted = _share(closeness * closeness), at_most(distances, FAR)
     # A recent row counts for less where a prototype is nearer still.
     rivalry = (min(prototype, nearest) + np.float32(TOUCHING)) / (nearest + np.float32(TOUCHING))
+    while uncounted:
+        label, members, uncounted = _next_class(labels, uncounted)
+        votes[RECENT, label] = total(closeness * closeness * members) * share
+        votes[RECENT_NEAREST, label] = _highest(closeness * members) * rivalry
+
+    closeness = _closeness(newest_distances, min(lowest(newest_distances), np.float32(FAR)))
+    labels, uncounted = _labels_in(newest_blocks, entries, near), at_most(newest_distances, FAR)
+    while uncounted:
+        label, members, uncounted = _next_class(labels, uncounted)
+        votes[NEWEST, label] = _highest(closeness * members)
+
+
+@inline
+def _labels_in(blocks: Lanes, entries: Records, near: Floats) -> Lanes:
+    store(near, SPARE * LANES, blocks)
     for index in range(LANES):
-        label = entries[int(near[SPARE_TOO, index]) * LANES + index]["label"]
-        value = near[SPARE, index]
-        votes[RECENT, label] += value * value * share
-        votes[RECENT_NEAREST, label] = max(votes[RECENT_NEAREST, label], value * rivalry)
-    newest = state[0]["newest"] // LANES
-    before = newest - 1 if newest else filled - 1
-    distances, blocks = nearer_of_two(points, newest, before, row[STRETCH], row[SHIFT])
-    store(near, SPARE * LANES, _closeness(distances, min(lowest(distances), np.float32(FAR))))
-    store(near, SPARE_TOO * LANES, blocks)
-    for index in range(LANES):
-        label = entries[int(near[SPARE_TOO, index]) * LANES + index]["label"]
-        votes[NEWEST, label] = max(votes[NEWEST, label], near[SPARE, index])
+        near[SPARE, index] = entries[np.uint32(int(near[SPARE, index]) * LANES + index)]["label"]
+    return load(near, SPARE * LANES)
+
+
+@inline
+def _highest(values: Lanes) -> np.float32:
+    return -lowest(splat(0.0) - values)
 
 
 @inline

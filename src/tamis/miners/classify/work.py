@@ -3,10 +3,20 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tamis._jit import inline
-from tamis._lanes import LANES, Lanes, load, lowest, minimum, multiply_add, splat, store, total
+from tamis._lanes import (
+    LANES,
+    Lanes,
+    load,
+    lowest,
+    minimum,
+    multiply_add,
+    splat,
+    store,
+    total,
+    where_less,
+)
 from tamis.miners.classify.state import EXPERTS, Floats
 
 widen: Any = np.int64
@@ -20,8 +30,8 @@ TOUCHING = 1e-9  # added to distances, so that their ratios are defined
 
 # Rows of `Work.row`: the scaled row, its stretch (0 where a cell is missing), and so on.
 POINT, STRETCH, SHIFT, INPUTS, SLOPES = range(5)
-# Rows of `Work.near`: a prototype for each lane, the hidden units, and spare room.
-DISTANCES, BLOCKS, CLOSENESS, HIDDEN, SPARE, SPARE_TOO = range(6)
+# Rows of `Work.near`: the prototype of each lane, the hidden units, and spare room.
+DISTANCES, BLOCKS, CLOSENESS, LABELS, WEIGHTS, HIDDEN, SPARE = range(7)
 
 
 class Work(NamedTuple):
@@ -30,7 +40,19 @@ class Work(NamedTuple):
     votes: Floats
     row: Floats
     near: Floats
-    slots: NDArray[np.int64]  # of the prototypes in `near`
+
+
+@inline
+def voter_slot(near: Floats, index: int) -> int:
+    """Return the slot of the prototype that a lane found."""
+    return int(near[BLOCKS, index]) * LANES + index
+
+
+@inline
+def where_label(labels: Lanes, label: float | np.float32, then: Lanes, otherwise: Lanes) -> Lanes:
+    """Pick from `then` in the lanes that have this label."""
+    gap = labels - splat(label)
+    return where_less(gap * gap, splat(0.5), then, otherwise)
 
 
 @inline
