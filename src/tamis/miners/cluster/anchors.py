@@ -1,10 +1,14 @@
-"""A first guess at a row's centre, so that a steady stream need not be held against them all.
+"""The index with which a steady stream is mined without searching every centre for every row.
 
 Centres lie in the order of their tree, so neighbours share blocks. An anchor is the mean of a
 branch. A row goes to its nearest anchor, which names two blocks to search.
 
-`anchors[block, :, lane]` holds -2 times the anchor, then its squared length, then the first of
-its blocks: the squared distance to a row, less a constant, is then one product a feature.
+Once centres are heavy, most rows need not search even those. Of the rows inside an anchor's gate,
+one in `stride` joins a centre and stands for `stride` rows. The anchor's pool keeps the sum and the
+count by which that is off, and `with_pools` gives them back, so a branch's weight and mean are
+exact and only their split among its centres is estimated.
+
+`anchors[block, :, lane]` holds -2 times the anchor, then the three values named below.
 """
 
 import numpy as np
@@ -12,26 +16,69 @@ from numpy.typing import NDArray
 
 from tamis._jit import inline, lean
 from tamis._lanes import LANES, Lanes, load, lowest, minimum, multiply_add, splat, tag_of, tagged
-from tamis.miners.cluster.centres import Centres
-from tamis.miners.features.neighbours import Blocks, to_blocks
+from tamis.miners.cluster.centres import Centres, Labels
+from tamis.miners.features.neighbours import Blocks, from_blocks, to_blocks
 
+LENGTH, START, GATE = -3, -2, -1  # squared length; first slot; squared radius
 ROWS_AT_ONCE = 4
+NO_ROUTE = -1
+
 _ANCHOR_BITS = 255
+_LONGEST_STRIDE = 32
+_SAMPLES_A_CENTRE = 8
+_SAMPLES_A_BRANCH = 16
+_GATE_RADII = 1.7
+_LUMPY = 3.0  # an even branch of n centres in a plane has about n times their own spread
 
 
-def place_anchors(
-    anchors: Blocks, centres: Centres, seams: NDArray[np.float64], blocks: int
-) -> None:
-    """Index the first centres, which are in tree order with these seams between them."""
+def place_anchors(anchors: Blocks, centres: Centres, seams: NDArray[np.float64], k: int) -> int:
+    """Index the first centres, in tree order with these seams and k clusters. Return the stride."""
+    widest_first = np.argsort(-seams, kind="stable")
     starts = np.zeros(len(seams) + 2, np.bool_)
-    _split_branches(np.argsort(-seams, kind="stable"), starts, len(anchors) * LANES)
-    means = centres.pooled(np.cumsum(starts[:-1]) - 1).points
+    # One anchor stays unused, so that its first slot marks the end of the last branch.
+    _split_branches(widest_first, starts, len(anchors) * LANES - 1)
+    labels = np.cumsum(starts[:-1]) - 1
+    branches = centres.pooled(labels)
+    stride = min(max(centres.weights.mean() / _SAMPLES_A_CENTRE, 1), _LONGEST_STRIDE)
+    stride = 1 << int(np.log2(stride))
     table = np.zeros((len(anchors) * LANES, anchors.shape[1]))
-    table[:, -2] = 1e30
-    table[: len(means), :-2] = -2 * means
-    table[: len(means), -2] = np.square(means).sum(axis=1)
-    table[: len(means), -1] = np.minimum(np.flatnonzero(starts[:-1]) // LANES, blocks - 2)
+    table[:, LENGTH], table[:, START] = 1e30, centres.size
+    used = table[: branches.size]
+    used[:, :LENGTH] = -2 * branches.points
+    used[:, LENGTH] = np.square(branches.points).sum(axis=1)
+    used[:, START] = np.flatnonzero(starts[:-1])
+    gated = (branches.weights > _SAMPLES_A_BRANCH * stride) & _are_even(centres, labels, branches)
+    borders = widest_first[: k - 1]
+    gated[labels[borders[~starts[borders + 1]]]] = False  # these hold more than one cluster
+    used[:, GATE] = np.where(gated, _GATE_RADII**2 * branches.spreads + 1e-12, -np.inf)
     to_blocks(table, out=anchors)
+    return stride
+
+
+def _are_even(centres: Centres, labels: Labels, branches: Centres) -> NDArray[np.bool_]:
+    """Tell which branches have no lumps, which sampling would blur."""
+    inside = np.bincount(labels, centres.weights * centres.spreads)
+    most = _LUMPY * np.bincount(labels) * inside + 1e-12
+    return np.less_equal(branches.weights * branches.spreads, most)
+
+
+def with_pools(centres: Centres, anchors: Blocks, pools: NDArray[np.float32]) -> Centres:
+    """Spread each pool over its branch."""
+    if not pools.any():
+        return centres
+    starts = from_blocks(anchors, len(pools))[:, START]
+    labels = np.searchsorted(starts, np.arange(centres.size), side="right") - 1
+    labels[int(starts[-1]) :] = -1
+    branches = centres.pooled(labels)
+    sums, counts = pools[: branches.size, :-1], pools[: branches.size, -1].astype(np.float64)
+    # A burst can leave a light branch owing more than it has; all centres then share the rest.
+    weights = np.maximum(branches.weights + counts, branches.weights / 2)
+    divisor = np.maximum(weights, np.abs(counts))[:, np.newaxis] + 1e-30
+    shifts = (sums - counts[:, np.newaxis] * branches.points) / divisor
+    growth = np.append(weights / (branches.weights + 1e-30), 1)[labels] * centres.weights
+    growth *= max(centres.weights.sum() + counts.sum(), 0) / (growth.sum() + 1e-30)
+    points = centres.points + np.pad(shifts, ((0, 1), (0, 0)))[labels].astype(np.float32)
+    return centres._replace(points=points, weights=growth)
 
 
 @lean
@@ -55,29 +102,43 @@ def _split_branches(widest_first: NDArray[np.int64], starts: NDArray[np.bool_], 
 
 @inline
 def route(anchors: Blocks, points: NDArray[np.float32], row: int, out: NDArray[np.int32]) -> None:
-    """Write the first block to search for four rows from `row`, or -1 if one has a gap."""
-    width = points.shape[1]
+    """Route four rows from `row`: twice the anchor, plus 1 inside its gate; or `NO_ROUTE`."""
+    width = np.uint64(points.shape[1])
     size = anchors.shape[1] * LANES
+    row_a, row_b, row_c, row_d = points[row], points[row + 1], points[row + 2], points[row + 3]
     best_a = best_b = best_c = best_d = splat(np.inf)
     for block in range(0, len(anchors), 2):
         at = block * size
-        a = b = c = d = load(anchors, at + width * LANES)
-        a2 = b2 = c2 = d2 = load(anchors, at + size + width * LANES)
+        a = b = c = d = load(anchors, at + size + LENGTH * LANES)
+        a2 = b2 = c2 = d2 = load(anchors, at + 2 * size + LENGTH * LANES)
         for feature in range(width):
             one, two = load(anchors, at), load(anchors, at + size)
             at += LANES
-            value = splat(points[row, feature])
+            value = splat(row_a[feature])
             a, a2 = multiply_add(one, value, a), multiply_add(two, value, a2)
-            value = splat(points[row + 1, feature])
+            value = splat(row_b[feature])
             b, b2 = multiply_add(one, value, b), multiply_add(two, value, b2)
-            value = splat(points[row + 2, feature])
+            value = splat(row_c[feature])
             c, c2 = multiply_add(one, value, c), multiply_add(two, value, c2)
-            value = splat(points[row + 3, feature])
+            value = splat(row_d[feature])
             d, d2 = multiply_add(one, value, d), multiply_add(two, value, d2)
         best_a, best_b = _better(best_a, a, a2, block), _better(best_b, b, b2, block)
         best_c, best_d = _better(best_c, c, c2, block), _better(best_d, d, d2, block)
-    out[row], out[row + 1] = _first_block(anchors, best_a), _first_block(anchors, best_b)
-    out[row + 2], out[row + 3] = _first_block(anchors, best_c), _first_block(anchors, best_d)
+    length_a = length_b = length_c = length_d = np.float32(0)
+    for feature in range(width):
+        length_a += row_a[feature] * row_a[feature]
+        length_b += row_b[feature] * row_b[feature]
+        length_c += row_c[feature] * row_c[feature]
+        length_d += row_d[feature] * row_d[feature]
+    out[row], out[row + 1] = _route(anchors, best_a, length_a), _route(anchors, best_b, length_b)
+    out[row + 2] = _route(anchors, best_c, length_c)
+    out[row + 3] = _route(anchors, best_d, length_d)
+
+
+@inline
+def first_block(anchors: Blocks, anchor: int, blocks: int) -> int:
+    """Return the first of the two blocks that an anchor names."""
+    return min(int(anchors[anchor >> 4, START, anchor & 15]) >> 4, blocks - 2)
 
 
 @inline
@@ -87,9 +148,9 @@ def _better(best: Lanes, one: Lanes, two: Lanes, block: int) -> Lanes:
 
 
 @inline
-def _first_block(anchors: Blocks, best: Lanes) -> int:
+def _route(anchors: Blocks, best: Lanes, length: np.float32) -> int:
     least = lowest(best)
-    if not abs(least) < 1e29:
-        return -1
+    if not abs(least) + length < 1e29:  # a missing cell, or a wild one
+        return NO_ROUTE
     anchor = tag_of(least, _ANCHOR_BITS)
-    return int(anchors[anchor >> 4, anchors.shape[1] - 1, anchor & 15])
+    return 2 * anchor + int(least + length <= anchors[anchor >> 4, GATE, anchor & 15])

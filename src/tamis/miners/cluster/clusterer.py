@@ -240,10 +240,10 @@ class Clusterer(FeatureMiner[Settings]):
         copy_trace(arrays["control"], old_arrays["trace"], arrays["trace"])
         own, centres = self._model.state, old._model.centres()
         events = read_events(old_arrays["events"], int(own["events"]))
-        own["events"], own["indexed"] = log_events(arrays["events"], 0, events), 0
+        own["events"] = log_events(arrays["events"], 0, events)
         self._model.set_limits()
         if centres.size < own["limit"]:
-            centres.write(arrays["centres"], arrays["tallies"])
+            self._model.hold(centres)
         else:
             self._model.integrate(centres)
 

@@ -9,7 +9,7 @@ from tamis._lanes import LANES
 from tamis.budget import granularity
 from tamis.budget.layout import require
 from tamis.miners.cluster.absorb import absorb
-from tamis.miners.cluster.anchors import place_anchors
+from tamis.miners.cluster.anchors import START, place_anchors, with_pools
 from tamis.miners.cluster.centres import Centres
 from tamis.miners.cluster.clock import advance
 from tamis.miners.cluster.partition import Partition, partition
@@ -46,7 +46,7 @@ class Model:
 
     def __init__(self, arrays: dict[str, NDArray[Any]], settings: Settings) -> None:
         self.arrays, self.settings = arrays, settings
-        names = ("control", "state", "scaler", "centres", "tallies", "anchors")
+        names = ("control", "state", "scaler", "centres", "tallies", "anchors", "pools")
         self.kernel_arrays = tuple(arrays[name] for name in names)
 
     @property
@@ -63,7 +63,14 @@ class Model:
 
     def centres(self) -> Centres:
         """Return a copy of the centres."""
-        return Centres.read(self.arrays["centres"], self.arrays["tallies"], self.state["count"])
+        held = Centres.read(self.arrays["centres"], self.arrays["tallies"], self.state["count"])
+        return with_pools(held, self.arrays["anchors"], self.arrays["pools"])
+
+    def hold(self, centres: Centres) -> None:
+        """Replace the centres, which ends the use of the anchors."""
+        centres.write(self.arrays["centres"], self.arrays["tallies"])
+        self.arrays["pools"][:] = self.arrays["anchors"][:] = 0
+        self.state["count"], self.state["stride"] = centres.size, 0
 
     def begin(self, first: Features) -> None:
         """Take the first scale and threshold from the first rows."""
@@ -72,7 +79,7 @@ class Model:
         self.state["latest"] = self.state["recent"] = -np.inf
         scaling.seed(self.scaler, first, self.settings.scale)
         interval, longest = self._intervals()
-        threshold = max(0.7 * _usual_gap(self.scaler, first), _LEAST_THRESHOLD)
+        threshold = max(0.9 * _small_gap(self.scaler, first), _LEAST_THRESHOLD)
         granularity.start(self.arrays["control"], threshold, _LEAST_THRESHOLD, interval, longest)
         self._await_frame()
 
@@ -106,9 +113,10 @@ class Model:
         if half_life := self.settings.half_life:
             kept = 0.5 ** min(max(now - control["frame_start"], 0) / half_life.length, 100)
             self.arrays["tallies"]["weight"] *= kept
+            self.arrays["pools"] *= kept
             scaling.fade(self.scaler, kept)
         if state["misses"] > rows / 4:
-            state["indexed"] = 0
+            state["stride"] = 0
         state["misses"] = 0
         arrays = self.arrays["control"], self.arrays["trace"]
         if (
@@ -119,10 +127,9 @@ class Model:
             self.integrate(self.scaled_afresh(self.scaler), steady)
             # A changing stream keeps its short interval, but not so short that it takes over.
             overdue = control["interval"] < control["rows"] / 16
-            granularity.next_interval(arrays[0], now, 2.0 if steady or overdue else 1.0)
+            granularity.next_interval(arrays[0], now, 4.0 if steady else 1.0 + overdue)
         elif self._scale_has_moved():
-            self.scaled_afresh(self.scaler).write(self.arrays["centres"], self.arrays["tallies"])
-            state["indexed"] = 0
+            self.hold(self.scaled_afresh(self.scaler))
         self._await_frame()
 
     def scaled_afresh(self, scaler: Scaler) -> Centres:
@@ -158,14 +165,12 @@ class Model:
         spikes = reduced(spikes._replace(owners=np.full(spikes.size, NO_OWNER)), room // 8 + 1)
         cuts = tree.cuts(max(room - spikes.size, 1))
         bulk = bulk.pooled(tree.labels(cuts))
-        kept = reduced(bulk.joined(spikes), room)
-        kept.write(self.arrays["centres"], self.arrays["tallies"])
-        state["count"] = state["kept"] = kept.size
+        self.hold(reduced(bulk.joined(spikes), room))
+        state["kept"] = state["count"]
         state["rows_before_interval"] = self.control["rows"]
         anchors = self.arrays["anchors"]
-        state["indexed"] = steady and len(anchors) > 0 and bulk.size > 4 * LANES
-        if state["indexed"]:
-            place_anchors(anchors, bulk, tree.seams[cuts], len(self.arrays["centres"]))
+        if steady and len(anchors) and bulk.size:
+            state["stride"] = place_anchors(anchors, bulk, tree.seams[cuts], found.clusters.size)
 
     def count_merged(self, rows: int) -> None:
         """Count another model's rows, which take none of this one's time."""
@@ -192,9 +197,13 @@ class Model:
             and (held["owner"] >= NO_OWNER).all(),
             "a centre is out of range",
         )
-        windows = anchors[:, -1]
-        require(((windows >= 0) & (windows <= len(blocks) - 2)).all(), "an anchor is out of range")
-        require(len(anchors) or not state["indexed"], "it has no anchors")
+        starts, pools = anchors[:, START].ravel(), self.arrays["pools"]
+        require(
+            (np.diff(starts, prepend=0, append=state["count"]) >= 0).all()
+            and (np.abs(pools) < 1e20).all()
+            and 0 <= state["stride"] <= 1024 * len(anchors),
+            "an anchor is out of range",
+        )
         require((self.arrays["events"]["kind"] < len(Kind)).all(), "an event is unknown")
 
     def _limits(self) -> tuple[int, int]:
@@ -231,7 +240,7 @@ class Model:
     def _scale_has_moved(self) -> bool:
         offset, factor = scaling.running_scale(self.scaler, self.settings.scale)
         # Anchors would have to be given up, so they wait for a larger change.
-        slack = _SCALE_SLACK * (4 if self.state["indexed"] else 1)
+        slack = _SCALE_SLACK * (4 if self.state["stride"] else 1)
         stretched = np.abs(factor - self.scaler[FACTOR]) > slack * factor
         return bool((stretched | (np.abs(offset - self.scaler[OFFSET]) * factor > 1)).any())
 
@@ -243,8 +252,8 @@ def stretch(before: Scaler, after: Scaler) -> float:
     return float(np.mean(ratios**2)) if varying.any() else 1.0
 
 
-def _usual_gap(scaler: Scaler, first: Features) -> float:
-    """Return the median distance from one of the first rows to its nearest unlike row."""
+def _small_gap(scaler: Scaler, first: Features) -> float:
+    """Return the lower quartile of the distances from first rows to their nearest unlike row."""
     rows = first[:96]
     points = scaling.rescale(scaler, np.where(np.abs(rows) < 1e100, rows, np.nan)).astype(
         np.float64
@@ -253,4 +262,4 @@ def _usual_gap(scaler: Scaler, first: Features) -> float:
     squared = lengths + lengths[:, np.newaxis] - 2 * points @ points.T
     gaps = np.where(squared > 1e-10, squared, np.inf).min(axis=1, initial=np.inf)
     gaps = np.sort(gaps[np.isfinite(gaps)])
-    return float(np.sqrt(gaps[len(gaps) // 2])) if len(gaps) else 0.1
+    return float(np.sqrt(gaps[len(gaps) // 4])) if len(gaps) else 0.1

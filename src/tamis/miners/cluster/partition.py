@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.choosing import choose_k
+from tamis.miners.cluster.gaps import is_one_bell, join_touching
 from tamis.miners.cluster.kmeans import Fit, breathe, lloyd
 from tamis.miners.cluster.state import NO_OWNER
 from tamis.miners.cluster.ward import Tree
@@ -19,7 +20,9 @@ _NOISY = 0.01
 _LIGHT = 0.5
 _DIFFUSE = 2.5  # times the usual radius
 _APART = 4.0  # radii between means; pieces of an even haze are under 3.5 apart
-_ONE_BLOB = 2.85  # the halves of a normal distribution are 2.65 deviations apart
+_SURE_STEP = 1.8
+_PIECES = 24
+_CENTRES_A_PIECE = 12
 
 
 class Partition(NamedTuple):
@@ -52,10 +55,27 @@ def partition(centres: Centres, tree: Tree, k: int | None, thorough: bool) -> Pa
 
 def _find_clusters(centres: Centres, tree: Tree) -> Centres:
     k, clear = choose_k(centres, tree, previous=len(set(centres.owners.tolist()) - {NO_OWNER}))
-    if not clear and _is_one_blob(centres, tree):
+    # A column of noise stretches clusters, and the index then cuts them up or runs them together.
+    sure = clear and tree.step_at(k) > _SURE_STEP
+    pieces = k if sure else min(_PIECES, centres.size // _CENTRES_A_PIECE)
+    if pieces > 2 and (groups := _between_gaps(centres, _cut(centres, tree, pieces), not sure)):
+        return groups
+    if not clear and is_one_bell(centres, _cut(centres, tree, 2).labels):
         k = 1
     clusters = centres.pooled(_cut(centres, tree, k).labels)
     return clusters.take(_are_real(clusters))
+
+
+def _between_gaps(centres: Centres, fit: Fit, loosely: bool) -> Centres | None:
+    real = _are_real(centres.pooled(fit.labels))
+    members = centres.take(real[fit.labels])
+    pieces = (np.cumsum(real) - 1)[fit.labels[real[fit.labels]]]
+    if (groups := join_touching(members, pieces, loosely)) is None:
+        return None
+    clusters = members.pooled(groups[pieces])
+    # Rows go to the nearest mean, so that rule has to give the same groups.
+    astray = lloyd(members, clusters.points, rounds=1).labels != groups[pieces]
+    return clusters if members.weights[astray].sum() < _NOISY * members.weights.sum() else None
 
 
 def _cut(centres: Centres, tree: Tree, k: int) -> Fit:
@@ -96,17 +116,3 @@ def _without_outliers(centres: Centres, clusters: Centres) -> Partition:
         if near.all():
             break
     return Partition(clusters, labels)
-
-
-def _is_one_blob(centres: Centres, tree: Tree) -> bool:
-    """Tell whether the best two halves lie no further apart than those of a single bell."""
-    fit = _cut(centres, tree, 2)
-    halves = centres.pooled(fit.labels)
-    if halves.size < 2:
-        return True
-    axis = (halves.points[1] - halves.points[0]).astype(np.float64)
-    along = (centres.points - halves.points[fit.labels]) @ axis
-    gap = axis @ axis
-    variance = centres.weights @ (along**2 + gap * centres.spreads / len(axis))
-    total = centres.weights.sum()
-    return bool(gap**2 * total < (_ONE_BLOB + 4 / np.sqrt(total)) ** 2 * variance)

@@ -19,7 +19,7 @@ STATE = np.dtype(
         ("limit", "<i4"),
         ("vector", "<i4"),  # centres in one of the paper's vectors; only the newest is searched
         ("kept", "<i4"),  # centres that the last integration left; later slots are newborn
-        ("indexed", "<i4"),  # whether the anchors are in use
+        ("stride", "<i4"),  # see anchors.py; 0 while they are not in use
         ("next_id", "<i4"),
         ("due", "<i8"),  # the row count at which the kernel must pause
         ("misses", "<i8"),  # rows of this frame for which the anchors found no centre
@@ -63,6 +63,7 @@ def shapes(width: int, memory: int, capacity: int, published: bool) -> Shapes:
         "state": (STATE, (1,)),
         "centres": (np.dtype("<f4"), (capacity // LANES, width, LANES)),
         "tallies": (TALLY, (capacity,)),
-        "anchors": (np.dtype("<f4"), (anchors // LANES, width + 2, LANES)),
+        "anchors": (np.dtype("<f4"), (anchors // LANES, width + 3, LANES)),
+        "pools": (np.dtype("<f4"), (anchors, width + 1)),
         "events": (EVENT, (min(max(memory // 512, 8), 1024),)),
     }

@@ -43,6 +43,11 @@ class Tree(NamedTuple):
         cut[np.argsort(-self.seams, kind="stable")[: k - 1]] = True
         return cut
 
+    def step_at(self, k: int) -> float:
+        """Return how many times costlier it is to go below k clusters than to come down to k."""
+        costs = np.append(np.sort(self.seams)[::-1], 0)
+        return float(costs[k - 2] / (costs[k - 1] + 1e-30)) if k > 1 else 0.0
+
     def labels(self, cuts: NDArray[np.bool_]) -> Labels:
         """Return each centre's cluster, numbered from left to right."""
         labels = np.zeros(len(self.order), np.int64)

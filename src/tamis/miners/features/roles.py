@@ -34,6 +34,8 @@ class Role(StrEnum):
 def infer_role(name: str, cells: Sequence[Cell]) -> Role:
     """Return the role that most of the cells suggest."""
     present = [cell for cell in cells if cell is not None]
+    if len(floats := [cell for cell in present if type(cell) is float]) == len(present):
+        return _role_of_numbers(name, floats)
     texts = [cell for cell in present if isinstance(cell, str)]
     if sum(isinstance(cell, bool) for cell in present) > len(present) / 2:
         return Role.TIME if any(cell is TIME for cell in present) else Role.IGNORE

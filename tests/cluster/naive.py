@@ -1,0 +1,47 @@
+"""Slow, obvious twins of the clusterer's kernels."""
+
+from itertools import combinations
+
+import numpy as np
+
+
+def lwc(rows, threshold, vector):
+    """Steps 2 to 7 of the paper. Returns the centres and their weights."""
+    centres, weights = [], []
+    for row in rows:
+        first = len(centres) - len(centres) % vector
+        gaps = [np.linalg.norm(row - centre) for centre in centres[first:]]
+        if gaps and min(gaps) <= threshold:
+            slot = first + int(np.argmin(gaps))
+            centres[slot] = (centres[slot] * weights[slot] + row) / (weights[slot] + 1)
+            weights[slot] += 1
+        else:
+            centres.append(row)
+            weights.append(1)
+    return np.array(centres), np.array(weights)
+
+
+def squared_error(points, weights):
+    mean = np.average(points, axis=0, weights=weights)
+    return float(weights @ np.square(points - mean).sum(axis=1))
+
+
+def ward(points, weights, k):
+    """Merge the cheapest pair until k groups are left. Returns them and the costs paid."""
+
+    def error(group):
+        return squared_error(points[group], weights[group])
+
+    def cost(pair):
+        return error(pair[0] + pair[1]) - error(pair[0]) - error(pair[1])
+
+    groups, costs = [[index] for index in range(len(points))], []
+    while len(groups) > k:
+        pair = min(combinations(groups, 2), key=cost)
+        costs.append(cost(pair))
+        groups = [group for group in groups if group not in pair] + [pair[0] + pair[1]]
+    return {frozenset(group) for group in groups}, costs
+
+
+def nearest(rows, means):
+    return np.nansum(np.square(rows[:, np.newaxis] - means), axis=2).argmin(axis=1)

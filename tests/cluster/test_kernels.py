@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tamis.miners.cluster.centres import Centres
+from tamis.miners.cluster.kmeans import breathe, lloyd
+from tamis.miners.cluster.ward import Tree
+from tamis.miners.features.scaler import FACTOR, OFFSET
+from tests.cluster import naive
+from tests.cluster.streams import around, mined
+
+seeds, widths = st.integers(0, 2**16), st.integers(1, 20)
+
+
+def weighted(seed, count, width):
+    random = np.random.default_rng(seed)
+    points = random.normal(size=(count, width)).astype(np.float32)
+    return Centres(points, random.uniform(1, 50, count), np.zeros(count), np.full(count, -1))
+
+
+@given(seeds, widths, st.booleans())
+def test_a_frame_follows_the_papers_rule(seed, width, published):
+    rows = np.random.default_rng(seed).normal(size=(120, width))
+    clusterer = mined(rows[:3], "1MiB", max_centers=128, interval=10**6, published=published)
+    model = clusterer._settled()._model
+    model.hold(model.centres().take(np.arange(0)))
+    model.scaler[OFFSET], model.scaler[FACTOR] = 0, 1
+    model.control["threshold"] = threshold = 0.25 * width**0.9
+    rows.flags.writeable = False
+    model.learn(rows)
+    centres, weights = naive.lwc(rows, threshold, vector=32 if published else 128)
+    assert model.centres().weights.tolist() == weights.tolist()
+    np.testing.assert_allclose(model.centres().points, centres, atol=1e-5)
+
+
+@given(seeds, st.integers(1, 18), widths, st.integers(1, 5))
+def test_the_tree_is_wards(seed, count, width, k):
+    centres = weighted(seed, count, width)
+    tree = Tree.of(centres)
+    labels = tree.labels(tree.cuts(k))
+    groups, costs = naive.ward(centres.points.astype(float), centres.weights, k)
+    assert {frozenset(np.flatnonzero(labels == label)) for label in set(labels)} == groups
+    np.testing.assert_allclose(np.sort(tree.seams)[: len(costs)], costs, rtol=1e-3, atol=1e-6)
+
+
+def test_the_tree_survives_ties():
+    grid = np.indices((9, 9)).reshape(2, -1).T.repeat(2, axis=0).astype(np.float32, order="C")
+    centres = Centres(grid, np.ones(162), np.zeros(162), np.full(162, -1))
+    tree = Tree.of(centres)
+    assert sorted(tree.order) == list(range(162))
+    assert tree.seams.sum() == pytest.approx(naive.squared_error(grid, centres.weights))
+
+
+@given(seeds, st.integers(1, 60), widths)
+def test_pooling_keeps_weight_mean_and_error(seed, count, width):
+    centres = weighted(seed, count, width)
+    pooled = centres.pooled(np.arange(count) % 3).pooled(np.zeros(min(count, 3), np.int64))
+    assert pooled.weights[0] == pytest.approx(centres.weights.sum())
+    error = naive.squared_error(centres.points.astype(float), centres.weights)
+    assert pooled.weights[0] * pooled.spreads[0] == pytest.approx(error, rel=1e-4, abs=1e-6)
+
+
+@given(seeds, st.integers(1, 40), widths)
+def test_assignment_is_to_the_nearest_mean(seed, k, width):
+    centres, means = weighted(seed, 50, width), weighted(seed + 1, k, width).points
+    fit = lloyd(centres, means, rounds=1)
+    assert fit.labels.tolist() == naive.nearest(centres.points, means).tolist()
+
+
+def test_breathing_leaves_a_local_optimum():
+    rows, groups = around(np.arange(6)[:, np.newaxis] * [30.0, 0], 120)
+    centres = Centres(rows.astype(np.float32), np.ones(120), np.zeros(120), np.full(120, -1))
+    stuck = lloyd(centres, centres.points[groups == 0][:6].copy())
+    best = sum(naive.squared_error(rows[groups == g], np.ones(sum(groups == g))) for g in range(6))
+    assert stuck.error > 2 * best
+    assert breathe(centres, stuck, 6).error == pytest.approx(best, rel=1e-3)

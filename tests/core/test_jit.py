@@ -1,0 +1,85 @@
+"""The cache, and the kernels with the JIT off."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tamis import _lanes as lanes
+from tamis._jit import kernel
+
+
+def python(code, cwd=None, **environment):
+    line = [sys.executable, "-c", code]
+    done = subprocess.run(
+        line, env=os.environ | environment, cwd=cwd, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def every_operation(values, out):
+    a, b = lanes.load(values, 0), lanes.load(values, 17)
+    mixed = lanes.where_less(a, b, a * b - a, lanes.divide(a, b * b + lanes.splat(1)))
+    lanes.store(out, 0, lanes.minimum(lanes.multiply_add(a, b, mixed), b))
+    least = lanes.lowest(a)
+    out[16], out[17], out[18] = least, lanes.total(a), lanes.lane(b, 3)
+    out[19] = lanes.first_bit(lanes.at_most(a, least))
+    out[20] = lanes.tag_of(lanes.lowest(lanes.tagged(a, 32, 63)), 63)
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    return kernel(every_operation)
+
+
+@given(st.integers(0, 2**16))
+def test_compiled_lanes_equal_their_numpy_form(compiled, seed):
+    values = np.random.default_rng(seed).normal(size=33).astype(np.float32)
+    fast, slow = np.zeros((2, 21), np.float32)
+    compiled(values, fast)
+    every_operation(values, slow)
+    np.testing.assert_allclose(fast, slow, atol=1e-5)
+
+
+PROBE = """
+import tamis
+tamis.__path__.append(".")
+from tamis.cli.output import explain_compiling
+from tamis.outer import outer
+explain_compiling()
+print(outer())
+"""
+
+
+@pytest.mark.skipif(bool(os.environ.get("NUMBA_DISABLE_JIT")), reason="needs the JIT")
+def test_the_cache_follows_an_edit_to_a_called_kernel(tmp_path):
+    inner = "from tamis._jit import inline\n@inline\ndef inner(): return {}\n"
+    (tmp_path / "outer.py").write_text(
+        "from tamis._jit import kernel\nfrom tamis.inner import inner\n"
+        "@kernel\ndef outer(): return inner()\n"
+    )
+    runs = []
+    for value in (1, 1, 22):
+        (tmp_path / "inner.py").write_text(inner.format(value))
+        done = python(PROBE, tmp_path)
+        runs.append((int(done.stdout), "compiling" in done.stderr))
+    assert runs == [(1, True), (1, False), (22, True)]
+
+
+def test_the_clusterer_runs_with_the_jit_off():
+    code = """
+import numpy as np, tamis
+random = np.random.default_rng(0)
+X = random.normal(size=(4000, 2)) + random.integers(3, size=(4000, 1)) * 15
+X[::50, 0], X[5, 1] = np.nan, 1e12
+clusterer = tamis.Clusterer("12KiB", max_centers=128)
+clusterer.update(X)
+print(len(set(clusterer.predict(X[:50]))), len(clusterer.clusters(5)))
+print(clusterer._model.state["stride"] > 0)
+"""
+    assert python(code, NUMBA_DISABLE_JIT="1").stdout.split() == ["3", "5", "True"]
