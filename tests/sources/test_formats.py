@@ -54,6 +54,7 @@ def test_a_list_that_is_asked_for_is_a_list(load):
     text = json_lines({"b": basket} for basket in [*baskets, [7, "tea"], "jam"])
     assert load(text, Needs(verbatim=["b"])).columns["b"] == [*baskets, ["7", "tea"], ["jam"]]
     assert load('{"b": [1, 2]}\n', Needs(verbatim=["b"])).columns == {"b": [["1", "2"]]}
+    assert load('{"b": [1, 2]}\n{}\n', Needs(numbers=["b"])).columns == {"b": [[1, 2], None]}
 
 
 def test_a_key_that_comes_late(load):

@@ -79,7 +79,8 @@ def test_a_unit_beside_each_number(load):
 
 
 def test_truths(load):
-    assert load(column(["TRUE", "false", "NA"])).columns["v"] == [True, False, None]
+    for needs in (Needs(), Needs(numbers=["v"]), Needs(texts=["v"])):
+        assert load(column(["TRUE", "false", "NA"]), needs).columns["v"] == [True, False, None]
 
 
 def test_a_doubtful_mark_is_never_guessed_in_silence(load):

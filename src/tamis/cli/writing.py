@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from tamis.batch.buffers import array_of, is_text, text_array, truths, whole
+from tamis.batch.text_forms import json_lines, simple
 from tamis.cli.output import plain
 from tamis.errors import InputError
 from tamis.files import StrPath, replacing
@@ -25,13 +26,15 @@ _UNWRITTEN |= {".bz2", ".xz", ".zst", ".lz4"}
 
 
 @contextmanager
-def writing(path: StrPath) -> Iterator[Callable[[pa.RecordBatch | pa.Table], None]]:
+def writing(
+    path: StrPath, suffix: str | None = None
+) -> Iterator[Callable[[pa.RecordBatch | pa.Table], None]]:
     """Give a function that appends rows to `path`, which changes only if the block succeeds.
 
-    The name's ending chooses the format, which is otherwise CSV. "-" is standard output.
+    `suffix`, or else the name's ending, chooses the format, which is otherwise CSV. "-" is standard output.
     """
     name = PurePath(path).name.lower()
-    suffix = PurePath(name.removesuffix(".gz")).suffix
+    suffix = suffix or PurePath(name.removesuffix(".gz")).suffix
     if suffix in _UNWRITTEN:
         raise InputError(f"cannot write {path}; end it in .csv, .tsv, .jsonl, .parquet or .arrow")
     with ExitStack() as stack:
@@ -75,7 +78,7 @@ class _Delimited:
 
     def write(self, table: pa.Table) -> None:
         names = _as_text(text_array(table.column_names)).to_pylist()
-        table = pa.table([_as_text(_simple(column)) for column in table.columns], names)
+        table = pa.table([_as_text(simple(column)) for column in table.columns], names)
         sink = pa.BufferOutputStream()
         options = csv.WriteOptions(include_header=self._first, delimiter=self._delimiter)
         csv.write_csv(table, sink, options)
@@ -99,14 +102,9 @@ class _Json:
         self._stream, self._as_array, self._first = stream, as_array, True
 
     def write(self, table: pa.Table) -> None:
-        import msgspec
-
-        names = table.column_names
         for batch in table.to_batches(8192):
-            columns = [_simple(column).to_pylist() for column in batch.columns]
-            rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-            data = msgspec.json.Encoder().encode_lines(rows)
-            if self._as_array and rows:
+            data = json_lines(batch)
+            if self._as_array and data:
                 data = (b"[\n" if self._first else b",\n") + data[:-1].replace(b"\n", b",\n")
                 self._first = False
             self._stream.write(data)
@@ -142,15 +140,6 @@ class _Columnar:
 
 
 _Writer = _Delimited | _Json | _Columnar
-
-
-def _simple(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """Return a column of a type that text formats can hold."""
-    array = whole(column)
-    if pa.types.is_timestamp(array.type):
-        return pc.replace_substring_regex(array.cast(pa.string()), r"\.0+($|[Z+-])", r"\1")
-    is_bytes = pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type)
-    return array.cast(pa.string()) if is_bytes or pa.types.is_temporal(array.type) else array
 
 
 def _as_text(array: pa.Array) -> pa.Array:

@@ -131,9 +131,9 @@ class JsonSplitter(Splitter):
         }
         cells = Cells(columns, lambda row, reason: block.reject(lines[row], reason), rejects)
         if (expected := self._expected) is not None and block.first_line > 1:
-            leaves = (path for row in objects for path, _ in leaves(row))
+            paths = (path for row in objects for path, _ in leaves(row))
             known = {path[:depth] for path in expected for depth in range(1, len(path) + 1)}
-            if late := next((path for path in leaves if path not in known), None):
+            if late := next((path for path in paths if path not in known), None):
                 self._expected = None
                 cells.notes.append(
                     f"keys that the first {SAMPLE_LINES:,} lines lack, such as "

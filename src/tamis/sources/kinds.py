@@ -110,6 +110,15 @@ class Numbers(Kind):
         return ".," if cell.strip("+-0123456789., ") == "" else ""
 
 
+class Vectors(Kind):
+    """Lists of numbers. An item that is no number is missing."""
+
+    def convert(self, cells: pa.Array) -> Typed:
+        """Read each list's items."""
+        items = array_of(to_numbers(cells.values))
+        return Typed(pa.ListArray.from_arrays(cells.offsets, items, mask=cells.is_null()))
+
+
 @dataclass
 class Ticks(Numbers):
     """Times written as plain numbers, which stay numbers unless their unit is given."""

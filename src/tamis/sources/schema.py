@@ -15,7 +15,7 @@ from tamis.batch.numbers import to_numbers
 from tamis.batch.times import NO_TIME, looks_like_time, text_nanos
 from tamis.errors import InputError
 from tamis.sources.blocks import Cells, Parsed, Reject, Splitter, quoted
-from tamis.sources.kinds import TRUTHS, Kind, Numbers, Texts, Ticks, Times, Truths
+from tamis.sources.kinds import TRUTHS, Kind, Numbers, Texts, Ticks, Times, Truths, Vectors
 from tamis.sources.numerals import MISSING_TEXTS, Numerals, Survey, survey
 from tamis.sources.options import ReadOptions
 
@@ -103,7 +103,9 @@ class Schema:
         if role == "times":
             return self._time_kind(name, cells)
         if role == "numbers" and is_text(cells.type):
-            return Numbers(self._numerals(name))
+            return Truths() if _are_truths(cells) else Numbers(self._numerals(name))
+        if role == "numbers" and cells.type == pa.list_(pa.string()):
+            return Vectors()
         if self._splitter is None or not is_text(cells.type):
             return Kind()
         if role == "verbatim":
@@ -115,7 +117,7 @@ class Schema:
         if len(words) == 0:
             comma = (self._options.decimal or self._file_mark) == ","
             return Texts(numerals=Numerals(",") if comma and role is None else None)
-        return Truths() if set(pc.ascii_lower(words).to_pylist()) <= set(TRUTHS) else _texts(words)
+        return Truths() if _are_truths(words) else _texts(words)
 
     def _verbatim(self, name: str, cells: pa.Array) -> Kind:
         seen: dict[str, str] = {}
@@ -208,6 +210,11 @@ def _texts(words: pa.Array) -> Texts:
     distinct = words.unique().to_pylist()
     codes = len(distinct) > 0 and all(re.fullmatch("[A-Z]{2}", word) for word in distinct)
     return Texts(MISSING_TEXTS - {"NA"} if codes else MISSING_TEXTS)
+
+
+def _are_truths(cells: pa.Array) -> bool:
+    words = {cell.strip() for cell in cells.drop_null().unique().to_pylist()} - MISSING_TEXTS
+    return bool(words) and {word.lower() for word in words} <= set(TRUTHS)
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -130,13 +130,18 @@ def _peek(chunks: Chunks) -> tuple[bytes, Chunks]:
     return start[:10], chain([start], chunks)
 
 
-def _arriving(descriptor: int) -> Chunks:
+def widen_pipe(descriptor: int) -> None:
+    """Let a pipe hold a whole chunk."""
     if sys.platform == "linux":
         import fcntl
 
         # With the usual 64 KiB, a fast writer spends its time waiting for this thread.
         with suppress(OSError):
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
+
+
+def _arriving(descriptor: int) -> Chunks:
+    widen_pipe(descriptor)
     while True:
         parts: list[bytes] = []
         room, wait, deadline = CHUNK_BYTES, IDLE_SECONDS, 0.0
