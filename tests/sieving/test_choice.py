@@ -79,6 +79,13 @@ def test_decimal_steps_and_rows_without_a_time():
     assert [result[key] for key in ("rows", "rejected", "steps", "empty_steps")] == [200, 2, 200, 0]
 
 
+def test_numpys_missing_times_are_left_out():
+    times = np.arange(40).astype("M8[s]")
+    times[[0, 17]] = np.datetime64("NaT")
+    result = tamis.sieve({"t": times, "x": np.arange(40.0)}, "t", "2s", 5, "sum(x)").result()
+    assert [result[key] for key in ("rows", "rejected", "steps")] == [38, 2, 20]
+
+
 def test_k_meets_every_hypothesis(uniform, tmp_path):
     bounds = {"count(*)": 0.05, "count(*) GROUP BY telescope": 0.04, "avg(flux)": 0.05}
     path = tmp_path / "h.toml"
@@ -150,8 +157,8 @@ HOURS = pd.DataFrame(
         ({"step": 5}, "holds times"),
         ({"step": None}, "needs `step`"),
         ({"step": "1ms"}, "nearly all empty"),
-        ({"query": "count(*)"}, r"one row in every step.*avg\(load\)"),
-        ({"query": "count(*)", "step": "4h"}, "4 rows in every step"),
+        ({"query": "count(*)"}, r"each step holds one row.*avg\(load\)"),
+        ({"query": "count(*)", "step": "4h"}, "each step holds 4 rows"),
         ({"query": "count(load)"}, "cannot tell the sieves apart"),
         ({"query": "sum(load) - sum(load)"}, "cannot tell the sieves apart"),
         ({"query": "avg(s)"}, "no answer in any window"),

@@ -10,6 +10,7 @@ import tamis
 from tamis.sieving import shelf, summary, tally
 from tamis.sieving.outcome import Sieve
 from tamis.sieving.plan import Plan
+from tamis.sieving.runs import sort_out
 from tests.sieving import naive
 from tests.sieving.helpers import errors_of, raw_curve, sky, summary_of
 
@@ -153,3 +154,14 @@ def test_a_summary_past_its_memory_goes_to_disk_unchanged(monkeypatch):
     assert isinstance(spilled.tally(plan.queries[0]).chunks[-1].planes, shelf.Shelved)
     assert Sieve(plan, spilled).result() == expected
     assert Sieve(plan, pickle.loads(pickle.dumps(spilled))).result() == expected
+
+
+@given(st.integers(0, 2**32), st.sampled_from([1, 7, 10**9, 3 * 10**15]), st.sampled_from([3, 900]))
+def test_each_row_gets_the_step_that_division_gives(seed, width, span):
+    random = np.random.default_rng(seed)
+    count, run = random.integers(1, 600), random.choice([1, 100])
+    steps = np.repeat(random.integers(-span, span, count), run)[:2000]
+    ticks = steps * width + random.choice([0, width // 2, width - 1], len(steps))
+    runs = sort_out(pa.table({"t": ticks}), ticks, width)
+    np.testing.assert_array_equal(runs.by_row(), steps)
+    np.testing.assert_array_equal((runs.steps, runs.counts), np.unique(steps, return_counts=True))

@@ -1,4 +1,5 @@
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -156,3 +157,10 @@ def test_the_model_distance_counts_a_classifiers_mistakes():
     assert errors_of(found).tolist() == [0, 0, 1, 1]
     with pytest.raises(tamis.TamisError, match="too few"):
         tamis.sieve({"x": values[:9]}, window=4, **options)
+
+
+def test_polars_text_and_a_name_with_spaces():
+    frame = pl.DataFrame({"t": [None, *range(29)], "s": ["a", "b"] * 15, "wind speed": range(30)})
+    found = tamis.sieve(frame, "t", 1, 4, "count(*) FILTER (WHERE s = 'a')", k=2)
+    assert sum(map(len, found.sieved_rows())) == 26 * 2
+    assert found.training("Wind Speed").names[-1] == 'avg("Wind Speed")[0]'

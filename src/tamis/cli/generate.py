@@ -1,17 +1,13 @@
 """`tamis generate`."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from tamis.cli.writing import writing
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from tamis.errors import InputError
+from tamis.units import parse_count
 
 generate = App(name="generate", help="Write a synthetic stream.")
 
@@ -21,18 +17,107 @@ generate = App(name="generate", help="Write a synthetic stream.")
 class Stream:
     """The options of every generator."""
 
-    rows: int = 200_000
-    """How many rows to write."""
+    rows: int | None = None
+    """How many rows to write: by default 200,000, or with a rate, without end."""
+    rate: float | None = None
+    """Rows a second. By default, as fast as they are taken."""
     seed: int = 0
     """The same seed gives the same rows."""
     out: Annotated[str, Parameter(allow_leading_hyphen=True)] = "-"
-    """A .csv, .tsv, .jsonl, .parquet or .arrow file; - is CSV on standard output."""
+    """A .csv, .tsv, .jsonl, .parquet or .arrow file; - is standard output."""
+    format: Literal["csv", "tsv", "jsonl", "parquet", "arrow"] | None = None
+    """By default the file's ending decides, and standard output gets CSV."""
 
-    def write(self, batches: Iterable[pa.RecordBatch]) -> None:
-        """Write a generator's rows."""
-        with writing(self.out) as write:
+    def write(self, name: str, **options: object) -> None:
+        """Write a generator's rows. Ctrl-C ends them, and keeps those written."""
+        from tamis.batch.slicing import rows_between
+        from tamis.cli.writing import writing
+        from tamis.generators.catalogue import generator_named
+        from tamis.generators.pacing import checked_rate, paced
+
+        rate = checked_rate(self.rate)
+        rows = (None if rate else 200_000) if self.rows is None else parse_count(self.rows, "rows")
+        if rows is None and self.out != "-":
+            raise InputError(
+                "a file is written whole: give --rows, or append standard output to it"
+            )
+        batches = generator_named(name)(**options)
+        batches = rows_between(paced(batches, rate) if rate else batches, 0, rows)
+        with (
+            writing(self.out, self.format and f".{self.format}") as write,
+            suppress(KeyboardInterrupt),
+        ):
             for batch in batches:
                 write(batch)
+
+
+@generate.command
+def clusters(
+    *, clusters: int = 5, features: int = 2, drift: float = 1.0, stream: Stream | None = None
+) -> None:
+    """Rows around centres that drift.
+
+    Parameters
+    ----------
+    clusters
+        How many centres.
+    features
+        How many columns.
+    drift
+        How many radii a centre moves in 100,000 rows.
+    """
+    stream = stream or Stream()
+    stream.write("clusters", clusters=clusters, features=features, drift=drift, seed=stream.seed)
+
+
+@generate.command
+def labelled(
+    *,
+    classes: int = 3,
+    features: int = 4,
+    drift: Literal["sudden", "gradual", "returning", "none"] = "sudden",
+    every: int = 50_000,
+    stream: Stream | None = None,
+) -> None:
+    """Rows with a label whose rule drifts.
+
+    Parameters
+    ----------
+    classes
+        How many labels.
+    features
+        How many columns beside the label.
+    drift
+        How one rule gives way to the next.
+    every
+        The rows between changes of rule.
+    """
+    stream = stream or Stream()
+    stream.write(
+        "labelled", classes=classes, features=features, drift=drift, every=every, seed=stream.seed
+    )
+
+
+@generate.command
+def zipf(*, items: int = 100_000, exponent: float = 1.1, stream: Stream | None = None) -> None:
+    """Items of which a few are common and most are rare.
+
+    Parameters
+    ----------
+    items
+        How many different items.
+    exponent
+        The Nth commonest comes in proportion to 1 / N to this power.
+    """
+    stream = stream or Stream()
+    stream.write("zipf", items=items, exponent=exponent, seed=stream.seed)
+
+
+@generate.command
+def device(*, stream: Stream | None = None) -> None:
+    """This device's CPU, memory, battery, network and disk; by default once a second."""
+    stream = stream or Stream()
+    replace(stream, rate=1.0 if stream.rate is None else stream.rate).write("device")
 
 
 @generate.command
@@ -51,7 +136,5 @@ def telescopes(
     per_second
         The mean number of rows in a second of the stream's own time.
     """
-    from tamis.generators.telescopes import telescopes
-
     stream = stream or Stream()
-    stream.write(telescopes(stream.rows, arrivals, per_second, stream.seed))
+    stream.write("telescopes", arrivals=arrivals, per_second=per_second, seed=stream.seed)

@@ -6,6 +6,7 @@ import pyarrow as pa
 from tamis.batch.buffers import array_of
 from tamis.batch.tables import unique_name
 from tamis.pipeline.account import Account
+from tamis.sieving.expressions import rows_at
 from tamis.sieving.online import OnlineSieve
 from tamis.sieving.plan import Plan
 
@@ -32,10 +33,10 @@ class SieveStage:
     def apply(self, batch: pa.RecordBatch, account: Account) -> pa.RecordBatch:
         """Return the rows that pass the sieve."""
         weights = self.sieve.weigh(batch)
-        self.weights = weights[kept := weights > 0]
+        self.weights = weights[kept := np.flatnonzero(weights > 0)]
         if dropped := len(weights) - len(self.weights):
             account.sieved += dropped
-            batch = batch.filter(array_of(kept))
+            batch = rows_at(batch, kept)
         if self._weight is None:
             return batch
         name = unique_name(self._weight, batch.schema.names)

@@ -1,16 +1,13 @@
-"""`tamis.sieve`, and the forms of rows that it takes."""
+"""`tamis.sieve`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
 from datetime import timedelta
-from os import PathLike
 from typing import Any
 
-import pyarrow as pa
-
-from tamis.batch.tables import to_table
+from tamis.batch.needs import Needs
 from tamis.errors import InputError, unknown_name
-from tamis.sieving.expressions import Rows
+from tamis.sieving.feed import Feed
 from tamis.sieving.outcome import Sieve
 from tamis.sieving.plan import Plan
 from tamis.sieving.search import summarise
@@ -48,55 +45,20 @@ def sieve(
     for name in options.keys() - known:
         raise unknown_name("option", name, known)
     plan = Plan(time=time, step=step, window=window, query=query, error=error, **options)
-    sources = {name: _source(rows, name, plan.time) for name in plan.streams}
-
-    def replay(stream: str) -> Iterable[Rows]:
-        return _batches(sources[stream])
-
-    in_memory = all(isinstance(source, pa.Table) for source in sources.values())
-    once = any(_reads_once(source) for source in sources.values())
-    return Sieve(
-        plan, summarise(plan.summary(spill=not in_memory), replay), None if once else replay
-    )
+    feeds = {name: Feed(_stream_of(rows, name), time) for name in plan.streams}
+    summary = plan.summary(spill=any(feed.streamed for feed in feeds.values()))
+    summarise(summary, lambda name: feeds[name].batches(plan.needs(name)))
+    if any(feed.reads_once for feed in feeds.values()):
+        return Sieve(plan, summary)
+    return Sieve(plan, summary, lambda name: feeds[name].batches(Needs()))
 
 
-def _source(rows: Any, stream: str, time: str | None) -> Any:
-    if stream:
-        if not isinstance(rows, Mapping):
-            raise InputError("a join takes a dict of tables, by the names that the query uses")
-        named = {str(name).casefold(): table for name, table in rows.items()}
-        if stream.casefold() not in named:
-            raise unknown_name("stream", stream, map(str, rows))
-        rows = named[stream.casefold()]
-    if isinstance(rows, str | PathLike):
-        raise InputError(f"to sieve a file, pass pyarrow.dataset.dataset({str(rows)!r})")
-    if _is_dataset(rows) or callable(rows) or _reads_once(rows):
+def _stream_of(rows: Any, name: str) -> Any:
+    if not name:
         return rows
-    if isinstance(rows, list) and rows and isinstance(rows[0], pa.RecordBatch | pa.Table):
-        return lambda: rows
-    return _table(rows, time)
-
-
-def _table(rows: Any, time: str | None) -> pa.Table:
-    if time is not None and time in getattr(getattr(rows, "index", None), "names", ()):
-        rows = rows.reset_index(drop=time in getattr(rows, "columns", ()))
-    return to_table(rows)
-
-
-def _is_dataset(rows: Any) -> bool:
-    return hasattr(type(rows), "scanner")
-
-
-def _reads_once(rows: Any) -> bool:
-    return isinstance(rows, Iterator | pa.RecordBatchReader)
-
-
-def _batches(source: Any) -> Iterable[Rows]:
-    if isinstance(source, pa.Table):
-        # Tiny chunks are better joined than each summed up alone.
-        chunks = source.to_batches()
-        return chunks if len(chunks) * 4096 <= source.num_rows else [source]
-    if _is_dataset(source):
-        source = source.to_batches(batch_readahead=2, fragment_readahead=1)
-    batches = source() if callable(source) else source
-    return (rows if isinstance(rows, pa.RecordBatch) else to_table(rows) for rows in batches)
+    if not isinstance(rows, Mapping):
+        raise InputError("a join takes a dict of tables, by the names that the query uses")
+    named = {str(key).casefold(): table for key, table in rows.items()}
+    if name.casefold() not in named:
+        raise unknown_name("stream", name, map(str, rows))
+    return named[name.casefold()]

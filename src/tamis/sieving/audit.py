@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of
 from tamis.sieving import curves
 from tamis.sieving.blocks import StepBlock
-from tamis.sieving.expressions import Rows
+from tamis.sieving.expressions import Rows, rows_at
 from tamis.sieving.hypotheses import Hypothesis
 from tamis.sieving.keys import Key, Keys
 from tamis.sieving.tally_kernels import Floats, Ints
@@ -48,16 +47,16 @@ class Audit:
     def add(self, rows: Rows, places: Ints) -> None:
         """Take rows, given each one's step in the audit. Those before its start are too late."""
         if places.min() < 0:
-            rows, places = rows.filter(array_of(places >= 0)), places[places >= 0]
-        bounds, cells, values = np.arange(rows.num_rows + 1), places, self._values(rows)
+            rows, places = rows_at(rows, np.flatnonzero(places >= 0)), places[places >= 0]
+        cells, values = places, self._values(rows)
         if self._keys.columns:
             groups = self._keys.of_rows(rows)
             self._make_room()
             followed = np.flatnonzero(groups >= 0)
-            bounds, cells = bounds[: len(followed) + 1], (groups * self._length + places)[followed]
+            cells = (groups * self._length + places)[followed]
             values = [column[followed] if len(column) else column for column in values]
         # Row by row, so that the sums do not depend on where batches end.
-        self._block.add_runs(values, bounds, cells)
+        self._block.add_rows(values, cells)
 
     def finish(self, start: int) -> Floats | None:
         """Close the audit that began at step `start`; return each k's error, if any was found."""

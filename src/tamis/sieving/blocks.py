@@ -5,10 +5,18 @@ from typing import Protocol
 import numpy as np
 
 from tamis.sieving import kinds
-from tamis.sieving.clock import frozen
 from tamis.sieving.operators import number
 from tamis.sieving.query import Query
-from tamis.sieving.tally_kernels import Floats, Ints, add_cells, add_runs
+from tamis.sieving.runs import Runs
+from tamis.sieving.tally_kernels import (
+    Floats,
+    Ints,
+    add_cells,
+    add_rows,
+    add_runs,
+    frozen,
+    sum_counted_rows,
+)
 from tamis.sieving.window_kernels import answer_sieves, hide_absent
 
 
@@ -48,10 +56,23 @@ class Cells:
                 self.planes[plane] = value
             start += len(empty)
 
-    def add_runs(self, values: list[Floats], bounds: Ints, cells: Ints) -> None:
-        """Add runs of rows, given each aggregate's values."""
+    def add_rows(self, values: list[Floats], cells: Ints) -> None:
+        """Add each row to its cell, given each aggregate's values."""
         for (kind, span), column in zip(self._parts, values, strict=True):
-            add_runs(kind, frozen(column), bounds, cells, self.planes[span])
+            add_rows(kind, frozen(column), cells, self.planes[span])
+
+    def add_runs(self, values: list[Floats], runs: Runs) -> None:
+        """Add rows to a cell for each of their steps."""
+        for (kind, span), column in zip(self._parts, values, strict=True):
+            if not len(column):
+                self.planes[span] += runs.counts
+            elif runs.bounds is None and kind in (kinds.SUM, kinds.AVG):
+                self.planes[span.start] += runs.counts
+                sum_counted_rows(frozen(column), runs.places, *self.planes[span])
+            elif runs.bounds is None:
+                add_rows(kind, frozen(column), runs.places, self.planes[span])
+            else:
+                add_runs(kind, frozen(column), runs.bounds, runs.places, self.planes[span])
 
     def add_cells(self, planes: Floats, first: int, cells: Ints) -> None:
         """Add the cells of other planes, from `first` on."""

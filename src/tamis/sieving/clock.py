@@ -4,39 +4,21 @@ import math
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from tamis.batch.buffers import array_of, is_text, values_of
 from tamis.batch.numbers import to_numbers
 from tamis.batch.tables import to_column
-from tamis.batch.times import NO_TIME, looks_like_time, to_nanos
+from tamis.batch.times import NANOS_IN, NO_TIME, looks_like_time, to_nanos
 from tamis.errors import InputError
+from tamis.sieving.clock_kernels import LAST_STEP, round_down
 from tamis.sieving.expressions import Rows, column_of
-from tamis.sieving.tally_kernels import Ints, find_runs
+from tamis.sieving.runs import Runs, sort_out
+from tamis.sieving.tally_kernels import Ints, frozen
 from tamis.units import parse_count, parse_duration
-
-_NANOS_IN = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_LAST_STEP = 2**61
-
-
-class Runs(NamedTuple):
-    """Rows in stretches that share a step: run r is rows bounds[r] to bounds[r + 1]."""
-
-    rows: Rows
-    steps: Ints
-    bounds: Ints
-    timed: NDArray[np.bool_] | None = None
-    """Which of the rows given had a time, if any lacked one."""
-
-    def by_row(self) -> Ints:
-        """Return the step of each row."""
-        if len(self.steps) == self.rows.num_rows:
-            return self.steps
-        return np.repeat(self.steps, np.diff(self.bounds))
 
 
 @dataclass(frozen=True)
@@ -60,17 +42,17 @@ class Clock:
         if time is None:
             if isinstance(step, str | timedelta):
                 raise InputError(f"a step of {step} needs `time`, the column that holds the times")
-            return cls(None, min(parse_count(1 if step is None else step, "step"), _LAST_STEP))
+            return cls(None, min(parse_count(1 if step is None else step, "step"), LAST_STEP))
         if not isinstance(time, str):
             raise InputError(f"`time` is the name of a column, not {type(time).__name__}")
         if step is None:
             raise InputError("`time` needs `step`: a duration such as '1m', or a number")
         if isinstance(step, str | timedelta):
             seconds = parse_duration(step) if isinstance(step, str) else step.total_seconds()
-            if not 1 <= round(seconds * 1e9) < _LAST_STEP:
+            if not 1 <= round(seconds * 1e9) < LAST_STEP:
                 raise InputError(f"a step is from 1ns to 70 years long, not {step}")
             return cls(time, round(seconds * 1e9), timed=True)
-        if isinstance(step, bool) or not isinstance(step, Real) or not 0 < float(step) < _LAST_STEP:
+        if isinstance(step, bool) or not isinstance(step, Real) or not 0 < float(step) < LAST_STEP:
             raise InputError(f"`step` is a duration such as '1m' or a number above 0, not {step!r}")
         return cls(time, int(step) if int(step) == step else float(step))
 
@@ -88,14 +70,8 @@ class Clock:
     def runs(self, rows: Rows, first_row: int = 0) -> Runs:
         """Return the rows that have a time, in runs."""
         if self.time is None:
-            return self._by_position(rows, first_row)
-        ticks, width, timeless = self._ticks(column_of(rows, self.time))
-        timed = ticks != NO_TIME if timeless else None
-        if timed is not None:
-            rows, ticks = rows.filter(array_of(timed)), ticks[timed]
-        steps, bounds = np.empty(len(ticks), np.int64), np.empty(len(ticks) + 1, np.int64)
-        count = find_runs(frozen(ticks), width, steps, bounds)
-        return Runs(rows, steps[:count], bounds[: count + 1], timed)
+            return sort_out(rows, np.arange(first_row, first_row + rows.num_rows), int(self.width))
+        return sort_out(rows, *self._ticks(column_of(rows, self.time)))
 
     def step_at(self, moment: Any) -> int:
         """Return the step that holds one time, number or row number."""
@@ -122,43 +98,21 @@ class Clock:
             return "a time outside the calendar"
         return start.isoformat(sep=" ")
 
-    def _by_position(self, rows: Rows, first_row: int) -> Runs:
-        width, stop = int(self.width), first_row + rows.num_rows
-        steps = np.arange(first_row // width, -(-stop // width) if rows.num_rows else 0)
-        bounds = np.append(np.maximum(steps * width - first_row, 0), rows.num_rows)
-        return Runs(rows, steps, bounds)
-
-    def _ticks(self, column: pa.Array) -> tuple[Ints, int, bool]:
-        """Return whole numbers for times, how many make a step, and whether any may be NO_TIME."""
+    def _ticks(self, column: pa.Array) -> tuple[Ints, int]:
+        """Return whole numbers for times, NO_TIME for none, and how many make a step."""
         kind, width = column.type, self.width
         if self.timed:
-            if pa.types.is_timestamp(kind) and width % _NANOS_IN[kind.unit] == 0:
-                ticks = values_of(column, np.int64, NO_TIME)
-                return ticks, int(width // _NANOS_IN[kind.unit]), column.null_count > 0
-            ticks = to_nanos(column)
-        elif pa.types.is_temporal(kind) or (is_text(kind) and _starts_with_time(column)):
+            if pa.types.is_timestamp(kind) and width % NANOS_IN[kind.unit] == 0:
+                return values_of(column, np.int64, NO_TIME), int(width // NANOS_IN[kind.unit])
+            return to_nanos(column), int(width)
+        if pa.types.is_temporal(kind) or (is_text(kind) and _starts_with_time(column)):
             raise InputError(f"column {self.time!r} holds times, so write `step` as, say, '1m'")
-        elif pa.types.is_integer(kind) and isinstance(width, int):
-            ticks = values_of(column.cast(pa.int64(), safe=False), np.int64, NO_TIME)
-            return ticks, width, column.null_count > 0
-        else:
-            ticks, width = _round_down(to_numbers(column) / width), 1
-        return ticks, int(width), bool((ticks == NO_TIME).any())
+        if pa.types.is_integer(kind) and isinstance(width, int):
+            return values_of(column.cast(pa.int64(), safe=False), np.int64, NO_TIME), width
+        steps = np.empty(len(column), np.int64)
+        round_down(frozen(to_numbers(column)), float(width), steps)
+        return steps, 1
 
 
 def _starts_with_time(texts: pa.Array) -> bool:
     return any(looks_like_time(cell or "") for cell in texts[:1].to_pylist())
-
-
-def _round_down(steps: Any) -> Ints:
-    # 0.3 / 0.1 is just under 3, yet 0.3 begins step 3.
-    lifted = np.floor(steps + np.abs(steps) * 4e-16).clip(-_LAST_STEP, _LAST_STEP)
-    ticks: Ints = np.where(np.isfinite(steps), lifted, NO_TIME).astype(np.int64)
-    return ticks
-
-
-def frozen(array: Any) -> Any:
-    """Return a read-only view, so that a kernel is compiled once for NumPy's arrays and Arrow's."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view

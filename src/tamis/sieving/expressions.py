@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from sqlglot import exp
 
-from tamis.batch.buffers import whole
+from tamis.batch.buffers import array_of, whole
 from tamis.batch.tables import find_column
 from tamis.errors import InputError
 from tamis.sieving import operators, sql
@@ -84,6 +84,15 @@ class Expression:
 def column_of(rows: Rows, name: str) -> pa.Array:
     """Return a column as one array, whatever the letter case of its name."""
     return whole(rows.column(find_column(rows.schema.names, name)))
+
+
+def rows_at(rows: Rows, indices: NDArray[np.int64]) -> Rows:
+    """Return some rows."""
+    # Arrow cannot take from the view types that Polars hands over.
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    if any(field.type in plain for field in rows.schema):
+        rows = rows.cast(pa.schema(f.with_type(plain.get(f.type, f.type)) for f in rows.schema))
+    return rows.take(array_of(indices))
 
 
 def _for_each(values: Numbers, rows: Rows) -> Numbers:

@@ -9,8 +9,9 @@ from tamis.sieving import kinds
 from tamis.sieving.blocks import ONE_STEP
 from tamis.sieving.join_kernels import count_matches
 from tamis.sieving.join_query import Join
+from tamis.sieving.numbering import number_distinct
 from tamis.sieving.query import Aggregate, Query
-from tamis.sieving.tally import Tally, number_distinct
+from tamis.sieving.tally import Tally
 from tamis.sieving.tally_kernels import Floats, Ints
 
 MOST_CELLS = 30_000_000

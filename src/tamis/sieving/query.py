@@ -98,7 +98,10 @@ def parse_query(text: str, *, per_step: bool = False) -> Query:
     >>> query.columns, query.top
     (('price', 'shop'), 3)
     """
-    return _parse(sql.checked_text(text).strip(), per_step)
+    text = sql.checked_text(text).strip()
+    if per_step and not {"(", '"'} & set(text):
+        text = sql.text_of(exp.column(text))  # with no call in it, it is a name, spaces and all
+    return _parse(text, per_step)
 
 
 @lru_cache(maxsize=64)

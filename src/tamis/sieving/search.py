@@ -174,8 +174,8 @@ class Search:
         rows = self.survey.usual_rows
         judged = mesh.scaled and mesh.window > 1
         if judged and rows and query.only_counts_rows:
-            reason = f"{'one row' if rows == 1 else f'{rows:,} rows'} in every step look the same"
-            raise self._blind(query, f"{reason} through any of them")
+            held = "one row" if rows == 1 else f"{rows:,} rows"
+            raise self._blind(query, f"each step holds {held}")
         curve = self.curve(bound)
         if not curve.weights.any():
             raise InputError(

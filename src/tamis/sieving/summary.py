@@ -19,7 +19,7 @@ SLICE_ROWS = 2**18
 
 _ROWS = parse_query("count(*)")
 _SAMPLE_ROWS = 2**15
-_LONG_RUN, _LIGHT_SLICES = 64, 8
+_LIGHT_SLICES = 8
 
 
 class Summary:
@@ -70,7 +70,7 @@ class Summary:
             self.rows += runs.rows.num_rows
             self.timeless += part.num_rows - runs.rows.num_rows
             # Long runs of plain columns need next to no scratch space, and fewer calls are faster.
-            light = self._reads_in_place and len(runs.steps) * _LONG_RUN < part.num_rows
+            light = self._reads_in_place and runs.bounds is not None
             start, size = start + size, SLICE_ROWS * (_LIGHT_SLICES if light else 1)
         self.nbytes_read += rows.nbytes
         if stream not in self.samples and rows.num_rows:

@@ -7,7 +7,7 @@ import numpy as np
 from tamis.errors import InputError
 from tamis.sieving.shelf import fetch
 from tamis.sieving.summary import Summary
-from tamis.sieving.tally import Tally
+from tamis.sieving.tally import Chunk, Tally
 from tamis.sieving.tally_kernels import Floats, Ints
 
 PARTS = 40
@@ -81,29 +81,35 @@ def _edges(counts: Tally, starts: range, held: list[int], last: int, window: int
     return edges
 
 
+def _inside(chunk: Chunk, since: int | None, until: int | None) -> range | Ints:
+    """Return a chunk's steps from `since` up to `until`, counted from its first."""
+    low = 0 if since is None else max(since - chunk.first, 0)
+    high = (chunk.last + 1 if until is None else min(until, chunk.last + 1)) - chunk.first
+    if chunk.steps is None:
+        return range(low, high)
+    steps = fetch(chunk.steps)
+    return steps[slice(*steps.searchsorted([low, high]))]
+
+
 def _span(summary: Summary, window: int, since: int | None, until: int | None) -> tuple[int, int]:
     """Return the first and last steps that hold rows."""
     chunks, describe = summary.counts.chunks, summary.clock.describe
-    stride = sum(chunk.cells for chunk in chunks) // _SAMPLE + 1
-    samples, ends, cells = [], [], 0
+    ends, cells = [], 0
     for chunk in chunks:
-        low = 0 if since is None else max(since - chunk.first, 0)
-        high = (chunk.last + 1 if until is None else min(until, chunk.last + 1)) - chunk.first
-        steps = None if chunk.steps is None else fetch(chunk.steps)
-        inside = (
-            range(low, high) if steps is None else steps[slice(*steps.searchsorted([low, high]))]
-        )
-        if len(inside):
-            picked = np.arange(low, high, stride) if steps is None else inside[::stride]
-            samples.append(np.add(picked, chunk.first))
-            ends += [chunk.first + int(inside[0]), chunk.first + int(inside[-1])]
-            cells += len(inside)
+        if len(steps := _inside(chunk, since, until)):
+            ends += [chunk.first + int(steps[0]), chunk.first + int(steps[-1])]
+            cells += len(steps)
     if not ends:
         where = " between `since` and `until`" if chunks else ""
         timeless = f" with a time in column {summary.clock.time!r}" if summary.timeless else ""
         raise InputError(f"there are no rows{timeless}{where}")
     first, last = min(ends), max(ends)
-    if (stray := _stray(np.concatenate(samples), first, last, window, stride)) is not None:
+    stray = None
+    if last - first > max(cells, _FAR * window):
+        stride = cells // _SAMPLE + 1
+        picks = [np.array(_inside(c, since, until)[::stride], np.int64) + c.first for c in chunks]
+        stray = _stray(np.sort(np.concatenate(picks)), first, last, window, stride)
+    if stray is not None:
         raise InputError(
             f"a stray time, {describe(stray)}, lies far from the other rows and would make "
             f"{last - first + 1:,} steps, nearly all empty; correct it, or leave it out with "
@@ -125,9 +131,6 @@ def _span(summary: Summary, window: int, since: int | None, until: int | None) -
 
 def _stray(sample: Ints, first: int, last: int, window: int, stride: int) -> int | None:
     """Return an end of the stream that is far from its bulk, and has too few steps to matter."""
-    if last - first <= _FAR * window:
-        return None
-    sample = np.sort(sample)
     low, high = (int(sample[(len(sample) - 1) * quarter // 4]) for quarter in (1, 3))
     reach = _FAR * max(high - low, window)
     for end, beyond in ((first, sample < low - reach), (last, sample > high + reach)):

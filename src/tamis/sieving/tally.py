@@ -7,9 +7,10 @@ import numpy as np
 
 from tamis.errors import InputError
 from tamis.sieving.blocks import Cells, StepBlock, width_of
-from tamis.sieving.clock import Runs
 from tamis.sieving.keys import Keys
+from tamis.sieving.numbering import number_distinct
 from tamis.sieving.query import Query
+from tamis.sieving.runs import Runs
 from tamis.sieving.shelf import Kept, Shelf, fetch
 from tamis.sieving.tally_kernels import Floats, Ints
 
@@ -54,16 +55,19 @@ class Tally:
     def read(self, runs: Runs) -> Chunk:
         """Sum up rows, ready for `add`."""
         values = [aggregate.values(runs.rows) for aggregate in self.query.aggregates]
-        steps, bounds, groups = runs.steps, runs.bounds, None
         if self.query.groups:
-            steps, bounds = runs.by_row(), np.arange(runs.rows.num_rows + 1)
-            cells, steps, groups = _number_pairs(steps, self._checked(self.keys.of_rows(runs.rows)))
-        elif (steps[1:] > steps[:-1]).all():
-            cells = np.arange(len(steps))
+            codes = self._checked(self.keys.of_rows(runs.rows))
+            size = int(codes.max()) + 1
+            pairs, cells = number_distinct(runs.row_places() * size + codes)
+            steps, groups, sums = (
+                runs.steps[pairs // size],
+                pairs % size,
+                Cells(self.query, len(pairs)),
+            )
+            sums.add_rows(values, cells)
         else:
-            steps, cells = number_distinct(steps)
-        sums = Cells(self.query, len(steps))
-        sums.add_runs(values, bounds, cells)
+            steps, groups, sums = runs.steps, None, Cells(self.query, len(runs.steps))
+            sums.add_runs(values, runs)
         first, last = int(steps[0]), int(steps[-1])
         unbroken = groups is None and last - first + 1 == len(steps)
         return Chunk(
@@ -155,22 +159,3 @@ class Tally:
 
 
 _NONE = np.empty(0, np.int64)
-
-
-def number_distinct(values: Ints) -> tuple[Ints, Ints]:
-    """Return the distinct values in order, and each value's place among them."""
-    if not len(values) or (span := int(values.max()) - int(values.min())) > 8 * len(values):
-        return np.unique(values, return_inverse=True)
-    # Where values lie close together, marking them is many times faster than sorting.
-    offsets = values - values.min()
-    seen = np.zeros(span + 1, np.bool_)
-    seen[offsets] = True
-    return np.flatnonzero(seen) + values.min(), (np.cumsum(seen) - 1)[offsets]
-
-
-def _number_pairs(steps: Ints, groups: Ints) -> tuple[Ints, Ints, Ints]:
-    """Return each row's cell, and each cell's step and group."""
-    distinct_steps, places = number_distinct(steps)
-    size = int(groups.max()) + 1
-    pairs, cells = number_distinct(places * size + groups)
-    return cells, distinct_steps[pairs // size], pairs % size

@@ -1,6 +1,7 @@
 """Kernels that sum up rows step by step. `kinds` describes the planes."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
@@ -12,7 +13,12 @@ from tamis.sieving.kinds import COUNT, MAX, MIN, STDDEV
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
-_STRETCH = 64
+
+def frozen(array: Any) -> Any:
+    """Return a read-only view, so that a kernel is compiled once for NumPy's arrays and Arrow's."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
 
 
 @register_jitable(fastmath={"reassoc"})  # type: ignore[untyped-decorator]
@@ -22,54 +28,31 @@ def add_in_any_order(total: float, value: float) -> float:
 
 
 @lean
-def find_runs(ticks: Ints, width: int, steps: Ints, bounds: Ints) -> int:
-    """Cut rows into runs that share a step; fill each run's step and first row; count the runs."""
-    runs = row = 0
-    step = start = 0
-    while row < len(ticks):
-        # Dividing is slow, and the next run is nearly always the next step.
-        follows = runs > 0 and _within(ticks[row], start + width, width)
-        step = step + 1 if follows else ticks[row] // width
-        start = step * width
-        steps[runs], bounds[runs] = step, row
-        runs += 1
-        row = _end_of_run(ticks, row + 1, start, width)
-    bounds[runs] = row
-    return runs
-
-
-@inline
-def _within(tick: int, start: int, width: int) -> bool:
-    return bool(np.uint64(tick - start) < np.uint64(width))
-
-
-@inline
-def _end_of_run(ticks: Ints, row: int, start: int, width: int) -> int:
-    while row + _STRETCH <= len(ticks) and _within(ticks[row], start, width):
-        stretch = ticks[row : row + _STRETCH]
-        farthest = np.uint64(0)
-        for index in range(_STRETCH):
-            farthest = max(farthest, np.uint64(stretch[index] - start))
-        if farthest >= np.uint64(width):
-            break
-        row += _STRETCH
-    while row < len(ticks) and _within(ticks[row], start, width):
-        row += 1
-    return row
+def add_runs(kind: int, values: Floats, bounds: Ints, cells: Ints, planes: Floats) -> None:
+    """Add the finite values of each run of rows to its cell."""
+    for run in range(len(cells)):
+        count, value, squares = _sum_up(kind, values[bounds[run] : bounds[run + 1]])
+        _add(kind, planes, cells[run], count, value, squares)
 
 
 @lean
-def add_runs(kind: int, values: Floats, bounds: Ints, cells: Ints, planes: Floats) -> None:
-    """Add each run's finite values to its cell. Without values, count its rows."""
-    for run in range(len(cells)):
-        cell, start, stop = cells[run], bounds[run], bounds[run + 1]
+def add_rows(kind: int, values: Floats, cells: Ints, planes: Floats) -> None:
+    """Add each finite value to its cell, in order. Without values, count the rows."""
+    for row in range(len(cells)):
         if len(values) == 0:
-            planes[0, cell] += stop - start
-        elif stop - start > 1:
-            count, value, squares = _sum_up(kind, values[start:stop])
-            _add(kind, planes, cell, count, value, squares)
-        elif math.isfinite(values[start]):
-            _add(kind, planes, cell, 1.0, values[start], 0.0)
+            planes[0, cells[row]] += 1.0
+        elif math.isfinite(values[row]):
+            _add(kind, planes, cells[row], 1.0, values[row], 0.0)
+
+
+@lean
+def sum_counted_rows(values: Floats, cells: Ints, counts: Floats, sums: Floats) -> None:
+    """Add up values whose rows are already in `counts`, and take out those that are not finite."""
+    for row in range(len(cells)):
+        if abs(values[row]) < math.inf:
+            sums[np.uint64(cells[row])] += values[row]
+        else:
+            counts[cells[row]] -= 1.0
 
 
 @lean

@@ -12,7 +12,7 @@ from tamis.batch.buffers import array_of
 from tamis.batch.tables import unique_name
 from tamis.errors import InputError, unknown_name
 from tamis.files import StrPath, replacing
-from tamis.sieving.expressions import Rows
+from tamis.sieving.expressions import Rows, rows_at
 from tamis.sieving.query import Query
 from tamis.sieving.records import Records
 from tamis.sieving.search import Search
@@ -130,7 +130,5 @@ def sieved_rows(search: Search, k: int, stream: str) -> Iterator[Rows]:
             if len(rows):
                 order = np.argsort(ids := ids[rows, holes], kind="stable")
                 name = unique_name("window", batch.schema.names)
-                yield runs.rows.take(array_of(rows[order])).add_column(
-                    0, name, array_of(ids[order])
-                )
+                yield rows_at(runs.rows, rows[order]).add_column(0, name, array_of(ids[order]))
         position += batch.num_rows

@@ -1,0 +1,36 @@
+"""The generators, by name. Each gives batches without end, from row `start` on."""
+
+from collections.abc import Callable, Iterator
+
+import pyarrow as pa
+
+from tamis.batch.slicing import rows_between
+from tamis.errors import unknown_name
+from tamis.generators.device import device
+from tamis.generators.drifting import clusters, labelled
+from tamis.generators.telescopes import telescopes
+from tamis.generators.zipf import zipf
+
+Generator = Callable[..., Iterator[pa.RecordBatch]]
+
+
+def _telescopes(
+    arrivals: str = "uniform", per_second: float = 100, seed: int = 0, start: int = 0
+) -> Iterator[pa.RecordBatch]:
+    return rows_between(telescopes(2**62, arrivals, per_second, seed), start)
+
+
+_GENERATORS: dict[str, Generator] = {
+    "clusters": clusters,
+    "labelled": labelled,
+    "zipf": zipf,
+    "device": device,
+    "telescopes": _telescopes,
+}
+
+
+def generator_named(name: str) -> Generator:
+    """Return a generator."""
+    if name not in _GENERATORS:
+        raise unknown_name("generator", name, _GENERATORS)
+    return _GENERATORS[name]

@@ -1,0 +1,56 @@
+"""The device's own readings."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import psutil
+import pyarrow as pa
+
+from tamis.batch.buffers import array_of
+
+
+def device(start: int = 0) -> Iterator[pa.RecordBatch]:
+    """Return a row for each moment at which one is asked for. Rates cover the time since the last.
+
+    `cpu`, `memory` and `battery` are shares; the battery is missing where there is none.
+
+    >>> next(device()).schema.names[:4]
+    ['time', 'cpu', 'memory', 'battery']
+    """
+    psutil.cpu_percent()
+    then, before = time.monotonic(), _counters()
+    while True:
+        now, totals, battery = time.monotonic(), _counters(), read_battery()
+        readings = {
+            "cpu": psutil.cpu_percent() / 100,
+            "memory": psutil.virtual_memory().percent / 100,
+            "battery": battery.percent / 100 if battery else np.nan,
+            "load": psutil.getloadavg()[0],
+        } | {name: max(totals[name] - before[name], 0) / (now - then) for name in totals}
+        then, before = now, totals
+        values = np.array(list(readings.values())).round(4)[:, None]
+        stamp = array_of(np.array([time.time_ns() // 1000]), kind=pa.timestamp("us", "UTC"))
+        columns = [stamp, *(array_of(value, ~np.isnan(value)) for value in values)]
+        yield pa.RecordBatch.from_arrays(columns, ["time", *readings])
+
+
+def read_battery() -> Any:
+    """Return psutil's reading, or None where there is no battery to read."""
+    with suppress(OSError):  # a container may have no power_supply folder at all
+        return psutil.sensors_battery()
+    return None
+
+
+def _counters() -> dict[str, int]:
+    network, disk = psutil.net_io_counters(), None
+    with suppress(NotImplementedError):  # psutil's word for a kernel that shows no disks
+        disk = psutil.disk_io_counters()
+    return {
+        "network_in": network.bytes_recv if network else 0,
+        "network_out": network.bytes_sent if network else 0,
+        "disk_read": disk.read_bytes if disk else 0,
+        "disk_written": disk.write_bytes if disk else 0,
+    }
