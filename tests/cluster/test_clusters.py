@@ -1,10 +1,13 @@
 """What a clusterer finds."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import tamis
+from tamis.miners.cluster.model import Model
 from tests.cluster import naive
 from tests.cluster.streams import CORNERS, agreement, around, assert_finds, means_of, mined
 
@@ -274,3 +277,15 @@ def test_reads_that_cannot_be_answered_say_why():
         mined(around(CORNERS, 500)[0], "4KiB").clusters(k=400)
     with pytest.raises(tamis.InputError, match="no clusters"):
         mined(np.full((300, 2), np.nan)).predict([[1, 2]])
+
+
+def test_an_interrupt_between_frames_loses_no_later_row(monkeypatch):
+    rows = around(CORNERS, 3000)[0]
+    clusterer = mined(rows[:300], "4KiB")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Model, "end_frame", Mock(side_effect=KeyboardInterrupt))
+        clusterer.update(rows * np.arange(3000)[:, np.newaxis])
+    clusterer, before = clusterer.copy(), clusterer.rows
+    clusterer.update_one(rows[0])
+    clusterer.update(rows)
+    assert clusterer.rows == before + 3001

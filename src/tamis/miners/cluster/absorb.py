@@ -17,6 +17,9 @@ Records = NDArray[Any]
 
 _GOLDEN = 0x61C88647  # spreads the sampled rows evenly, with no period of its own
 _WINDOW_BITS = 2 * LANES - 1
+# Past the first rows, a sample of those that fit a centre is enough to follow the scale.
+_ROWS_OBSERVED_WHOLE = 8192
+_SCALER_STRIDE = 8
 
 
 @kernel
@@ -30,9 +33,10 @@ def absorb(
     anchors: Blocks,
     pools: NDArray[np.float32],
 ) -> int:
-    """Mine rows until the frame ends or the memory is full. Return how many that took, else 0."""
+    """Mine rows until the frame ends or the memory is full. Return how many that took, else -1."""
     own, seen, width = state[0], control[0]["rows"], rows.shape[1]
     stride, stop = own["stride"], min(len(rows), max(own["due"] - seen, 1))
+    within = np.float32(min(control[0]["threshold"], 1e16) ** 2)
     # Rows are scaled and routed a stage at a time, which no row's result depends on.
     stage = min(max(128 // width, 2) * ROWS_AT_ONCE, 64, stop) if stride else 1
     points = np.zeros((-(-stage // ROWS_AT_ONCE) * ROWS_AT_ONCE, width), np.float32)
@@ -49,13 +53,33 @@ def absorb(
             row = first + at
             if at == staged:
                 break
-            weight = float(stride if routes[at] > 0 and routes[at] & 1 else 1)
-            stale = observe(scaler, rows, row, weight)
-            block = first_block(anchors, routes[at] >> 1, len(centres)) if routes[at] >= 0 else -1
-            _place(rows, row, weight, block, points[at], control, state, scaler, centres, tallies)
+            point, routed = points[at], routes[at]
+            weight = float(stride if routed > 0 and routed & 1 else 1)
+            slot, squared = -1, np.float32(np.inf)
+            if routed >= 0:
+                slot, squared = _nearest_by_anchor(state, centres, anchors, routed >> 1, point)
+            if squared <= within:
+                _join(centres, tallies, slot, point, squared, weight)
+                skip = _SCALER_STRIDE if weight == 1 and seen + row > _ROWS_OBSERVED_WHOLE else 1
+                if _is_sampled(seen + row, skip):
+                    stale = observe(scaler, rows, row, weight * skip)
+            else:
+                stale = observe(scaler, rows, row, weight)
+                missing = standardise(scaler, rows, row, point)
+                own["missing"] += missing
+                if missing < width and _join_or_start(
+                    state, centres, tallies, point, weight, within
+                ):
+                    # No threshold would stop a spike, so it must not push the threshold up.
+                    control[0]["births"] += not is_spike(scaler, rows, row)
             row += 1
     control[0]["rows"] = seen + row
-    return row if seen + row >= own["due"] or own["count"] == own["limit"] else 0
+    return row if seen + row >= own["due"] or own["count"] == own["limit"] else -1
+
+
+@inline
+def _is_sampled(row: int, stride: int) -> bool:
+    return bool((row % 2**32 * _GOLDEN % 2**32) * stride < 2**32)
 
 
 @inline
@@ -100,7 +124,7 @@ def _pool_rows(
         routed = int(routes[np.uint64(at)])
         if routed < 0 or not routed & 1:
             return at
-        sampled = ((seen + at) % 2**32 * _GOLDEN % 2**32) * stride < 2**32
+        sampled = _is_sampled(seen + at, stride)
         owed = np.float32(1 - stride if sampled else 1)
         pool, point = pools[np.uint64(routed >> 1)], points[np.uint64(at)]
         for feature in range(width):
@@ -112,41 +136,41 @@ def _pool_rows(
 
 
 @inline
-def _place(
-    rows: Features,
-    row: int,
-    weight: float,
-    block: int,
-    point: Point,
-    control: Records,
+def _nearest_by_anchor(
+    state: Records, centres: Blocks, anchors: Blocks, anchor: int, point: Point
+) -> tuple[int, np.float32]:
+    """Search the anchor's two blocks, and the newborn centres, which no anchor covers."""
+    block = first_block(anchors, anchor, len(centres))
+    one, two = distances(centres, block, block + 1, point)
+    squared = lowest(minimum(tagged(one, 0, _WINDOW_BITS), tagged(two, LANES, _WINDOW_BITS)))
+    slot = block * LANES + tag_of(squared, _WINDOW_BITS)
+    if state[0]["count"] > state[0]["kept"]:
+        newborn, its_squared = nearest(centres, state[0]["kept"], state[0]["count"], point)
+        if its_squared < squared:
+            return newborn, its_squared
+    return slot, squared
+
+
+@inline
+def _join_or_start(
     state: Records,
-    scaler: Scaler,
     centres: Blocks,
     tallies: Records,
-) -> None:
-    """Find a row a centre: in two blocks if they are named, else in the newest vector, else new."""
-    own, within = state[0], np.float32(min(control[0]["threshold"], 1e16) ** 2)
-    slot, squared = -1, np.float32(np.inf)
-    if block >= 0:
-        one, two = distances(centres, block, block + 1, point)
-        squared = lowest(minimum(tagged(one, 0, _WINDOW_BITS), tagged(two, LANES, _WINDOW_BITS)))
-        slot = block * LANES + tag_of(squared, _WINDOW_BITS)
-    if not squared <= within:
-        missing = standardise(scaler, rows, row, point)
-        own["misses"] += int(weight)
-        own["missing"] += missing
-        if missing == len(point):
-            return
-        first = own["count"] - own["count"] % own["vector"]
-        if own["count"] > first:
-            slot, squared = nearest(centres, first, own["count"], point)
-    if squared <= within:
-        _join(centres, tallies, slot, point, squared, weight)
-    else:
-        _start(centres, tallies, own["count"], point, slot, weight)
-        own["count"] += 1
-        # No threshold would stop a spike, so it must not push the threshold up.
-        control[0]["births"] += not is_spike(scaler, rows, row)
+    point: Point,
+    weight: float,
+    within: np.float32,
+) -> bool:
+    """Search every centre of the newest vector. Return whether the row started one."""
+    count, slot = state[0]["count"], -1
+    first = count - count % state[0]["vector"]
+    if count > first:
+        slot, squared = nearest(centres, first, count, point)
+        if squared <= within:
+            _join(centres, tallies, slot, point, squared, weight)
+            return False
+    _start(centres, tallies, count, point, slot, weight)
+    state[0]["count"] += 1
+    return True
 
 
 @inline

@@ -1,15 +1,18 @@
-"""The index with which a steady stream is mined without searching every centre for every row.
+"""The index with which a stream is mined without searching every centre for every row.
 
 Centres lie in the order of their tree, so neighbours share blocks. An anchor is the mean of a
-branch. A row goes to its nearest anchor, which names two blocks to search.
+branch. A row goes to its nearest anchor, which names two blocks to search beside those of
+the newborn centres.
 
-Once centres are heavy, most rows need not search even those. Of the rows inside an anchor's gate,
+On a steady stream most rows need not search even those. Of the rows inside an anchor's gate,
 one in `stride` joins a centre and stands for `stride` rows. The anchor's pool keeps the sum and the
 count by which that is off, and `with_pools` gives them back, so a branch's weight and mean are
 exact and only their split among its centres is estimated.
 
 `anchors[block, :, lane]` holds -2 times the anchor, then the three values named below.
 """
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,27 +35,52 @@ _LUMPY = 3.0  # an even branch of n centres in a plane has about n times their o
 
 
 def place_anchors(anchors: Blocks, centres: Centres, seams: NDArray[np.float64], k: int) -> int:
-    """Index the first centres, in tree order with these seams and k clusters. Return the stride."""
+    """Index the first centres, in tree order with these seams. Return the stride.
+
+    `k` is the number of clusters on a steady stream, and 0 on one that is changing.
+    """
     widest_first = np.argsort(-seams, kind="stable")
     starts = np.zeros(len(seams) + 2, np.bool_)
     # One anchor stays unused, so that its first slot marks the end of the last branch.
     _split_branches(widest_first, starts, len(anchors) * LANES - 1)
     labels = np.cumsum(starts[:-1]) - 1
     branches = centres.pooled(labels)
-    stride = min(max(centres.weights.mean() / _SAMPLES_A_CENTRE, 1), _LONGEST_STRIDE)
+    stride = min(max(centres.weights.mean() / _SAMPLES_A_CENTRE, 1), _LONGEST_STRIDE) if k else 1
     stride = 1 << int(np.log2(stride))
+    gated = (branches.weights > _SAMPLES_A_BRANCH * stride) & _are_even(centres, labels, branches)
+    borders = widest_first[: max(k - 1, 0)]
+    gated[labels[borders[~starts[borders + 1]]]] = False  # these hold more than one cluster
+    _write(anchors, branches, np.flatnonzero(starts), gated & (stride > 1))
+    return stride
+
+
+def follow_centres(anchors: Blocks, centres: Centres) -> None:
+    """Move the anchors to where their branches are now."""
+    table = from_blocks(anchors, len(anchors) * LANES)
+    branches = centres.pooled(_branch_of_each(anchors, centres.size))
+    starts, gates = table[: branches.size + 1, START], table[: branches.size, GATE]
+    _write(anchors, branches, starts, gates > 0)
+
+
+def _write(
+    anchors: Blocks, branches: Centres, starts: NDArray[Any], gated: NDArray[np.bool_]
+) -> None:
     table = np.zeros((len(anchors) * LANES, anchors.shape[1]))
-    table[:, LENGTH], table[:, START] = 1e30, centres.size
+    table[:, LENGTH], table[:, START], table[:, GATE] = 1e30, starts[-1], -np.inf
     used = table[: branches.size]
     used[:, :LENGTH] = -2 * branches.points
     used[:, LENGTH] = np.square(branches.points).sum(axis=1)
-    used[:, START] = np.flatnonzero(starts[:-1])
-    gated = (branches.weights > _SAMPLES_A_BRANCH * stride) & _are_even(centres, labels, branches)
-    borders = widest_first[: k - 1]
-    gated[labels[borders[~starts[borders + 1]]]] = False  # these hold more than one cluster
-    used[:, GATE] = np.where(gated, _GATE_RADII**2 * branches.spreads + 1e-12, -np.inf)
+    used[:, START] = starts[:-1]
+    used[gated, GATE] = _GATE_RADII**2 * branches.spreads[gated] + 1e-12
     to_blocks(table, out=anchors)
-    return stride
+
+
+def _branch_of_each(anchors: Blocks, count: int) -> Labels:
+    """Return each centre's branch, or -1 for one that no anchor covers."""
+    starts = anchors[:, START].ravel()
+    labels = np.searchsorted(starts, np.arange(count), side="right") - 1
+    labels[int(starts[-1]) :] = -1
+    return labels
 
 
 def _are_even(centres: Centres, labels: Labels, branches: Centres) -> NDArray[np.bool_]:
@@ -66,9 +94,7 @@ def with_pools(centres: Centres, anchors: Blocks, pools: NDArray[np.float32]) ->
     """Spread each pool over its branch."""
     if not pools.any():
         return centres
-    starts = from_blocks(anchors, len(pools))[:, START]
-    labels = np.searchsorted(starts, np.arange(centres.size), side="right") - 1
-    labels[int(starts[-1]) :] = -1
+    labels = _branch_of_each(anchors, centres.size)
     branches = centres.pooled(labels)
     sums, counts = pools[: branches.size, :-1], pools[: branches.size, -1].astype(np.float64)
     # A burst can leave a light branch owing more than it has; all centres then share the rest.

@@ -99,8 +99,10 @@ class Clusterer(FeatureMiner[Settings]):
     def update_one(self, row: Any, *, time: Any = None) -> None:
         """Learn from one row: a dict, or a flat sequence."""
         if time is None and self._by_rows:
-            if absorb(self._encoding.one(row, True), *self._model.kernel_arrays):
+            features = self._encoding.one(row, True)
+            if (taken := absorb(features, *self._model.kernel_arrays)) >= 0:
                 self._model.end_frame()
+                self._model.learn(features[taken:])
         else:
             rows = Rows.of_one(row)
             named = time is None or (isinstance(time, str) and time in rows.names)

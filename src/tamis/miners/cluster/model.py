@@ -9,7 +9,7 @@ from tamis._lanes import LANES
 from tamis.budget import granularity
 from tamis.budget.layout import require
 from tamis.miners.cluster.absorb import absorb
-from tamis.miners.cluster.anchors import START, place_anchors, with_pools
+from tamis.miners.cluster.anchors import START, follow_centres, place_anchors, with_pools
 from tamis.miners.cluster.centres import Centres
 from tamis.miners.cluster.clock import advance
 from tamis.miners.cluster.partition import Partition, partition
@@ -26,7 +26,7 @@ _LEAST_INTERVAL = 256
 _LONGEST_INTERVAL = 2**20
 _FORGOTTEN = 1e-3  # of one row's weight
 _CHANGING = 0.3  # the share of an interval's rows in newborn centres, on a changing stream
-_SCALE_SLACK = 0.03
+_SCALE_SLACK = 0.05
 
 
 class Survey(NamedTuple):
@@ -68,8 +68,8 @@ class Model:
 
     def hold(self, centres: Centres) -> None:
         """Replace the centres, which ends the use of the anchors."""
-        centres.write(self.arrays["centres"], self.arrays["tallies"])
-        self.arrays["pools"][:] = self.arrays["anchors"][:] = 0
+        self._move(centres)
+        self.arrays["anchors"][:] = 0
         self.state["count"], self.state["stride"] = centres.size, 0
 
     def begin(self, first: Features) -> None:
@@ -91,7 +91,7 @@ class Model:
         """Mine rows, with their times in seconds if frames count event time."""
         at = 0
         if times is None:
-            while at < len(rows) and (taken := absorb(rows[at:], *self.kernel_arrays)):
+            while at < len(rows) and (taken := absorb(rows[at:], *self.kernel_arrays)) >= 0:
                 at += taken
                 self.end_frame()
             return
@@ -101,23 +101,19 @@ class Model:
                 self.end_frame(times[at])
             stop = max(int(np.searchsorted(times, self.control["frame_end"])), at + 1)
             taken = absorb(rows[at:stop], *self.kernel_arrays)
-            at = at + taken if taken else stop
-            if taken:
-                self.end_frame(times[at - 1])
+            at = stop if taken < 0 else at + taken
+            if taken >= 0:
+                self.end_frame(times[max(at - 1, 0)])
 
     def end_frame(self, now: float | None = None, integrate: bool = False) -> None:
         """Fade, follow the scale, refit the threshold, and integrate if it is time to."""
         state, control = self.state, self.control
         now = self._now() if now is None else float(now)
-        rows = control["rows"] - control["rows_before_frame"]
         if half_life := self.settings.half_life:
             kept = 0.5 ** min(max(now - control["frame_start"], 0) / half_life.length, 100)
             self.arrays["tallies"]["weight"] *= kept
             self.arrays["pools"] *= kept
             scaling.fade(self.scaler, kept)
-        if state["misses"] > rows / 4:
-            state["stride"] = 0
-        state["misses"] = 0
         arrays = self.arrays["control"], self.arrays["trace"]
         if (
             granularity.end_frame(*arrays, int(state["count"]), int(state["limit"]), now)
@@ -129,7 +125,9 @@ class Model:
             overdue = control["interval"] < control["rows"] / 16
             granularity.next_interval(arrays[0], now, 4.0 if steady else 1.0 + overdue)
         elif self._scale_has_moved():
-            self.hold(self.scaled_afresh(self.scaler))
+            self._move(centres := self.scaled_afresh(self.scaler))
+            if state["stride"]:
+                follow_centres(self.arrays["anchors"], centres)
         self._await_frame()
 
     def scaled_afresh(self, scaler: Scaler) -> Centres:
@@ -169,8 +167,9 @@ class Model:
         state["kept"] = state["count"]
         state["rows_before_interval"] = self.control["rows"]
         anchors = self.arrays["anchors"]
-        if steady and len(anchors) and bulk.size:
-            state["stride"] = place_anchors(anchors, bulk, tree.seams[cuts], found.clusters.size)
+        if len(anchors) and bulk.size:
+            k = found.clusters.size if steady else 0
+            state["stride"] = place_anchors(anchors, bulk, tree.seams[cuts], k)
 
     def count_merged(self, rows: int) -> None:
         """Count another model's rows, which take none of this one's time."""
@@ -183,8 +182,8 @@ class Model:
         spans = (self.settings.half_life, self.settings.interval)
         require(all(0 < span.length < 2**62 for span in spans if span), "a span is out of range")
         require((state["limit"], state["vector"]) == self._limits(), "its limits are wrong")
-        require(0 <= state["kept"] <= state["count"] < state["limit"], "it has too many centres")
-        counts = [state[name] for name in ("next_id", "misses", "missing", "events", "due")]
+        require(0 <= state["kept"] <= state["count"] <= state["limit"], "it has too many centres")
+        counts = [state[name] for name in ("next_id", "missing", "events", "due")]
         require(min(counts) >= 0 and max(counts) <= 2**62, "a count is out of range")
         require(0 <= state["now"] < 1e30 and (state["recent"] < 1e30).all(), "its clock is wrong")
         points = from_blocks(blocks, len(blocks) * LANES)
@@ -205,6 +204,10 @@ class Model:
             "an anchor is out of range",
         )
         require((self.arrays["events"]["kind"] < len(Kind)).all(), "an event is unknown")
+
+    def _move(self, centres: Centres) -> None:
+        centres.write(self.arrays["centres"], self.arrays["tallies"])
+        self.arrays["pools"][:] = 0
 
     def _limits(self) -> tuple[int, int]:
         capacity = len(self.arrays["tallies"])
@@ -239,9 +242,7 @@ class Model:
 
     def _scale_has_moved(self) -> bool:
         offset, factor = scaling.running_scale(self.scaler, self.settings.scale)
-        # Anchors would have to be given up, so they wait for a larger change.
-        slack = _SCALE_SLACK * (4 if self.state["stride"] else 1)
-        stretched = np.abs(factor - self.scaler[FACTOR]) > slack * factor
+        stretched = np.abs(factor - self.scaler[FACTOR]) > _SCALE_SLACK * factor
         return bool((stretched | (np.abs(offset - self.scaler[OFFSET]) * factor > 1)).any())
 
 

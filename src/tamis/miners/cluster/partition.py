@@ -15,7 +15,7 @@ from tamis.miners.cluster.ward import Tree
 OUTLIER_SCORE = 3.0
 """A row this many radii from its cluster's mean is an outlier."""
 
-_NEGLIGIBLE = 0.02  # of an average cluster's weight
+_NEGLIGIBLE = 0.015  # of an average cluster's weight
 _NOISY = 0.01
 _LIGHT = 0.5
 _DIFFUSE = 2.5  # times the usual radius
@@ -59,7 +59,7 @@ def _find_clusters(centres: Centres, tree: Tree) -> Centres:
     sure = clear and tree.step_at(k) > _SURE_STEP
     pieces = k if sure else min(_PIECES, centres.size // _CENTRES_A_PIECE)
     if pieces > 2 and (groups := _between_gaps(centres, _cut(centres, tree, pieces), not sure)):
-        return groups
+        return groups.take(_are_real(groups))
     if not clear and is_one_bell(centres, _cut(centres, tree, 2).labels):
         k = 1
     clusters = centres.pooled(_cut(centres, tree, k).labels)
@@ -99,7 +99,9 @@ def _are_real(clusters: Centres) -> NDArray[np.bool_]:
     for cluster in np.flatnonzero(noise):
         gaps = np.linalg.norm(clusters.points - clusters.points[cluster], axis=1)
         noise[cluster] = np.partition(gaps, 1)[1] < _APART * radius[cluster]
-    least = max(_NEGLIGIBLE * weights.mean(), min(2.5, weights.max() / 2))
+    # A newcomer needs twice the weight, so that a fading cluster does not die and return.
+    negligible = _NEGLIGIBLE * weights.mean() * np.where(clusters.owners == NO_OWNER, 2, 1)
+    least = np.maximum(negligible, min(2.5, weights.max() / 2))
     real: NDArray[np.bool_] = (weights >= least) & ~noise
     return real
 

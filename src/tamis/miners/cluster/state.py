@@ -22,7 +22,6 @@ STATE = np.dtype(
         ("stride", "<i4"),  # see anchors.py; 0 while they are not in use
         ("next_id", "<i4"),
         ("due", "<i8"),  # the row count at which the kernel must pause
-        ("misses", "<i8"),  # rows of this frame for which the anchors found no centre
         ("rows_before_interval", "<i8"),
         ("missing", "<i8"),
         ("events", "<i8"),
