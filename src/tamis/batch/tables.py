@@ -9,6 +9,9 @@ import pyarrow as pa
 
 from tamis.errors import InputError, unknown_name
 
+SPARSE = {b"tamis.sparse": b"true"}
+"""A schema's metadata where, as with dict rows, later batches may bring further columns."""
+
 _ARROW_REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 

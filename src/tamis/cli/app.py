@@ -16,6 +16,7 @@ _COMMANDS = {
     "classify": ("classify:classify", "Predict a column of a drifting stream."),
     "frequent": ("frequent:frequent", "Count the commonest items, with true bounds."),
     "sieve": ("sieve:sieve", "Build a training set from fewer steps, within an error bound."),
+    "agent": ("agent:agent", "Mine a live stream within this device's budget."),
     "predict": ("models:predict", "Apply a saved model to rows."),
     "inspect": ("models:inspect", "Show what a saved model has found."),
     "merge": ("models:merge", "Combine saved models into one."),

@@ -47,7 +47,12 @@ def inspect(
     trace: Annotated[bool, Parameter(help="Also show the threshold and events over time.")] = False,
     json: Json = False,
 ) -> None:
-    """Show what a saved model has found."""
+    """Show what a saved model, or an agent's state folder, has found."""
+    if model.is_dir():
+        from tamis.cli.agent import inspect_state
+
+        inspect_state(model, json, {"k": k, "top": top})
+        return
     miner = _load(model)
     task = _task(miner, k)
     if top is not None:

@@ -31,7 +31,7 @@ def writing(
 ) -> Iterator[Callable[[pa.RecordBatch | pa.Table], None]]:
     """Give a function that appends rows to `path`, which changes only if the block succeeds.
 
-    `suffix`, or else the name's ending, chooses the format, which is otherwise CSV. "-" is standard output.
+    `suffix` or the name's ending chooses the format, by default CSV. "-" is standard output.
     """
     name = PurePath(path).name.lower()
     suffix = suffix or PurePath(name.removesuffix(".gz")).suffix

@@ -21,3 +21,23 @@ class Account(msgspec.Struct):
     def balanced(self) -> bool:
         """Whether every row received is accounted for."""
         return bool(2 * self.received == sum(msgspec.structs.astuple(self)))
+
+    def enter(self, fate: str, rows: int) -> None:
+        """Enter rows that never reach the pipeline, under the field that says why."""
+        self.received += rows
+        setattr(self, fate, getattr(self, fate) + rows)
+
+    def with_queue(self, rows: int) -> "Account":
+        """Return a copy that includes the rows still waiting in a source."""
+        whole = msgspec.structs.replace(self)
+        whole.enter("queued", rows)
+        return whole
+
+    def hold(self, rows: int) -> None:
+        """Enter rows that a stage keeps for later."""
+        self.queued += rows
+
+    def release(self, held: int, rows: int) -> None:
+        """Enter that `held` rows leave a stage, combined into `rows` rows."""
+        self.queued -= held
+        self.aggregated += held - rows

@@ -1,25 +1,37 @@
 """The step that files, agents, servers and workers all take."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
+from tamis import snapshot
+from tamis.batch.buffers import array_of
+from tamis.batch.needs import Needs
+from tamis.errors import InputError, SnapshotError, TamisError
 from tamis.miners.contract import Miner
+from tamis.miners.registry import from_bytes
 from tamis.pipeline.account import Account
+from tamis.pipeline.stages.base import Lull, Sieve, Stage
 from tamis.pipeline.tasks.base import Mined, Task
 
-
-class Stage(Protocol):
-    """Work before the miner. It enters each row that it drops or holds in the account."""
-
-    def apply(self, batch: pa.RecordBatch, account: Account) -> pa.RecordBatch:
-        """Return the rows that go on."""
+_KIND = "pipeline"
 
 
 class Pipeline:
-    """Stages, then one miner, with the account of their rows."""
+    """Stages, a sieve and one miner, with the account of their rows.
+
+    It does no I/O and reads no clock.
+
+    >>> from tamis.pipeline.stages.rows import Filter
+    >>> from tamis.pipeline.tasks.cluster import ClusterTask
+    >>> pipeline = Pipeline(ClusterTask(), ClusterTask().start(), [Filter("heat > 0")])
+    >>> _ = pipeline.step(pa.record_batch({"heat": [20.5, -273.0, 21.5]}))
+    >>> pipeline.account.mined, pipeline.account.filtered
+    (2, 1)
+    """
 
     def __init__(
         self,
@@ -27,31 +39,128 @@ class Pipeline:
         miner: Miner,
         stages: Sequence[Stage] = (),
         account: Account | None = None,
+        sieve: Sieve | None = None,
     ) -> None:
-        self.task, self.miner, self.stages = task, miner, stages
+        self.task, self.miner, self.stages, self.sieve = task, miner, stages, sieve
         self.account = account or Account()
+        self.on_refusal: Callable[[InputError, int], None] | None = None
+        """If set, rows that a stage or the miner refuses are rejected, and it hears how many."""
 
-    def step(self, batch: pa.RecordBatch) -> Mined:
-        """Take one batch through the stages and into the miner."""
+    def plan_reading(self) -> Needs:
+        """Tell each stage what those after it use. Return what to ask of the reader."""
+        needs = self.task.needs(self.miner)
+        needs = self.sieve.needs(needs) if self.sieve else needs
+        for stage in reversed(self.stages):
+            needs = stage.needs(needs)
+        return needs
+
+    def step(self, batch: pa.RecordBatch, *, sieved: bool = False) -> Mined:
+        """Take one batch through the stages and into the miner.
+
+        With `sieved`, the caller has sieved these rows, and told `skip` of the others.
+        """
+        self.account.received += batch.num_rows
+        return self._through(self.stages, batch, sieved)
+
+    def release(self, lull: Lull) -> list[Mined]:
+        """Mine the rows that stages have held for long enough."""
+        return [
+            self._through(self.stages[place + 1 :], batch, sieved=False)
+            for place, stage in enumerate(self.stages)
+            if (batch := stage.release(lull, self.account)) is not None
+        ]
+
+    def skip(self, rows: int) -> None:
+        """Enter rows that were sieved before they were parsed."""
+        self.task.skip(self.miner, rows)
+        self.account.enter("sieved", rows)
+
+    def reject(self, rows: int) -> None:
+        """Enter rows that the source could not read."""
+        self.account.enter("rejected", rows)
+
+    def result(self, waiting: int = 0) -> dict[str, Any]:
+        """Return the object that `--json` prints. `waiting` rows are still in the source."""
+        return self.task.result(self.miner) | self._counts(waiting)
+
+    def result_or_fault(self, waiting: int = 0) -> dict[str, Any]:
+        """Like `result`, but if the rows so far cannot answer the task, `fault` says why."""
+        try:
+            return self.result(waiting)
+        except TamisError as error:
+            miner = self.miner
+            size = {"rows": miner.rows, "nbytes": miner.nbytes, "memory": miner.memory}
+            return {"task": miner.kind, "fault": str(error)} | size | self._counts(waiting)
+
+    def to_bytes(self) -> bytes:
+        """Return a snapshot of the miner, the account and the rows that stages hold."""
+        parts = {name: part.to_bytes() for name, part in self._parts().items()}
+        parts["miner"] = self.miner.to_bytes()
+        arrays = {name: np.frombuffer(data, np.uint8) for name, data in parts.items()}
+        return snapshot.encode(snapshot.Snapshot(_KIND, self.account, arrays))
+
+    def restore(self, data: bytes) -> None:
+        """Go on from the snapshot of a pipeline whose stages that hold rows were the same."""
+        kind, meta, arrays = snapshot.decode(data)
+        try:
+            account = msgspec.convert(meta, Account)
+            if kind != _KIND or not account.balanced:
+                raise ValueError("it is not a pipeline whose account balances")
+            miner = from_bytes(arrays["miner"].tobytes())
+            for name, part in self._parts().items():
+                if name in arrays:
+                    part.restore(arrays[name].tobytes())
+        except (ValueError, LookupError, TypeError, msgspec.DecodeError) as error:
+            raise SnapshotError(f"the saved pipeline cannot be used: {error}") from error
+        self.miner, self.account = miner, account
+
+    def _counts(self, waiting: int) -> dict[str, Any]:
+        account = msgspec.structs.asdict(self.account.with_queue(waiting))
+        return {"rejected": self.account.rejected, "account": account}
+
+    def _parts(self) -> dict[str, Stage | Sieve]:
+        stateful = [stage for stage in self.stages if stage.needs_every_row]
+        parts: dict[str, Stage | Sieve] = {
+            f"stage {place}": stage for place, stage in enumerate(stateful)
+        }
+        return parts | ({self.sieve.name: self.sieve} if self.sieve else {})
+
+    def _through(self, stages: Sequence[Stage], batch: pa.RecordBatch, sieved: bool) -> Mined:
         account = self.account
-        account.received += batch.num_rows
-        for stage in self.stages:
-            batch = stage.apply(batch, account)
-        mined = self.task.mine(self.miner, batch) if batch.num_rows else Mined()
+        for stage in stages:
+            try:
+                batch = stage.apply(batch, account) if batch.num_rows else batch
+            except InputError as error:
+                if self.on_refusal is None:
+                    raise
+                self.on_refusal(error, batch.num_rows)
+                account.rejected += batch.num_rows
+                return Mined()
+        if self.sieve and batch.num_rows and not sieved:
+            keep = self.sieve.keeps(batch)
+            if dropped := batch.num_rows - int(keep.sum()):
+                unparsed = self.task.sieving == "unparsed"
+                self.task.skip(self.miner, dropped if unparsed else batch.filter(array_of(~keep)))
+                account.sieved += dropped
+                batch = batch.filter(array_of(keep))
+        if not batch.num_rows:
+            return Mined()
+        mined = self._mine(batch)
         account.late += mined.late
         account.rejected += mined.rejected
         account.filtered += mined.filtered
         account.mined += batch.num_rows - mined.late - mined.rejected - mined.filtered
         return mined
 
-    def reject(self, rows: int) -> None:
-        """Enter rows that the source could not read."""
-        self.account.received += rows
-        self.account.rejected += rows
-
-    def result(self) -> dict[str, Any]:
-        """Return the object that `--json` prints."""
-        return self.task.result(self.miner) | {
-            "rejected": self.account.rejected,
-            "account": msgspec.structs.asdict(self.account),
-        }
+    def _mine(self, batch: pa.RecordBatch) -> Mined:
+        """Mine a batch. If the miner refuses it, look for the rows at fault by halving."""
+        try:
+            return self.task.mine(self.miner, batch)._replace(rows=batch)
+        except InputError as error:
+            if self.on_refusal is None:
+                raise
+            if batch.num_rows == 1:
+                self.on_refusal(error, 1)
+                return Mined(rejected=1)
+        middle = batch.num_rows // 2
+        return Mined.joined([self._mine(batch[:middle]), self._mine(batch[middle:])])

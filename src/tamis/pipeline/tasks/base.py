@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from tamis.batch.needs import Needs
 from tamis.errors import InputError
@@ -23,6 +23,17 @@ class Mined(NamedTuple):
     rejected: int = 0
     filtered: int = 0
     predictions: pa.RecordBatch | None = None
+    rows: pa.RecordBatch | None = None
+    """The rows that reached the miner, which the pipeline fills in."""
+
+    @classmethod
+    def joined(cls, parts: list[Mined]) -> Mined:
+        """Return what became of batches that followed each other."""
+        import pyarrow as pa
+
+        counts = (sum(part[place] for part in parts) for place in range(3))  # type: ignore[misc]
+        found = ([b for part in parts if (b := part[place]) is not None] for place in (3, 4))
+        return cls(*counts, *(pa.concat_batches(each) if each else None for each in found))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +66,17 @@ class Task(ABC):
 
     def finish(self, miner: Any) -> None:  # noqa: B027
         """Mine what the miner has held back, now that the input has ended."""
+
+    @property
+    def sieving(self) -> Literal["never", "parsed", "unparsed"]:
+        """Whether a sieve may drop its rows, and if so whether `skip` must see their cells."""
+        return "unparsed"
+
+    def skip(self, miner: Any, rows: pa.RecordBatch | int) -> None:  # noqa: B027
+        """Tell the miner of rows that a sieve dropped, or only how many they were."""
+
+    def idle(self, miner: Any, seconds: float) -> None:  # noqa: B027
+        """Tell the miner that so much more time has passed without a row."""
 
     def result(self, miner: Any) -> dict[str, Any]:
         """Return what the miner has found."""

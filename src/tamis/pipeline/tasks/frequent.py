@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from tamis.batch.needs import LINE, Needs
 from tamis.errors import InputError
 from tamis.pipeline.tasks.base import DEFAULT_MEMORY, Mined, Task
 from tamis.pipeline.tasks.features import split_names
-from tamis.units import parse_count, parse_share
+from tamis.units import parse_count, parse_share, parse_span
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -76,8 +76,6 @@ class FrequentTask(Task):
         settings = miner.settings
         if settings.time_need and not self.time:
             raise InputError(f"{settings.time_need} needs a time column; name it with --time")
-        if self.time and not settings.time_need:
-            raise InputError("--time needs a --window or --half-life such as 1h, or --per")
         items, weights = list(settings.item or [LINE]), [self.weight] if self.weight else []
         if not settings.item and (self.time or self.weight):
             raise InputError("plain lines have no columns; name the one to count with --item")
@@ -101,6 +99,32 @@ class FrequentTask(Task):
         miner.update(items, time, weights, skip_long=True)
         rows, late = miner.rows - rows, miner.late - late
         return Mined(late=late, rejected=batch.num_rows - rows - late)
+
+    @property
+    def sieving(self) -> Literal["never", "parsed", "unparsed"]:
+        spans = [parse_span(span, "a span") for span in (self.window, self.half_life) if span]
+        if self.baskets or self.per or not all(span.timed for span in spans):
+            return "never"
+        return "parsed" if self.weight or self.time else "unparsed"
+
+    def skip(self, miner: FrequentItems, rows: pa.RecordBatch | int) -> None:
+        import numpy as np
+
+        from tamis.batch.numbers import to_numbers
+
+        if isinstance(rows, int):
+            miner.add_unseen([rows])
+            return
+        weights = to_numbers(rows.column(self.weight)) if self.weight else np.ones(len(rows))
+        weights = np.where(np.isfinite(weights) & (weights > 0), weights, 0)
+        miner.add_unseen(weights, self.time and rows.column(self.time))
+
+    def idle(self, miner: FrequentItems, seconds: float) -> None:
+        import numpy as np
+
+        if self.time and not self.per and (now := miner.result(1)["now"]):
+            later = np.datetime64(now.removesuffix("Z")) + np.timedelta64(int(seconds * 1e9), "ns")
+            miner.advance(np.array([later, later]))
 
     def conflicts(self, miner: FrequentItems) -> list[str]:
         from tamis.batch.tables import fold_name

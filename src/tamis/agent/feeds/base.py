@@ -1,0 +1,78 @@
+"""What every source of rows offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from tamis.errors import InputError
+
+
+class Chunk(NamedTuple):
+    """What a feed hands over."""
+
+    rows: bytes | pa.RecordBatch = b""
+    """Whole lines of text, or typed rows."""
+    rejects: Sequence[str] = ()
+    """Why each row that the feed itself left out is bad."""
+    duplicates: int = 0
+    starts_file: bool = False
+
+
+class Feed(ABC):
+    """A source. One thread calls it, and no call blocks for long."""
+
+    name: str
+    """Tells it from other sources, in logs and checkpoints. It holds no secret."""
+    waits = False
+    """Whether it waits for its reader without loss, so that it never presses."""
+    live = True
+    """Whether rows may come that are not there yet."""
+    of_messages = False
+    """Whether its lines come from many senders, none of whom may stop the agent."""
+    portable = False
+    """Whether another device could read it."""
+
+    ended = stopped = False
+    arrived: int | None = None
+    """The rows that have come so far, read or not, where that can be known."""
+    backlog = 0
+    """The rows known to be waiting."""
+    queued = 0
+    """Those of them that this device has taken charge of."""
+    waited = 0.0
+    """The seconds spent so far in waiting for rows."""
+    overloaded = False
+    wants_checkpoint = False
+
+    @abstractmethod
+    def open(self, position: Any, lineage: str) -> None:
+        """Start after a saved `position`, or at the beginning."""
+
+    @abstractmethod
+    def read(self, size: int, wait: float) -> Chunk | None:
+        """Return about `size` bytes at most, or None if nothing came in `wait` seconds."""
+
+    def position(self) -> Any:
+        """Return, as plain values, the place after the last chunk."""
+        return None
+
+    def saved(self) -> None:  # noqa: B027
+        """Learn that the last `position` is safely in a checkpoint."""
+
+    def unmined(self) -> bytes:
+        """Return the queued rows, for a checkpoint that is to leave this device."""
+        return b""
+
+    def adopt(self, unmined: bytes) -> None:
+        """Queue what another device's `unmined` returned. Call it right after `open`."""
+        if unmined:
+            raise InputError(f"{self.name} has no queue for another device's rows")
+
+    def stop(self) -> None:
+        """Take nothing new, so that `read` gives only what would otherwise be left waiting."""
+        self.stopped = True
+
+    def close(self) -> None:  # noqa: B027
+        """Release what `open` took."""

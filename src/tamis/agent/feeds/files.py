@@ -1,0 +1,111 @@
+"""Files that are read to their end, whatever their format."""
+
+import codecs
+import os
+import zlib
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tamis.agent.feeds.base import Chunk, Feed
+from tamis.agent.feeds.tail import TailFeed
+from tamis.agent.job import Job
+from tamis.batch.needs import Needs
+from tamis.batch.slicing import rows_between
+from tamis.errors import InputError
+from tamis.sources.jsonarray import NOT_BY_LINE
+from tamis.sources.options import ReadOptions
+from tamis.sources.streams import CHUNK_BYTES, source_status
+
+_TYPED_STARTS = (b"PAR1", b"ARROW1", b"BZh")
+
+
+def file_feed(job: Job, needs: list[Needs]) -> Feed:
+    """Return the feed for a job's file: by lines if it is plain text, else through the reader."""
+    source, path = job.source, job.folder / str(job.source.file)
+    name = f"file {os.path.normpath(str(source.file))}"
+    if source.follow and not path.exists():
+        return TailFeed(name, path, source)
+    source_status(str(path))
+    if not path.is_file():
+        raise InputError(f"{path} is not a regular file; give a pipe as standard input")
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(CHUNK_BYTES)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    binary = b"\0" in start[:16] or start.startswith(_TYPED_STARTS) or NOT_BY_LINE.match(start)
+    if source.follow and binary:
+        raise InputError(f"{path} cannot be followed, as it is not plain text with a row a line")
+    if source.follow or (not binary and source.encoding is None and _is_utf8_lines(start)):
+        return TailFeed(name, path, source)
+    return WholeFeed(name, path, source, _joined(needs), zlib.crc32(start))
+
+
+class WholeFeed(Feed):
+    """Parquet, Arrow, or text that is compressed or not UTF-8. To resume, it skips rows."""
+
+    waits, live = True, False
+
+    def __init__(
+        self, name: str, path: Path, options: ReadOptions, needs: Needs, mark: int
+    ) -> None:
+        self.name, self._path, self._options, self._needs = name, path, options, needs
+        self._mark, self._rows, self._rejected = mark, 0, 0
+        self._resources, self._reasons = ExitStack(), list[str]()
+        self._rest: pa.RecordBatch | None = None
+
+    def open(self, position: Any, lineage: str) -> None:
+        from tamis.sources.reader import read
+
+        if position is not None:
+            if position.get("mark") != self._mark:
+                raise InputError(f"{self._path} is not the file that the saved model has read")
+            self._rows, self._rejected = position["rows"], position["rejected"]
+        reader = self._resources.enter_context(read(self._path, self._needs, self._options))
+
+        def keep(rejects: list[Any]) -> None:
+            new = max(reader.rejected - self._rejected - len(self._reasons), 0)
+            self._reasons += [f"{one.place}: {one.reason}" for one in rejects[len(rejects) - new :]]
+
+        reader.on_rejects = keep
+        self._batches = rows_between(reader, self._rows)
+
+    def read(self, size: int, wait: float) -> Chunk | None:
+        if self.stopped:
+            return None
+        batch = self._rest or next(self._batches, None)
+        self.ended, reasons, self._reasons = batch is None, self._reasons, []
+        self._rejected += len(reasons)
+        if batch is None:
+            return Chunk(rejects=reasons)
+        count = min(size * len(batch) // max(batch.nbytes, 1) + 1, len(batch))
+        self._rest, self._rows = batch[count:], self._rows + count
+        return Chunk(batch[:count], reasons)
+
+    def position(self) -> Any:
+        return {"mark": self._mark, "rows": self._rows, "rejected": self._rejected}
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+def _is_utf8_lines(start: bytes) -> bool:
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(start)
+    # A few bad bytes among good UTF-8 are bad rows, while in plain ASCII they are another encoding.
+    strays = text.count("\ufffd")
+    is_json = text.lstrip("\ufeff \r\n").startswith("{")
+    return (is_json or not strays) and ("\n" in text or "\r" not in text)
+
+
+def _joined(needs: list[Needs]) -> Needs:
+    """Return what to read for several miners at once."""
+    roles = {
+        role: list(dict.fromkeys(name for each in needs for name in getattr(each, role) or ()))
+        for role in ("columns", "verbatim", "times", "numbers", "texts")
+    }
+    everything = any(each.columns is None for each in needs)
+    columns = None if everything else roles["columns"]
+    return Needs(**roles | {"columns": columns}, lines=all(each.lines for each in needs))  # type: ignore[arg-type]

@@ -1,0 +1,72 @@
+"""A generator as a source."""
+
+import inspect
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tamis.agent.feeds.base import Chunk, Feed
+from tamis.agent.job import Source
+from tamis.errors import InputError, unknown_name
+from tamis.generators.catalogue import generator_named
+from tamis.generators.pacing import checked_rate
+from tamis.units import parse_count
+
+_POLL_SECONDS = 0.01
+
+
+class GeneratedFeed(Feed):
+    """With a rate, rows fall due whether or not they are read. Without one, it waits."""
+
+    portable = True
+
+    def __init__(self, source: Source) -> None:
+        kind = str(source.generate)
+        self._generator = generator_named(kind)
+        known = set(inspect.signature(self._generator).parameters) - {"start"}
+        self._options = {key.replace("-", "_"): value for key, value in source.options.items()}
+        self._options |= {"seed": source.seed} if "seed" in known else {}
+        for key in self._options.keys() - known:
+            raise unknown_name("option", key, known)
+        try:
+            self._generator(**self._options)
+        except TypeError:
+            raise InputError(f"an option of {kind} has the wrong type") from None
+        self._rate = checked_rate(1.0 if kind == "device" and source.rate is None else source.rate)
+        self._most = float("inf") if source.rows is None else parse_count(source.rows, "rows")
+        self.waits, self.live, self.portable = not self._rate, bool(self._rate), kind != "device"
+        options = "".join(f" {key}={value}" for key, value in sorted(self._options.items()))
+        self.name = f"the generator {kind}{options}"
+
+    def open(self, position: Any, lineage: str) -> None:
+        self._first = self._rows = position or 0
+        self._batches: Iterator[pa.RecordBatch] = self._generator(**self._options, start=self._rows)
+        self._rest: pa.RecordBatch | None = None
+        self._began, self.arrived = time.monotonic(), self._rows
+
+    def read(self, size: int, wait: float) -> Chunk | None:
+        self.ended = self._rows >= self._most
+        if self.stopped or self.ended:
+            return None
+        if self._rate and self._due() == self._rows:
+            ahead = (self._rows - self._first) / self._rate - (time.monotonic() - self._began)
+            time.sleep(pause := min(max(ahead, _POLL_SECONDS), wait))
+            self.waited += pause
+        if (due := self._due()) == self._rows:
+            return None
+        batch = self._rest or next(self._batches)
+        count = int(min(due - self._rows, size * len(batch) // batch.nbytes + 1, len(batch)))
+        self._rest, self._rows = batch[count:], self._rows + count
+        if self._rate:
+            self.arrived, self.backlog = int(due), int(due) - self._rows
+        return Chunk(batch[:count])
+
+    def position(self) -> Any:
+        return self._rows
+
+    def _due(self) -> float:
+        if not self._rate:
+            return self._most
+        return min(self._first + int((time.monotonic() - self._began) * self._rate) + 1, self._most)

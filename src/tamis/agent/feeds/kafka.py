@@ -1,0 +1,202 @@
+"""Kafka. The log is the spool, and the checkpoint holds an offset for each partition."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from tamis.agent.extras import need
+from tamis.agent.feeds.base import Chunk, Feed
+from tamis.agent.feeds.payloads import Payloads, chunk_of
+from tamis.agent.job import Job
+from tamis.agent.log import Complaints, log
+from tamis.errors import InputError
+
+_MOST_MESSAGES = 5000
+_METADATA_SECONDS = (1.0, 60.0)
+_SECRET_WORDS = ("password", "secret", "key.pem", "passphrase", "jaas")
+_TUNING = {
+    "queued.max.messages.kbytes": 4096,
+    "fetch.max.bytes": 2 << 20,
+    "fetch.queue.backoff.ms": 10,
+    "reconnect.backoff.max.ms": 3000,
+    "log_level": 0,
+}
+
+
+class KafkaFeed(Feed):
+    """Reads every partition of its topics, or with a `group` those that the group gives it."""
+
+    of_messages = portable = True
+
+    def __init__(self, job: Job, payloads: Payloads) -> None:
+        self._kafka, source = need("confluent_kafka", "kafka"), job.source
+        if not source.topic:
+            raise InputError("the key 'topic' is missing")
+        if "@" in str(source.kafka):
+            raise InputError("an address holds no login; use username and password_env")
+        self._topics, self._group, self._payloads = sorted(source.topic), source.group, payloads
+        self._servers = str(source.kafka).removeprefix("kafka://")
+        self.name = f"kafka://{self._servers} {' '.join(self._topics)}"
+        self._settings, self._from_start = _settings(job), source.start == "earliest"
+        self._new_consumer("checked", {"bootstrap.servers": ""}).close()
+        self._offsets: dict[tuple[str, int], int] = {}
+        self._assigned: set[tuple[str, int]] = set()
+        self._ends: dict[tuple[str, int], int] = {}
+        self._complaints, self._look_at, self._refusal = Complaints(), 0.0, ""
+        self._mean_bytes, self._rows_a_message = 1024.0, 1.0
+        self._count_at, self.arrived = 0.0, 0
+
+    def open(self, position: Any, lineage: str) -> None:
+        self._offsets = {(topic, number): offset for topic, number, offset in position or ()}
+        self._consumer = self._new_consumer(
+            f"tamis-{lineage}", {"bootstrap.servers": self._servers, "error_cb": self._trouble}
+        )
+        if self._group:
+            self._consumer.subscribe(self._topics, on_assign=self._given, on_revoke=self._taken)
+
+    def read(self, size: int, wait: float) -> Chunk | None:
+        if self.stopped:
+            return None
+        start = time.monotonic()
+        if not self._group and start >= self._look_at:
+            self._find_partitions()
+        most = int(min(size / self._mean_bytes + 1, _MOST_MESSAGES))
+        if not (messages := self._consumer.consume(most, 0)):
+            messages = self._consumer.consume(1, wait)  # it would wait for all that is asked
+            self.waited += time.monotonic() - start
+        if self._refusal:
+            raise InputError(self._refusal)
+        data = self._lines(messages)
+        if start >= self._count_at:
+            self._count()
+        return chunk_of(data) if data else None
+
+    def position(self) -> Any:
+        return [[topic, number, offset] for (topic, number), offset in self._offsets.items()]
+
+    def saved(self) -> None:
+        self.wants_checkpoint = False
+        own = [self._partition(*key) for key in self._assigned if key in self._offsets]
+        if self._group and own:
+            try:
+                self._consumer.commit(offsets=own, asynchronous=True)
+            except self._kafka.KafkaException as error:
+                self._trouble(error.args[0])
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _new_consumer(self, name: str, settings: dict[str, Any]) -> Any:
+        try:
+            return self._kafka.Consumer(
+                {"group.id": self._group or name} | self._settings | settings
+            )
+        except self._kafka.KafkaException as error:
+            raise InputError(f"Kafka's client refuses a setting: {error.args[0].str()}") from None
+        except (TypeError, ValueError):
+            raise InputError("Kafka's options are text, numbers and booleans") from None
+
+    def _lines(self, messages: list[Any]) -> bytes:
+        lines: list[bytes] = []
+        for message in messages:
+            if (error := message.error()) is not None:
+                self._trouble(error)
+                continue
+            # The broker's time, unlike this clock's, is the same when a message is read again.
+            topic, (kind, milliseconds) = message.topic(), message.timestamp()
+            seconds = (
+                (milliseconds + 0.5) / 1000 if kind and 0 < milliseconds < 2**43 else time.time()
+            )
+            lines += self._payloads.lines(topic, message.value() or b"", seconds)
+            self._offsets[topic, message.partition()] = message.offset() + 1
+        data = b"\n".join([*lines, b""])
+        if data:
+            self._mean_bytes = len(data) / len(messages)
+            self._rows_a_message = len(lines) / len(messages)
+        return data
+
+    def _count(self) -> None:
+        """Follow the ends of the partitions. What was there at first is no arrival."""
+        self._count_at, backlog = time.monotonic() + 0.1, 0
+        for key in self._assigned & self._offsets.keys():
+            _, end = self._consumer.get_watermark_offsets(self._partition(*key), cached=True)
+            if end >= 0:
+                grown, self._ends[key] = max(end - self._ends.get(key, end), 0), end
+                self.arrived = (self.arrived or 0) + round(grown * self._rows_a_message)
+                backlog += max(end - self._offsets[key], 0)
+        self.backlog = round(backlog * self._rows_a_message)
+
+    def _partition(self, topic: str, number: int) -> Any:
+        start = self._offsets.get((topic, number), self._kafka.OFFSET_BEGINNING)
+        return self._kafka.TopicPartition(topic, number, start)
+
+    def _find_partitions(self) -> None:
+        found, complete = set(), True
+        try:
+            for topic in self._topics:
+                about = self._consumer.list_topics(topic, timeout=1).topics[topic]
+                found |= {(topic, number) for number in about.partitions}
+                if about.error or not about.partitions:
+                    self._complaints.warn(f"waiting for the topic {topic} on {self._servers}")
+                    complete = False
+            if not self._from_start and not self._offsets:
+                ends = self._consumer.get_watermark_offsets
+                self._offsets = {key: ends(self._partition(*key), timeout=2)[1] for key in found}
+                self.wants_checkpoint = bool(found)
+        except (self._kafka.KafkaException, TypeError):
+            self._complaints.warn(f"cannot reach Kafka at {self._servers}; trying again")
+            found, complete = set(), False
+        self._look_at = time.monotonic() + _METADATA_SECONDS[complete]
+        if new := found - self._assigned:
+            self._consumer.incremental_assign([self._partition(*key) for key in new])
+            self._assigned |= new
+            log.info("reading %d partitions of %s", len(self._assigned), self.name)
+
+    def _given(self, consumer: Any, partitions: list[Any]) -> None:
+        """Go on from the checkpoint, unless another member of the group has come further."""
+        with suppress(self._kafka.KafkaException):
+            partitions = consumer.committed(partitions, timeout=5)
+        for partition in partitions:
+            key = partition.topic, partition.partition
+            if key in self._offsets:
+                partition.offset = self._offsets[key] = max(partition.offset, self._offsets[key])
+            self._assigned.add(key)
+        consumer.assign(partitions)
+        log.info("reading %d partitions of %s", len(self._assigned), self.name)
+
+    def _taken(self, consumer: Any, partitions: list[Any]) -> None:
+        self._assigned -= {(partition.topic, partition.partition) for partition in partitions}
+
+    def _trouble(self, error: Any) -> None:
+        refused = error.code() == self._kafka.KafkaError._AUTHENTICATION and not self._assigned
+        if error.fatal() or refused:
+            self._refusal = f"Kafka at {self._servers}: {error.str()}"
+        else:
+            self._complaints.warn(f"Kafka: {error.str()}")
+
+
+def _settings(job: Job) -> dict[str, Any]:
+    source, settings = job.source, dict[str, Any](_TUNING)
+    files = {"ca": source.ca, "certificate": source.certificate, "key": source.key}
+    settings |= {f"ssl.{name}.location": str(job.folder / f) for name, f in files.items() if f}
+    if source.has_certificates:
+        settings["security.protocol"] = "ssl"
+    if (password := source.password(job.folder)) is not None:
+        settings |= {"security.protocol": "sasl_ssl", "sasl.mechanism": "PLAIN"}
+        settings |= {"sasl.username": source.username, "sasl.password": password}
+    for name, value in _flat(source.options).items():
+        if any(word in name for word in _SECRET_WORDS):
+            raise InputError(f"{name} does not belong in a job file; use password_env or _file")
+        settings[name] = value
+    offsets = {"enable.auto.commit": False, "enable.auto.offset.store": False}
+    return settings | offsets | {"auto.offset.reset": source.start if source.group else "earliest"}
+
+
+def _flat(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Undo TOML's reading of `a.b = 1` as a table within a table."""
+    flat: dict[str, Any] = {}
+    for name, value in options.items():
+        flat |= (
+            _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+        )
+    return flat

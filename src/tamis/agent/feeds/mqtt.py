@@ -1,0 +1,184 @@
+"""MQTT. A message is mined at once, but acknowledged only when it is in the spool on disk."""
+
+import sqlite3
+import time
+import zlib
+from contextlib import suppress
+from typing import Any
+
+from tamis.agent.access import parse_broker
+from tamis.agent.feeds.base import Chunk, Feed
+from tamis.agent.feeds.payloads import DUPLICATE, Payloads, chunk_of, rejected
+from tamis.agent.feeds.session import Session
+from tamis.agent.feeds.spool import Spool
+from tamis.agent.job import Job
+from tamis.agent.log import Complaints, log
+from tamis.errors import InputError
+from tamis.units import parse_size
+
+_LEAST_SPOOL = 64 << 10
+_MOST_TOPICS = 4096
+_MESSAGES_A_PUMP = 256
+_RECEIVING_SECONDS = 0.03
+_MOST_FRESH_BYTES = 1 << 20
+# A slow stream is written seldom, to spare flash. A broker may stop at 20 unacknowledged, though.
+_SLOW_SECONDS, _MANY, _BUSY_SECONDS, _STALLED_SECONDS = 5.0, 10, 0.05, 0.005
+
+
+class MqttFeed(Feed):
+    """Receives into the spool ahead of the miner, for as long as the spool has room."""
+
+    of_messages = portable = True
+
+    def __init__(self, job: Job, payloads: Payloads) -> None:
+        self._session, self._payloads = Session(job.source, job.folder), payloads
+        self.name = f"{self._session.broker} {' '.join(self._session.topics)}"
+        self._path, self._room = job.state / "spool", parse_size(job.source.spool)
+        if self._room < _LEAST_SPOOL:
+            raise InputError("spool is 64KiB or more")
+        targets = (job.output.results, job.output.events, job.output.predictions)
+        self._own_topics = {parse_broker(url)[1] for url in targets if url and "://" in url}
+        self._unacknowledged: list[tuple[int, bytes]] = []
+        self._owed: dict[int, bytes] = {}
+        self._last: dict[str, bytes | int] = {}
+        """Each topic's last payload, or its checksum."""
+        self._oldest = self._newest = self._retry_at = 0.0
+        self._complaints, self._saving = Complaints(), 0
+
+    def open(self, position: Any, lineage: str) -> None:
+        position = position or {"rows": 0, "topics": {}}
+        self._spool, self._last = Spool(self._path, position["rows"]), dict(position["topics"])
+        self._count()
+        self._session.open(f"tamis{lineage[:18]}", self._take, self._connected)
+
+    def read(self, size: int, wait: float) -> Chunk | None:
+        spool, deadline = self._spool, time.monotonic() + wait
+        while not self.stopped:
+            left = deadline - time.monotonic()
+            self._receive(0 if spool.position < spool.end else max(left, 0))
+            if spool.position < spool.end or left <= 0:
+                break
+        chunk = chunk_of(spool.read(size)) if spool.position < spool.end else None
+        self._count()
+        return chunk
+
+    def position(self) -> Any:
+        self._commit()
+        self._saving = self._spool.position
+        self._last = {topic: _checksum(last) for topic, last in self._last.items()}
+        return {"rows": self._saving, "topics": dict(self._last)}
+
+    def saved(self) -> None:
+        with suppress(sqlite3.Error):  # the next checkpoint tries again
+            self._spool.forget(self._saving)
+        self._count()
+
+    def unmined(self) -> bytes:
+        return self._spool.peek(float("inf"))
+
+    def adopt(self, unmined: bytes) -> None:
+        self._spool.append(unmined.split(b"\n")[self._spool.end - self._spool.position : -1])
+        self._spool.commit()
+        self._count()
+
+    def stop(self) -> None:
+        if self._session.connected:
+            self._receive(0)
+        self._commit()
+        super().stop()
+
+    def close(self) -> None:
+        self._session.close()
+        self._spool.close()
+
+    def _count(self) -> None:
+        spool = self._spool
+        self.arrived, self.waited = spool.end, self._session.waited
+        self.backlog = self.queued = spool.end - spool.position
+        self.wants_checkpoint = spool.read_bytes > self._room / 4 or (
+            spool.read_bytes > 0 and not self.backlog and spool.nbytes >= self._room
+        )
+
+    def _has_room(self) -> bool:
+        spool = self._spool
+        unread = spool.nbytes + spool.fresh_bytes - spool.read_bytes
+        fits = spool.nbytes + spool.fresh_bytes < self._room and not self._retry_at
+        overloaded = bool(self._retry_at) or unread > self._room * (
+            0.25 if self.overloaded else 0.7
+        )
+        overloaded &= self.overloaded or not fits
+        if overloaded and not self.overloaded:
+            log.warning("overload: the spool is full, so messages are no longer acknowledged")
+        elif self.overloaded and not overloaded:
+            log.info("the overload is over")
+        self.overloaded = overloaded
+        return fits
+
+    def _receive(self, wait: float) -> None:
+        """Take what has come, for a short while, and commit it if that is due."""
+        spool, start = self._spool, time.monotonic()
+        wait = min(wait, max(self._commit_time() - start, 0))
+        while self._session.pump(wait, self._appetite()):
+            self._newest, wait = time.monotonic(), 0
+            self._oldest = self._oldest or self._newest
+            if spool.fresh_bytes > _MOST_FRESH_BYTES or self._newest > start + _RECEIVING_SECONDS:
+                break
+        if time.monotonic() >= self._commit_time() or not self._has_room():
+            self._commit()
+
+    def _appetite(self) -> int:
+        """Return how many messages to take before looking at the spool's room again."""
+        if not self._has_room():
+            return 0 if self._session.connected else 1
+        return _MESSAGES_A_PUMP
+
+    def _commit_time(self) -> float:
+        if self._retry_at or not self._oldest:
+            return self._retry_at or float("inf")
+        if self._spool.fresh_bytes > _MOST_FRESH_BYTES:
+            return 0
+        if len(self._unacknowledged) < _MANY:
+            return self._oldest + _SLOW_SECONDS
+        return min(self._oldest + _BUSY_SECONDS, self._newest + _STALLED_SECONDS)
+
+    def _commit(self) -> None:
+        if time.monotonic() < self._retry_at:
+            return
+        try:
+            self._spool.commit()
+        except sqlite3.Error as error:
+            self._complaints.warn(f"cannot write the spool, so nothing is acknowledged: {error}")
+            self._retry_at = time.monotonic() + 1
+            return
+        self._oldest = self._retry_at = 0.0
+        if self._session.connected:
+            self._session.acknowledge([message_id for message_id, _ in self._unacknowledged])
+            self._unacknowledged = []
+
+    def _connected(self, session_kept: bool) -> None:
+        # The broker will send again what was never acknowledged, under the same ids.
+        self._owed = self._owed | dict(self._unacknowledged) if session_kept else {}
+        self._unacknowledged = []
+
+    def _take(self, message: Any) -> None:
+        payload = bytes(message.payload)
+        if message.qos:
+            self._unacknowledged.append((message.mid, payload))
+        try:
+            topic = message.topic
+        except UnicodeDecodeError:
+            self._spool.append([rejected("?", "its topic is not UTF-8")])
+            return
+        if topic in self._own_topics:
+            return
+        again = self._owed and self._owed.pop(message.mid, None) == payload and message.dup
+        if again or (message.retain and _checksum(self._last.get(topic)) == _checksum(payload)):
+            self._spool.append([DUPLICATE])
+            return
+        if len(self._last) < _MOST_TOPICS or topic in self._last:
+            self._last[topic] = payload if len(payload) < 256 else _checksum(payload)
+        self._spool.append(self._payloads.lines(topic, payload, time.time()))
+
+
+def _checksum(payload: bytes | int | None) -> int:
+    return zlib.crc32(payload) if isinstance(payload, bytes) else -1 if payload is None else payload

@@ -1,0 +1,184 @@
+"""A persistent MQTT session that one thread drives, and that reconnects by itself."""
+
+import select
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tamis.agent.access import Broker, Login, parse_broker
+from tamis.agent.extras import need
+from tamis.agent.job import Source
+from tamis.agent.log import Complaints, log
+from tamis.errors import InputError
+
+KEEPALIVE_SECONDS = 60
+_SESSION_SECONDS = 7 * 86_400
+_MOST_IN_FLIGHT = 65_535
+_RETRY_SECONDS = (0.1, 3.0)
+_CONNECT_SECONDS = 3.0
+_REFUSED_LOGIN = (134, 135)
+
+
+def new_client(broker: Broker, login: Login, folder: Path, **options: Any) -> Any:
+    """Return a paho client with its password and certificates."""
+    mqtt = need("paho.mqtt.client", "mqtt")
+    client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, **options)
+    client.connect_timeout = _CONNECT_SECONDS
+    client.username_pw_set(login.username, login.password(folder))
+    if broker.secure:
+        client.tls_set_context(login.tls(folder))
+    elif login.has_certificates:
+        raise InputError("certificates are for TLS, whose address begins with mqtts://")
+    return client
+
+
+class Session:
+    """Subscribes on each connection. It retries all but a login that never worked."""
+
+    def __init__(self, source: Source, folder: Path) -> None:
+        self.broker, topic = parse_broker(str(source.mqtt))
+        self.topics = sorted({*source.topic, *filter(None, [topic])})
+        if not self.topics:
+            raise InputError("the key 'topic' is missing; '#' takes every topic")
+        for topic in self.topics:
+            _check_filter(topic)
+        self._source, self._folder = source, folder
+        self._mqtt, self._modern = need("paho.mqtt.client", "mqtt"), source.protocol == "5"
+        self._client = self._new_client("checked")
+        self._complaints, self._refusal, self._has_worked = Complaints(), "", False
+        self._retry_at, self._pause, self._messages = 0.0, _RETRY_SECONDS[0], 0
+        self.waited = 0.0
+
+    def open(
+        self, client_id: str, on_message: Callable[[Any], None], on_connect: Callable[[bool], None]
+    ) -> None:
+        """Connect at the next `pump`. `on_connect` hears whether the broker kept the session."""
+
+        def count(client: Any, userdata: Any, message: Any) -> None:
+            self._messages += 1
+            on_message(message)
+
+        self._client = client = self._new_client(client_id)
+        self._on_connect = on_connect
+        client.on_message, client.on_connect = count, self._connected
+        client.on_subscribe, client.on_disconnect = self._subscribed, self._disconnected
+
+    @property
+    def connected(self) -> bool:
+        """Whether the broker has accepted this connection."""
+        return self._client.socket() is not None and bool(self._client.is_connected())
+
+    def pump(self, wait: float, most: int) -> int:
+        """Wait for messages, and take up to `most` of them. Return how many came."""
+        client, before, start = self._client, self._messages, time.monotonic()
+        if client.socket() is None and start >= self._retry_at:
+            self._connect()
+        if (stream := client.socket()) is None:
+            time.sleep(max(min(wait, self._retry_at - start), 0))
+            self.waited += time.monotonic() - start
+            return 0
+        decrypted = most and isinstance(stream, ssl.SSLSocket) and stream.pending()
+        reading, writing = [stream] * bool(most), [stream] * client.want_write()
+        ready = select.select(reading, writing, [], 0 if decrypted else wait)[0]
+        self.waited += time.monotonic() - start
+        if ready or decrypted:
+            for seen in range(before, before + most):
+                client.loop_read()
+                if self._messages == seen:
+                    break
+        if client.want_write():
+            client.loop_write()
+        client.loop_misc()
+        if self._refusal:
+            raise InputError(self._refusal)
+        return self._messages - before
+
+    def acknowledge(self, ids: list[int]) -> None:
+        """Acknowledge messages of QoS 1, in the order that they came."""
+        for message_id in ids:
+            self._client.ack(message_id, 1)
+
+    def close(self) -> None:
+        """Leave, with the session kept."""
+        client, deadline = self._client, time.monotonic() + 2
+        client.on_disconnect = None
+        if (stream := client.socket()) is None:
+            return
+        # Closing with messages unread resets the connection, and would lose the last acks.
+        with socket.fromfd(stream.fileno(), stream.family, stream.type) as twin:
+            client.disconnect()
+            while client.socket() is not None and time.monotonic() < deadline:
+                select.select([], [stream], [], 0.1)
+                client.loop_write()
+            try:
+                twin.settimeout(0.5)
+                while twin.recv(1 << 16) and time.monotonic() < deadline:
+                    pass
+            except OSError:
+                pass
+
+    def _new_client(self, client_id: str) -> Any:
+        version = {"protocol": self._mqtt.MQTTv5} if self._modern else {"clean_session": False}
+        return new_client(
+            self.broker, self._source, self._folder, client_id=client_id, manual_ack=True, **version
+        )
+
+    def _connect(self) -> None:
+        self._retry_at = time.monotonic() + self._pause
+        self._pause = min(2 * self._pause, _RETRY_SECONDS[1])
+        options = {}
+        if self._modern:
+            properties = self._mqtt.Properties(self._mqtt.PacketTypes.CONNECT)
+            properties.SessionExpiryInterval = _SESSION_SECONDS
+            properties.ReceiveMaximum = _MOST_IN_FLIGHT
+            options = {"clean_start": False, "properties": properties}
+        try:
+            self._client.connect(self.broker.host, self.broker.port, KEEPALIVE_SECONDS, **options)
+        except OSError as error:
+            cause = f"cannot connect to {self.broker}: {error.strerror or error}"
+            if isinstance(error, ssl.SSLCertVerificationError) and not self._has_worked:
+                raise InputError(cause) from error
+            self._complaints.warn(f"{cause}; trying again")
+
+    def _connected(self, client: Any, userdata: Any, flags: Any, reason: Any, _: Any) -> None:
+        if reason.is_failure:
+            advice = "; try protocol = '3.1.1'" * (reason == "Unsupported protocol version")
+            self._refuse(
+                f"the connection: {reason}{advice}", reason.value in _REFUSED_LOGIN or advice
+            )
+            return
+        self._on_connect(flags.session_present)
+        how: Any = self._source.qos
+        if self._modern:
+            how = self._mqtt.SubscribeOptions(qos=how, retainHandling=1)  # only if it is new
+        client.subscribe([(topic, how) for topic in self.topics])
+
+    def _subscribed(self, client: Any, userdata: Any, mid: int, reasons: list[Any], _: Any) -> None:
+        for topic, reason in zip(self.topics, reasons, strict=False):
+            if reason.is_failure:
+                self._refuse(f"the subscription to {topic}: {reason}", lasting=True)
+                return
+        self._has_worked, self._pause = True, _RETRY_SECONDS[0]
+        log.info("subscribed to %s on %s", ", ".join(self.topics), self.broker)
+
+    def _disconnected(self, client: Any, userdata: Any, flags: Any, reason: Any, _: Any) -> None:
+        if not self._refusal:
+            self._complaints.warn(f"lost the connection to {self.broker}; trying again")
+
+    def _refuse(self, what: str, lasting: object) -> None:
+        if lasting and not self._has_worked:
+            self._refusal = f"{self.broker} refused {what}"
+        else:
+            self._complaints.warn(f"{self.broker} refused {what}")
+
+
+def _check_filter(topic: str) -> None:
+    *levels, last = topic.split("/")
+    wild = [level for level in (*levels, last) if {"+", "#"} & set(level) and len(level) > 1]
+    if not 0 < len(topic.encode()) < 2**16 or "\0" in topic or "#" in levels or wild:
+        raise InputError(
+            f"{topic!r} is no topic filter: + is a whole level, and # the whole last one"
+        )

@@ -1,0 +1,98 @@
+"""Lines that were acknowledged to their sender, kept on disk until a checkpoint covers them."""
+
+import sqlite3
+from pathlib import Path
+
+from tamis.errors import InputError
+from tamis.sources.blocks import Block
+
+_SETUP = """
+    PRAGMA page_size = 1024;
+    PRAGMA auto_vacuum = INCREMENTAL;
+    PRAGMA locking_mode = EXCLUSIVE;
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA journal_size_limit = 2097152;
+    PRAGMA cache_size = -512;
+    PRAGMA secure_delete = OFF;
+    CREATE TABLE IF NOT EXISTS lines (stop INTEGER PRIMARY KEY, count INTEGER, data BLOB);
+"""
+_SPARE_PAGES = 4096
+
+
+class Spool:
+    """A queue of lines, numbered for life. New ones can be read before they are committed.
+
+    >>> spool = Spool(getfixture("tmp_path") / "spool", position=0)
+    >>> spool.append([b"a", b"b"])
+    >>> spool.commit()
+    >>> spool.read(size=2), spool.position, spool.end
+    (b'a\\n', 1, 2)
+    """
+
+    def __init__(self, path: Path, position: int) -> None:
+        try:
+            self._database = sqlite3.connect(path, isolation_level=None)
+            self._database.executescript(_SETUP)
+            stop, self.nbytes = self._one("SELECT max(stop), total(length(data)) FROM lines")
+        except sqlite3.Error as error:
+            raise InputError(f"cannot open the spool {path}: {error}") from error
+        self.position, self.end = position, max(stop or 0, position)
+        self._committed = self.end
+        self._fresh: list[bytes] = []
+        self.fresh_bytes = self.read_bytes = 0
+        """The bytes not yet committed, and those read since the last `forget`."""
+
+    def append(self, lines: list[bytes]) -> None:
+        """Add lines, which are safe only after the next `commit`."""
+        self._fresh += lines
+        self.end += len(lines)
+        self.fresh_bytes += sum(map(len, lines)) + len(lines)
+
+    def commit(self) -> None:
+        """Put the new lines on disk, or raise `sqlite3.Error` and keep them."""
+        if self._fresh:
+            entry = self.end, len(self._fresh), b"\n".join([*self._fresh, b""])
+            self._database.execute("INSERT INTO lines VALUES (?, ?, ?)", entry)
+            self.nbytes += self.fresh_bytes
+            self._committed, self._fresh, self.fresh_bytes = self.end, [], 0
+
+    def read(self, size: int) -> bytes:
+        """Return the next lines: one at least, and then up to `size` bytes."""
+        block = Block(self.peek(size))
+        if len(block.data) > size:
+            block = block.part(0, max(int(block.edges.searchsorted(size, "right")) - 1, 1))
+        self.position += len(block)
+        self.read_bytes += len(block.data)
+        return block.data
+
+    def peek(self, size: float) -> bytes:
+        """Return `size` bytes or more of the unread lines, or all of them."""
+        parts, total = [], 0
+        if self.position < self._committed:
+            query = "SELECT stop - count, data FROM lines WHERE stop > ? ORDER BY stop"
+            for start, data in self._database.execute(query, [self.position]):
+                skipped = self.position - start
+                parts.append(Block(data).part(skipped).data if skipped > 0 else data)
+                if (total := total + len(parts[-1])) >= size:
+                    return b"".join(parts)
+        fresh = self._fresh[max(self.position - self._committed, 0) :]
+        return b"".join([*parts, b"\n".join([*fresh, b""])])
+
+    def forget(self, position: int) -> None:
+        """Delete the lines before `position`."""
+        (size,) = self._one("SELECT total(length(data)) FROM lines WHERE stop <= ?", position)
+        if size:
+            self._database.execute("DELETE FROM lines WHERE stop <= ?", [position])
+            self.nbytes -= size
+            if (spare := self._one("PRAGMA freelist_count")[0] - _SPARE_PAGES) > 0:
+                self._database.executescript(f"PRAGMA incremental_vacuum({spare})")
+        self.read_bytes = 0
+
+    def close(self) -> None:
+        """Close the file."""
+        self._database.close()
+
+    def _one(self, query: str, *values: int) -> tuple[int, ...]:
+        row: tuple[int, ...] = self._database.execute(query, values).fetchone()
+        return row

@@ -1,0 +1,161 @@
+"""Each frame: measure, ask the optimizer, and carry its plan out."""
+
+import time
+from typing import Any, NamedTuple
+
+import msgspec
+import psutil
+
+from tamis._jit import before_compiling
+from tamis.agent.intake import Intake
+from tamis.agent.job import Job
+from tamis.agent.meter import Throttle
+from tamis.agent.optimizer import Load, Resources, first_plan, next_plan
+from tamis.agent.probes import Device, Probe, Trace
+from tamis.pipeline.settings import within
+from tamis.units import parse_duration
+
+_SATURATED = 0.97
+
+
+class _Totals(NamedTuple):
+    wall: float
+    cpu: float
+    waited: float
+    arrived: float
+    handled: float
+    mining: float
+    sievable: float
+
+
+class Governor:
+    """Holds an intake to its job's budget."""
+
+    def __init__(self, job: Job, intake: Intake, probe: Probe | None = None) -> None:
+        self.job, self._intake = job, intake
+        with within("[budget]"):
+            trace = job.budget.trace
+            self._probe = probe or (Trace(job.folder / trace) if trace else Device())
+        self.throttle, self._process = Throttle(), psutil.Process()
+        self.plan, self.resources, self.load = (
+            first_plan(job.limits, Resources()),
+            Resources(),
+            Load(),
+        )
+        self._seconds, self._compiled = self.frame_seconds, False
+
+    @property
+    def frame_seconds(self) -> float:
+        """The time between two plans."""
+        return parse_duration(self.job.budget.frame)
+
+    def start(self) -> None:
+        """Set the first parameters."""
+        before_compiling.append(self._note_compiling)
+        self._began, self._totals = time.monotonic(), self._read_totals()
+        self.resources = self._probe.measure(0, self._held())
+        self.plan = first_plan(self.job.limits, self.resources)
+        self._follow()
+        self.throttle.forgive()
+
+    def stop(self) -> None:
+        """Undo `start`."""
+        if self._note_compiling in before_compiling:
+            before_compiling.remove(self._note_compiling)
+
+    def rest(self) -> bool:
+        """Sleep if the process is ahead of its share of the CPU. Return whether it did."""
+        if self._compiled:  # that happens once, and could take minutes to sleep off
+            self.throttle.forgive()
+        return self.throttle.rest(self.plan.cpu)
+
+    def end_frame(self) -> None:
+        """Plan the next frame. The plan's `reasons` say what changed."""
+        before, self._totals = self._totals, self._read_totals()
+        spent = _Totals(*(new - old for new, old in zip(self._totals, before, strict=True)))
+        self._seconds, self.load = spent.wall, self._load(spent)
+        self.resources = self._probe.measure(self._totals.wall - self._began, self._held())
+        load = None if self._compiled else self.load
+        self.plan = next_plan(self.plan, self.job.limits, self.resources, load)
+        self._follow()
+        if self._compiled:
+            self.throttle.forgive()
+            self._totals, self._compiled = self._read_totals(), False
+
+    def status(self) -> dict[str, Any]:
+        """Return the last frame's measurements, the plan, and each miner's size and account."""
+        plan, intake, frame = self.plan, self._intake, self.frame_seconds
+        stages = intake.lanes[0].pipeline.stages
+        return {
+            "cpu": self.load.cpu,
+            "cpu_allowed": plan.cpu,
+            "rss": self._process.memory_info().rss,
+            "battery": self.resources.battery,
+            "rate": self.load.handled / frame,
+            "capacity": plan.capacity / frame or None,
+            "backlog": intake.feed.backlog,
+            "coarsened": plan.coarsened,
+            "k": plan.k,
+            "asks_for": plan.asks_for,
+            "overloaded": intake.feed.overloaded,
+            "missed": sum(getattr(stage, "missed", 0) for stage in stages),
+            "miners": [
+                {
+                    "name": lane.name,
+                    "nbytes": lane.pipeline.miner.nbytes,
+                    "memory": lane.pipeline.miner.memory,
+                    "account": msgspec.structs.asdict(
+                        lane.pipeline.account.with_queue(intake.queued)
+                    ),
+                }
+                for lane in intake.lanes
+            ],
+        }
+
+    def _note_compiling(self) -> None:
+        self._compiled = True
+
+    def _held(self) -> int:
+        return sum(lane.pipeline.miner.nbytes for lane in self._intake.lanes)
+
+    def _follow(self) -> None:
+        for lane in self._intake.lanes:
+            lane.follow(self.plan, self.plan.memory / self.job.limits.memory)
+
+    def _read_totals(self) -> _Totals:
+        feed, lanes = self._intake.feed, self._intake.lanes
+        return _Totals(
+            time.monotonic(),
+            time.process_time(),
+            feed.waited,
+            feed.arrived or 0,
+            self._intake.rows,
+            sum(lane.mining for lane in lanes),
+            sum(lane.sievable for lane in lanes if lane.pipeline.sieve),
+        )
+
+    def _load(self, spent: _Totals) -> Load:
+        feed, limits = self._intake.feed, self.job.limits
+        per_frame, cpu = self.frame_seconds / spent.wall, max(spent.cpu, 1e-9)
+        busy = max(1 - spent.waited / spent.wall, 0)
+        handled, offered, backlog = (
+            spent.handled * per_frame,
+            spent.arrived * per_frame,
+            feed.backlog,
+        )
+        if feed.arrived is None:
+            # A pipe does not tell how much waits behind it, only that it never runs dry. Without a
+            # budget to keep, its writer is left to wait.
+            pressed = busy > _SATURATED and bool(limits.cpu or limits.error)
+            offered, backlog = (handled * 1.5, int(handled)) if pressed else (handled, 0)
+        span = parse_duration(self.job.budget.over)
+        return Load(
+            offered=0 if feed.waits else offered,
+            handled=handled,
+            backlog=backlog,
+            cpu=spent.cpu / spent.wall,
+            busy=busy,
+            mining=min(spent.mining / cpu, 1),
+            sievable=min(spent.sievable / cpu, 1),
+            most_k=max(lane.most_k(self._totals.wall, span) for lane in self._intake.lanes),
+        )

@@ -1,0 +1,222 @@
+"""The job file."""
+
+import os
+import tomllib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from tamis.agent.access import Login
+from tamis.agent.optimizer import Limits
+from tamis.budget.layout import parse_budget
+from tamis.errors import BudgetError, InputError
+from tamis.pipeline.recipe import Recipe, Table
+from tamis.pipeline.settings import settings_of, within
+from tamis.pipeline.tasks.base import DEFAULT_MEMORY, Task
+from tamis.sources.options import ReadOptions
+from tamis.units import format_size, parse_duration, parse_size
+
+T = TypeVar("T")
+_MOST_BYTES = 1 << 20
+_SECRET_KEYS = ("password", "token")
+_OF_BROKERS = {"max_message", "time_unit", "date_order", *Login.__dataclass_fields__}
+_READING = set(ReadOptions.__dataclass_fields__)
+_SOURCE_KEYS = {
+    "mqtt": {"topic", "qos", "protocol", "spool", *_OF_BROKERS},
+    "kafka": {"topic", "group", "start", "options", *_OF_BROKERS},
+    "file": {"follow", "max_message", *_READING} - {"strict"},
+    "stdin": {"max_message", *_READING} - {"strict"},
+    "generate": {"rate", "rows", "seed", "options"},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(Login, ReadOptions):
+    """The `[source]` table."""
+
+    mqtt: str | None = None
+    kafka: str | None = None
+    file: str | None = None
+    stdin: bool = False
+    generate: str | None = None
+
+    topic: list[str] = field(default_factory=list)
+    qos: Literal[0, 1] = 1
+    protocol: Literal["5", "3.1.1"] = "5"
+    spool: str = "64MiB"
+    max_message: str = "1MiB"
+    group: str | None = None
+    start: Literal["earliest", "latest"] = "earliest"
+    follow: bool = False
+    rate: float | None = None
+    rows: int | None = None
+    seed: int = 0
+    options: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def kind(self) -> str:
+        """Which of the five it is."""
+        if len(kinds := [kind for kind in _SOURCE_KEYS if getattr(self, kind)]) != 1:
+            raise InputError(f"give exactly one of {', '.join(_SOURCE_KEYS)}")
+        return "stdin" if self.file == "-" else kinds[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """The `[budget]` table."""
+
+    memory: str | None = None
+    cpu: float | str | None = None
+    battery: float | str | None = None
+    error: float | str | None = None
+    over: str = "1m"
+    frame: str = "1s"
+    trace: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output(Login):
+    """The `[output]` table."""
+
+    results: str | None = None
+    events: str | None = None
+    predictions: str | None = None
+    every: str = "10s"
+    max_size: str = "16MiB"
+    metrics: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    """The `[server]` table."""
+
+    url: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class _File:
+    name: str | None = None
+    state: str = "state"
+    checkpoint: str = "1m"
+    source: Table
+    mine: list[Table]
+    preprocess: list[Table] = field(default_factory=list)
+    sieve: Table | None = None
+    budget: Table = field(default_factory=dict)
+    output: Table = field(default_factory=dict)
+    server: Table | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A checked job file."""
+
+    path: Path
+    name: str
+    state: Path
+    checkpoint_seconds: float
+    source: Source
+    recipe: Recipe
+    budget: Budget
+    limits: Limits
+    tasks: list[Task]
+    """The recipe's tasks, each with its part of the memory."""
+    output: Output
+    server: Server | None
+
+    @property
+    def folder(self) -> Path:
+        """What the file's paths are relative to."""
+        return self.path.parent
+
+
+def load_job(path: Path) -> Job:
+    """Read and check a job file."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise InputError(f"{path} is over 1MiB, too long for a job file")
+        tables = tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not valid TOML: it is not UTF-8") from None
+    with within(str(path)):
+        return job_of(tables, path.absolute())
+
+
+def job_of(tables: Table, path: Path) -> Job:
+    """Check the tables of the job file at `path`."""
+    file = settings_of(tables, _File)
+    recipe = Recipe(file.mine, file.preprocess, file.sieve)
+    tasks, source = recipe.tasks, _table("source", file.source, Source)
+    with within("[source]"):
+        keys = {key.replace("-", "_") for key in file.source} - {*_SOURCE_KEYS}
+        if misplaced := sorted(keys - _SOURCE_KEYS[source.kind]):
+            raise InputError(f"{misplaced[0]} does not apply to a source of {source.kind}")
+    budget = _table("budget", file.budget, Budget)
+    with within("[budget]"):
+        sizes = _shares(budget.memory, tasks)
+        limits = _limits(budget, sum(sizes))
+    if file.name is not None and not (0 < len(file.name) <= 100 and file.name.isprintable()):
+        raise InputError("a job's name is 1 to 100 printable characters")
+    return Job(
+        path=path,
+        name=file.name or path.stem,
+        state=Path(os.path.normpath(path.parent / file.state)),
+        checkpoint_seconds=parse_duration(file.checkpoint),
+        source=source,
+        recipe=recipe,
+        budget=budget,
+        limits=limits,
+        tasks=[replace(task, memory=str(size)) for task, size in zip(tasks, sizes, strict=True)],
+        output=_table("output", file.output, Output),
+        server=None if file.server is None else _table("server", file.server, Server),
+    )
+
+
+def _table(name: str, table: Table, kind: type[T]) -> T:
+    with within(f"[{name}]"):
+        for key in filter(table.__contains__, _SECRET_KEYS):
+            raise InputError(f"a {key} does not belong in a job file; use {key}_env or {key}_file")
+        return settings_of(table, kind)
+
+
+def _shares(memory: str | None, tasks: list[Task]) -> list[int]:
+    """Give each miner the memory that it names, and the others equal parts of the rest."""
+    own = [None if task.memory is None else parse_budget(task.memory) for task in tasks]
+    share = parse_size(DEFAULT_MEMORY)
+    if memory is not None:
+        total, named = parse_budget(memory), sum(filter(None, own))
+        if named > total:
+            sizes = f"{format_size(named)}, more than the job's {format_size(total)}"
+            raise BudgetError(f"the miners name {sizes}")
+        share = (total - named) // max(own.count(None), 1)
+    return [share if size is None else size for size in own]
+
+
+def _limits(budget: Budget, memory: int) -> Limits:
+    if not 0.05 <= parse_duration(budget.frame) <= 3600:
+        raise InputError("a frame is from 50ms to 1h long")
+    parse_duration(budget.over)
+    return Limits(
+        memory,
+        cpu=_share(budget.cpu, "cpu", 0.01),
+        battery=_share(budget.battery, "battery", 0),
+        error=_share(budget.error, "error", 1e-9),
+    )
+
+
+def _share(written: float | str | None, key: str, least: float) -> float | None:
+    if written is None:
+        return None
+    try:
+        share = float(written[:-1]) / 100 if str(written).endswith("%") else float(written)  # type: ignore[index]
+    except ValueError:
+        share = -1
+    if not least <= share <= 1:
+        raise InputError(f"{key} is a share up to 1, such as 0.25 or '25%', not {written!r}")
+    return share

@@ -1,0 +1,151 @@
+"""One miner's way through the agent: sieve lines, parse them, and take the pipeline's step."""
+
+import time
+from collections import deque
+
+import pyarrow as pa
+
+from tamis.agent.decoding import Decoder
+from tamis.agent.log import Complaints, log
+from tamis.agent.optimizer import Plan
+from tamis.batch.buffers import array_of, text_bytes
+from tamis.errors import BudgetError, InputError
+from tamis.pipeline.stages.sieves import RandomSieve
+from tamis.pipeline.step import Pipeline
+from tamis.pipeline.tasks.base import Mined
+from tamis.sources.blocks import Block, quoted
+from tamis.units import format_size, parse_size
+
+
+class Lane:
+    """Gathers rows with `take`, and mines them with `run`."""
+
+    def __init__(self, name: str, place: int, pipeline: Pipeline) -> None:
+        self.name, self.place, self.pipeline = name, place, pipeline
+        self.needs = pipeline.plan_reading()
+        self.budget = parse_size(pipeline.task.memory or 0)
+        self.nbytes = 0
+        """The size of the rows gathered."""
+        self.mining = self.sievable = 0.0
+        """The CPU seconds so far in the miner, and in all that a sieve would spare."""
+        self._gathered: list[Block | pa.RecordBatch] = []
+        self._sieved, self._skipped = False, 0
+        self._finest, self._wanted, self._complaints = 0, 0, Complaints()
+        self._reached, self._most_k = 0.0, 1.0
+        self._spans = deque([(time.monotonic(), 0.0)])
+
+    @property
+    def mentioned(self) -> set[str]:
+        """The columns that its job names."""
+        parts = [*self.pipeline.stages, self.pipeline.sieve]
+        return {*self.needs.named, *(name for part in parts if part for name in part.reads)}
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether `run` has anything to do."""
+        return bool(self._gathered or self._skipped)
+
+    def take(self, rows: Block | pa.RecordBatch, decoder: Decoder) -> list[Mined]:
+        """Gather rows, dropping first what the sieve allows. It may mine those gathered before."""
+        sieve = self._early_sieve
+        is_text = isinstance(rows, Block)
+        if is_text and sieve and not (decoder.settled and decoder.has_a_row_a_line(rows)):
+            sieve = None
+        mined = self.run(decoder) if bool(sieve) != self._sieved else []
+        self._sieved = bool(sieve)
+        if sieve:
+            keep = sieve.keeps(rows)
+            if isinstance(rows, Block):
+                keep |= rows.edges[1:] - rows.edges[:-1] <= 2  # an empty line is no row
+                rows = Block(text_bytes(rows.lines().filter(array_of(keep)))[1], rows.first_line)
+            else:
+                rows = rows.filter(array_of(keep))
+            self._skipped += len(keep) - int(keep.sum())
+        self._gathered.append(rows)
+        self.nbytes += len(rows.data) if isinstance(rows, Block) else rows.nbytes
+        return mined
+
+    def run(self, decoder: Decoder) -> list[Mined]:
+        """Mine what was gathered."""
+        if not self.has_rows:
+            return []
+        gathered, skipped, pipeline = self._gathered, self._skipped, self.pipeline
+        self._gathered, self._skipped, self.nbytes = [], 0, 0
+        start, first = time.thread_time(), gathered[0]
+        if isinstance(first, Block):
+            data = b"".join(block.data for block in gathered)
+            block = Block(data, first.first_line, gathered[-1].last)
+            batch, rejects, _ = decoder.parse(self.place, block)
+        else:
+            batch, rejects, _ = decoder.fit(self.place, pa.concat_batches(gathered))
+        if rejects:
+            pipeline.reject(len(rejects))
+            line, reason, text = rejects[0][:3]
+            known = line and not self._sieved and pipeline.on_refusal is None
+            where = f"line {line}" if known else quoted(text) if text else "a row"
+            self._complaints.warn(f"{self.name}: rejected {where}: {reason}", len(rejects))
+        parsed, before = time.thread_time(), self._passed()
+        mined = [pipeline.step(batch, sieved=self._sieved)] if batch.num_rows else []
+        if skipped:
+            pipeline.skip(skipped)
+        self._reached += (self._passed() - before - skipped) * (1 + skipped / max(len(batch), 1))
+        end = time.thread_time()
+        self.mining += end - parsed
+        self.sievable += end - (start if self._may_sieve_early else parsed)
+        return mined
+
+    def forgive_refusals(self) -> None:
+        """Reject the rows that a stage or the miner refuses, where otherwise the agent stops."""
+
+        def complain(error: InputError, rows: int) -> None:
+            self._complaints.warn(f"{self.name}: rejected a row: {error}", rows)
+
+        self.pipeline.on_refusal = complain
+
+    def most_k(self, now: float, span: float) -> float:
+        """Return the coarsest sieve within the bound, given the rows of the last `span` seconds."""
+        spans = self._spans
+        spans.append((now, self._reached))
+        while spans[0][0] < now - span and len(spans) > 2:
+            spans.popleft()
+        sieve = self.pipeline.sieve
+        self._most_k = sieve.most_k(self._reached - spans[0][1]) if sieve else 1.0
+        return self._most_k
+
+    def follow(self, plan: Plan, memory_share: float) -> None:
+        """Give the sieve and the miner what a plan says."""
+        miner, sieve = self.pipeline.miner, self.pipeline.sieve
+        if sieve:
+            sieve.limit(min(plan.k, self._most_k))
+        self._finest = (self._finest or miner.nbytes) if plan.coarsened else 0
+        wanted = int(self.budget * memory_share)
+        wanted = min(wanted, self._finest >> plan.coarsened) if plan.coarsened else wanted
+        if wanted == self._wanted:
+            return
+        self._wanted = size = wanted
+        while size != miner.memory:
+            try:
+                miner.resize(size)
+            except BudgetError:
+                size = min(size + max(size // 8, 256), miner.memory)
+        if size > max(wanted, self.budget * memory_share):
+            log.warning("%s: the least memory that it can have is %s", self.name, format_size(size))
+
+    @property
+    def _may_sieve_early(self) -> bool:
+        pipeline = self.pipeline
+        blind = isinstance(pipeline.sieve, RandomSieve) and pipeline.task.sieving == "unparsed"
+        return blind and not any(stage.needs_every_row for stage in pipeline.stages)
+
+    @property
+    def _early_sieve(self) -> RandomSieve | None:
+        """The sieve, if it is at work and can stand before the parser, which often costs most."""
+        sieve = self.pipeline.sieve
+        return (
+            sieve
+            if isinstance(sieve, RandomSieve) and sieve.k > 1 and self._may_sieve_early
+            else None
+        )
+
+    def _passed(self) -> int:
+        return self.pipeline.account.mined + self.pipeline.account.sieved

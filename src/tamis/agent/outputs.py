@@ -1,0 +1,173 @@
+"""Results, events and predictions, as lines of JSON."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from tamis.agent.access import Login, parse_broker
+from tamis.agent.job import Job
+from tamis.agent.lane import Lane
+from tamis.agent.log import Complaints
+from tamis.agent.meter import Chore
+from tamis.agent.sinks import MqttSink, RotatingFile, Sink, StandardOutput
+from tamis.batch.buffers import array_of, text_array
+from tamis.batch.tables import beside
+from tamis.batch.text_forms import json_lines
+from tamis.errors import InputError, TamisError
+from tamis.pipeline.settings import within
+from tamis.pipeline.tasks.base import Mined, Task
+from tamis.units import parse_duration, parse_size
+
+_KINDS = ("results", "events", "predictions")
+_LONG_PARTS = ("trace", "history", "events")
+_ROWS_A_WRITE = 2048
+_Predictor = Callable[[pa.RecordBatch], pa.RecordBatch]
+
+
+class Outputs:
+    """The sinks of a job. Building it checks them, and `open` touches them."""
+
+    def __init__(self, job: Job, lanes: list[Lane]) -> None:
+        self._job, self._lanes, self._complaints = job, lanes, Complaints()
+        self._sinks: dict[str, Sink] = {}
+        with within("[output]"):
+            self._results_chore = Chore(parse_duration(job.output.every))
+            by_target: dict[object, Sink] = {}
+            for kind in _KINDS:
+                if (target := getattr(job.output, kind)) is not None:
+                    place = target if "://" in target else (job.folder / target).resolve()
+                    with within(kind):
+                        self._sinks[kind] = by_target.setdefault(place, self._sink(kind, target))
+            if "predictions" in self._sinks and not any(map(_predicts, lanes)):
+                raise InputError("none of the job's tasks makes predictions")
+        self._events_chore, self._predictors = Chore(), dict[str, tuple[_Predictor, Chore, int]]()
+        self._events_seen: dict[str, int] = {}
+        self._written: object = None
+        self.cpu = 1.0
+
+    @property
+    def dropped(self) -> int:
+        """The lines that could not be delivered."""
+        return sum(sink.dropped for sink in set(self._sinks.values()))
+
+    @property
+    def uses_standard_output(self) -> bool:
+        """Whether standard output is one of the sinks."""
+        return any(isinstance(sink, StandardOutput) for sink in self._sinks.values())
+
+    @property
+    def reader_left(self) -> bool:
+        """Whether standard output is a sink, and its pipe was closed."""
+        return any(getattr(sink, "closed", False) for sink in self._sinks.values())
+
+    def open(self) -> None:
+        """Open the sinks."""
+        self._events_seen = {lane.name: lane.pipeline.miner.rows for lane in self._lanes}
+        for sink in set(self._sinks.values()):
+            sink.open()
+
+    def close(self) -> None:
+        """Deliver what can still be delivered."""
+        for sink in set(self._sinks.values()):
+            sink.close()
+
+    def event(self, event: str, **about: Any) -> None:
+        """Write one event."""
+        self._write("events", {"event": event} | about)
+
+    def report(self, queued: int, last: bool = False) -> None:
+        """Write the miners' new events, and their results if those are due and have changed."""
+        state = [(queued, *msgspec.structs.astuple(lane.pipeline.account)) for lane in self._lanes]
+        if "events" in self._sinks and (last or self._events_chore.due):
+            with self._events_chore.doing(self.cpu):
+                for lane in self._lanes:
+                    self._new_events(lane, last)
+        timed = any(getattr(lane.pipeline.task, "window", None) for lane in self._lanes)
+        changed = state != self._written or timed
+        if "results" in self._sinks and changed and (last or self._results_chore.due):
+            self._written = state
+            with self._results_chore.doing(self.cpu):
+                for lane in self._lanes:
+                    found = self.result_of(lane, queued)
+                    short = {key: found[key] for key in found if key not in _LONG_PARTS}
+                    self._write("results", {"miner": lane.name} | short)
+
+    def result_of(self, lane: Lane, queued: int = 0) -> dict[str, Any]:
+        """Return a miner's result, or the reason why it has none yet."""
+        result = lane.pipeline.result_or_fault(queued)
+        if "fault" in result:
+            self._complaints.warn(f"{lane.name} has no result: {result['fault']}")
+        return result
+
+    def predictions(self, lane: Lane, mined: Mined) -> None:
+        """Write each row that reached a miner, with its answer beside it."""
+        if "predictions" not in self._sinks or mined.rows is None or not _predicts(lane):
+            return
+        try:
+            answers = mined.predictions or self._predictor(lane)(mined.rows)
+        except TamisError as error:
+            self._complaints.warn(f"{lane.name} has no predictions: {error}")
+            return
+        if len(self._lanes) > 1:
+            names = text_array([lane.name]).take(array_of(np.zeros(len(answers), np.int32)))
+            answers = answers.append_column("miner", names)
+        rows = beside(mined.rows, answers)
+        for start in range(0, len(rows), _ROWS_A_WRITE):
+            self._sinks["predictions"].write(json_lines(rows[start : start + _ROWS_A_WRITE]))
+
+    def _predictor(self, lane: Lane) -> _Predictor:
+        """Return a recent reading of a model, since a fresh one can cost more than the mining."""
+        miner = lane.pipeline.miner
+        answer, chore, rows = self._predictors.get(lane.name) or (None, Chore(), 0)
+        if answer is None or chore.due or miner.rows > 2 * rows:
+            with chore.doing(self.cpu):
+                answer = lane.pipeline.task.predictor(miner)[1]
+            self._predictors[lane.name] = answer, chore, miner.rows
+        return answer
+
+    def _new_events(self, lane: Lane, last: bool) -> None:
+        seen, rows = self._events_seen[lane.name], lane.pipeline.miner.rows
+        if rows == seen and not last:
+            return
+        self._events_seen[lane.name] = rows
+        # Events at the newest row are a reading's guesses, which the next rows may undo.
+        for event in self.result_of(lane).get("events", ()):
+            if seen <= event["rows"] < rows + last:
+                self._write("events", {"miner": lane.name} | event)
+
+    def _write(self, kind: str, record: dict[str, Any]) -> None:
+        if sink := self._sinks.get(kind):
+            now = datetime.now(UTC).isoformat(timespec="milliseconds")
+            sink.write(msgspec.json.encode({"at": now, "job": self._job.name} | record) + b"\n")
+
+    def _sink(self, kind: str, target: str) -> Sink:
+        job = self._job
+        if target == "-":
+            return StandardOutput()
+        if "://" in target:
+            broker, topic = parse_broker(target)
+            same = job.source.mqtt and parse_broker(job.source.mqtt)[0] == broker
+            own = any(getattr(job.output, key) for key in vars(Login()))
+            login = job.source if same and not own else job.output
+            return MqttSink(broker, topic, login, job.folder, retain=kind == "results")
+        if (cap := parse_size(job.output.max_size)) < 4096:
+            raise InputError("max_size is 4KiB or more")
+        sink = RotatingFile((job.folder / target).resolve(), cap)
+        logins = [getattr(job.source, key) for key in ("password_file", "ca", "certificate", "key")]
+        for name in filter(None, [job.path, job.source.file, job.budget.trace, *logins]):
+            for path in (sink.path, sink.older):
+                with suppress(OSError):
+                    if path == (job.folder / name).resolve() or path.samefile(job.folder / name):
+                        raise InputError(f"{path} is also an input; write to another file")
+        if sink.path.parent == job.state.resolve() and sink.path.suffix not in (".jsonl", ".json"):
+            raise InputError("an output in the state folder must end in .jsonl")
+        return sink
+
+
+def _predicts(lane: Lane) -> bool:
+    return type(lane.pipeline.task).predictor is not Task.predictor

@@ -1,0 +1,138 @@
+"""`tamis agent`, and what `tamis inspect` shows of its state folder."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from tamis.cli.output import explain_compiling, note, plain, print_result, print_table, say
+from tamis.errors import InputError
+
+
+def agent(
+    job: Annotated[Path, Parameter(help="A job file, in TOML.")],
+    /,
+    *,
+    check: Annotated[bool, Parameter(help="Check the job and its saved state, and stop.")] = False,
+    quiet: Annotated[bool, Parameter(help="No live view, and only warnings in the log.")] = False,
+    json: Annotated[bool, Parameter(help="At the end, print one JSON object.")] = False,
+) -> None:
+    """Mine a live stream within this device's memory, CPU and battery.
+
+    SIGTERM or Ctrl-C drains and saves. A change to [budget] in the job file takes effect at once.
+    """
+    stops: list[Callable[[], None]] = []
+    with ExitStack() as stack:
+        stack.enter_context(_logging(logging.WARNING if quiet else logging.INFO))
+        was_signalled = stack.enter_context(_stopping(stops))
+        # Arrow's own allocator and OpenBLAS's threads cost tens of MiB, and gain an agent nothing.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        from tamis.agent.job import load_job
+        from tamis.agent.runner import Agent
+
+        explain_compiling()
+        runner = Agent(load_job(job))
+        if json and runner.outputs.uses_standard_output:
+            raise InputError("--json needs standard output, which the job's [output] uses")
+        if check:
+            runner.check_state()
+            tasks = ", ".join(runner.job.recipe.names)
+            say(f"{job} is valid: {tasks} on {runner.intake.feed.name}")
+            return
+        stack.enter_context(runner)
+        stops.append(runner.stop)
+        runner.stopping = was_signalled()
+        with ExitStack() as viewing:
+            if sys.stderr.isatty() and not quiet and not runner.outputs.uses_standard_output:
+                from tamis.cli.agent_view import live_view
+
+                viewing.enter_context(live_view(runner))
+            runner.run()
+        if not runner.outputs.uses_standard_output:
+            show(runner.summary(), json)
+
+
+def inspect_state(folder: Path, as_json: bool, task_options: Mapping[str, Any]) -> None:
+    """Print a state folder's last checkpoint. `task_options` go to the tasks that have them."""
+    from dataclasses import replace
+
+    from tamis.agent.state import read_checkpoint, summary
+
+    explain_compiling()
+    if (checkpoint := read_checkpoint(folder)) is None:
+        raise InputError(f"{folder} holds no checkpoint of an agent")
+    pipelines = checkpoint.open_pipelines()
+    for pipeline in pipelines:
+        task = pipeline.task
+        own = {key: v for key, v in task_options.items() if v is not None and hasattr(task, key)}
+        pipeline.task = replace(task, **own)
+    show(summary(checkpoint.header, pipelines), as_json)
+
+
+def show(state: Mapping[str, Any], as_json: bool) -> None:
+    """Print each miner's result, and the account of rows."""
+    if as_json:
+        print_result(state, as_json)
+        return
+    miners = state["miners"]
+    for miner in miners:
+        say(f"== {state['job']}: {miner['name']}")
+        if "fault" in miner:
+            say(f"No result: {miner['fault']}")
+        else:
+            print_result(miner, as_json)
+        say()
+    fates = [fate for fate in state["account"] if any(each["account"][fate] for each in miners)]
+    fates = fates or ["received"]
+    print_table(["rows", *fates], ([m["name"], *(m["account"][f] for f in fates)] for m in miners))
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
+        level = "warning: " * (record.levelno >= logging.WARNING)
+        with suppress(OSError):  # a log on a full disk must not stop the mining
+            note(plain(f"{stamp} {level}{record.getMessage()}"))
+
+
+@contextmanager
+def _logging(level: int) -> Iterator[None]:
+    log, handler = logging.getLogger("tamis.agent"), _Notes()
+    log.setLevel(level)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+@contextmanager
+def _stopping(stops: list[Callable[[], None]]) -> Iterator[Callable[[], bool]]:
+    """Turn the signals that ask for an end into calls. A second Ctrl-C ends at once."""
+    received: list[int] = []
+
+    def handle(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+        for stop in stops:
+            stop()
+
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # as by nohup
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,183 @@
+"""What a job does to its rows. It is plain data, so it can be stored and sent."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from tamis.errors import InputError, unknown_name
+from tamis.pipeline.settings import settings_of, within
+from tamis.pipeline.stages.base import RECEIVED_AT, VALUE, Sieve, Stage
+from tamis.pipeline.stages.rows import Filter, Select
+from tamis.pipeline.stages.sieves import AuditedSieve, RandomSieve
+from tamis.pipeline.step import Pipeline
+from tamis.pipeline.tasks import TASKS
+from tamis.pipeline.tasks.base import Task
+from tamis.units import parse_count, parse_duration
+
+Table = dict[str, Any]
+MOST_MINERS = 64
+_SHOWN_ONLY = {"memory", "k", "top", "share", "certain", "min_support", "min_confidence"}
+_HELPS = {
+    "stale": ["pivot"], "value": ["pivot"], "every": ["aggregate"], "grace": ["aggregate"],
+    "by": ["aggregate", "sequence"], "time": ["aggregate", "pivot"],
+    "max_keys": ["aggregate", "pivot"],
+}  # fmt: skip
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocess:
+    """One `[[preprocess]]` table. Its stages run in the order of these fields."""
+
+    sequence: str | None = None
+    pivot: dict[str, str] | list[str] | None = None
+    filter: str | None = None
+    aggregate: dict[str, str] | list[str] | None = None
+    select: list[str] | None = None
+
+    stale: str | None = None
+    value: str | None = None
+    every: str | float | None = None
+    grace: str | int | None = None
+    by: list[str] | None = None
+    time: str | None = None
+    max_keys: int | None = None
+
+    def stages(self) -> list[Stage]:
+        """Build the stages."""
+        for key, helped in _HELPS.items():
+            if getattr(self, key) is not None and not any(getattr(self, one) for one in helped):
+                raise InputError(f"{key} goes with {' or '.join(helped)}")
+        stages: list[Stage] = []
+        if self.sequence:
+            from tamis.pipeline.stages.sequence import Deduplicate
+
+            stages.append(Deduplicate(self.sequence, self.by or []))
+        stages += [self._pivot(self.pivot)] if self.pivot else []
+        stages += [Filter(self.filter)] if self.filter else []
+        stages += [self._aggregate(self.aggregate)] if self.aggregate else []
+        stages += [Select(self.select)] if self.select else []
+        if not stages:
+            raise InputError("give one of select, filter, aggregate, pivot and sequence")
+        return stages
+
+    @property
+    def _most_keys(self) -> int:
+        return 10_000 if self.max_keys is None else parse_count(self.max_keys, "max_keys")
+
+    def _pivot(self, topics: dict[str, str] | list[str]) -> Stage:
+        from tamis.pipeline.stages.pivot import Pivot
+
+        if isinstance(topics, list):
+            names = [topic.rpartition("/")[2] for topic in topics]
+            topics = dict(
+                zip(names if len(set(names)) == len(names) else topics, topics, strict=True)
+            )
+        stale = parse_duration(self.stale or "1m")
+        return Pivot(topics, stale, self.time or RECEIVED_AT, self.value or VALUE, self._most_keys)
+
+    def _aggregate(self, outputs: dict[str, str] | list[str]) -> Stage:
+        from tamis.pipeline.stages.aggregate import Aggregate
+        from tamis.sieving.clock import Clock
+
+        if self.every is None:
+            raise InputError("aggregate needs `every`: a duration such as '1m', or a number")
+        time = self.time or (RECEIVED_AT if isinstance(self.every, str) else None)
+        clock = Clock.of(time, self.every)
+        grace = clock.steps_in(self.grace, "grace") if self.grace else 0
+        named = outputs if isinstance(outputs, dict) else {text: text for text in outputs}
+        return Aggregate(named, clock, self.by or [], grace, self._most_keys)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """The `[sieve]` table: the query whose error a sieve must keep within the bound."""
+
+    query: str
+    time: str | None = None
+    step: str | float | None = None
+    window: int | str = 60
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The `[[preprocess]]`, `[[mine]]` and `[sieve]` tables of a job.
+
+    >>> recipe = Recipe(mine=[{"task": "cluster", "k": 3}], preprocess=[{"filter": "x > 0"}])
+    >>> recipe.names, recipe.pipeline(0).plan_reading().columns
+    (['cluster'], None)
+    """
+
+    mine: list[Table]
+    preprocess: list[Table] = field(default_factory=list)
+    sieve: Table | None = None
+
+    @property
+    def tasks(self) -> list[Task]:
+        """Each miner's options."""
+        if not 1 <= len(self.mine) <= MOST_MINERS:
+            raise InputError(f"a job has 1 to {MOST_MINERS} [[mine]] tables")
+        tasks = []
+        for number, table in enumerate(self.mine, start=1):
+            with within(f"[[mine]] {number}"):
+                options = {key: table[key] for key in table if key not in ("task", "name")}
+                if "task" not in table:
+                    raise InputError(f"the key 'task' is missing; it is one of {', '.join(TASKS)}")
+                if (kind := str(table["task"])) not in TASKS:
+                    raise unknown_name("task", kind, TASKS)
+                tasks.append(settings_of(options, TASKS[kind]))
+        return tasks
+
+    @property
+    def names(self) -> list[str]:
+        """What outputs call each miner: its `name`, or else its task."""
+        from tamis.batch.tables import unique_name
+
+        names: list[str] = []
+        for table in self.mine:
+            names.append(unique_name(str(table.get("name", table["task"])), names))
+        return names
+
+    def pipeline(
+        self, place: int, error: float | None = None, task: Task | None = None
+    ) -> Pipeline:
+        """Build one miner's pipeline, with a sieve if there is an `error` bound."""
+        task, stages = task or self.tasks[place], []
+        for number, table in enumerate(self.preprocess, start=1):
+            with within(f"[[preprocess]] {number}"):
+                stages += settings_of(table, Preprocess).stages()
+        sieve = self.sieve_for(task, error)
+        with within(f"[[mine]] {place + 1}"):
+            return Pipeline(task, task.start(), stages, sieve=sieve)
+
+    def sieve_for(self, task: Task, error: float | None) -> Sieve | None:
+        """Build the sieve that stands before a miner, if one may."""
+        with within("[sieve]"):
+            audit = None if self.sieve is None else settings_of(self.sieve, Audit)
+            if audit and error is None:
+                raise InputError("it needs an error bound in [budget]")
+            if error is None or task.sieving == "never":
+                return None
+            if audit is None:
+                return RandomSieve(error)
+            return AuditedSieve(audit.query, error, audit.time, audit.step, audit.window)
+
+    def changes_from(self, old: "Recipe") -> list[str]:
+        """Return what differs so that the models and held rows of `old` cannot go on."""
+        changes = [] if self._shaping() == old._shaping() else ["its preprocessing"]
+        if [task.kind for task in self.tasks] != [task.kind for task in old.tasks]:
+            return [*changes, "its tasks"]
+        return changes + [
+            f"{option.name} in [[mine]] {number}"
+            for number, (task, before) in enumerate(zip(self.tasks, old.tasks, strict=True), 1)
+            for option in fields(task)
+            if option.name not in _SHOWN_ONLY
+            and getattr(task, option.name) != getattr(before, option.name)
+        ]
+
+    def _shaping(self) -> list[Table]:
+        """Return the preprocessing that decides the columns; a filter does not."""
+        tables = [vars(settings_of(table, Preprocess)) for table in self.preprocess]
+        free = ("filter", "stale", "max_keys")
+        kept = [
+            {key: value for key, value in t.items() if value and key not in free} for t in tables
+        ]
+        return [table for table in kept if table]

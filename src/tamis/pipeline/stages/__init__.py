@@ -1,0 +1,1 @@
+"""Work on rows before they reach a miner."""
