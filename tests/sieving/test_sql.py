@@ -126,6 +126,7 @@ def test_grouped_answers_equal_duckdb(rows):
         ("sum(x::int)", "CAST"),
         ("sum(open('rows.csv'))", "open()"),
         ("sum(avg(x))", "avg()"),
+        ("min()", "one argument"),
         ("min(x, 2)", "one argument"),
         ("sum(x), avg(x)", "one answer"),
         ("x", "avg(x)"),

@@ -164,3 +164,12 @@ def test_polars_text_and_a_name_with_spaces():
     found = tamis.sieve(frame, "t", 1, 4, "count(*) FILTER (WHERE s = 'a')", k=2)
     assert sum(map(len, found.sieved_rows())) == 26 * 2
     assert found.training("Wind Speed").names[-1] == 'avg("Wind Speed")[0]'
+
+
+def test_it_feeds_the_miners_as_it_is():
+    found = tamis.sieve({"x": 5 + np.sin(np.arange(3000) / 20)}, window=12, query="avg(x)")
+    X, y = found.training_set("avg(x) > 5")
+    assert np.mean(tamis.Classifier().test_then_train(X, y)[100:] == y[100:]) > 0.9
+    clusterer = tamis.Clusterer()
+    clusterer.update(X)
+    assert clusterer.rows == len(X)

@@ -219,7 +219,8 @@ def _aggregate(node: exp.Expr) -> Aggregate:
         node, condition = node.this, Expression(node.expression.this)
     if type(node) not in _KINDS:
         raise sql.refusal(sql.name_of(node), _AGGREGATES)
-    if len(list(node.iter_expressions())) > 1:
+    arguments = len(list(node.iter_expressions()))
+    if arguments > 1 or not (arguments or isinstance(node, exp.Count)):
         raise InputError(f"{sql.name_of(node)} takes one argument")
     every_row = isinstance(node, exp.Count) and isinstance(node.this, exp.Star | None)
     return Aggregate(_KINDS[type(node)], None if every_row else Expression(node.this), condition)
