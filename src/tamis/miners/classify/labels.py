@@ -76,12 +76,14 @@ class Labels:
     def code(self, values: Iterable[Any]) -> tuple[Codes, list[Label]]:
         """Return the code of each value, and the labels that are new, whose codes follow on."""
         known = {str(label): code for code, label in enumerate(self.values)}
-        codes, new = [], []
-        for label in map(to_label, values):
-            if label is not None and str(label) not in known:
-                known[str(label)] = len(known)
-                new.append(label)
-            codes.append(NO_CLASS if label is None else known[str(label)])
+        codes, new = [], list[Label]()
+        for value in values:
+            code = known.get(str(value)) if type(value) in (int, str) else None
+            if code is None and (label := to_label(value)) is not None:
+                code = known.setdefault(str(label), len(known))
+                if code == len(self.values) + len(new):
+                    new.append(label)
+            codes.append(NO_CLASS if code is None else code)
         if len(known) > MOST_CLASSES:
             raise too_many(len(known), f"the limit of {MOST_CLASSES:,}")
         return np.array(codes, np.int16), new

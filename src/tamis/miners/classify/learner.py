@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 import msgspec
 import numpy as np
 
+from tamis._lanes import LANES
 from tamis.budget import layout
 from tamis.errors import InputError
 from tamis.miners.classify import merging, state, tickets, transfer, waiting
@@ -168,7 +169,16 @@ class Learner(FeatureMiner[Settings]):
         return state.MOST_ENTRIES
 
     def _least_entries(self) -> int:
-        return 16 * -(-self._labels.slots // (16 * _CLASSES_AN_ENTRY))
+        return LANES * -(-self._labels.slots // (LANES * _CLASSES_AN_ENTRY))
+
+    def _fitting_entries(self, encoding: Encoding, memory: int) -> int:
+        # No search is needed, since every entry costs the same, and new classes come often.
+        most = self._most_entries(memory)
+        excess = max(self._size(encoding, memory, most) - memory, 0)
+        entries = most + -excess // (LANES * state.entry_bytes(encoding.width)) * LANES
+        # Smaller numbers are shorter in the header, which may just leave room for more.
+        more = excess and entries >= 0 and self._size(encoding, memory, entries + LANES) <= memory
+        return entries + LANES * bool(more)
 
     def _size(self, encoding: Encoding, memory: int, capacity: int) -> int:
         return super()._size(encoding, memory, capacity) + self._labels.nbytes + _META_BYTES
@@ -188,7 +198,7 @@ class Learner(FeatureMiner[Settings]):
     def _begin(self, first: Features) -> None:
         transfer.begin(self._model, self._settings.published)
         seed(self._model.scaler, first, each_column=True)
-        self._model.state[0]["next_scaling"] = 2 * len(first)
+        self._model.state[0]["next_scaling"] = 4 * len(first)
 
     def _refill(self, old: Self) -> None:
         transfer.refill(self._model, old._model)

@@ -34,7 +34,7 @@ _MOST_MERIT = 8 * NEWBORN_MERIT
 _SAFE_SHARE = 0.7  # a row whose class gets less of the vote is near a border, and is stored
 _LEAST_PULL = 0.07
 _DOUBT_REACH = 3.0
-_RELEVANCE_RATE = 0.6
+_RELEVANCE_RATE = 0.3
 _RELEVANCE_DECAY = 0.0002
 _LEAST_RELEVANCE, _MOST_RELEVANCE = -3.0, 4.5
 
@@ -88,7 +88,7 @@ def contradict(entries: Records, work: Work, foe: int, to_friend: float, label: 
         near = work.near[DISTANCES, index] < min(_DOUBT_REACH * to_friend, FAR)
         if near and entry["weight"] <= DOUBTED and entry["label"] != label:
             entry["weight"] = 0.0
-    entries[foe]["weight"] = max(entries[foe]["weight"] / 2 - 0.5, 0.0)
+    entries[foe]["weight"] = max(entries[foe]["weight"] / 2 - 0.25, 0.0)
     entries[foe]["merit"] = max(entries[foe]["merit"] - NEWBORN_MERIT, 0) // 2
 
 

@@ -117,6 +117,11 @@ def recent_slots(capacity: int) -> int:
     return 0 if capacity < 3 * LANES else min(max(capacity // 64, 1) * LANES, _MOST_RECENT)
 
 
+def entry_bytes(width: int) -> int:
+    """Return what a prototype, or a recent row, takes."""
+    return 4 * width + ENTRY.itemsize
+
+
 def shapes(width: int, classes: int, memory: int, spare: int, capacity: int) -> Shapes:
     """Return the arrays for this many features, class slots and entries.
 

@@ -45,7 +45,7 @@ def begin(model: Model, published: bool) -> None:
         _FIRST_THRESHOLD * width,
         1e-6,
         _room(model),
-        (2 if published else 16) * _room(model),
+        (2 if published else 6) * _room(model),
     )
 
 

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -118,6 +119,11 @@ class Encoding:
 
     def of_held(self, held: Sequence[Sequence[Cell]]) -> Features:
         """Encode the first rows, whose cells follow `names`."""
+        if held and not self.categories and set(map(len, held)) == {len(self.names)}:
+            columns = list(zip(*held, strict=True))
+            numbers = [columns[at] for at in self._places]
+            if set(map(type, chain(*numbers))) <= {float, type(None)}:
+                return frozen(np.array(numbers, np.float64).T.copy())
         points = [
             self._point([cells[at] if at < len(cells) else None for at in self._places], learn=True)
             for cells in held

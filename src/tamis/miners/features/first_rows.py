@@ -144,7 +144,7 @@ def _by_position(rows: Rows, names: Sequence[str]) -> bool:
 
 
 def _is_text(rows: Rows, place: int | None) -> bool:
-    if place is None or rows.table is None or rows.sparse:
+    if place is None or rows.sparse or rows.table is None:
         return False
     kind = rows.table.schema.types[place]
     return is_text(kind.value_type if pa.types.is_dictionary(kind) else kind)

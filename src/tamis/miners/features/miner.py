@@ -56,7 +56,7 @@ class FeatureMiner(Miner, Generic[S]):
         self._memory, self._settings = layout.parse_budget(memory), settings
         self._columns = Columns.wished(columns, roles)
         self._held, self._held_rows, self._capacity = b"", 0, 0
-        self._check_room_for_one_column()
+        self._check_room_when_empty()
 
     @property
     def rows(self) -> int:
@@ -156,17 +156,20 @@ class FeatureMiner(Miner, Generic[S]):
 
     def _allocated(self, encoding: Encoding, memory: int, encoding_for: Any = None) -> Self:
         """Return a twin with zeroed arrays for as many entries as fit and help."""
-        capacity = layout.largest(
-            lambda entries: self._size(encoding, memory, entries) <= memory,
-            max(self._most_entries(memory), self._least_entries()),
-            LANES,
-        )
+        capacity = self._fitting_entries(encoding, memory)
         if capacity < self._least_entries():
             raise self._too_small(memory, encoding_for or (lambda _: encoding))
         twin = self._blank(memory, self._settings)
         twin._encoding, twin._capacity = encoding, capacity
         twin._arrays = layout.allocate(self._shapes(encoding, memory, capacity))
         return twin
+
+    def _fitting_entries(self, encoding: Encoding, memory: int) -> int:
+        return layout.largest(
+            lambda entries: self._size(encoding, memory, entries) <= memory,
+            max(self._most_entries(memory), self._least_entries()),
+            LANES,
+        )
 
     @classmethod
     def _blank(cls, memory: int, settings: Any) -> Self:
@@ -196,12 +199,13 @@ class FeatureMiner(Miner, Generic[S]):
             return self._size(encoding_for(size), size, self._least_entries())
 
         count = len(encoding_for(memory).features)
-        what = "a model" if count == 1 else f"{count} columns"
+        what = "one column" if count == 1 else f"{count} columns"
         return layout.too_small(memory, what, layout.least_budget(needed, memory))
 
-    def _check_room_for_one_column(self) -> None:
-        self._check_room_early(Columns(names=("x0",)), [])
+    def _check_room_when_empty(self) -> None:
+        """Refuse only what cannot hold even the settings: the least budget hangs on the columns."""
         if (size := self._held_size(self._columns)) > self._memory:
+            self._check_room_early(Columns(names=("x0",)), [])
             raise layout.too_small(self._memory, "the names of these columns", size + LANES)
 
     def _check_room_early(self, columns: Columns, held: list[HeldRow]) -> None:
@@ -237,7 +241,7 @@ class FeatureMiner(Miner, Generic[S]):
                 settled = twin._settled()
                 twin = twin if twin.nbytes <= memory else settled
             else:
-                twin._check_room_for_one_column()
+                twin._check_room_when_empty()
         self._become(twin)
 
     def _merge(self, other: Self) -> None:

@@ -5,14 +5,15 @@ import datetime
 import math
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tamis.batch.buffers import whole
-from tamis.batch.tables import find_column, is_missing, position_names, to_table
+from tamis.batch.tables import SPARSE, find_column, is_missing, position_names, to_table
 from tamis.errors import InputError
 
 Cell = float | str | bool | None
@@ -29,6 +30,7 @@ class Rows:
         self.table: Any = None
         # The keys of dict rows come and go, while a table that lacks a column is a mistake.
         self.sparse = isinstance(rows, list | tuple) and bool(rows) and isinstance(rows[0], Mapping)
+        self.sparse |= isinstance(rows, pa.RecordBatch) and rows.schema.metadata == SPARSE
         if type(rows) is np.ndarray and rows.ndim == 2 and rows.dtype.kind in "biuf":
             self.matrix = rows
             self.count, self.names = len(rows), position_names(rows.shape[1])
@@ -49,7 +51,7 @@ class Rows:
             row = [row]
         if not isinstance(row, Mapping | list | tuple) or not (row or isinstance(row, Mapping)):
             raise InputError(f"a row is a dict or a flat sequence of cells, not {row!r:.60}")
-        return cls([row])
+        return _OneRow(row)
 
     @property
     def unnamed(self) -> bool:
@@ -94,13 +96,37 @@ class Rows:
         if index is None:
             return [None] * (stop - start)
         if self.matrix is not None:
-            values = self.matrix[start:stop, index].tolist()
+            part = self.matrix[start:stop, index].astype(np.float64)
+            values: list[Any] = part.tolist()
+            if np.isfinite(part).all():
+                return values
         else:
             column = whole(self.table.column(index).slice(start, stop - start))
             if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
                 return [TIME if valid else None for valid in column.is_valid().to_pylist()]
             values = column.to_pylist()
         return [to_cell(value) for value in values]
+
+
+class _OneRow(Rows):
+    """A row that becomes a table only if asked: that takes far longer than reading its cells."""
+
+    def __init__(self, row: Any) -> None:
+        self.matrix, self.count, self.sparse = None, 1, isinstance(row, Mapping)
+        keys = row if self.sparse else getattr(row, "_fields", None) or position_names(len(row))
+        self.names = [str(key) for key in keys]
+        self._row, self._values = row, list(row.values() if self.sparse else row)
+
+    @cached_property
+    def table(self) -> Any:
+        return to_table([self._row])
+
+    def without(self, name: str) -> Rows:
+        cells = zip(self.names, self._values, strict=True)
+        return _OneRow({key: value for key, value in cells if key != name})
+
+    def cells(self, index: int | None, start: int, stop: int) -> list[Cell]:
+        return [None if index is None else to_cell(self._values[index])][start:stop]
 
 
 def to_cell(value: Any) -> Cell:
@@ -116,7 +142,7 @@ def to_cell(value: Any) -> Cell:
     if isinstance(value, datetime.date | datetime.time | np.datetime64):
         return TIME
     if isinstance(value, Real | Decimal | np.bool_):
-        return to_cell(float(value)) if -1e300 < cast(float, value) < 1e300 else None
+        return None if isinstance(value, int) and abs(value) > 1e300 else to_cell(float(value))
     return OTHER
 
 
