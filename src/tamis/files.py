@@ -12,6 +12,12 @@ from tamis.errors import InputError
 StrPath = str | os.PathLike[str]
 
 
+def check_folder(path: StrPath | None) -> None:
+    """Refuse, before any work, an output whose folder is missing."""
+    if path is not None and not Path(path).absolute().parent.is_dir():
+        raise InputError(f"cannot write {path}: its folder does not exist")
+
+
 @contextmanager
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
     """Open a draft that durably takes the place of `path` once the block ends without error."""

@@ -14,8 +14,10 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from tamis.cli.output import explain_compiling, note, plain, print_result, print_table, say
+from tamis.cli.output import explain_compiling, note, print_result, print_table, say
+from tamis.cli.reporting import reporting
 from tamis.errors import InputError
+from tamis.wording import plain
 
 
 def agent(
@@ -62,7 +64,9 @@ def agent(
             show(runner.summary(), json)
 
 
-def inspect_state(folder: Path, as_json: bool, task_options: Mapping[str, Any]) -> None:
+def inspect_state(
+    folder: Path, as_json: bool, task_options: Mapping[str, Any], report: Path | None
+) -> None:
     """Print a state folder's last checkpoint. `task_options` go to the tasks that have them."""
     from dataclasses import replace
 
@@ -76,7 +80,9 @@ def inspect_state(folder: Path, as_json: bool, task_options: Mapping[str, Any]) 
         task = pipeline.task
         own = {key: v for key, v in task_options.items() if v is not None and hasattr(task, key)}
         pipeline.task = replace(task, **own)
-    show(summary(checkpoint.header, pipelines), as_json)
+    state = summary(checkpoint.header, pipelines)
+    with reporting(report, state["miners"], [folder]):
+        show(state, as_json)
 
 
 def show(state: Mapping[str, Any], as_json: bool) -> None:

@@ -12,8 +12,8 @@ from rich.text import Text
 from tamis.agent.meter import Chore
 from tamis.agent.runner import Agent
 from tamis.cli.agent import show
-from tamis.cli.output import plain
 from tamis.units import format_size
+from tamis.wording import plain
 
 
 @contextmanager

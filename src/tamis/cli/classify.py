@@ -8,10 +8,11 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from tamis.cli.mining import Mining, Sources, mine
-from tamis.cli.output import budget_line, print_table, roles_lines, say
+from tamis.cli.output import budget_line, print_table, say
 from tamis.cli.reading import Reading, check_outputs
 from tamis.errors import InputError
 from tamis.pipeline.tasks.classify import ClassifyTask
+from tamis.wording import classify_remarks, mistakes_of, natural_order
 
 _MOST_COLUMNS = 12  # more classes than this make a list of mistakes easier to read than a grid
 _MOST_LINES = 20
@@ -63,17 +64,10 @@ def show(result: Mapping[str, Any]) -> None:
     """Print a classifier's scores for people."""
     classes = result["classes"]
     say(f"{len(classes)} class{'es' * (len(classes) != 1)} from {budget_line(result)}")
-    for line in roles_lines(result["roles"]):
+    for line in classify_remarks(result):
         say(line)
     if not classes:
         return
-    if unlabelled := result.get("account", {}).get("filtered"):
-        say(f"Predicted but not learnt, for lack of a label: {unlabelled:,} rows")
-    if len(classes) > max(result["rows"] / 2, _MOST_COLUMNS):
-        say("Most labels come only once: is the label a measurement or an id?")
-    if events := result["events"]:
-        latest = ", ".join(f"{event['rows']:,}" for event in events[-5:])
-        say(f"Drift events: {result['drifts']:,}; the latest at rows {latest}")
     say()
     print_table(["each row predicted before its label was learnt", ""], _scores(result))
     say()
@@ -91,7 +85,7 @@ def _scores(result: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def _show_grid(result: Mapping[str, Any]) -> None:
-    classes = sorted(result["classes"], key=lambda row: _natural(row["label"]))
+    classes = sorted(result["classes"], key=lambda row: natural_order(row["label"]))
     cells = {(cell["actual"], cell["predicted"]): cell["rows"] for cell in result["confusion"]}
     labels = [row["label"] for row in classes]
     say("Confusion")
@@ -106,28 +100,13 @@ def _show_grid(result: Mapping[str, Any]) -> None:
             for row in classes
         ),
     )
-    _note_unlisted(result)
 
 
 def _show_mistakes(result: Mapping[str, Any]) -> None:
-    mistakes = [cell for cell in result["confusion"] if cell["actual"] != cell["predicted"]]
-    mistakes.sort(key=lambda cell: -cell["rows"])
-    if mistakes:
+    if mistakes := mistakes_of(result):
         say(f"Confusion: the commonest of {len(mistakes):,} kinds of mistake")
         print_table(
             ["actual", "predicted", "rows"],
             ([str(m["actual"]), str(m["predicted"]), m["rows"]] for m in mistakes[:_MOST_LINES]),
             names=2,
         )
-    _note_unlisted(result)
-
-
-def _note_unlisted(result: Mapping[str, Any]) -> None:
-    predicted = sum(row["predicted"] for row in result["classes"])
-    if unlisted := predicted - sum(cell["rows"] for cell in result["confusion"]):
-        say(f"{unlisted:,} more mistakes are of kinds that the budget had no room to list")
-
-
-def _natural(label: Any) -> tuple[int, str]:
-    """Sort 2 before 10."""
-    return len(str(label)) * str(label).isdigit(), str(label)

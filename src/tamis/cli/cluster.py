@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from tamis.cli.mining import Mining, Sources, mine
-from tamis.cli.output import budget_line, print_table, roles_lines, say
+from tamis.cli.output import budget_line, print_table, say
 from tamis.cli.reading import Reading
 from tamis.pipeline.tasks.cluster import ClusterTask
+from tamis.wording import cluster_remarks
 
 
 @Parameter(name="*", group="Clustering")
@@ -33,15 +34,11 @@ def show(result: Mapping[str, Any]) -> None:
     """Print a clustering for people."""
     clusters = result["clusters"]
     say(f"{len(clusters)} cluster{'s' * (len(clusters) != 1)} from {budget_line(result)}")
-    for line in roles_lines(result["roles"]):
+    for line in cluster_remarks(result):
         say(line)
     if not clusters:
         return
     weight = sum(cluster["weight"] for cluster in clusters)
-    if result["missing"]:
-        say(f"Missing cells: {result['missing']:,}")
-    if result["outliers"] >= 0.5:
-        say(f"Outliers: about {result['outliers']:,.0f} rows, left out of the means")
     say()
     features = list(clusters[0])[2:]
     print_table(

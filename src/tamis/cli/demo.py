@@ -1,18 +1,41 @@
 """`tamis demo`."""
 
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from tamis.cli.output import explain_compiling, print_result, say
+from tamis.cli.reporting import Report, check
+from tamis.files import check_folder
+
+_Figures = Annotated[
+    Path | None, Parameter(help="Draw each job's main picture in this .png, .svg or .pdf file.")
+]
 
 
-def demo() -> None:
+def demo(*, report: Report = None, figures: _Figures = None) -> None:
     """Run every job on built-in streams."""
+    from tamis.pictures.figures import check_figures, save_figures
+
+    check(report, [])
+    if figures:
+        check_folder(figures)
+        check_figures(figures)
     explain_compiling()
+    results = []
     for job in _JOBS:
         say(f"== {job.__doc__}")
-        print_result(job(), as_json=False)
+        results.append(job())
+        print_result(results[-1], as_json=False)
         say()
+    if figures:
+        save_figures(results, figures)
+    if report:
+        from tamis.report import write_report
+
+        write_report(results, report, "Four jobs on built-in streams")
 
 
 def _cluster() -> dict[str, Any]:

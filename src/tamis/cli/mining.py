@@ -11,7 +11,8 @@ from cyclopts import Parameter
 
 from tamis.cli.output import explain_compiling, print_result
 from tamis.cli.reading import Reading, reading
-from tamis.errors import InputError
+from tamis.cli.reporting import Report, check, reporting
+from tamis.files import check_folder
 from tamis.pipeline.tasks.base import Mined, Task
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Mining:
     """Save the model to this file."""
     resume: Path | None = None
     """Go on from a saved model."""
+    report: Report = None
     json: Json = False
 
 
@@ -53,15 +55,16 @@ def mine(
 
     mining = mining or Mining()
     explain_compiling()
-    if mining.save and not mining.save.absolute().parent.is_dir():
-        raise InputError(f"cannot write {mining.save}: its folder does not exist")
+    check_folder(mining.save)
+    check(mining.report, [*sources, mining.resume])
     if mining.resume:
         miner = load(mining.resume)
         task.resume(miner)
     else:
         miner = task.start()
     pipeline = Pipeline(task, miner)
-    with reading(sources, task.needs(miner), options, [mining.save, *outputs]) as reader:
+    written = [mining.save, mining.report, *outputs]
+    with reading(sources, task.needs(miner), options, written) as reader:
         for batch in recut(reader):
             mined = pipeline.step(batch)
             if after_step:
@@ -70,4 +73,6 @@ def mine(
     task.finish(pipeline.miner)
     if mining.save:
         pipeline.miner.save(mining.save)
-    print_result(pipeline.result(), mining.json)
+    result = pipeline.result()
+    with reporting(mining.report, [result], sources):
+        print_result(result, mining.json)

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from tamis.cli.mining import Json, Sources
 from tamis.cli.output import explain_compiling, print_result, print_table, say
 from tamis.cli.reading import Reading, reading
+from tamis.cli.reporting import Report, check, reporting
 from tamis.errors import InputError
 from tamis.pipeline.tasks import TASKS
 from tamis.pipeline.tasks.base import Task
@@ -45,13 +46,15 @@ def inspect(
     k: _K = None,
     top: Annotated[int | None, Parameter(help="How many frequent items to show.")] = None,
     trace: Annotated[bool, Parameter(help="Also show the threshold and events over time.")] = False,
+    report: Report = None,
     json: Json = False,
 ) -> None:
     """Show what a saved model, or an agent's state folder, has found."""
+    check(report, [] if model.is_dir() else [model])
     if model.is_dir():
         from tamis.cli.agent import inspect_state
 
-        inspect_state(model, json, {"k": k, "top": top})
+        inspect_state(model, json, {"k": k, "top": top}, report)
         return
     miner = _load(model)
     task = _task(miner, k)
@@ -60,7 +63,8 @@ def inspect(
             raise InputError(f"--top is for items, and this model is from 'tamis {miner.kind}'")
         task = FrequentTask(top=top)
     result: dict[str, Any] = {"rejected": 0} | task.result(miner)
-    print_result(result, json)
+    with reporting(report, [result], [model]):
+        print_result(result, json)
     if trace and not json:
         for rows in filter(None, (result["trace"], result.get("events"))):
             say()
@@ -71,12 +75,14 @@ def merge(
     *model: Annotated[Path, Parameter(help="Files written by --save.", required=True)],
     out: Annotated[Path, Parameter(name=["--out", "--save", "-o"], help="The merged model.")],
     memory: Annotated[str | None, Parameter(help="Its budget; by default the largest.")] = None,
+    report: Report = None,
     json: Json = False,
 ) -> None:
     """Combine saved models into one."""
     _refuse_overwriting(out, list(model))
     if len({path.resolve() for path in model}) < len(model):
         raise InputError("a model is named twice, which would count its rows twice")
+    check(report, model, [out])
     merged = _load(model[0])
     for other in map(_load, model[1:]):
         merged.resize(max(merged.memory, other.memory))
@@ -84,7 +90,9 @@ def merge(
     if memory is not None:
         merged.resize(memory)
     merged.save(out)
-    print_result({"rejected": 0} | merged.result(), json)
+    result = {"rejected": 0} | merged.result()
+    with reporting(report, [result], model):
+        print_result(result, json)
 
 
 def _load(path: Path) -> Any:

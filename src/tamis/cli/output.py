@@ -1,6 +1,5 @@
 """What commands print. Results go to standard output, and all else to standard error."""
 
-import math
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,14 +7,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 from tamis.units import format_size
+from tamis.wording import format_cell, plain
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNLIMITED_WIDTH = 100_000
-
-
-def plain(text: str) -> str:
-    """Escape the characters with which users' text could steer a terminal."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def say(text: str = "") -> None:
@@ -44,29 +38,6 @@ def budget_line(result: Mapping[str, Any]) -> str:
     rejected = f" ({result['rejected']:,} rejected)" if result.get("rejected") else ""
     used, budget = format_size(result["nbytes"]), format_size(result["memory"])
     return f"{result['rows']:,} rows{rejected} in {used} of {budget}"
-
-
-def roles_lines(roles: Mapping[str, str]) -> list[str]:
-    """Say which columns are features, and why the others are not."""
-    numbers, categories = (
-        [name for name, role in roles.items() if role == kind] for kind in ("number", "category")
-    )
-    unused = [f"{n} ({role})" for n, role in roles.items() if role not in ("number", "category")]
-    groups = {"Numbers": numbers, "Categories": categories, "Not features": unused}
-    return [
-        f"{title}: {', '.join(names[:30])}" + (f" and {len(names) - 30} more" * (len(names) > 30))
-        for title, names in groups.items()
-        if names
-    ]
-
-
-def format_cell(value: Any) -> str:
-    """Write a value for people: four significant digits, but every digit of a whole part."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "-"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
-    return f"{value:,}" if type(value) is int else plain(str(value))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], names: int = 1) -> None:

@@ -8,9 +8,11 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from tamis.cli.mining import Json
-from tamis.cli.output import explain_compiling, format_cell, print_result, print_table, say
+from tamis.cli.output import explain_compiling, print_result, print_table, say
 from tamis.cli.reading import Reading
+from tamis.cli.reporting import Report, check, reporting
 from tamis.errors import InputError
+from tamis.wording import HYPOTHESIS_HEADER, format_error, hypothesis_row, sieve_remarks
 
 _LISTED_SIEVES = 20
 
@@ -69,6 +71,7 @@ class Outputs:
     """Keep the records that have a missing predictor."""
     figures: Path | None = None
     """Draw the holes and the error of each k to a .png, .svg or .pdf file."""
+    report: Report = None
     json: Json = False
 
 
@@ -91,26 +94,22 @@ def sieve(
         )
     if not source:
         chosen |= {"time": "time", "step": chosen["step"] or "1s"}
+    check(outputs.report, [*source, chosen["hypotheses"]])
     explain_compiling()
     result = run(Plan(**chosen), source, outputs, reading)
-    print_result(result, outputs.json)
+    with reporting(outputs.report, [result], source or ["the paper's experiment"]):
+        print_result(result, outputs.json)
 
 
 def show(result: Mapping[str, Any]) -> None:
     """Print a sieve for people."""
-    k, share = result["k"], result["distance"] != "absolute"
+    k = result["k"]
     say(
         f"k = {k} keeps {result['holes']:,} of a window's {result['window']:,} steps "
         f"and saves {result['saved']:.1%} of its rows"
     )
-    say(_stream_line(result))
-    say(f"Error of {result['query']}: {_error(result['error'], share)}, "
-        f"with a bound of {_error(result['bound'], share)}")  # fmt: skip
-    if result["later"]["mean"] is not None:
-        say(f"On the last 30%: {_later(result['later'], share)}")
-        forward = result["forward"]
-        if forward["k"] != k:
-            say(f"The first 70% alone gives k = {forward['k']}; unseen, {_later(forward, share)}")
+    for line in sieve_remarks(result):
+        say(line)
     if result["resources"]:
         from tamis.sieving.resources import format_cost
 
@@ -119,14 +118,12 @@ def show(result: Mapping[str, Any]) -> None:
             say(f"The fullest window needs {needed}, with a limit of {limit}")
     if result["hypotheses"]:
         say()
-        print_table(
-            ["hypothesis", "bound", "error", "later", "p95"], map(_row, result["hypotheses"])
-        )
+        print_table(HYPOTHESIS_HEADER, map(hypothesis_row, result["hypotheses"]))
     say()
     print_table(
         ["k", "holes", "error", ""],
         (
-            [row["k"], row["holes"], _error(row["error"], share), "chosen" * (row["k"] == k)]
+            [row["k"], row["holes"], format_error(row["error"], result), "chosen" * (row["k"] == k)]
             for row in _listed(result["curve"], k)
         ),
     )
@@ -137,30 +134,6 @@ def show(result: Mapping[str, Any]) -> None:
             f"Wrote {written['rows']:,} rows to {', '.join(written['files'])}"
             + (f"; {gaps:,} windows with gaps are left out" if gaps else "")
         )
-
-
-def _stream_line(result: Mapping[str, Any]) -> str:
-    line = f"{result['rows']:,} rows in {result['steps']:,} steps"
-    if result["empty_steps"]:
-        line += f"; {result['empty_steps']:,} are empty, at most {result['longest_gap']:,} in a row"
-    for key, what in (("rejected", "rejected"), ("outside", "outside --since and --until")):
-        line += f"; {result[key]:,} rows {what}" if result[key] else ""
-    return line
-
-
-def _error(error: float | None, share: bool) -> str:
-    return f"{error:.2%}" if share and error is not None else format_cell(error)
-
-
-def _later(later: Mapping[str, Any], share: bool) -> str:
-    tail = "" if later["p95"] is None else f", 95th percentile {_error(later['p95'], share)}"
-    return f"mean {_error(later['mean'], share)}{tail}"
-
-
-def _row(hypothesis: Mapping[str, Any]) -> list[str]:
-    errors = [hypothesis["bound"], hypothesis["error"], *hypothesis["later"].values()]
-    share = hypothesis["distance"] != "absolute"
-    return [hypothesis["name"], *(_error(error, share) for error in errors)]
 
 
 def _listed(curve: list[Mapping[str, Any]], k: int) -> list[Mapping[str, Any]]:

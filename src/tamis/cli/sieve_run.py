@@ -13,8 +13,9 @@ from tamis.cli.reading import Reading, reading
 from tamis.cli.sieve import Outputs
 from tamis.cli.writing import writing
 from tamis.errors import InputError
+from tamis.files import check_folder
 from tamis.generators.telescopes import telescopes
-from tamis.sieving.figures import check_figures, save_figures
+from tamis.pictures.figures import check_figures, save_figures
 from tamis.sieving.outcome import Sieve
 from tamis.sieving.plan import Plan
 from tamis.sieving.search import summarise
@@ -27,7 +28,7 @@ def run(
     """Sieve the sources, write the outputs, and return the result."""
     plan = _checked(plan, outputs)
     raw_files = _raw_files(outputs.out, plan.streams) if outputs.out and outputs.raw else {}
-    written = [outputs.figures, *(raw_files.values() or [outputs.out])]
+    written = [outputs.figures, outputs.report, *(raw_files.values() or [outputs.out])]
     with ExitStack() as stack:
         streams = _Streams(plan, sources, options, stack)
         summary = summarise(plan.summary(), lambda name: streams.first(name, written, outputs.raw))
@@ -43,7 +44,7 @@ def run(
             left_out = training.windows - rows
             result["written"] = {"files": [str(outputs.out)], "rows": rows, "left_out": left_out}
     if outputs.figures:
-        save_figures(result, outputs.figures)
+        save_figures([result], outputs.figures)
     return result
 
 
@@ -55,8 +56,7 @@ def _checked(plan: Plan, outputs: Outputs) -> Plan:
     if outputs.figures:
         check_figures(outputs.figures)
     for path in (outputs.out, outputs.figures):
-        if path and not path.absolute().parent.is_dir():
-            raise InputError(f"cannot write {path}: its folder does not exist")
+        check_folder(path)
         if path and plan.hypotheses and path.resolve() == Path(str(plan.hypotheses)).resolve():
             raise InputError(f"{path} is an input, and would be overwritten")
     if not outputs.out or outputs.raw:

@@ -14,9 +14,9 @@ from pyarrow import csv
 
 from tamis.batch.buffers import array_of, is_text, text_array, truths, whole
 from tamis.batch.text_forms import json_lines, simple
-from tamis.cli.output import plain
 from tamis.errors import InputError
 from tamis.files import StrPath, replacing
+from tamis.wording import plain
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _JSON_SUFFIXES = (".jsonl", ".ndjson")

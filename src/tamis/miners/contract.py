@@ -1,6 +1,6 @@
 """What every miner offers."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
 import pyarrow as pa
@@ -11,10 +11,11 @@ from tamis.budget.layout import parse_budget
 from tamis.budget.trace import TRACE
 from tamis.errors import InputError
 from tamis.files import StrPath, replacing
+from tamis.pictures.display import Pictured
 from tamis.units import format_size
 
 
-class Miner(ABC):
+class Miner(Pictured):
     """A model of a stream that stays inside a memory budget.
 
     The same rows give the same bytes however they are batched. Reading never changes the model,
@@ -48,10 +49,6 @@ class Miner(ABC):
     @abstractmethod
     def update_one(self, *args: Any, **kwargs: Any) -> None:
         """Learn from one row."""
-
-    @abstractmethod
-    def result(self) -> dict[str, Any]:
-        """Return what it has found, as the plain values that `--json` prints."""
 
     @abstractmethod
     def compact(self) -> None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.batch.buffers import array_of
+from tamis.pictures.display import Pictured
 from tamis.sieving.expressions import Rows
 from tamis.sieving.hypotheses import Hypothesis
 from tamis.sieving.plan import Plan
@@ -19,7 +20,7 @@ from tamis.sieving.tally_kernels import Floats
 from tamis.sieving.training import TrainingSet, sieved_rows
 
 
-class Sieve:
+class Sieve(Pictured):
     """The chosen k, the error of every other, and the training sets that follow.
 
     >>> plan = Plan(window=4, query="avg(x)", error=0.1)

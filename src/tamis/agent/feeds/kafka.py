@@ -4,12 +4,12 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from tamis.agent.extras import need
 from tamis.agent.feeds.base import Chunk, Feed
 from tamis.agent.feeds.payloads import Payloads, chunk_of
 from tamis.agent.job import Job
 from tamis.agent.log import Complaints, log
 from tamis.errors import InputError
+from tamis.extras import need
 
 _MOST_MESSAGES = 5000
 _METADATA_SECONDS = (1.0, 60.0)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tamis.agent.access import Broker, Login, parse_broker
-from tamis.agent.extras import need
 from tamis.agent.job import Source
 from tamis.agent.log import Complaints, log
 from tamis.errors import InputError
+from tamis.extras import need
 
 KEEPALIVE_SECONDS = 60
 _SESSION_SECONDS = 7 * 86_400

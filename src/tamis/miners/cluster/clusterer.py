@@ -17,6 +17,7 @@ from tamis.miners.cluster.absorb import absorb
 from tamis.miners.cluster.centres import Labels
 from tamis.miners.cluster.clustering import Clustering, assign
 from tamis.miners.cluster.model import Model, Survey, stretch
+from tamis.miners.cluster.plane import flatten
 from tamis.miners.cluster.state import MOST_CENTRES, NO_OWNER, Settings
 from tamis.miners.cluster.tracking import Kind, log_events, read_events
 from tamis.miners.features import scaler as scaling
@@ -132,7 +133,7 @@ class Clusterer(FeatureMiner[Settings]):
             features = self._encoding.one(row, False)
             assign(features, arrays["scaler"], arrays["centres"], kept, slot, squared)
             owner = int(arrays["tallies"]["owner"][slot[0]])
-            if owner != NO_OWNER and squared[0] <= 4 * self._model.control["threshold"] ** 2:
+            if owner != NO_OWNER and squared[0] <= self._model.state["near"]:
                 return owner
         return int(self.predict([row])[0])
 
@@ -145,10 +146,10 @@ class Clusterer(FeatureMiner[Settings]):
         return pa.Table.from_pylist(self.result()["events"], _EVENTS)
 
     def result(self, k: int | None = None) -> dict[str, Any]:
-        """Return the clusters, events, roles and trace as plain values."""
+        """Return the clusters, events, roles, map and trace as plain values."""
         if not self.rows:
             empty = {"clusters": [], "outliers": 0, "missing": 0, "centres": 0, "events": []}
-            return self._summary() | empty | {"roles": {}, "scales": {}}
+            return self._summary() | empty | {"roles": {}, "scales": {}, "map": None}
         settled = self._settled()
         survey, scaler = settled._survey(k)
         clustering, own = settled._clustering(k, survey, scaler), settled._model.state
@@ -164,6 +165,7 @@ class Clusterer(FeatureMiner[Settings]):
             "events": [_event(*event) for event in events],
             "roles": settled.roles,
             "scales": scaling.describe(scaler, settled._encoding.features),
+            "map": flatten(survey, self._ids(k, survey), scaler, settled._encoding),
         }
 
     def compact(self) -> None:
@@ -183,11 +185,14 @@ class Clusterer(FeatureMiner[Settings]):
         scaler = self._model.scaler.copy()
         return self._model.survey(self._model.scaled_afresh(scaler), scaler, k, True), scaler
 
+    def _ids(self, k: int | None, survey: Survey) -> Labels:
+        if self._is_tracked(k):
+            return survey.tracked.ids
+        return np.argsort(np.argsort(-survey.found.clusters.weights, kind="stable"))
+
     def _clustering(self, k: int | None, survey: Survey, scaler: scaling.Scaler) -> Clustering:
-        ids = survey.tracked.ids
-        if not self._is_tracked(k):
-            ids = np.argsort(np.argsort(-survey.found.clusters.weights, kind="stable"))
-        return Clustering(survey, ids, scaler, Encoding.restore(self._encoding.stored()))
+        encoding = Encoding.restore(self._encoding.stored())
+        return Clustering(survey, self._ids(k, survey), scaler, encoding)
 
     def _seconds(self, rows: Rows, time: Any) -> NDArray[np.float64] | None:
         if not self._settings.timed or not rows.count:

@@ -1,0 +1,94 @@
+"""A result as HTML. It is built as a tree, so users' text cannot become markup."""
+
+from collections.abc import Iterable
+from importlib.resources import files
+from typing import Any
+from xml.etree.ElementTree import Element, tostring
+
+from tamis.pictures.style import shorten
+from tamis.pictures.svg import to_svg
+from tamis.pictures.view import Chart, Result, Table, view_of
+from tamis.wording import format_cell, plain
+
+MOST_ROWS, MOST_COLUMNS, LONGEST_CELL, LONGEST_TEXT = 500, 50, 200, 2000
+
+
+def to_html(result: Result, *, charts: bool = True) -> str:
+    """Return a result as one `<section class="tamis">`, for a page that has the `stylesheet`.
+
+    It has no script and no inline style, and loads nothing. Only `charts` need Matplotlib.
+    """
+    return serialise(section(result, charts=charts))
+
+
+def stylesheet() -> str:
+    """Return the CSS of a section. It takes its ink from the page, so it suits any theme."""
+    return files("tamis.pictures").joinpath("section.css").read_text(encoding="utf-8")
+
+
+def section(result: Result, *, charts: bool = True) -> Element:
+    """Return `to_html` as a tree."""
+    view = view_of(result)
+    facts = (tag("div", [tag("dt", name), tag("dd", value)]) for name, value in view.facts.items())
+    parts = [tag("h2", view.title), tag("dl", facts, "facts")]
+    if not result["rows"]:
+        parts.append(tag("p", "No rows have been mined yet.", "remarks"))
+    if charts and view.charts:
+        parts.append(tag("div", map(_figure, view.charts), "charts"))
+    parts.append(tag("ul", (tag("li", remark) for remark in view.remarks), "remarks"))
+    parts.append(tag("div", (_table(table) for table in view.tables if table.rows), "tables"))
+    return tag("section", parts, "tamis")
+
+
+def tag(name: str, content: str | Iterable[Element] = (), kind: str = "", **other: str) -> Element:
+    """Return an element of the class `kind`, which holds text or other elements."""
+    element = Element(name, other | ({"class": kind} if kind else {}))
+    if isinstance(content, str):
+        element.text = plain(content if len(content) < LONGEST_TEXT else _cut(content))
+    else:
+        element.extend(list(content))
+    return element
+
+
+def style_tag(css: str) -> Element:
+    """Return an element for our own CSS, which is not escaped."""
+    element = Element("style")
+    element.text = css
+    return element
+
+
+def serialise(element: Element) -> str:
+    """Write a tree as HTML."""
+    return tostring(element, "unicode", method="html")
+
+
+def _cut(text: str) -> str:
+    return f"{text[:LONGEST_TEXT]}…"
+
+
+def _figure(chart: Chart) -> Element:
+    return tag("figure", [tag("h3", chart.title), to_svg(chart), tag("figcaption", chart.caption)])
+
+
+def _table(table: Table) -> Element:
+    texts = set(table.texts)
+
+    def line(name: str, cells: Any) -> Element:
+        written = (cell if isinstance(cell, str) else format_cell(cell) for cell in cells)
+        return tag(
+            "tr",
+            (
+                tag(name, shorten(text, LONGEST_CELL), "text" * (column in texts))
+                for column, text in enumerate(written)
+            ),
+        )
+
+    head = tag("thead", [line("th", table.header[:MOST_COLUMNS])])
+    body = tag("tbody", (line("td", row[:MOST_COLUMNS]) for row in table.rows[:MOST_ROWS]))
+    scroller = tag("div", [tag("table", [head, body])], "scroll", tabindex="0")
+    parts = [tag("h3", table.title), scroller]
+    sizes = (len(table.rows), MOST_ROWS, "rows"), (len(table.header), MOST_COLUMNS, "columns")
+    for size, most, what in sizes:
+        if size > most:
+            parts.append(tag("p", f"The first {most} of {size:,} {what}; --json has all.", "more"))
+    return tag("div", parts, "wide" * (len(table.header) > 4))

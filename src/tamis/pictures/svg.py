@@ -1,0 +1,46 @@
+"""A chart as SVG that can stand inside a page."""
+
+from io import BytesIO
+from xml.etree.ElementTree import Element, fromstring
+
+from tamis.pictures.canvas import draw, drawing
+from tamis.pictures.style import INK
+from tamis.pictures.view import WIDTH, Chart
+
+_LEFT_TO_THE_PAGE = ("font-family", "white-space")
+
+
+def to_svg(chart: Chart) -> Element:
+    """Draw a chart that takes its width, font and ink from the page around it."""
+    stream = BytesIO()
+    with drawing():
+        from matplotlib.figure import Figure
+
+        figure = Figure((WIDTH, chart.height), layout="constrained", frameon=False)
+        draw(chart, figure.add_subplot())
+        figure.savefig(stream, format="svg")
+    root = fromstring(stream.getvalue())
+    for element in root.iter():
+        _adapt(element)
+    root.attrib = {"viewBox": root.attrib["viewBox"], "role": "img", "aria-label": chart.title}
+    return root
+
+
+def _adapt(element: Element) -> None:
+    """Drop namespaces, and what would clash with other charts or need a lax security policy."""
+    element.tag = _local(element.tag)
+    element[:] = [child for child in element if _local(child.tag) not in ("metadata", "style")]
+    attributes = {_local(name): value for name, value in element.attrib.items()}
+    for declaration in filter(None, attributes.pop("style", "").split("; ")):
+        name, _, value = declaration.partition(": ")
+        if name not in _LEFT_TO_THE_PAGE:
+            attributes[name] = "currentColor" if value == INK else value
+    if element.tag == "g":
+        attributes.pop("id", None)
+    element.attrib, element.tail = attributes, None
+    if element.tag != "text":
+        element.text = None
+
+
+def _local(name: str) -> str:
+    return name.rpartition("}")[2]
