@@ -254,7 +254,7 @@ def test_a_small_budget_names_the_least_that_would_do(count):
         {"memory": "64 bananas"},
         {"memory": -1},
         {"memory": "1TB"},
-        {"memory": 100},
+        {"memory": 50},
         {"k": 0},
         {"k": 2.5},
         {"k": 30, "max_centers": 32},

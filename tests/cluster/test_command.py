@@ -128,3 +128,8 @@ def test_help_imports_no_numba(command):
 def test_the_demo_runs(run):
     done = run("demo")
     assert (done.status, "4 clusters from 1,000,000 rows" in done.out) == (0, True)
+
+
+def test_the_least_budget_named_is_enough(run, files):
+    least = run("cluster", "all.csv", "--memory", "500").err.split()[-1]
+    assert run("cluster", "all.csv", "--memory", least).status == 0

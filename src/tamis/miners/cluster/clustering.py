@@ -35,7 +35,7 @@ class Clustering:
         self._weights: NDArray[Any] = np.zeros(0)
         if len(ids):
             labels = lloyd(centres, self._clusters.points, rounds=1).labels
-            self._weights = np.bincount(labels, centres.weights, len(ids))
+            self._weights = np.bincount(labels, centres.weights, len(ids)).round(6)
         strays = survey.bulk.weights[survey.found.labels < 0]
         self.outliers = float(strays.sum() + survey.spikes.weights.sum())
         """About how many of the rows learnt are outliers. Each counts in its nearest cluster."""

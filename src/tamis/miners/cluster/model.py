@@ -12,7 +12,7 @@ from tamis.miners.cluster.absorb import absorb
 from tamis.miners.cluster.anchors import START, follow_centres, place_anchors, with_pools
 from tamis.miners.cluster.centres import Centres
 from tamis.miners.cluster.clock import advance
-from tamis.miners.cluster.partition import Partition, partition
+from tamis.miners.cluster.partition import Partition, partition, radii
 from tamis.miners.cluster.state import NO_OWNER, Settings
 from tamis.miners.cluster.tracking import Kind, Tracked, log_events, track
 from tamis.miners.cluster.ward import Tree, reduced
@@ -157,6 +157,8 @@ class Model:
         events = [(self.control["rows"], *event) for event in tracked.events]
         state["events"] = log_events(self.arrays["events"], int(state["events"]), events)
         state["next_id"] = tracked.next_id
+        least_radius = min(radii(found.clusters), default=0)
+        state["near"] = max(2 * self.control["threshold"], least_radius) ** 2
         bulk = bulk._replace(owners=np.append(tracked.ids, NO_OWNER)[found.labels])
         room = min(3 * int(state["limit"]) // 4, int(state["vector"]))
         # Spikes are too far apart for Ward's cost to merge, so they get a share of their own.

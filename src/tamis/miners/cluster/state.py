@@ -25,6 +25,7 @@ STATE = np.dtype(
         ("rows_before_interval", "<i8"),
         ("missing", "<i8"),
         ("events", "<i8"),
+        ("near", "<f8"),  # within this squared distance, a row shares a centre's cluster
         ("now", "<f8"),  # seconds of event time gone by
         ("latest", "<f8"),
         ("recent", "<f8", (RECENT_TIMES,)),

@@ -41,10 +41,10 @@ class Categories:
         return point
 
     def commonest(self, means: NDArray[np.floating]) -> list[str]:
-        """Return the name that most rows have, for each row of mean features."""
+        """Return the commonest name for each row of means. The unnamed rest is many names."""
         names = [*self.codes, OTHER_NAME]
         named = means[:, : len(self.codes)]
-        shares = np.column_stack([named, 1 - named.sum(axis=1)])
+        shares = np.column_stack([named, (1 - named.sum(axis=1)) / 8])
         return [names[index] for index in shares.argmax(axis=1)]
 
     def mapping_from(self, other: "Categories") -> NDArray[np.float64]:
