@@ -1,8 +1,9 @@
 """The reader beside pandas and Polars, on files that this script writes."""
 
-import json
+import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,12 +11,28 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from benchmarks.harness import race, table
+from benchmarks.harness import command, python, race, table
 from tamis.sources import Needs, read
 
 ROWS = 1_000_000
+_SCRIPT_START = """
+import os, sys
+for name in [name for name in os.environ if name.endswith("_THREADS")]:
+    del os.environ[name]
+import polars as pl
+rows = pl.scan_{form}(sys.argv[1])
+"""
+_SCRIPTS = {
+    "cluster": """
+from sklearn.cluster import MiniBatchKMeans
+X = rows.drop("time", "device").collect().to_numpy()
+MiniBatchKMeans(20, batch_size=4096, random_state=0).fit((X - X.mean(0)) / X.std(0))
+""",
+    "frequent": 'rows.group_by("device").len().top_k(10, by="len").collect()',
+}
 _PEAK = """
-import sys
+import os
+os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # as the commands do
 from tamis.sources import read
 with read("-") as reader:
     for batch in reader:
@@ -24,7 +41,7 @@ print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM"
 """
 
 
-def sensors(rows):
+def sensors(rows, groups=1):
     """Return a time, a device and eight readings a row."""
     random = np.random.default_rng(0)
     start = np.datetime64("2024-01-13T00:00:00", "ms")
@@ -32,7 +49,10 @@ def sensors(rows):
         "time": start + np.arange(rows) * 1000,
         "device": np.char.add("device-", random.integers(50, size=rows).astype(str)),
     }
-    readings = random.normal(20, 8, (8, rows)).round(2)
+    readings = random.normal(20, 8, (8, rows))
+    if groups > 1:
+        readings += random.normal(0, 80, (8, groups))[:, random.integers(groups, size=rows)]
+    readings = readings.round(2)
     return pl.DataFrame(columns | {f"v{place}": values for place, values in enumerate(readings)})
 
 
@@ -101,10 +121,21 @@ def _cases(folder):
     )
 
 
+@contextmanager
+def one_core():
+    """The reader takes a thread for each core that it may use."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def speed(data):
-    """Run under `taskset -c 0`: the reader takes a thread for each core that it may use."""
+    """Read a million rows with their times parsed."""
     rows = []
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, one_core():
         for name, *contenders in _cases(Path(folder)):
             assert contenders[0]() == ROWS
             ours, pandas, polars = race(dict(enumerate(contenders)), repeats=2).values()
@@ -112,6 +143,30 @@ def speed(data):
             rows.append([name, *rates, pandas / ours, polars / ours])
     header = ["input", "tamis", "pandas", "Polars", "× pandas", "× Polars"]
     table("Reading ten columns, million rows a second", header, rows)
+
+
+def commands(data):
+    """Run two commands on ten million rows, beside scripts that may use every core too."""
+    rows, columns = [], ",".join(f"v{place}" for place in range(8))
+    with TemporaryDirectory() as folder:
+        frame = sensors(10 * ROWS, groups=20)
+        frame.write_csv(Path(folder, "a.csv"), datetime_format="%Y-%m-%dT%H:%M:%S")
+        frame.write_parquet(Path(folder, "a.parquet"))
+        del frame
+        for form in ("csv", "parquet"):
+            path = Path(folder, f"a.{form}")
+            for job, options in (
+                ("cluster", ["-k", 20, "--columns", columns]),
+                ("frequent", ["--item", "device"]),
+            ):
+                script = _SCRIPT_START.format(form=form) + _SCRIPTS[job]
+                contenders = {
+                    "ours": command(job, path, *options),
+                    "script": python("-c", script, path),
+                }
+                ours, theirs = race(contenders, repeats=1).values()
+                rows.append([job, form, ours, theirs, theirs / ours])
+    table("Ten million rows, end to end", ["job", "file", "tamis, s", "script, s", "ratio"], rows)
 
 
 def memory(data):
@@ -122,8 +177,8 @@ def memory(data):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen([sys.executable, "-c", _PEAK], **pipes) as process:
             process.stdin.writelines([header + b"\n", *[body] * (10 * millions)])
-            rows.append([millions, json.loads(process.communicate()[0]) >> 10])
+            rows.append([millions, int(process.communicate()[0]) >> 10])
     table("Reading CSV from a pipe", ["million rows", "peak MiB"], rows)
 
 
-PARTS = [speed, memory]
+PARTS = [speed, commands, memory]

@@ -59,7 +59,7 @@ class Block:
         """Where each line starts, and where the last ends."""
         if self._edges is None:
             ends = np.flatnonzero(self.codes == NEWLINE)
-            self._edges = np.zeros(len(ends) + 1, np.int32)
+            self._edges, self._count = np.zeros(len(ends) + 1, np.int32), len(ends)
             np.add(ends, 1, out=self._edges[1:], casting="unsafe")
         return self._edges
 
