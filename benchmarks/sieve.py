@@ -79,7 +79,7 @@ def speed(data):
         for window in (60, 600)
         for query in ("count(*)", "avg(value)")
     ]
-    _race_curves("The whole curve of 10 million rows, ms", cases, repeats=3)
+    _race_curves("The whole curve of 10 million rows, ms", cases, repeats=5)
 
 
 def one_row_a_step(data):

@@ -4,7 +4,6 @@ Each bins the rows by step once. A sieve's sums then come from a running sum wit
 shifted columns where the holes are few, so no window is ever gathered.
 """
 
-import duckdb
 import numpy as np
 import polars as pl
 
@@ -68,12 +67,14 @@ def with_polars(table, window, mean):
     """Polars bins the rows; NumPy's strided sums are faster than its own shifts."""
     step = (pl.col("time").to_physical() // STEP_MICROS).alias("step")
     totals = [pl.len().alias("rows"), *([pl.col("value").sum()] if mean else [])]
-    binned = pl.from_arrow(table).lazy().group_by(step).agg(totals).collect()
+    binned = pl.DataFrame(table).lazy().group_by(step).agg(totals).collect()
     return _finish({name: binned[name].to_numpy() for name in binned.columns}, window)
 
 
 def with_duckdb(table, window, mean):
     """DuckDB bins the rows; NumPy's strided sums are faster than its window functions."""
+    import duckdb  # here, so that the Polars script does not pay for it
+
     total = ", sum(value) AS value" if mean else ""
     sql = (
         f"SELECT epoch_us(time) // {STEP_MICROS} AS step, count(*) AS rows{total} FROM t GROUP BY 1"

@@ -99,9 +99,10 @@ def test_windows_by_rows_over_many_blocks(monkeypatch, anchor, rows_a_step):
     assert found.later == pytest.approx((found.k, later.mean(), np.percentile(later, 95)))
 
 
-def test_long_runs_with_one_row_out_of_place():
-    steps = np.repeat(np.arange(12), 200)
-    steps[[70, 650, 1999]] = 9, 0, 3
+@pytest.mark.parametrize("misplaced", [3, 900])
+def test_full_steps_with_rows_out_of_place(misplaced):
+    random, steps = np.random.default_rng(1), np.repeat(np.arange(12), 200)
+    steps[random.integers(len(steps), size=misplaced)] = random.integers(12, size=misplaced)
     values = np.random.default_rng(0).random(len(steps))
     curve = raw_curve(
         pa.table({"t": steps, "x": values}), time="t", step=1, window=5, query="sum(x)"

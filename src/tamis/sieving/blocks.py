@@ -15,6 +15,7 @@ from tamis.sieving.tally_kernels import (
     add_rows,
     add_runs,
     frozen,
+    lanes_for,
     sum_counted_rows,
 )
 from tamis.sieving.window_kernels import answer_sieves, hide_absent
@@ -67,8 +68,11 @@ class Cells:
             if not len(column):
                 self.planes[span] += runs.counts
             elif runs.bounds is None and kind in (kinds.SUM, kinds.AVG):
-                self.planes[span.start] += runs.counts
-                sum_counted_rows(frozen(column), runs.places, *self.planes[span])
+                counts, sums = self.planes[span]
+                counts += runs.counts
+                partial = np.zeros((len(sums), lanes_for(len(sums), len(column))))
+                sum_counted_rows(frozen(column), runs.places, counts, partial)
+                sums += partial.sum(axis=1)
             elif runs.bounds is None:
                 add_rows(kind, frozen(column), runs.places, self.planes[span])
             else:

@@ -69,8 +69,8 @@ def extremes(ticks: Ints) -> tuple[int, int]:
 
 @lean
 def place_rows(ticks: Ints, start: int, width: int, places: Ints, counts: Ints) -> None:
-    """Fill each row's step, counted from the one at `start`, and count the rows of each."""
-    inverse = 1.0 / width
+    """Fill each row's step, counted from the one at `start`, and add it to counts[step, lane]."""
+    inverse, last_lane = 1.0 / width, counts.shape[1] - 1
     for first in range(0, len(ticks), 1024):
         stretch, out = ticks[first : first + 1024], places[first : first + 1024]
         for row in range(len(stretch)):
@@ -79,4 +79,4 @@ def place_rows(ticks: Ints, start: int, width: int, places: Ints, counts: Ints) 
             rest = stretch[row] - start - place * width
             out[row] = place + (rest >= width) - (rest < 0)
         for row in range(len(stretch)):
-            counts[np.uint64(out[row])] += 1
+            counts[np.uint64(out[row]), np.uint64(row & last_lane)] += 1

@@ -16,7 +16,7 @@ from tamis.sieving.clock_kernels import (
 )
 from tamis.sieving.expressions import Rows, rows_at
 from tamis.sieving.numbering import number_distinct
-from tamis.sieving.tally_kernels import Ints, frozen
+from tamis.sieving.tally_kernels import Ints, frozen, lanes_for
 
 
 class Runs(NamedTuple):
@@ -58,8 +58,10 @@ def sort_out(rows: Rows, ticks: Ints, width: int) -> Runs:
     if span > 4 * len(ticks) or most - least > LAST_STEP:
         steps, places = number_distinct(ticks // width)
         return Runs(rows, steps, np.bincount(places), places, None)
-    places, counts = np.empty(len(ticks), np.int64), np.zeros(span, np.int64)
-    place_rows(ticks, first * width, width, places, counts)
+    places = np.empty(len(ticks), np.int64)
+    partial = np.zeros((span, lanes_for(span, len(ticks))), np.int64)
+    place_rows(ticks, first * width, width, places, partial)
+    counts = partial.sum(axis=1)
     if counts.all():
         return Runs(rows, np.arange(first, first + span), counts, places, None)
     held = np.flatnonzero(counts > 0)

@@ -21,6 +21,11 @@ def frozen(array: Any) -> Any:
     return view
 
 
+def lanes_for(cells: int, rows: int) -> int:
+    """Return how many partial sums a cell should have, so that neighbouring rows need not wait."""
+    return 8 if 64 * cells <= rows else 1
+
+
 @register_jitable(fastmath={"reassoc"})  # type: ignore[untyped-decorator]
 def add_in_any_order(total: float, value: float) -> float:
     """Add, and let the compiler reorder the sum, which it must do to vectorise one."""
@@ -47,10 +52,14 @@ def add_rows(kind: int, values: Floats, cells: Ints, planes: Floats) -> None:
 
 @lean
 def sum_counted_rows(values: Floats, cells: Ints, counts: Floats, sums: Floats) -> None:
-    """Add up values whose rows are already in `counts`, and take out those that are not finite."""
+    """Add up values whose rows are already in `counts`, and take out those that are not finite.
+
+    `sums` is [cell, lane].
+    """
+    last_lane = sums.shape[1] - 1
     for row in range(len(cells)):
         if abs(values[row]) < math.inf:
-            sums[np.uint64(cells[row])] += values[row]
+            sums[np.uint64(cells[row]), np.uint64(row & last_lane)] += values[row]
         else:
             counts[cells[row]] -= 1.0
 
