@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 LINE = "line"
+UNTYPED = {b"tamis": b"untyped"}
+"""The metadata of a column that comes as text only because its first cells were all missing."""
 
 
 @dataclass(frozen=True)

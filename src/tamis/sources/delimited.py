@@ -178,7 +178,8 @@ def open_delimited(head: Block, needs: Needs, options: ReadOptions) -> Delimited
     """Find the dialect and the header in a file's first lines."""
     dialect = find_dialect(head, options.delimiter_mark)
     rows = _first_rows(head, dialect)
-    if options.delimiter is None and options.header is not False and _is_one_column(head, rows):
+    one_column = options.delimiter is None and options.header is not False
+    if one_column := one_column and _is_one_column(head, rows):
         dialect = replace(dialect, delimiter=";")
         rows = _first_rows(head, dialect)
     if not rows:
@@ -188,6 +189,11 @@ def open_delimited(head: Block, needs: Needs, options: ReadOptions) -> Delimited
     splitter.lines_above = layout.lines_above
     splitter.notes = _notes(layout, rows, options)
     header = layout.header
+    if header and len(header.cells) == 1 and (one_column or splitter.width == 2):
+        splitter.notes.append(
+            f"{quoted(header.cells[0])} is taken as the name of the one column; "
+            "if it is a title above two, give --no-header"
+        )
     if header and len(header.cells) > 1 and header.end == header.start + 1 and _is_words(header):
         line = splitter.tidy(head.part(header.start, header.end)).data
         splitter.header = line.decode(errors="replace").rstrip("\r\n").encode()

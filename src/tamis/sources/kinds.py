@@ -51,8 +51,6 @@ class Texts(Kind):
     """Categories and other words."""
 
     missing: frozenset[str] = MISSING_TEXTS
-    numerals: Numerals | None = None
-    """For a column that is empty at first: numbers that come later are rewritten plainly."""
 
     def __post_init__(self) -> None:
         self._missing = text_array(self.missing)
@@ -64,8 +62,20 @@ class Texts(Kind):
             # What looks the same is one category, as when macOS stores an accent apart.
             texts = pc.replace_substring(pc.utf8_normalize(texts, "NFC"), "\u00a0", " ")
         texts = only(texts, ~truths(pc.is_in(texts, self._missing)))
-        if self.numerals:
-            numbers = self.numerals.read(texts)[0]
+        return Typed(texts)
+
+
+@dataclass
+class Untyped(Kind):
+    """A column that is empty at first. It is text, which loses nothing, with numbers made plain."""
+
+    decimal_comma: bool
+
+    def convert(self, cells: pa.Array) -> Typed:
+        """Trim cells, find the missing ones, and turn decimal commas into points."""
+        texts = Texts().convert(cells).values
+        if self.decimal_comma:
+            numbers = Numerals(",").read(texts)[0]
             texts = pc.coalesce(array_of(numbers, ~np.isnan(numbers)).cast(pa.string()), texts)
         return Typed(texts)
 

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tamis.batch.buffers import array_of, is_text, truths
-from tamis.batch.needs import Needs
+from tamis.batch.needs import UNTYPED, Needs
 from tamis.batch.numbers import to_numbers
 from tamis.batch.times import NO_TIME, looks_like_time, text_nanos
 from tamis.errors import InputError
 from tamis.sources.blocks import Cells, Parsed, Reject, Splitter, quoted
-from tamis.sources.kinds import TRUTHS, Kind, Numbers, Texts, Ticks, Times, Truths, Vectors
+from tamis.sources.kinds import TRUTHS, Kind, Numbers, Texts, Ticks, Times, Truths, Untyped, Vectors
 from tamis.sources.numerals import MISSING_TEXTS, Numerals, Survey, survey
 from tamis.sources.options import ReadOptions
 
@@ -91,7 +91,11 @@ class Schema:
             for row, text in zip(rows.tolist(), texts, strict=True):
                 if row not in rejects:
                     rejects[row] = cells.reject(row, reasons[text])
-        batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+        fields = [
+            pa.field(name, columns[name].type, metadata=UNTYPED if type(kind) is Untyped else None)
+            for name, kind in self.kinds.items()
+        ]
+        batch = pa.RecordBatch.from_arrays(list(columns.values()), schema=pa.schema(fields))
         if rejects:
             keep = np.ones(len(batch), np.bool_)
             keep[list(rejects)] = False
@@ -114,9 +118,8 @@ class Schema:
         if role is None and self._surveys[name].numeric:
             return Numbers(self._numerals(name))
         words = Texts().convert(cells).values.drop_null()
-        if len(words) == 0:
-            comma = (self._options.decimal or self._file_mark) == ","
-            return Texts(numerals=Numerals(",") if comma and role is None else None)
+        if len(words) == 0 and role is None:
+            return Untyped(decimal_comma=(self._options.decimal or self._file_mark) == ",")
         return Truths() if _are_truths(words) else _texts(words)
 
     def _verbatim(self, name: str, cells: pa.Array) -> Kind:
