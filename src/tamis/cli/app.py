@@ -1,5 +1,6 @@
 """The list of commands, and how errors end them."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -37,6 +38,10 @@ for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Bad usage or input gives one message and status 2."""
+    # With its own allocator, Arrow holds tens of MiB more, and more as a stream goes on.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
