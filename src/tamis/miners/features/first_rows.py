@@ -8,6 +8,7 @@ import msgspec
 import pyarrow as pa
 
 from tamis.batch.buffers import is_text
+from tamis.batch.needs import UNTYPED
 from tamis.batch.tables import find_column, position_names
 from tamis.errors import InputError, unknown_name
 from tamis.miners.features.encoding import Encoding
@@ -146,5 +147,8 @@ def _by_position(rows: Rows, names: Sequence[str]) -> bool:
 def _is_text(rows: Rows, place: int | None) -> bool:
     if place is None or rows.sparse or rows.table is None:
         return False
-    kind = rows.table.schema.types[place]
+    field = rows.table.schema.field(place)
+    if field.metadata == UNTYPED:
+        return False
+    kind = field.type
     return is_text(kind.value_type if pa.types.is_dictionary(kind) else kind)
