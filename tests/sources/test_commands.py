@@ -121,3 +121,9 @@ assert not {"numba", "pandas"} & set(sys.modules)
     outputs = [tmp_path / f"out.{ending}" for ending in ("jsonl", "parquet", "arrow", "csv")]
     subprocess.run([sys.executable, "-c", script, path, *outputs], check=True)
     assert gather(outputs[-1]).columns["n"] == [1.5, None]
+
+
+def test_a_sensor_that_starts_late_is_a_number(saved, run):
+    rows = "".join(f"{row % 7},{row % 5 if row > 400 else 'NA'}\n" for row in range(600))
+    result = run("cluster", saved("early,late\n" + rows), "-k", 1)
+    assert "Numbers: early, late" in result.out

@@ -120,6 +120,12 @@ def test_one_column_with_decimal_commas(load):
     assert load("kg\n1,5\n2,25\n3\n").columns == {"kg": [1.5, 2.25, 3]}
 
 
+def test_a_title_above_two_unnamed_columns_is_not_misread_in_silence(load):
+    text = "Report\n5,2\n3,4\n"
+    assert "--no-header" in load(text).notes
+    assert load(text, header=False).columns == {"x0": [5, 3], "x1": [2, 4]}
+
+
 def test_an_unnamed_column_of_times_is_kept(load):
     result = load(",v\n2024-01-01,1\n2024-01-02,2\n")
     assert result.columns == {"x0": ["2024-01-01", "2024-01-02"], "v": [1, 2]}
