@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tamis._jit import lean
-from tamis.batch.buffers import array_of, values_of, whole
+from tamis.batch.buffers import array_of, values_of
 from tamis.errors import InputError
 from tamis.miners.frequent.items import Columns, Form, column_of, is_list
 from tamis.miners.frequent.keys import Indices, Keys, Mask, encode, join
@@ -106,8 +106,9 @@ def groups_of(times: NDArray[np.int64], settings: Settings) -> NDArray[np.uint8]
 
 def _flattened(values: Any) -> tuple[Indices, pa.Array]:
     """Return each basket's size, -1 if it is missing, and all their items."""
-    if hasattr(values, "__arrow_c_array__") or isinstance(values, pa.ChunkedArray):
-        column = whole(values if isinstance(values, pa.ChunkedArray) else pa.array(values))
+    is_arrow = isinstance(values, pa.Array) or hasattr(values, "__arrow_c_stream__")
+    if is_arrow and str(getattr(values, "dtype", "")) != "object":
+        column = column_of(values)
         if pa.types.is_null(column.type):
             return np.full(len(column), -1), column
         if not is_list(column.type):
@@ -124,7 +125,7 @@ def _flattened(values: Any) -> tuple[Indices, pa.Array]:
             raise InputError(f"a basket is a list of items, not {basket!r:.60}")
         else:
             before = len(items)
-            items += basket.tolist() if isinstance(basket, np.ndarray) else basket
+            items.extend(basket.tolist() if isinstance(basket, np.ndarray) else basket)
             sizes.append(len(items) - before)
     return np.array(sizes, np.int64), column_of(items)
 

@@ -62,7 +62,7 @@ def plan_window(
         time = int(times[row])
         if time == NO_TIME:
             continue
-        verdict = _tick(clock, time, window, horizon, seen)
+        verdict = _tick(clock, time, window, width, horizon, seen)
         if verdict in (_BEHIND, _STRAY):
             clock["late"] += seen
             if verdict == _BEHIND:
@@ -112,7 +112,7 @@ def plan_fading(
             if clock["now"] == NO_TIME:
                 pane["first"] = time
             suspect, before = int(clock["suspect"]), int(clock["now"])
-            verdict = _tick(clock, time, horizon, horizon, seen)
+            verdict = _tick(clock, time, horizon, 0, horizon, seen)
             now = int(clock["now"])
             leapt = suspect != NO_TIME and now != before and verdict in (_LEAPT, _AHEAD)
             if leapt:
@@ -149,13 +149,13 @@ def apart(time: int, other: int) -> int:
 
 
 @inline
-def _tick(clock: Clock, time: int, window: int, horizon: int, seen: int) -> int:
+def _tick(clock: Clock, time: int, window: int, edge: int, horizon: int, seen: int) -> int:
     if clock["now"] == NO_TIME:
         clock["now"] = time
     lead, suspect, verdict = apart(time, clock["now"]), int(clock["suspect"]), _BELIEVED
     clock["suspect"] = NO_TIME
     if lead <= -window:
-        if clock["support"] >= PROVEN or lead // 2 > -window:
+        if clock["support"] >= PROVEN or lead > -window - edge:
             return _BEHIND
         clock["stray_time"] = max(clock["stray_time"], time) if clock["strays"] else time
         if clock["strays"] < 4 * clock["support"] + 4:

@@ -11,13 +11,12 @@ from tamis.miners.frequent.counting import SCRATCH, Batch, count
 from tamis.miners.frequent.hashing import SECRET, SHORT
 from tamis.miners.frequent.keys import Indices, Keys
 from tamis.miners.frequent.near import MOST_MEANS, count_near, order
-from tamis.miners.frequent.raw import BUCKET_BYTES
-from tamis.miners.frequent.reset import NOTHING, pace
+from tamis.miners.frequent.raw import LINE
+from tamis.miners.frequent.reset import pace
 from tamis.miners.frequent.settings import Settings
 from tamis.miners.frequent.table import FULL_CELL, HEAD, RECORD, SECOND, relink
 from tamis.miners.frequent.transfer import Reals
 
-_LINE = BUCKET_BYTES
 _MOST_TABLE = 2**27
 _ROWS_A_COUNTER = 64
 _LEAST_INTERVAL = 8192
@@ -34,10 +33,10 @@ class Geometry(NamedTuple):
     @classmethod
     def within(cls, size: int, filtered: bool) -> "Geometry":
         """Give the filter a quarter, and the index two slots for each record that can fit."""
-        lines = min(size, _MOST_TABLE) // _LINE
+        lines = min(size, _MOST_TABLE) // LINE
         cells = lines // 4 if filtered else 0
         index = (lines - cells + 3) // 5
-        return cls(*(_LINE * part for part in (lines - cells - index, index, cells)))
+        return cls(*(LINE * part for part in (lines - cells - index, index, cells)))
 
     @property
     def room(self) -> int:
@@ -66,7 +65,7 @@ def most_near_bytes(tables: int, width: int) -> int:
 
 def counters_overhead(memory: int, tables: int) -> int:
     """Return the bytes taken beside the tables themselves."""
-    return layout.layout_bytes(granularity.control_shapes(memory)) + tables * HEAD.itemsize + _LINE
+    return layout.layout_bytes(granularity.control_shapes(memory)) + tables * HEAD.itemsize + LINE
 
 
 class Counters:
@@ -78,13 +77,13 @@ class Counters:
         self.tolerance, self.geometry, self.width = settings.tolerance, geometry, width
         size = tables * sum(geometry)
         self.nbytes = size + counters_overhead(memory, tables)
-        block = np.zeros(size + _LINE, np.uint8)
-        start = -block.__array_interface__["data"][0] % _LINE  # a bucket is one cache line
+        block = np.zeros(size + LINE, np.uint8)
+        start = -block.__array_interface__["data"][0] % LINE  # a bucket is one cache line
         self.tables = block[start : start + size].reshape(tables, -1)
         self.tables[:, SECOND + 7] = _NO_KEY
         self.heads = heads = np.zeros(tables, HEAD)
         heads["unit"], heads["typical"], heads["secret"], heads["used"] = 1, 1, SECRET, RECORD
-        heads["index_at"], heads["buckets"] = geometry.records, geometry.slots // _LINE
+        heads["index_at"], heads["buckets"] = geometry.records, geometry.slots // LINE
         # With no filter, every key leads to one cell that stays spent, in the dummy record.
         heads["cells_at"] = geometry.records + geometry.slots if geometry.cells else SECOND
         heads["cells"], heads["published"] = geometry.cells, settings.published
@@ -107,7 +106,7 @@ class Counters:
         """End the interval now, in every table."""
         for index, head in enumerate(self.heads):
             self.control["interval_end"] = self.control["rows"]
-            if pace(self.tables[index], head, self._pacing(), NOTHING):
+            if pace(self.tables[index], head, self._pacing(), 0):
                 self._reindex(index)
 
     def entries(self, index: int) -> Entries:

@@ -21,7 +21,7 @@ from tamis.miners.frequent.settings import Settings
 from tamis.miners.frequent.transfer import Reals
 
 HEAVIEST_ROW = 1e30
-_ROWS_AT_ONCE = 2**15
+_ROWS_AT_ONCE = 2**16
 
 
 class Extras(NamedTuple):
@@ -32,8 +32,13 @@ class Extras(NamedTuple):
     weights: Reals | None = None
 
     def part(self, start: int, stop: int) -> "Extras":
+        if self.present is None and self.times is None and self.weights is None:
+            return self
         parts: Any = (None if column is None else column[start:stop] for column in self)
         return Extras(*parts)
+
+
+NO_EXTRAS = Extras()
 
 
 def feed(model: Model, values: Any, time: Any, weights: Any, skip_long: bool) -> Model:
@@ -104,12 +109,14 @@ def note_fractions(model: Model, weights: Reals | None, present: Mask | None) ->
 
 def count_keys(model: Model, keys: Keys, extras: Extras) -> None:
     """Count keys that have been checked."""
-    rows = len(keys)
-    for start in range(0, rows, _ROWS_AT_ONCE):
-        stop = min(start + _ROWS_AT_ONCE, rows)
+    rows, step = len(keys), _ROWS_AT_ONCE
+    if keys.offsets is not None and extras.weights is None and model.timeline.only_counts():
+        step = max(rows, 1)  # nothing is then made for each row
+    for start in range(0, rows, step):
+        stop = min(start + step, rows)
         runs, weights = model.timeline.plan(stop - start, *extras.part(start, stop))
         if model.form:
-            model.counters.count((*keys.packed(start, stop), keys.gap, weights), runs)
+            model.counters.count(keys.batch(weights, start, stop), runs)
 
 
 def _count_baskets(model: Model, baskets: Baskets, extras: Extras) -> None:
@@ -124,7 +131,7 @@ def _count_baskets(model: Model, baskets: Baskets, extras: Extras) -> None:
         runs["start"], runs["stop"] = firsts[runs["start"]], firsts[runs["stop"]]
         weights = np.repeat(weights, counts) if len(weights) else weights
         if model.form:
-            model.counters.count((*keys.packed(), 0, weights), runs)
+            model.counters.count(keys.batch(weights), runs)
 
 
 def _split_columns(

@@ -1,7 +1,7 @@
 """A key's signature and its two hashes.
 
 A signature is two words. A key of up to 15 bytes is its own signature, with its length in the
-last byte. A longer key has two digests and its length there, and a negative second word; equal
+last byte. A longer key has a digest and its length there, and a negative second word; equal
 signatures then only say that the bytes are worth comparing.
 
 The hash that picks a filter cell is part of the snapshot format. The hash that picks a place in
@@ -14,9 +14,10 @@ import secrets
 import numpy as np
 
 from tamis._jit import inline
-from tamis.miners.frequent.raw import Bytes, choose, fold, get_byte, get_word, plus, times
+from tamis.miners.frequent.raw import Bytes, fold, get_byte, get_word, plus, prefetch, times
 
 SHORT = 15
+READ_AHEAD = 2048
 SECRET = secrets.randbits(63)
 
 _LOW = 2**32 - 1
@@ -36,12 +37,7 @@ def sign_short(data: Bytes, at: int, length: int) -> tuple[int, int]:
 @inline
 def sign(data: Bytes, at: int, length: int, secret: int) -> tuple[int, int]:
     if length > SHORT:
-        fixed, keyed = _SECOND ^ length, times(secret, _MIX)
-        for step in range(0, length, 16):
-            piece = at + min(step, length - 16)
-            low, high = get_word(data, piece), get_word(data, piece + 8)
-            fixed, keyed = fold(low ^ _FIRST, high ^ fixed), fold(low ^ secret, high ^ keyed)
-        return fixed, _LONG | length << 32 | keyed & _LOW
+        return digest(data, at, length, secret), _LONG | length
     if at + 16 <= len(data):
         return sign_short(data, at, length)
     first, second = 0, length << 56
@@ -52,8 +48,20 @@ def sign(data: Bytes, at: int, length: int, secret: int) -> tuple[int, int]:
 
 
 @inline
+def digest(data: Bytes, at: int, length: int, seed: int) -> int:
+    """Hash a long key, 16 bytes at a time; the last 16 may overlap the ones before."""
+    state, last = times(seed, _MIX) ^ length, at + length - 16
+    while True:
+        state = fold(get_word(data, at) ^ seed, get_word(data, at + 8) ^ state)
+        prefetch(data, at + READ_AHEAD)
+        at += 16
+        if at >= last:
+            return fold(get_word(data, last) ^ seed, get_word(data, last + 8) ^ state)
+
+
+@inline
 def signed_length(second: int) -> int:
-    return second >> 56 if second >= 0 else second >> 32 & 2**31 - 1
+    return second >> 56 if second >= 0 else second & _LOW
 
 
 @inline
@@ -63,7 +71,13 @@ def index_hash(first: int, second: int, secret: int) -> int:
 
 @inline
 def cell_hash(first: int, second: int) -> int:
-    return _mix(first ^ _FIRST, choose(second < 0, 0, second) ^ _SECOND)
+    """Hash a short key for the filter."""
+    return _mix(first ^ _FIRST, second ^ _SECOND)
+
+
+@inline
+def long_cell_hash(data: Bytes, at: int, length: int) -> int:
+    return times(digest(data, at, length, _FIRST), _MIX)
 
 
 @inline

@@ -115,8 +115,10 @@ def _read_flat(values: Any) -> tuple[Kind | None, list[Keys]]:
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "iu":
         wide = values.astype("u8" if values.dtype.str[1:] == "u8" else "i8", copy=False)
         return "number" if len(wide) else None, [encode_numbers(wide)]
-    if isinstance(values, list) and values and (keys := _joined_text(values)) is not None:
-        return "text", [keys]
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "OU":
+        values = values.tolist()
+    if isinstance(values, list) and (texts := _joined_text(values)):
+        return "text", texts
     if isinstance(values, pa.ChunkedArray) and 0 < values.num_chunks <= len(values) / _LARGE_CHUNK:
         kinds, pieces = zip(*map(encode, values.chunks), strict=True)
         return next(filter(None, kinds), None), list(pieces)
@@ -124,13 +126,16 @@ def _read_flat(values: Any) -> tuple[Kind | None, list[Keys]]:
     return kind, [keys]
 
 
-def _joined_text(values: list[Any]) -> Keys | None:
-    """Encode a list of text in one go, which is several times faster than Arrow does it."""
-    try:
-        keys = Keys.of_separated(b"\0%b\0" % "\0".join(values).encode(), 0)
-    except (TypeError, UnicodeEncodeError):
-        return None
-    return keys if len(keys) == len(values) else None
+def _joined_text(values: list[Any]) -> list[Keys]:
+    """Encode a list that is all text, faster than Arrow does. Any other list gives nothing."""
+    pieces = []
+    for start in range(0, len(values), _LARGE_CHUNK):
+        try:
+            joined = "\0".join(values[start : start + _LARGE_CHUNK]).encode()
+        except (TypeError, UnicodeEncodeError):
+            return []
+        pieces.append(Keys.of_separated(b"\0%b\0" % joined, 0, _LARGE_CHUNK))
+    return pieces if sum(map(len, pieces)) == len(values) else []
 
 
 def column_of(values: Any) -> pa.Array:
@@ -138,15 +143,19 @@ def column_of(values: Any) -> pa.Array:
         column = whole(values if isinstance(values, pa.ChunkedArray) else to_column(values))
     except UnicodeEncodeError as error:
         raise InputError(f"an item is not valid text: {error}") from error
-    if isinstance(values, list | tuple) and is_text(column.type):
+    of_objects = isinstance(values, list | tuple) or str(getattr(values, "dtype", "")) == "object"
+    if of_objects and (is_text(column.type) or column.type == pa.binary()):
         return _unmixed(values, column)
     return column
 
 
 def _unmixed(values: Iterable[Any], column: pa.Array) -> pa.Array:
-    """Refuse a list that only became text because Arrow had no type for it."""
+    """Refuse a list that became text or bytes only because Arrow had no type for it."""
+    usual: Any = str if is_text(column.type) else (bytes, bytearray, memoryview)
+    if all(issubclass(kind, usual) for kind in set(map(type, values)) - {type(None)}):
+        return column
     known = [value for value in values if not is_missing(value)]
-    odd = next((value for value in known if not isinstance(value, str)), None)
+    odd = next((value for value in known if not isinstance(value, usual)), None)
     if odd is None:
         return column
     if not all(isinstance(value, int | np.integer) for value in known):

@@ -11,8 +11,18 @@ from numpy.typing import NDArray
 from tamis._jit import lean
 from tamis.batch.buffers import array_of, is_text, present, values_of, whole
 from tamis.errors import InputError
-from tamis.miners.frequent.raw import Bytes, set_half
-from tamis.miners.frequent.transfer import Packed
+from tamis.miners.frequent.counting import Batch
+from tamis.miners.frequent.raw import (
+    LINE,
+    Bytes,
+    lowest_bit,
+    matches,
+    plus,
+    set_bits,
+    set_half,
+    set_word,
+)
+from tamis.miners.frequent.transfer import Packed, Reals
 
 Kind = Literal["text", "bytes", "number"]
 Mask = NDArray[np.bool_]
@@ -48,22 +58,19 @@ class Keys:
         return cls(np.frombuffer(data or b"", np.uint8), ends[array.offset :], mask)
 
     @classmethod
-    def of_separated(cls, data: bytes, separator: int) -> Self:
-        """Split bytes that begin and end with the separator."""
-        view = np.frombuffer(data, np.uint8)
-        return cls(view, (view == separator).nonzero()[0], gap=1)
+    def of_separated(cls, data: bytes, separator: int, most: int) -> Self:
+        """Split bytes that begin and end with the separator. Past `most` keys, it may stop."""
+        view, offsets = np.frombuffer(data, np.uint8), np.empty(most + 2 * LINE, np.int64)
+        return cls(view, offsets[: _find_all(view, separator, offsets)], gap=1)
 
-    def packed(self, start: int = 0, stop: int | None = None) -> Packed:
-        """Return some of the keys in the one form that kernels are compiled for."""
-        stop = len(self) if stop is None else stop
-        if self.offsets is None:
-            data = self.data[start * self.width :]
-            offsets = np.arange(0, (stop - start + 1) * self.width, self.width)
-        else:
-            data, offsets = self.data[:], self.offsets[start : stop + 1].astype("i8", copy=False)
-        data.setflags(write=False)
-        offsets.setflags(write=False)
-        return data, offsets
+    def packed(self) -> Packed:
+        data, offsets = self._part(0, len(self))
+        return _frozen(data), _frozen(offsets.astype(np.int64, copy=False))
+
+    def batch(self, weights: Reals, start: int = 0, stop: int | None = None) -> Batch:
+        """Return some of the keys, to be counted."""
+        data, offsets = self._part(start, len(self) if stop is None else stop)
+        return _frozen(data), _frozen(offsets.view(np.uint8)), self.gap, weights, offsets.itemsize
 
     def lengths(self) -> Indices:
         if self.offsets is None:
@@ -91,6 +98,18 @@ class Keys:
         data, offsets = self.packed()
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
         return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
+
+    def _part(self, start: int, stop: int) -> Packed:
+        if self.offsets is not None:
+            return self.data[:], self.offsets[start : stop + 1]
+        ends = np.arange(0, (stop - start + 1) * self.width, self.width)
+        return self.data[start * self.width :], ends
+
+
+def _frozen(view: NDArray[Any]) -> NDArray[Any]:
+    """Make a view read-only, since Numba compiles apart for arrays that are and are not."""
+    view.setflags(write=False)
+    return view
 
 
 def keys_of(items: Sequence[bytes]) -> Keys:
@@ -186,6 +205,27 @@ def split(key: bytes) -> tuple[bytes, bytes]:
     if length == _LONG_PREFIX:
         length, start = int.from_bytes(key[1:5], "little"), 5
     return key[start : start + length], key[start + length :]
+
+
+@lean
+def _find_all(data: Bytes, byte: int, places: Indices) -> int:
+    found, tail = 0, len(data) - len(data) % LINE
+    for at in range(0, tail, LINE):
+        bits = matches(data, at, byte)
+        stop = found + set_bits(bits)
+        while found < stop:
+            # Eight at a time, with junk past the last, so that the branch is predictable.
+            for step in range(8):
+                set_word(places, 8 * (found + step), at + lowest_bit(bits))
+                bits &= plus(bits, -1)
+            found += 8
+        found = stop
+        if found + LINE > len(places):
+            return found
+    for at in range(tail, len(data)):
+        places[found] = at
+        found += int(data[at] == byte)
+    return found
 
 
 @lean

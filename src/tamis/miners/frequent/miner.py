@@ -17,7 +17,7 @@ from tamis.miners.contract import Miner
 from tamis.miners.frequent import stored
 from tamis.miners.frequent.answers import Answers
 from tamis.miners.frequent.feeding import (
-    Extras,
+    NO_EXTRAS,
     count_keys,
     feed,
     note_fractions,
@@ -33,7 +33,7 @@ from tamis.miners.frequent.settings import Settings
 from tamis.snapshot import Arrays
 from tamis.units import parse_count, parse_share
 
-_SEPARATOR = b"\xff"  # never part of UTF-8
+_SEPARATOR = 0xFF  # never part of UTF-8
 
 
 class Estimate(NamedTuple):
@@ -124,6 +124,12 @@ class FrequentItems(Miner):
         return self._tally("too_long")
 
     @property
+    def now(self) -> np.datetime64 | None:
+        """The event time at which a window ends, or to which counts have faded, in UTC."""
+        now = self._current().timeline.now
+        return np.datetime64(now, "ns") if self.settings.timed and now != NO_TIME else None
+
+    @property
     def counters(self) -> int:
         """How many counters are in use."""
         return int(self._current().counters.heads["entries"].sum())
@@ -154,7 +160,7 @@ class FrequentItems(Miner):
                     text = self._waiting_text
                     text += item.encode()
                     if len(text) < self._room:
-                        text += _SEPARATOR
+                        text.append(_SEPARATOR)
                         return
                     del text[text.rindex(_SEPARATOR) + 1 :]
                 elif type(item) in self._integers:
@@ -238,7 +244,6 @@ class FrequentItems(Miner):
     ) -> dict[str, Any]:
         answers, settings = Answers(self._current()), self.settings
         items = self.top(top) if share is None else self.above(share, certain=certain)
-        now = self._model.timeline.now
         result = self._summary() | {
             "items": _plain(items.to_pylist()),
             "item_columns": list(settings.item),
@@ -246,7 +251,7 @@ class FrequentItems(Miner):
             "unlisted": answers.number(answers.unlisted()),
             "window": settings.window and settings.window._asdict(),
             "half_life": settings.half_life and settings.half_life._asdict(),
-            "now": f"{np.datetime64(now, 'ns')}Z" if settings.timed and now != NO_TIME else None,
+            "now": None if self.now is None else f"{self.now}Z",
         }
         for name in ("counters", "late", "ahead", "missing", "too_long"):
             result[name] = getattr(self, name)
@@ -255,6 +260,11 @@ class FrequentItems(Miner):
             result["pairs"] = _plain(self.pairs(top).to_pylist())
             result["rules"] = _plain(rules.to_pylist())
         return result
+
+    def blank(self) -> Self:
+        twin = type(self).__new__(type(self))
+        twin._take(Model(self.settings, None, self._memory))
+        return twin
 
     def compact(self) -> None:
         self._current().counters.compact()
@@ -266,20 +276,20 @@ class FrequentItems(Miner):
         kinds = model.form.kinds if model.form and plain else ()
         self._text = str if kinds == ("text",) else None
         self._integers = _INTEGERS if kinds == ("number",) else ()
-        self._waiting_text, self._waiting_numbers = bytearray(_SEPARATOR), array("q")
+        self._waiting_text, self._waiting_numbers = bytearray([_SEPARATOR]), array("q")
         room = model.sizes.waiting * 7 // 8  # both containers keep an eighth spare
         self._room = min(room, model.sizes.geometry.longest) if self._text else room // 8
 
     def _current(self) -> Model:
         """Return the model, once the single rows that wait have been counted."""
         if len(self._waiting_text) > 1:
-            keys = Keys.of_separated(bytes(self._waiting_text), _SEPARATOR[0])
-            self._waiting_text = bytearray(_SEPARATOR)
-            count_keys(self._model, keys, Extras())
+            text, self._waiting_text = bytes(self._waiting_text), bytearray([_SEPARATOR])
+            keys = Keys.of_separated(text, _SEPARATOR, len(text))
+            count_keys(self._model, keys, NO_EXTRAS)
         elif self._waiting_numbers:
             keys = Keys(np.frombuffer(self._waiting_numbers, np.uint8), None, width=8)
             self._waiting_numbers = array("q")
-            count_keys(self._model, keys, Extras())
+            count_keys(self._model, keys, NO_EXTRAS)
         return self._model
 
     def _update_one_slowly(self, item: Any, time: Any, weight: float | None) -> None:

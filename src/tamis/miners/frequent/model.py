@@ -1,5 +1,7 @@
 """All that a `FrequentItems` holds, and how its budget is shared out."""
 
+from copy import copy
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -33,9 +35,11 @@ def vector_width(settings: Settings, form: Form | None) -> int:
     return 8 * len(form.kinds) if settings.tolerance and form else 0
 
 
+@lru_cache(maxsize=32)
 def sizes_for(settings: Settings, form: Form | None, memory: int) -> Sizes:
     tables, waiting = table_count(settings, memory), min(memory // 16, _MOST_WAITING)
-    fixed = _HEADER + len(msgspec.json.encode((settings, form))) + waiting
+    fixed = _HEADER + len(msgspec.json.encode(settings)) + waiting
+    fixed += len(msgspec.json.encode(form)) if form and len(form.kinds) > 1 else 0
     fixed += layout.layout_bytes(timeline_shapes(settings, memory))
     size = max(memory - fixed - counters_overhead(memory, tables), 0) // tables
     if settings.tolerance:
@@ -83,12 +87,16 @@ class Model:
         if self.form:
             self.form.check(form)
             return self
-        model = Model(self.settings, form, self.memory)
-        model.timeline = self.timeline
+        if len(form.kinds) == 1 and not self.settings.tolerance:
+            model = copy(self)
+            model.form = form
+        else:
+            model = Model(self.settings, form, self.memory)
+            model.timeline = self.timeline
         return model
 
     def add_unseen(self, weights: Reals, times: NDArray[np.int64] | None) -> None:
         runs, _ = self.timeline.plan(len(weights), None, times, weights, seen=False)
         runs["stop"] = runs["start"]  # no keys, but tables may have to be emptied or scaled
-        nothing = Keys(np.empty(0, np.uint8), np.zeros(2, np.int64)).packed()
-        self.counters.count((*nothing, 0, NO_WEIGHTS), runs)
+        nothing = Keys(np.empty(0, np.uint8), np.zeros(2, np.int64))
+        self.counters.count(nothing.batch(NO_WEIGHTS), runs)

@@ -10,19 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis._jit import inline, kernel
-from tamis.miners.frequent.counting import Batch, make_room
+from tamis.miners.frequent.counting import Batch, admit, offset
 from tamis.miners.frequent.hashing import sign
-from tamis.miners.frequent.raw import Bytes, get_half, get_real, get_word, set_half, set_real
-from tamis.miners.frequent.reset import NOTHING, Pacing, pace
+from tamis.miners.frequent.raw import Bytes, get_half, get_real, set_half, set_real
+from tamis.miners.frequent.reset import Pacing, decrement, pace
 from tamis.miners.frequent.table import (
     COUNT,
     RECORD,
     Head,
-    append,
     fade,
     key_at,
     record_size,
-    set_bounds,
 )
 
 MOST_MEANS = 2**16
@@ -39,31 +37,33 @@ def count_near(
     tolerance: float,
 ) -> NDArray[np.int64]:
     """Count vectors of one width. Return the record that each joined, as it then stood."""
-    data, offsets, _, weights = batch
-    state, joined = pacing[0][0], np.zeros(len(offsets) - 1, np.int64)
-    width = get_word(offsets, 8) - get_word(offsets, 0)
+    data, offsets, _, weights, step = batch
+    state, joined = pacing[0][0], np.zeros(len(offsets) // step - 1, np.int64)
+    width = offset(batch, 1) - offset(batch, 0)
+    size = record_size(width)
     for index in range(len(runs)):
         run = runs[index]
         table, head = tables[run["table"]], heads[run["table"]]
         if run["factor"] != 1:
             fade(table, head, run["factor"])
         for row in range(run["start"], run["stop"]):
-            at, weight = get_word(offsets, 8 * row), weights[row] if len(weights) else 1.0
+            at, weight = offset(batch, row), weights[row] if len(weights) else 1.0
             state["rows"] += 1
             rank = _nearest(table, head, data, at, width, tolerance)
-            if weight and rank >= 0:
+            full = rank < 0 and weight > 0 and head["used"] + size > head["index_at"]
+            moved = full
+            if full and head["published"]:
+                weight, full = decrement(table, head, weight, size), False
+            if rank >= 0 and weight:
                 joined[row] = _join(table, head, rank, data, at, width, weight)
-            elif weight:
-                signature = sign(data, at, width, int(head["secret"]))
-                weight, error, moved = make_room(table, head, pacing, signature, weight)
-                if moved:
-                    order(table, head, width)
-                if weight:
-                    joined[row] = record = append(table, head, signature, data, at)
-                    set_bounds(table, record, weight, error)
-                    _insert(table, head, record, width)
-            if state["rows"] >= state["frame_end"] and pace(table, head, pacing, NOTHING):
+            if full or state["rows"] >= state["frame_end"]:
+                moved |= pace(table, head, pacing, size * full)
+            if moved:
                 order(table, head, width)
+            if rank < 0 and weight:
+                signature = sign(data, at, width, int(head["secret"]))
+                joined[row] = admit(table, head, state, signature, data, at, weight)
+                _insert(table, head, joined[row], width)
     return joined
 
 

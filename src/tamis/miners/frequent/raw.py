@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[Any]
 BUCKET_SLOTS = 16
-BUCKET_BYTES = 4 * BUCKET_SLOTS
+LINE = BUCKET_BYTES = 4 * BUCKET_SLOTS
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _I8, _I32, _I64, _I128 = map(ir.IntType, (8, 32, 64, 128))
@@ -126,15 +126,20 @@ def prefetch(array: Bytes, at: int) -> None:
     """Ask for memory that will be read soon. It may lie past the array's end."""
 
 
-def _emit_first_slot(builder: Any, pointer: Any, mask: Any, wanted: Any) -> Any:
-    def spread(value: Any) -> Any:
-        first = builder.insert_element(_BUCKET(None), value, _I32(0))
-        return builder.shuffle_vector(first, first, _BUCKET(None))
+def _repeated(builder: Any, value: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(None), value, _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, vector.count)(None))
 
-    slots = builder.and_(_load(builder, pointer, _BUCKET), spread(mask))
-    equal = builder.icmp_unsigned("==", slots, spread(wanted))
-    bits = builder.zext(builder.bitcast(equal, ir.IntType(BUCKET_SLOTS)), _I64)
-    return builder.cttz(builder.or_(bits, _I64(1 << BUCKET_SLOTS - 1)), cgutils.true_bit)
+
+def _equal_lanes(builder: Any, lanes: Any, wanted: Any) -> Any:
+    equal = builder.icmp_unsigned("==", lanes, _repeated(builder, wanted, lanes.type))
+    return builder.zext(builder.bitcast(equal, ir.IntType(lanes.type.count)), _I64)
+
+
+def _emit_first_slot(builder: Any, pointer: Any, mask: Any, wanted: Any) -> Any:
+    slots = builder.and_(_load(builder, pointer, _BUCKET), _repeated(builder, mask, _BUCKET))
+    bits = builder.or_(_equal_lanes(builder, slots, wanted), _I64(1 << BUCKET_SLOTS - 1))
+    return builder.cttz(bits, cgutils.true_bit)
 
 
 @_lowered(_emit_first_slot, types.int64, types.uint32, types.uint32, reach=BUCKET_BYTES)
@@ -143,6 +148,27 @@ def first_slot(array: Bytes, at: int, mask: int, wanted: int) -> int:
     slots = struct.unpack_from(f"{BUCKET_SLOTS}I", array.data, at)
     found = (index for index, slot in enumerate(slots) if slot & int(mask) == int(wanted) % 2**32)
     return next(found, BUCKET_SLOTS - 1)
+
+
+def _emit_matches(builder: Any, pointer: Any, byte: Any) -> Any:
+    return _equal_lanes(builder, _load(builder, pointer, ir.VectorType(_I8, LINE)), byte)
+
+
+@_lowered(_emit_matches, types.int64, types.uint8, reach=LINE)
+def matches(array: Bytes, at: int, byte: int) -> int:
+    """Return a bit for each of 64 bytes, set where it is `byte`."""
+    return _signed(sum(1 << index for index in range(LINE) if array[at + index] == byte))
+
+
+@_lowered(lambda b, x: b.cttz(x, cgutils.false_bit), types.int64, types.int64)
+def lowest_bit(x: int) -> int:
+    """Return the place of the lowest bit that is set, or 64."""
+    return (x & -x).bit_length() - 1 if x else 64
+
+
+@_lowered(lambda b, x: b.ctpop(x), types.int64, types.int64)
+def set_bits(x: int) -> int:
+    return (x % _WORD).bit_count()
 
 
 def _emit_choose(builder: Any, *operands: Any) -> Any:

@@ -8,7 +8,6 @@ counters a reset frees and how far the bar is lifted beyond the last of them.
 import math
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tamis._jit import inline, lean
@@ -16,6 +15,7 @@ from tamis.budget.granularity import Control, end_frame, next_interval
 from tamis.miners.frequent.raw import (
     Bytes,
     bits_of,
+    choose,
     get_byte,
     get_real,
     get_word,
@@ -27,7 +27,9 @@ from tamis.miners.frequent.table import (
     ERROR,
     FULL_CELL,
     RECORD,
+    TEXT,
     Head,
+    cell_of,
     let_go,
     set_bounds,
     signature_at,
@@ -38,12 +40,10 @@ from tamis.miners.frequent.table import (
 Pacing = tuple[Control, NDArray[Any], Bytes]
 """The controller, its trace, and `RESET_SCRATCH` bytes."""
 
-NOTHING: Any = np.int64(0)
-"""No bytes wanted. For a plain 0, Numba would compile `pace` a second time."""
 HIGHEST_THRESHOLD = 128.0
 _BINS = 32
 _ALL_BITS = 2**63 - 1
-RESET_SCRATCH = 8 * _BINS
+RESET_SCRATCH = 8 * (_BINS + 8)
 
 
 @lean
@@ -112,7 +112,8 @@ def _keep_best(table: Bytes, head: Head, scratch: Bytes, room: int, lift: float)
             _move(table, record, kept, size)
             kept += size
         else:
-            let_go(table, head, signature_at(table, record), upper)
+            cell = cell_of(head, signature_at(table, record), table, record + TEXT)
+            let_go(table, head, cell, upper)
             head["entries"] -= 1
         record += size
     head["used"] = kept
@@ -125,23 +126,26 @@ def _dividing_level(table: Bytes, head: Head, scratch: Bytes, room: int) -> tupl
     It is a radix selection on the bits of the bounds, which sort as the bounds do.
     """
     low, high = 0, _ALL_BITS
+    all_short = head["used"] == RECORD * (head["entries"] + 1)
     while True:
         shift = 0
         while high - low >> shift >= _BINS:
             shift += 1
-        for index in range(_BINS):
+        for index in range(_BINS + 8):
             set_word(scratch, 8 * index, 0)
-        least, most, level, record = high, low, 0.0, RECORD
+        least, most, record = high, low, RECORD
         while record < head["used"]:
-            size, upper = size_at(table, record), upper_at(table, record)
-            bits = bits_of(upper)
-            if low <= bits <= high:
-                place = 8 * (bits - low >> shift)
-                set_word(scratch, place, get_word(scratch, place) + size)
-                least, most, level = min(least, bits), max(most, bits), upper
+            size = RECORD if all_short else size_at(table, record)
+            bits = bits_of(upper_at(table, record))
+            inside = bits - low | high - bits >= 0
+            # Records outside the range go to spare bins, several so as not to wait on one.
+            place = 8 * choose(inside, bits - low >> shift, _BINS + (record >> 5 & 7))
+            set_word(scratch, place, get_word(scratch, place) + size)
+            least, most = min(least, choose(inside, bits, high)), max(most, bits * inside)
             record += size
         if least >= most:
-            return level, room
+            set_word(scratch, 0, most)
+            return get_real(scratch, 0), room
         index = _BINS - 1
         while index and get_word(scratch, 8 * index) <= room:
             room -= get_word(scratch, 8 * index)
@@ -160,7 +164,7 @@ def _raise_bar(table: Bytes, head: Head, level: float, lift: float) -> None:
     start, whole = int(head["cells_at"]), int(gained) & FULL_CELL
     if scale == 1:
         for cell in range(start, start + int(head["cells"])):
-            set_byte(table, cell, min(get_byte(table, cell) + whole, FULL_CELL))
+            set_byte(table, cell, min(get_byte(table, cell), whole ^ FULL_CELL) + whole)
     else:
         scale = min(scale, FULL_CELL)
         for cell in range(start, start + int(head["cells"])):

@@ -1,7 +1,7 @@
 """What a `FrequentItems` is made with."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -39,6 +39,8 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
         """Read options as users write them."""
         if tolerance is not None and not isinstance(tolerance, Real):
             raise InputError(f"tolerance must be a number above 0, not {tolerance!r}")
+        if not isinstance(item, Iterable | None):
+            raise InputError(f"item is the name of a column, or several, not {item!r}")
         return cls(
             item=(item,) if isinstance(item, str) else tuple(map(str, item or ())),
             window=None if window is None else parse_span(window, "window"),

@@ -35,16 +35,17 @@ def survey(parts: Sequence[Part]) -> Survey:
         for index in np.flatnonzero(shares[2] * counters.heads["entries"]).tolist()
     ]
     keys = pa.concat_arrays([keys_of([]).binary(), *(held.keys.binary() for held, _ in tables)])
+    if not parts[0][0].tolerance or not tables:
+        keys = keys.unique() if len(tables) > 1 else keys
+        measured = [counters.measure(Keys.of_binary(keys), shares) for counters, shares in parts]
+        return Survey(keys, np.sum(measured, axis=0))
+    figures = np.hstack([shares[:, None] * held.counts for held, shares in tables])
+    if sum(np.count_nonzero(shares[2]) for _, shares in parts) == 1:
+        held, shares = tables[0]
+        figures[2] += shares[2] * held.errors
+        return Survey(keys, figures)
     bars = sum(float(shares[2] @ counters.heads["bar"]) for counters, shares in parts)
-    if len(tables) == 1 and sum(np.count_nonzero(shares[2]) for _, shares in parts) == 1:
-        (_, counts, errors), shares = tables[0]
-        return Survey(keys, shares[:, None] * np.array([counts, counts, counts + errors]))
-    if parts[0][0].tolerance and tables:
-        figures = np.hstack([shares[:, None] * held.counts for held, shares in tables])
-        return _group_near(parts[0][0], keys, figures, bars)
-    keys = keys.unique()
-    measured = [counters.measure(Keys.of_binary(keys), shares) for counters, shares in parts]
-    return Survey(keys, np.sum(measured, axis=0))
+    return _group_near(parts[0][0], keys, figures, bars)
 
 
 def rebuild(target: Counters, index: int, parts: Sequence[Part]) -> None:
@@ -82,9 +83,8 @@ def _group_near(like: Counters, keys: pa.Array, figures: Reals, bars: float) -> 
     geometry = Geometry.within(2 * size * (len(keys) + 8), filtered=False)
     settings = Settings(tolerance=like.tolerance, interval=2**50)
     scratch = Counters(settings, 0, 1, geometry, like.width)
-    data, offsets = Keys.of_binary(keys).packed()
     runs = np.array([(0, len(keys), 0, 1.0)], RUN)
-    records = scratch.count((data, offsets, 0, np.maximum(figures[2], 1e-300)), runs)
+    records = scratch.count(Keys.of_binary(keys).batch(np.maximum(figures[2], 1e-300)), runs)
     groups = (np.asarray(records) - RECORD) // size
     sums = np.array([np.bincount(groups, row) for row in figures], np.float64)
     sums[2] += bars

@@ -16,7 +16,14 @@ from typing import Any
 import numpy as np
 
 from tamis._jit import inline, lean
-from tamis.miners.frequent.hashing import SHORT, cell_hash, index_hash, signed_length, spread
+from tamis.miners.frequent.hashing import (
+    SHORT,
+    cell_hash,
+    index_hash,
+    long_cell_hash,
+    signed_length,
+    spread,
+)
 from tamis.miners.frequent.raw import (
     BUCKET_BYTES,
     Bytes,
@@ -82,8 +89,17 @@ def signature_at(table: Bytes, record: int) -> Signature:
 
 
 @inline
-def cell_of(head: Head, signature: Signature) -> int:
+def short_cell(head: Head, signature: Signature) -> int:
     return int(head["cells_at"]) + spread(cell_hash(*signature), int(head["cells"]))
+
+
+@inline
+def cell_of(head: Head, signature: Signature, data: Bytes, at: int) -> int:
+    """Return the position of the cell for the key at `data[at]`."""
+    if signature[1] >= 0:
+        return short_cell(head, signature)
+    hashed = long_cell_hash(data, at, signed_length(signature[1]))
+    return int(head["cells_at"]) + spread(hashed, int(head["cells"]))
 
 
 @inline
@@ -101,14 +117,23 @@ def home(head: Head, signature: Signature) -> tuple[int, int]:
 
 
 @inline
-def same_text(table: Bytes, record: int, data: Bytes, at: int, length: int) -> bool:
-    """Compare a long key with a record of the same length."""
-    differing = 0
-    for step in range(0, length, 16):
-        piece = min(step, length - 16)
-        differing |= get_word(table, record + TEXT + piece) ^ get_word(data, at + piece)
-        differing |= get_word(table, record + TEXT + piece + 8) ^ get_word(data, at + piece + 8)
-    return differing == 0
+def text_difference(table: Bytes, record: int, data: Bytes, at: int, length: int) -> int:
+    """Return 0 if a long key is that of a record of the same length."""
+    held, last = record + TEXT, length - 16
+    differing = _difference(table, held, data, at) | _difference(
+        table, held + last, data, at + last
+    )
+    step = 16
+    while step < last:
+        differing |= _difference(table, held + step, data, at + step)
+        step = min(step + 16, last)  # which also keeps the loop from being vectorised
+    return differing
+
+
+@inline
+def _difference(table: Bytes, held: int, data: Bytes, at: int) -> int:
+    first = get_word(table, held) ^ get_word(data, at)
+    return first | get_word(table, held + 8) ^ get_word(data, at + 8)
 
 
 @inline
@@ -122,7 +147,7 @@ def find(table: Bytes, head: Head, signature: Signature, data: Bytes, at: int) -
         record = slot & mask
         if slot & ~mask == tag and signature_at(table, record) == signature:
             length = signed_length(signature[1])
-            if length <= SHORT or same_text(table, record, data, at, length):
+            if length <= SHORT or not text_difference(table, record, data, at, length):
                 return record
         place = _wrapped(head, place + 4)
     return 0
@@ -135,9 +160,8 @@ def append(table: Bytes, head: Head, signature: Signature, data: Bytes, at: int)
     set_word(table, record + FIRST, signature[0])
     set_word(table, record + SECOND, signature[1])
     if length > SHORT:
-        for step in range(0, length, 8):
-            piece = min(step, length - 8)
-            set_word(table, record + TEXT + piece, get_word(data, at + piece))
+        for step in range(length):
+            set_byte(table, record + TEXT + step, get_byte(data, at + step))
     head["used"] += record_size(length)
     head["entries"] += 1
     return record
@@ -170,9 +194,8 @@ def relink(table: Bytes, head: Head) -> None:
 
 
 @inline
-def let_go(table: Bytes, head: Head, signature: Signature, upper: float) -> None:
+def let_go(table: Bytes, head: Head, cell: int, upper: float) -> None:
     """Leave an item to the filter. The bar is at least `upper`."""
-    cell = cell_of(head, signature)
     room = min(float((head["bar"] - upper) / head["unit"]), float(get_byte(table, cell)))
     set_byte(table, cell, int(max(room, 0.0)))
 

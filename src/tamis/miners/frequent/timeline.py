@@ -80,7 +80,7 @@ class Timeline:
     ) -> tuple[NDArray[Any], Reals]:
         """Enter rows. Return their runs, and their weights as the tables take them."""
         settings = self.settings
-        if seen and weights is None and groups is None and self._only_counts():
+        if seen and weights is None and groups is None and self.only_counts():
             runs, rows = _runs_of_present(count, present)
             self.clock["rows"] += rows
             self.totals[0, 0] += rows
@@ -122,9 +122,10 @@ class Timeline:
             return 1.0
         return math.exp2(min(int(self.panes[0]["first"]) - now, 0) / self.settings.ticks)
 
-    def _only_counts(self) -> bool:
+    def only_counts(self) -> bool:
         """Whether a batch can be added at once, with the very result of adding row by row."""
-        return not (self.settings.span or self.clock["fractional"]) and self.totals[0, 0] < 2**52
+        plain = not (self.window or self.settings.half_life or self.clock["fractional"])
+        return plain and bool(self.totals[0, 0] < 2**52)
 
     def _row_numbers(
         self, count: int, present: NDArray[np.bool_] | None, seen: bool

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import lean
+from tamis._jit import inline, lean
 from tamis.miners.frequent.hashing import sign, signed_length
 from tamis.miners.frequent.raw import Bytes, get_real, get_word
 from tamis.miners.frequent.table import (
     COUNT,
     ERROR,
+    FULL_CELL,
     RECORD,
     SECOND,
     Head,
@@ -57,7 +58,7 @@ def store(table: Bytes, head: Head, keys: Packed, counts: Reals, errors: Reals, 
             set_bounds(table, record, counts[entry], errors[entry])
             link(table, head, record)
         else:
-            let_go(table, head, signature, counts[entry] + errors[entry])
+            let_go(table, head, cell_of(head, signature, data, at), counts[entry] + errors[entry])
 
 
 @lean
@@ -73,7 +74,16 @@ def measure(tables: Bytes, heads: NDArray[Any], shares: Reals, keys: Packed, sum
             if record:
                 count, error = get_real(table, record + COUNT), get_real(table, record + ERROR)
             else:
-                count, error = 0.0, uncounted(table, head, cell_of(head, signature))
-            sums[0, entry] += shares[0, index] * count
+                count, error = 0.0, uncounted(table, head, cell_of(head, signature, data, at))
+            sums[0, entry] += shares[0, index] * _guess(head, count, error)
             sums[1, entry] += shares[1, index] * count
             sums[2, entry] += shares[2, index] * (count + error)
+
+
+@inline
+def _guess(head: Head, count: float, error: float) -> float:
+    """Add the rows that wore down the item's cell: its own, the more surely the commoner it is."""
+    if not (error and head["cells"]):
+        return count
+    worn = min(error, FULL_CELL * float(head["unit"]))
+    return count + worn * count / max(float(head["bar"]), count, error)

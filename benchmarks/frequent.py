@@ -1,0 +1,256 @@
+"""Frequent items beside DataSketches, DuckDB, Arrow, River, `Counter` and the shell."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from functools import cache, partial
+from pathlib import Path
+
+import datasketches
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from river.sketch import HeavyHitters
+
+import tamis
+from benchmarks.harness import race, table
+
+ROWS = 2_000_000
+EXPONENTS = 0.8, 1.1, 1.3, 1.5
+EPOCH = 1_700_000_000
+pa.set_cpu_count(1)
+
+
+def zipf(exponent, count=ROWS, seed=0, distinct=1_000_000):
+    random = np.random.default_rng(seed)
+    shares = np.cumsum(np.arange(1, distinct + 1) ** -exponent)
+    return random.permutation(distinct)[np.searchsorted(shares, random.random(count) * shares[-1])]
+
+
+def labelled(numbers, prefix="user-"):
+    return pc.binary_join_element_wise(prefix, pa.array(numbers).cast(pa.string()), "")
+
+
+@cache
+def flights(data):
+    return pq.read_table(data / "series" / "flights.parquet").combine_chunks()
+
+
+def text_streams(data):
+    for exponent in EXPONENTS:
+        yield f"Zipf {exponent}", labelled(zipf(exponent))
+    for column in ("carrier", "dest", "tailnum"):
+        yield f"flights {column}", flights(data)[column].chunk(0).drop_null()
+
+
+def ours(values, *extras, memory="64KiB", **options):
+    miner = tamis.FrequentItems(memory, **options)
+    miner.update(values, *extras)
+    return miner
+
+
+def one_by_one(make, method, items):
+    sketch = make()
+    update = getattr(sketch, method)
+    for item in items:
+        update(item)
+    return sketch
+
+
+def sketched(items, size=12):
+    """DataSketches' faster class for these items; it has no batch call."""
+    text = isinstance(items[0], str)
+    make = datasketches.frequent_strings_sketch if text else datasketches.frequent_items_sketch
+    return one_by_one(partial(make, size), "update", items)
+
+
+def duck(values):
+    connection = duckdb.connect(config={"threads": 1})
+    connection.register("rows", pa.table({"item": values}))
+    return lambda: connection.execute("select approx_top_k(item, 10) from rows").fetchall()
+
+
+def speeds(title, streams, contenders, ratios, repeats=5):
+    """Print million rows a second, and tamis against the fastest of each group of peers."""
+    rows = []
+    for name, values in streams:
+        seconds = race(contenders(values), repeats)
+        ahead = [
+            min(seconds[peer] for peer in peers) / seconds["tamis"] for peers in ratios.values()
+        ]
+        rates = [len(values) / 1e6 / time for time in seconds.values()]
+        rows.append([name, *rates, *(f"{ratio:.2f}x" for ratio in ahead)])
+    table(f"{title}, million rows/s", ["stream", *seconds, *ratios], rows)
+
+
+def integers(data):
+    streams = [(f"Zipf {exponent}", zipf(exponent)) for exponent in EXPONENTS]
+    streams.append(("flights distance", flights(data)["distance"].to_numpy()))
+    speeds(
+        "Integers from NumPy",
+        streams,
+        lambda values: {
+            "tamis": partial(ours, values),
+            "DataSketches": partial(sketched, values.tolist()),
+            "DuckDB": duck(values),
+        },
+        {"to DataSketches (5x)": ["DataSketches"], "to DuckDB (2x)": ["DuckDB"]},
+        repeats=3,
+    )
+
+
+def strings(data):
+    speeds(
+        "Arrow strings",
+        text_streams(data),
+        lambda values: {
+            "tamis": partial(ours, values),
+            "DuckDB": duck(values),
+            "value_counts": values.value_counts,
+        },
+        {"to the faster (2x)": ["DuckDB", "value_counts"]},
+        repeats=9,
+    )
+
+
+def lists(data):
+    speeds(
+        "A Python list of strings",
+        ((name, values[:1_000_000].to_pylist()) for name, values in text_streams(data)),
+        lambda items: {
+            "tamis": partial(ours, items),
+            "DataSketches": partial(sketched, items),
+            "Counter": partial(Counter, items),
+        },
+        {"to the faster (1x)": ["DataSketches", "Counter"]},
+        repeats=3,
+    )
+
+
+def single_rows(data):
+    streams = [(name, values[:300_000].to_pylist()) for name, values in text_streams(data)]
+    streams += [(f"Zipf {e}, integers", zipf(e, 300_000).tolist()) for e in EXPONENTS[::3]]
+    speeds(
+        "`update_one`",
+        streams,
+        lambda items: {
+            "tamis": lambda: one_by_one(tamis.FrequentItems, "update_one", items).rows,
+            "River": partial(one_by_one, HeavyHitters, "update", items),
+        },
+        {"to River (2x)": ["River"]},
+    )
+
+
+def quality(data):
+    """tamis gets DataSketches' serialised size as its whole budget, index and all."""
+    rows = []
+    for name, values in text_streams(data):
+        items = values.to_pylist()
+        truth = Counter(items)
+        least = truth.most_common(100)[-1][1]
+        for size in (10, 12) if len(truth) > 1000 else ():
+            sketch = sketched(items, size)
+            miner = ours(values, memory=len(sketch.serialize()))
+            found = sketch.get_frequent_items(
+                datasketches.frequent_items_error_type.NO_FALSE_NEGATIVES, 1
+            )
+            row = [name, miner.memory, len(miner.to_bytes())]
+            tops = [tuple(row.values()) for row in miner.top(100).to_pylist()], found[:100]
+            row += [sum(truth[item] >= least for item, *_ in top) for top in tops]
+            widths = [[upper - lower for _, _, lower, upper in top] for top in tops]
+            rows.append([*row, round(np.mean(widths[0])), max(widths[0]), max(widths[1])])
+    header = ["stream", "their bytes", "our bytes", "recall", "theirs"]
+    table("The top 100 at equal size", [*header, "mean width", "widest", "their width"], rows)
+
+
+def window(_):
+    """Favourites change every 20 minutes. The top 10 is read every 7 minutes for 6 hours."""
+    rows = []
+    for exponent in EXPONENTS:
+        times = EPOCH + np.sort(np.random.default_rng(1).uniform(0, 6 * 3600, ROWS))
+        items = zipf(exponent) + ((times - EPOCH) // 1200).astype(int) * 10**6
+        miner, right, start = tamis.FrequentItems("64KiB", window="1h"), [], 0
+        for stop in np.searchsorted(times, EPOCH + np.arange(3600, 6 * 3600, 420)):
+            miner.update(items[start:stop], time=times[start:stop])
+            truth = Counter(items[np.searchsorted(times, times[stop - 1] - 3600) : stop].tolist())
+            least = truth.most_common(10)[-1][1]
+            right.append(sum(truth[item] >= least for item in miner.top(10)["item"].to_pylist()))
+            start = stop
+        rows.append([f"Zipf {exponent}", np.mean(right), min(right)])
+    table("The top 10 of the last hour in 64 KiB", ["stream", "mean right", "least (9)"], rows)
+
+
+def features(data):
+    """What each option costs."""
+    numbers, random = zipf(1.1), np.random.default_rng(0)
+    text, times = labelled(numbers), (EPOCH * 1000 + np.arange(ROWS) * 10).astype("M8[ms]")
+    baskets = pa.FixedSizeListArray.from_arrays(labelled(zipf(1.1, distinct=1000)), 5)
+    cases = {
+        "plain": (text, {}),
+        "4 KiB": (text, {"memory": "4KiB"}),
+        "16 MiB": (text, {"memory": "16MiB"}),
+        "all distinct": (labelled(np.arange(ROWS)), {}),
+        "items of 50 bytes": (
+            labelled(numbers, "https://example.org/catalogue/item?reference="),
+            {},
+        ),
+        "weights": (text, None, random.integers(40, 1500, ROWS), {}),
+        "two columns": (flights(data), {"item": ["origin", "dest"]}),
+        "window of an hour": (text, times, {"window": "1h"}),
+        "window of rows": (text, {"window": 100_000}),
+        "half-life": (text, times, {"half_life": "10m"}),
+        "published": (text, {"published": True}),
+        "tolerance, numbers": (random.normal(size=ROWS // 4), {"tolerance": 0.01}),
+        "tolerance, 3 columns": (random.normal(size=(ROWS // 20, 3)), {"tolerance": 0.3}),
+        "baskets of 5": (baskets[:100_000], {"baskets": True}),
+    }
+    seconds = race({name: partial(ours, *case[:-1], **case[-1]) for name, case in cases.items()}, 3)
+    rows = [[name, len(case[0]) / 1e6 / seconds[name]] for name, case in cases.items()]
+    table("Options, million rows/s", ["case", "tamis"], rows)
+
+
+def lines(_):
+    """The command on standard input, each side held to one core."""
+    ours = f"{sys.executable} -m tamis frequent -"
+    theirs = "sort | uniq -c | sort -rn | head"
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "lines"
+        for exponent in EXPONENTS[::3]:
+            peaks = []
+            with path.open("wb") as file:
+                for seed in range(10):
+                    numbers = zipf(exponent, seed=0)[np.random.default_rng(seed).permutation(ROWS)]
+                    file.write("\n".join(_addresses(numbers).to_pylist()).encode() + b"\n")
+                    if seed in (0, 9):
+                        file.flush()
+                        peaks.append(_shell(ours, path) >> 10)
+            commands = {line: partial(_shell, line, path) for line in (ours, theirs)}
+            seconds = race(commands, repeats=1)
+            ratio = f"{seconds[theirs] / seconds[ours]:.1f}x"
+            rows.append([f"Zipf {exponent}", *seconds.values(), ratio, *peaks])
+    header = ["stream", "tamis, s", "shell, s", "ratio (5x)", "MiB at 2M lines", "at 20M"]
+    table("20 million addresses, one a line", header, rows)
+
+
+def _addresses(numbers):
+    mixed = numbers * 2654435761
+    parts = [pa.array(mixed >> shift & 255).cast(pa.string()) for shift in (0, 8, 16, 24)]
+    return pc.binary_join_element_wise(*parts, ".")
+
+
+def _shell(line, path):
+    """Run a pipeline that reads the file, and return its peak memory in KiB."""
+    core = str(min(os.sched_getaffinity(0)))
+    script = ["taskset", "-c", core, "bash", "-c", f"cat '{path}' | {line} >/dev/null"]
+    probe = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); "
+    probe += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    environment = os.environ | {"LC_ALL": "C"}
+    return int(subprocess.check_output([sys.executable, "-c", probe, *script], env=environment))
+
+
+PARTS = [integers, strings, lists, single_rows, quality, window, features, lines]

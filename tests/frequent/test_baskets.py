@@ -1,0 +1,108 @@
+"""Pairs and association rules."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tamis
+from tamis import FrequentItems
+from tests.frequent.naive import as_text, assert_true_bounds, exact, pair_counts, skewed
+
+MONDAY = np.datetime64("2024-01-01T00:00")
+
+
+def shopping(count, seed):
+    sizes = np.random.default_rng(seed).integers(0, 7, count)
+    items = iter(as_text(skewed(sizes.sum(), seed, 1.4, 300)))
+    return [[next(items) for _ in range(size)] for size in sizes]
+
+
+def counted(baskets, memory="64KiB", time=None, **options):
+    miner = FrequentItems(memory, baskets=True, **options)
+    miner.update(baskets, time=time)
+    return miner
+
+
+@given(st.lists(st.lists(st.integers(-3, 8), max_size=6), min_size=1, max_size=40))
+def test_rules_are_those_of_the_definitions(baskets):
+    singles = exact([item for basket in baskets for item in set(basket)])
+    expected = {}
+    for pair, count in pair_counts(baskets).items():
+        for first, second in (pair, pair[::-1]):
+            confidence = count / singles[first]
+            lift = confidence * len(baskets) / singles[second]
+            expected[first, second] = pytest.approx((count / len(baskets), confidence, lift))
+    found = {
+        (rule["antecedent"], rule["consequent"]): (
+            rule["support"],
+            rule["confidence"],
+            rule["lift"],
+        )
+        for rule in counted(baskets).rules().to_pylist()
+    }
+    assert found == expected
+
+
+@pytest.mark.parametrize("window", [None, 2000])
+def test_bounds_of_pairs_and_items_hold_in_a_small_budget(window):
+    first, second = shopping(6000, 0), shopping(3000, 1)
+    miner = counted(first, "16KiB", window=window)
+    miner.merge(counted(second, "8KiB", window=window))
+    baskets = first[-(window or 0) :] + second[-(window or 0) :]
+    truth, pairs = pair_counts(baskets), miner.pairs(None).to_pylist()
+    assert all(row["lower"] <= truth[row["first"], row["second"]] <= row["upper"] for row in pairs)
+    assert (pairs[0]["first"], pairs[0]["second"]) == truth.most_common(1)[0][0]
+    singles = exact([item for basket in baskets for item in set(basket)])
+    singles.total = lambda: len(baskets)
+    assert_true_bounds(miner, singles)
+
+
+@pytest.mark.parametrize("form", [pa.array, pl.Series, pd.Series, iter, lambda b: map(set, b)])
+def test_every_form_of_baskets_gives_the_same_model(form):
+    baskets = shopping(500, 0)
+    assert counted(form(baskets), "8KiB").to_bytes() == counted(baskets, "8KiB").to_bytes()
+
+
+def test_rules_are_filtered_and_the_best_supported_come_first():
+    miner = counted([["tea", "milk"]] * 6 + [["tea"]] * 3 + [["jam", "bread"], None])
+    rules = miner.rules(min_support=0.2, min_confidence=0.7).to_pylist()
+    assert [(rule["antecedent"], rule["confidence"]) for rule in rules] == [("milk", 1.0)]
+    assert miner.rules()["antecedent"].to_pylist() == ["milk", "tea", "bread", "jam"]
+    assert (miner.rows, miner.missing) == (10, 1)
+
+
+def test_rules_by_hour_and_weekday_follow_the_time_zone():
+    times = MONDAY + np.arange(7 * 24 * 4) * np.timedelta64(15, "m")
+    evening = (np.arange(len(times)) // 4 % 24) == 23
+    baskets = [["beer", "crisps"] if late else ["beer"] for late in evening]
+    by_hour = counted(baskets, time=times, per="hour", timezone="Asia/Tokyo")
+    assert [(r["hour"], r["confidence"], r["count"]) for r in by_hour.rules().to_pylist()] == [
+        (8, 1.0, 28)
+    ] * 2
+    assert by_hour.estimate("beer") == (len(times),) * 3
+    by_day = counted(baskets[:96], time=times[:96], per="weekday", timezone="Asia/Tokyo")
+    assert by_day.pairs().select(["weekday", "support"]).to_pylist() == [
+        {"weekday": "Tuesday", "support": 4 / 36}
+    ]
+
+
+def test_large_baskets_are_counted_a_few_at_a_time():
+    miner = counted([range(300)] * 4 + [[1, 2]], "8MiB")
+    assert miner.pairs(None).num_rows == 300 * 299 // 2
+    assert miner.pairs(1).select(["first", "second", "count"]).to_pylist() == [
+        {"first": 1, "second": 2, "count": 5}
+    ]
+
+
+def test_what_is_no_basket_is_refused():
+    miner = counted([["a"]])
+    for baskets, cause in [(["ab"], "list of items"), ([as_text(np.arange(1001))], "1,001 items")]:
+        with pytest.raises(tamis.InputError, match=cause):
+            miner.update(baskets)
+    assert miner.rows == 1
+    with pytest.raises(tamis.InputError, match="counts baskets"):
+        FrequentItems().rules()
