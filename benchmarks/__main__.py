@@ -10,7 +10,9 @@ from pathlib import Path
 
 SECTIONS = [
     "cluster",
+    "classify",
     "sieve",
+    "agent",
 ]
 
 # Set before any library starts its pool.

@@ -12,7 +12,7 @@ from tamis.batch.tables import to_column
 from tamis.budget.layout import parse_budget
 from tamis.errors import InputError
 from tamis.miners.classify import prototypes, report
-from tamis.miners.classify.delay import MOST_DELAY, Delayer
+from tamis.miners.classify.delay import MOST_DELAY, STEP, Delayer
 from tamis.miners.classify.labels import Label, to_label
 from tamis.miners.classify.learner import DEFAULT_WAITING, Settings
 from tamis.miners.classify.mixing import ANY_ORDER
@@ -156,9 +156,12 @@ class Classifier(Delayer):
         keys = None if ids is None else _keys(ids)
         if keys is not None and len(keys) != rows.count:
             raise InputError(f"there are {rows.count:,} rows but {len(keys):,} ids")
-        guesses, issued = self._issue(rows, keep=keys is not None)
-        for key, ticket in zip(keys or (), issued, strict=True):
-            self._waiting.add(key, ticket)
+        guesses = np.empty(rows.count, np.int16)
+        for at in range(0, rows.count, STEP):
+            stop = min(at + STEP, rows.count)
+            guesses[at:stop], issued = self._issue(rows.part(at, stop), keep=keys is not None)
+            for key, ticket in zip((keys or [])[at:stop], issued, strict=True):
+                self._waiting.add(key, ticket)
         return self._labels.to_numpy(guesses)
 
     def label(self, ids: Any, y: Any) -> int:

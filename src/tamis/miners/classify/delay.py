@@ -1,6 +1,6 @@
 """Replaying a labelled stream as if each label came a fixed number of rows late."""
 
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tamis.miners.features.encoding import Features, frozen
 from tamis.miners.features.rows import Rows
 
 MOST_DELAY = 1_000_000
-_STEP = 16_384  # rows at a time, which bounds the ballots in hand
+STEP = 16_384  # rows at a time, which bounds the ballots in hand
 
 
 class Delayer(Streamer):
@@ -39,14 +39,14 @@ class Delayer(Streamer):
             self._release(len(queue) - delay)
             while at < rows.count:
                 if self._capacity and len(queue) == delay:
-                    stop = min(at + _STEP, rows.count)
+                    stop = min(at + STEP, rows.count)
                     guesses[at:stop] = self._alternate(rows.part(at, stop), labels[at:stop], delay)
                 else:
                     # As many rows as come before the next label is due.
-                    blank = enumerate(islice(queue, _STEP))
-                    unlabelled = next((n for n, (_, label) in blank if label is not None), 0)
+                    first = islice(queue, min(STEP, rows.count - at))
+                    unlabelled = len(list(takewhile(lambda pair: pair[1] is None, first)))
                     count = delay - len(queue) or max(unlabelled, 1)
-                    stop = min(at + count, at + _STEP, rows.count)
+                    stop = min(at + count, at + STEP, rows.count)
                     guesses[at:stop], issued = self._issue(rows.part(at, stop), keep=True)
                     queue.extend(zip(issued, labels[at:stop], strict=True))
                     self._release(len(queue) - delay)

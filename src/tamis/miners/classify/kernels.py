@@ -267,7 +267,7 @@ def _learn_prototypes(model: Model, work: Work, label: int, novel: bool) -> None
             prototypes.learn_relevance(state, points, model.relevance, work.row, pair)
         if agreed:
             prototypes.confirm(points, entries, work.row, friend, to_friend, to_foe, not stores)
-        elif fair and foe >= 0:
+        elif fair and foe >= 0 and (not novel or to_foe < _NEAR * state[0]["usual_distance"]):
             prototypes.contradict(entries, work, foe, to_friend, label)
     if not agreed:
         prototypes.release_spent(state, points, entries, work)
@@ -276,13 +276,20 @@ def _learn_prototypes(model: Model, work: Work, label: int, novel: bool) -> None
 
 
 @kernel
-def rehearse(arrays: tuple[Any, ...], rows: Features, labels: Codes) -> None:
-    """Fold in prototypes that had no room: each joins a neighbour, or is stored if it is missed."""
+def rehearse(arrays: tuple[Any, ...], rows: Features, labels: Codes, for_networks: bool) -> None:
+    """Go over prototypes again: to teach the networks, or to fold in those that had no room.
+
+    Each of these joins a neighbour, or is stored if the neighbours miss it.
+    """
     model = Model(*arrays)
     state, points, entries = model.state, model.points, model.entries
     work = new_work(len(model.classes), model.relevance.shape[1])
+    bar_padding(work.votes, state[0]["classes"])
     for row in range(len(rows)):
         poll(model, work, rows, row, widen(mixing.ANY_ORDER))
+        if for_networks:
+            _train_networks(model, work, widen(labels[row]))
+            continue
         friend, to_friend, _, to_foe = prototypes.friend_and_foe(work.near, labels[row])
         if friend >= 0 and to_friend <= to_foe:
             prototypes.confirm(points, entries, work.row, friend, to_friend, to_foe, True)

@@ -59,6 +59,11 @@ class Learner(FeatureMiner[Settings]):
     def _model(self) -> Model:
         return Model(*self._bound)
 
+    def blank(self) -> Self:
+        twin = super().blank()
+        twin._waiting = waiting.Waiting(self._settings.waiting)
+        return twin
+
     def replay(self, held: list[HeldRow]) -> Codes:
         """Learn held rows. Return what was predicted for each."""
         features = self._encoding.of_held([cells for cells, _ in held])
@@ -206,7 +211,7 @@ class Learner(FeatureMiner[Settings]):
     def _absorb(self, other: Self) -> None:
         if self._settings.published != other._settings.published:
             raise InputError("one model follows the published rule and the other does not")
-        if not self.rows:
+        if not self.rows and self._encoding.features == other._encoding.features:
             self._become(self._with(other._labels)._allocated(self._encoding, self._memory))
             self._refill(other)
             return

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.miners.classify import transfer
-from tamis.miners.classify.kernels import predict_rows
+from tamis.miners.classify.kernels import predict_rows, rehearse
 from tamis.miners.classify.mixing import ANY_ORDER
 from tamis.miners.classify.state import (
     LINEAR,
@@ -14,15 +14,19 @@ from tamis.miners.classify.state import (
     NETWORK,
     NO_BALLOTS,
     NO_SHARES,
-    PRIOR,
     TIMELESS,
+    TIMELESS_EXPERTS,
     Codes,
+    Floats,
     Model,
+    Records,
 )
 from tamis.miners.features import scaler as scaling
 from tamis.miners.features.encoding import Encoding, Features, frozen
 
 _SAMPLE = 192
+_LESSONS = 3000
+_EVEN_TRUST = (2.2, 2.0, 0.5, 0.5)
 
 
 def merge(model: Model, encoding: Encoding, other: Model, theirs: Encoding, codes: Codes) -> None:
@@ -42,11 +46,19 @@ def merge(model: Model, encoding: Encoding, other: Model, theirs: Encoding, code
 
     rows = frozen(np.concatenate([rows, encoding.translate(theirs, their_rows)]))
     together = _errors(model, rows, np.concatenate([labels, codes[their_labels]]))
-    _blend_mixers(model, other, share, spoilt=together > 1.2 * apart + 0.02 * len(rows))
+    spoilt = together > 1.2 * apart + 0.02 * len(rows)
+    _blend_mixers(model, other, share)
 
     own_points, own_entries = transfer.prototypes_of(model)
     points = np.concatenate([own_points, scaling.rescale(model.scaler, values)])
-    transfer.set_prototypes(model, points, np.concatenate([own_entries, entries]))
+    entries = np.concatenate([own_entries, entries])
+    if not model.state[0]["published"]:
+        model.state[0]["unanimous_error"] = transfer.UNPROVEN
+        if spoilt[0] and len(points):
+            _retrain(model, points, entries)
+        elif spoilt[1]:
+            model.mixers["weights"][:, NETWORK] = 0
+    transfer.set_prototypes(model, points, entries)
 
 
 def _add_scores(model: Model, other: Model, codes: Codes) -> None:
@@ -96,16 +108,26 @@ def _blend_weights(
     model.relevance[1, : mine - 1] = np.exp(logs / 2)
 
 
-def _blend_mixers(model: Model, other: Model, share: float, spoilt: NDArray[np.bool_]) -> None:
-    """Average the mixers, less their trust in any network that averaging has spoilt."""
+def _blend_mixers(model: Model, other: Model, share: float) -> None:
     mine, theirs = model.mixers[TIMELESS:], other.mixers[TIMELESS:]
     shares = np.where(theirs["energy"] > 0, np.where(mine["energy"] > 0, share, 1), 0)
     mine["weights"] += shares[:, None] * (theirs["weights"] - mine["weights"])
     mine["energy"] += shares * (theirs["energy"] - mine["energy"])
-    if spoilt[0]:
-        mine[:] = model.mixers[PRIOR]
-    elif spoilt[1]:
-        mine["weights"][:, NETWORK] = 0
+
+
+def _retrain(model: Model, points: Floats, entries: Records) -> None:
+    """Teach the networks from the prototypes, where their average knows neither model's rows.
+
+    There are no fresh rows to train the mixers on, so they start again from an even trust.
+    """
+    weights = np.cumsum(np.maximum(entries["weight"], 0.01), dtype=np.float64)
+    evenly_scattered = np.arange(_LESSONS) * (5**0.5 - 1) / 2 % 1
+    drawn = np.searchsorted(weights, evenly_scattered * weights[-1])
+    rows = frozen(scaling.unscale(model.scaler, points[drawn]))
+    model.state[0]["linear_energy"] = 0
+    rehearse(tuple(model), rows, entries["label"][drawn], True)
+    model.mixers[TIMELESS:] = 0
+    model.mixers["weights"][TIMELESS, :TIMELESS_EXPERTS] = _EVEN_TRUST
 
 
 def _sample(model: Model) -> tuple[Features, Codes]:

@@ -21,7 +21,7 @@ from tamis.miners.classify.work import (
     Work,
     exp_minus,
     voter_slot,
-    where_label,
+    where_equal,
     widen,
 )
 from tamis.miners.features.neighbours import EMPTY, winner
@@ -47,8 +47,8 @@ def friend_and_foe(near: Floats, label: int) -> tuple[int, float, int, float]:
     """
     labels, far = load(near, LABELS * LANES), splat(FAR)
     distances, blocks = minimum(load(near, DISTANCES * LANES), far), load(near, BLOCKS * LANES)
-    friend, to_friend = winner(where_label(labels, label, distances, far), blocks)
-    foe, to_foe = winner(where_label(labels, label, far, distances), blocks)
+    friend, to_friend = winner(where_equal(labels, label, distances, far), blocks)
+    foe, to_foe = winner(where_equal(labels, label, far, distances), blocks)
     friend, foe = (
         friend if to_friend < np.float32(FAR) else -1,
         foe if to_foe < np.float32(FAR) else -1,

@@ -10,7 +10,7 @@ import numpy as np
 from tamis.miners.classify import tickets
 from tamis.miners.classify.first_rows import blank_ballots, to_extra
 from tamis.miners.classify.kernels import learn_rows, predict_rows
-from tamis.miners.classify.labels import Label, Labels
+from tamis.miners.classify.labels import Label, Labels, to_label
 from tamis.miners.classify.learner import Learner
 from tamis.miners.classify.state import NO_BALLOTS, NO_CLASS, NO_SHARES, Codes, Floats, Records
 from tamis.miners.classify.transfer import follow_scale
@@ -70,9 +70,12 @@ class Streamer(Learner):
 
     def _take_one(self, row: Any, label: Any) -> None:
         values = self._labels.values
-        if self._capacity and type(label) in (int, str) and label in values:
+        label = label if type(label) in (int, str, bool) else to_label(label)
+        code = values.index(label) if label in values else NO_CLASS
+        # True equals 1, but is another class.
+        if self._capacity and code != NO_CLASS and type(values[code]) is type(label):
             codes, guess = np.empty(1, np.int16), np.empty(1, np.int16)
-            codes[0], features = values.index(label), self._encoding.one(row, True)
+            codes[0], features = code, self._encoding.one(row, True)
             due = learn_rows(self._bound, features, codes, NO_BALLOTS, guess, self._idle)[2]
             self._idle = 0
             self._waiting.clock += 1
@@ -158,12 +161,13 @@ class Streamer(Learner):
     def _issue(self, rows: Rows, keep: bool) -> tuple[Codes, list[Ticket]]:
         """Predict the stream's next rows. With `keep`, return the tickets that can learn them."""
         clock, issued = self._waiting.clock, list[Ticket]()
+        # Encoded first, so that new categories have their slots when the rows are predicted.
+        encoded = list(self._encoding.chunks(rows, learn=True)) if keep and self._capacity else []
         guesses, _, ballots = self._forecast(rows, self._idle, ballots=keep)
-        if keep and self._capacity:
-            for features in self._encoding.chunks(rows, learn=True):
-                at = len(issued)
-                issued += tickets.of_features(clock + at, ballots[at:][: len(features)], features)
-        elif keep and rows.count:
+        for features in encoded:
+            at = len(issued)
+            issued += tickets.of_features(clock + at, ballots[at:][: len(features)], features)
+        if keep and rows.count and not self._capacity:
             columns, cells = self._columns.read(rows, 0, rows.count)
             issued = tickets.of_cells(clock, ballots, columns.names, cells)
         self._idle += rows.count

@@ -25,6 +25,8 @@ from tamis.miners.features.neighbours import EMPTY, from_blocks, to_blocks
 
 _SCALING_ROWS = 4096
 _SCALE_MEMORY = 2**16
+UNPROVEN = 0.015  # the error assumed of unanimous prototypes, until rows have shown it
+_MOST_WEIGHT = 100.0
 _FIRST_MARK = 32
 _FIRST_THRESHOLD = 1e-3
 
@@ -35,7 +37,7 @@ def begin(model: Model, published: bool) -> None:
     state["recent_slots"], state["published"] = recent_slots(len(model.entries)), published
     state["last"] = state["majority"] = NO_CLASS
     state["next_mark"] = state["mark_stride"] = _FIRST_MARK
-    state["usual_distance"], state["unanimous_error"] = 1.0, 0.015
+    state["usual_distance"], state["unanimous_error"] = 1.0, UNPROVEN
     model.points[:] = EMPTY
     model.relevance[1, :width] = 1
     seed_mixers(model.mixers, published)
@@ -74,6 +76,7 @@ def follow_scale(model: Model, always: bool = False) -> None:
         if weights.size:
             weights[:, :numbers] /= np.maximum(slope, 0.5)
             weights[:, width] -= (weights[:, :numbers] * shift.clip(-4, 4)).sum(axis=1)
+            weights.clip(-_MOST_WEIGHT, _MOST_WEIGHT, out=weights)
 
 
 def refill(model: Model, old: Model) -> None:
@@ -164,7 +167,7 @@ def set_prototypes(model: Model, points: Floats, entries: Records) -> None:
     model.entries[first : first + len(kept)], state["prototypes"] = entries[kept], len(kept)
     if others is not None:
         rows = frozen(scaling.unscale(model.scaler, points[others[::-1]]))
-        rehearse(tuple(model), rows, entries["label"][others[::-1]])
+        rehearse(tuple(model), rows, entries["label"][others[::-1]], False)
 
 
 def _best_first(entries: Records, room: int) -> NDArray[np.intp]:

@@ -46,9 +46,9 @@ from tamis.miners.classify.work import (
     WEIGHTS,
     Work,
     voter_slot,
-    where_label,
+    where_equal,
 )
-from tamis.miners.features.neighbours import nearer_of_two, nearest_in_lanes
+from tamis.miners.features.neighbours import nearest_in_lanes, stretched_distances
 
 _SHARP_AGREEMENT, _BROAD_AGREEMENT = 0.98, 0.8
 _FARTHEST_CELL = 1e6
@@ -98,7 +98,7 @@ def _closeness(distances: Lanes, nearest: np.float32) -> Lanes:
 def _next_class(labels: Lanes, uncounted: int) -> tuple[int, Lanes, int]:
     """Return a class among the lanes in a bit mask, 1 in its lanes, and the mask less those."""
     label = lane(labels, first_bit(uncounted))
-    members = where_label(labels, label, splat(1.0), splat(0.0))
+    members = where_equal(labels, label, splat(1.0), splat(0.0))
     return int(label), members, uncounted & at_most(members, 0.5)
 
 
@@ -123,10 +123,10 @@ def poll_prototypes(
     store(near, DISTANCES * LANES, distances)
     store(near, CLOSENESS * LANES, closeness)
     labels, weights = load(near, LABELS * LANES), load(near, WEIGHTS * LANES)
-    sharp, broad = (
-        (closeness * closeness) * (closeness * closeness),
-        square_root(closeness) * weights,
-    )
+    # With this margin, a duplicate of the row does not silence the other voters.
+    margin = total(where_less(distances, splat(FAR), distances, splat(0.0))) * np.float32(1 / 64)
+    broad = square_root(_closeness(distances + splat(margin), nearest + margin)) * weights
+    sharp = (closeness * closeness) * (closeness * closeness)
     if state[0]["published"]:
         sharp = sharp * weights
     sharp_share, broad_share = _share(sharp), _share(broad)
@@ -149,16 +149,14 @@ def _share(votes: Lanes) -> np.float32:
 def poll_recent(
     state: Records, points: Floats, entries: Records, work: Work, prototype: np.float32
 ) -> None:
-    """Let the ring of recent rows vote, and then its newest two blocks alone."""
+    """Let the ring of recent rows vote, and then its newest 16 alone."""
     votes, row, near = work
     filled, newest = (state[0]["recent"] + LANES - 1) // LANES, state[0]["newest"] // LANES
     if not filled:
         return
     before = newest - 1 if newest else filled - 1
     distances, blocks = nearest_in_lanes(points, 0, filled, row[STRETCH], row[SHIFT])
-    newest_distances, newest_blocks = nearer_of_two(
-        points, newest, before, row[STRETCH], row[SHIFT]
-    )
+    newer, older = stretched_distances(points, newest, before, row[STRETCH], row[SHIFT])
 
     nearest = min(lowest(distances), np.float32(FAR))
     closeness, labels = _closeness(distances, nearest), _labels_in(blocks, entries, near)
@@ -170,8 +168,12 @@ def poll_recent(
         votes[RECENT, label] = total(closeness * closeness * members) * share
         votes[RECENT_NEAREST, label] = _highest(closeness * members) * rivalry
 
-    closeness = _closeness(newest_distances, min(lowest(newest_distances), np.float32(FAR)))
-    labels, uncounted = _labels_in(newest_blocks, entries, near), at_most(newest_distances, FAR)
+    for index in range(LANES):
+        near[SPARE, index] = newest if index <= state[0]["newest"] % LANES else before
+    blocks = load(near, SPARE * LANES)
+    distances = where_equal(blocks, newest, newer, older)
+    closeness = _closeness(distances, min(lowest(distances), np.float32(FAR)))
+    labels, uncounted = _labels_in(blocks, entries, near), at_most(distances, FAR)
     while uncounted:
         label, members, uncounted = _next_class(labels, uncounted)
         votes[NEWEST, label] = _highest(closeness * members)

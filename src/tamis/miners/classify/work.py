@@ -49,9 +49,9 @@ def voter_slot(near: Floats, index: int) -> int:
 
 
 @inline
-def where_label(labels: Lanes, label: float | np.float32, then: Lanes, otherwise: Lanes) -> Lanes:
-    """Pick from `then` in the lanes that have this label."""
-    gap = labels - splat(label)
+def where_equal(numbers: Lanes, number: float | np.float32, then: Lanes, otherwise: Lanes) -> Lanes:
+    """Pick from `then` in the lanes that hold this whole number."""
+    gap = numbers - splat(number)
     return where_less(gap * gap, splat(0.5), then, otherwise)
 
 

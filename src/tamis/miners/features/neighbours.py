@@ -89,10 +89,10 @@ def winner(best: Lanes, best_block: Lanes) -> tuple[int, np.float32]:
 
 
 @inline
-def nearer_of_two(
+def stretched_distances(
     blocks: Blocks, one: int, other: int, stretch: Point, shift: Point
 ) -> tuple[Lanes, Lanes]:
-    """Return each lane's least squared distance in two blocks, and the block that has it.
+    """Like `distances`, with a weight for each feature.
 
     A feature's gap is `stored * stretch + shift`, which weighs it at no further cost.
     """
@@ -104,20 +104,22 @@ def nearer_of_two(
         first = multiply_add(gap, gap, first)
         gap = multiply_add(load(blocks, other * size + feature * LANES), factor, term)
         second = multiply_add(gap, gap, second)
-    return better(first, splat(one), second, other)
+    return first, second
 
 
 @inline
 def nearest_in_lanes(
     blocks: Blocks, start: int, stop: int, stretch: Point, shift: Point
 ) -> tuple[Lanes, Lanes]:
-    """Like `nearer_of_two`, for the blocks start to stop.
+    """Return each lane's least stretched distance in the blocks start to stop, and its block.
 
     The 16 winners stand in for the 16 nearest points: they hold the nearest, and most of the
     next few, and need no sorting.
     """
     best, best_block = splat(np.inf), splat(start)
     for block in range(start, stop, 2):
-        costs, found = nearer_of_two(blocks, block, min(block + 1, stop - 1), stretch, shift)
+        following = min(block + 1, stop - 1)
+        first, second = stretched_distances(blocks, block, following, stretch, shift)
+        costs, found = better(first, splat(block), second, following)
         best, best_block = minimum(costs, best), where_less(costs, best, found, best_block)
     return best, best_block

@@ -1,0 +1,238 @@
+"""The classifier beside River, MOA and scikit-learn.
+
+`peers` and `generated` run MOA's slow learners in full and take many minutes, so they run only
+when named.
+"""
+
+import tempfile
+from functools import partial
+from itertools import islice
+from statistics import geometric_mean, mean
+
+import numpy as np
+import pyarrow.parquet as pq
+from river import datasets, neighbors, tree
+from river.datasets import synth
+from sklearn.neighbors import KNeighborsClassifier
+
+import tamis
+from benchmarks.classify_peers import MOA, as_dicts, moa, river_error
+from benchmarks.harness import command, python, race, table
+
+# The least error in per cent of River's tree and of the learners in `MOA`, as `peers` prints it.
+BEST_PEER = {
+    "chessboard": 6.52,
+    "electricity": 11.92,
+    "moving_squares": 2.65,
+    "occupancy": 0.87,
+    "outdoor": 11.72,
+    "pendigits": 1.83,
+    "shuttle": 0.11,
+    "weather": 20.47,
+}
+BUDGETS = ["4KiB", "8KiB", "16KiB", "64KiB", "256KiB", "1MiB"]
+SLOW_PEER_ROWS = 4000
+
+
+def stream(data, name):
+    rows = pq.read_table(data / "classify" / f"{name}.parquet")
+    features = [
+        rows[name].to_numpy() for name in rows.column_names if name not in ("time", "label")
+    ]
+    return np.column_stack(features).astype(float), rows["label"].to_numpy()
+
+
+def streams(data):
+    return {name: stream(data, name) for name in BEST_PEER}
+
+
+def error(X, y, memory="64KiB", delay=0, **options):
+    try:
+        guesses = tamis.Classifier(memory, **options).test_then_train(X, y, delay=delay)
+    except tamis.BudgetError:
+        return None
+    return 100 * float(np.mean(guesses != y))
+
+
+def error_table(title, columns):
+    """Print errors by stream, and their means. None is a budget that was refused."""
+    rows = [[name, *(errors[name] for errors in columns.values())] for name in BEST_PEER]
+    means = [None if None in e.values() else mean(e.values()) for e in columns.values()]
+    rows.append(["**mean**", *means])
+    cells = [
+        [name, *("too small" if e is None else f"{e:.2f}" for e in row)] for name, *row in rows
+    ]
+    table(title, ["stream", *columns], cells)
+
+
+def accuracy(data):
+    loaded = streams(data)
+
+    def errors(measure):
+        return {name: measure(X, y) for name, (X, y) in loaded.items()}
+
+    columns = {
+        "tamis": errors(error),
+        "best peer": BEST_PEER,
+        "last label": errors(lambda _, y: 100 - 100 * np.sum(y[1:] == y[:-1]) / len(y)),
+        "published rule": errors(partial(error, published=True)),
+    }
+    error_table("Error in per cent, 64 KiB", columns)
+    error_table("Error by budget", {size: errors(partial(error, memory=size)) for size in BUDGETS})
+    delays = {f"{delay:,}": errors(partial(error, delay=delay)) for delay in (0, 100, 1000)}
+    error_table("Error by label delay in rows, 64 KiB", delays)
+
+
+def trained(X, y):
+    classifier = tamis.Classifier()
+    classifier.update(X, y)
+    return classifier
+
+
+def merged(X, y, shards):
+    classifier = tamis.Classifier()
+    for shard in shards:
+        classifier.merge(trained(X[shard], y[shard]))
+    return classifier
+
+
+def held_out(data):
+    features, labels = stream(data, "pendigits")
+    errors = {}
+    for seed in range(5):
+        order = np.random.default_rng(seed).permutation(len(labels))
+        seen, unseen = np.split(order, [len(order) * 7 // 10])
+        X, y = features[seen], labels[seen]
+        by_class = np.argsort(y, kind="stable")
+        models = {
+            "scikit-learn, 5 neighbours, every row": KNeighborsClassifier().fit(X, y),
+            "tamis": trained(X, y),
+            "tamis, rows sorted by class": trained(X[by_class], y[by_class]),
+            "merged from 4 shards": merged(X, y, np.array_split(np.arange(len(y)), 4)),
+            "merged from 8 shards of 2 or 3 classes": merged(
+                X, y, map(np.sort, np.array_split(by_class, 8))
+            ),
+        }
+        for name, model in models.items():
+            wrong = model.predict(features[unseen]) != labels[unseen]
+            errors.setdefault(name, []).append(100 * wrong.mean())
+    table(
+        "Error on the unseen 30% of shuffled pendigits, five shuffles",
+        ["model", "mean", "worst"],
+        [[name, f"{mean(found):.2f}", f"{max(found):.2f}"] for name, found in errors.items()],
+    )
+
+
+def ratio_table(title, header, rates):
+    """Print each stream's two rates and their ratio, then the geometric means."""
+    rates["**geometric mean**"] = list(map(geometric_mean, zip(*rates.values(), strict=True)))
+    rows = [[name, f"{a:,.0f}", f"{b:,.0f}", f"{a / b:.1f}x"] for name, (a, b) in rates.items()]
+    table(title, ["stream", *header, "ratio"], rows)
+
+
+def speed(data):
+    rates = {}
+    for name, (X, y) in streams(data).items():
+        rows, labels = as_dicts(X), y.tolist()
+        contenders = {
+            "tamis": lambda X=X, y=y: tamis.Classifier().test_then_train(X, y),
+            "tree": lambda r=rows, y=labels: river_error(tree.HoeffdingTreeClassifier(), r, y),
+        }
+        rates[name] = [len(y) / seconds for seconds in race(contenders).values()]
+    ratio_table("`test_then_train`, rows/s, from a new model", ["tamis", "River tree"], rates)
+
+
+def against_sam(data):
+    rates = {}
+    for name, (X, y) in streams(data).items():
+        X, y = X[:SLOW_PEER_ROWS], y[:SLOW_PEER_ROWS]
+        seconds = race({"tamis": partial(error, X, y)})["tamis"], moa(MOA["SAM-kNN"], X, y)[1]
+        rates[name] = [len(y) / taken for taken in seconds]
+    title = f"`test_then_train` on the first {SLOW_PEER_ROWS:,} rows, rows/s"
+    ratio_table(title, ["tamis", "SAM-kNN"], rates)
+
+
+def row_by_row(rows, labels):
+    classifier = tamis.Classifier()
+    for row, label in zip(rows, labels, strict=True):
+        classifier.predict_one(row)
+        classifier.update_one(row, label)
+
+
+def single_rows(data):
+    rates = {}
+    for name, (X, y) in streams(data).items():
+        rows, labels = as_dicts(X[:SLOW_PEER_ROWS]), y[:SLOW_PEER_ROWS].tolist()
+        contenders = {
+            "tamis": partial(row_by_row, rows, labels),
+            "kNN": lambda r=rows, y=labels: river_error(neighbors.KNNClassifier(), r, y),
+        }
+        rates[name] = [len(rows) / seconds for seconds in race(contenders, repeats=1).values()]
+    title = f"`predict_one` and `update_one` on the first {SLOW_PEER_ROWS:,} rows, rows/s"
+    ratio_table(title, ["tamis", "River kNN"], rates)
+
+
+_RIVER_SCRIPT = """
+import sys, polars
+from river import tree
+model = tree.HoeffdingTreeClassifier()
+for row in polars.read_csv(sys.argv[1]).iter_rows(named=True):
+    label = row.pop("label")
+    model.predict_one(row), model.learn_one(row, label)
+"""
+
+
+def commands(_data, rows=1_000_000):
+    random = np.random.default_rng(0)
+    X = random.random((rows, 10))
+    y = (X[:, :3].sum(axis=1) > 1.5) * 2 + (X[:, 3] > X[:, 4])
+    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+        header = ",".join([*"abcdefghij", "label"])
+        np.savetxt(file.name, np.column_stack([X, y]), "%.4g", ",", header=header, comments="")
+        classify = partial(command, "classify", file.name, "--label", "label")
+        contenders = {
+            "`tamis classify`": classify(),
+            "with `--label-delay 100`": classify("--label-delay", 100),
+            "Polars and River's tree": python("-c", _RIVER_SCRIPT, file.name),
+        }
+        seconds = race(contenders, repeats=1)
+    table(f"A CSV file of {rows:,} rows by 10", ["command", "seconds"], seconds.items())
+
+
+def peer_errors(title, loaded, learners):
+    rows = []
+    for name, (X, y) in loaded.items():
+        errors = [river_error(tree.HoeffdingTreeClassifier(), as_dicts(X), y.tolist())]
+        errors += [moa(learner, X, y)[0] for learner in learners.values()]
+        rows.append([name, f"{error(X, y):.2f}", *(f"{100 * found:.2f}" for found in errors)])
+    table(title, ["stream", "tamis", "River tree", *learners], rows)
+
+
+def peers(data):
+    peer_errors("Error of every peer, in per cent", streams(data), MOA)
+
+
+def joined(*concepts, rows=10_000):
+    pairs = [pair for concept in concepts for pair in islice(concept, rows // len(concepts))]
+    X = np.array([list(row.values()) for row, _ in pairs], float)
+    return X, np.unique([label for _, label in pairs], return_inverse=True)[1]
+
+
+def generated(_data):
+    loaded = {
+        "SEA": joined(*(synth.SEA(variant, noise=0.1, seed=9) for variant in range(4))),
+        "Agrawal": joined(*(synth.Agrawal(rule, 9, perturbation=0.05) for rule in (0, 3, 8))),
+        "sine": joined(*(synth.Sine(rule, seed=rule + 9) for rule in (0, 1, 2, 0))),
+        "hyperplane": joined(synth.Hyperplane(9, n_drift_features=5, mag_change=0.001)),
+        "moving RBF": joined(synth.RandomRBFDrift(9, 9, n_classes=4, change_speed=0.001)),
+        "LED": joined(synth.LED(9, noise_percentage=0.1, irrelevant_features=True)),
+        "random tree": joined(synth.RandomTree(9, 9, n_cat_features=0)),
+        "waveform": joined(synth.Waveform(9)),
+        "image segments": joined(datasets.ImageSegments()),
+        "phishing": joined(datasets.Phishing()),
+    }
+    lighter = {"SAM-kNN": "lazy.SAMkNN -w 1000", "forest": "meta.AdaptiveRandomForest -s 10"}
+    peer_errors("Error on River's generators and bundled data, in per cent", loaded, lighter)
+
+
+PARTS = [accuracy, held_out, speed, against_sam, single_rows, commands]
