@@ -12,6 +12,10 @@ class InputError(TamisError, ValueError):
     """Rows, a file or an option cannot be used."""
 
 
+class MissingExtraError(InputError, ImportError):
+    """An optional library is not installed."""
+
+
 class BudgetError(TamisError, ValueError):
     """The budget cannot hold what was asked of it."""
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from tamis.errors import InputError
+from tamis.errors import MissingExtraError
 
 
 def need(module: str, extra: str) -> Any:
@@ -11,7 +11,7 @@ def need(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise InputError(
+        raise MissingExtraError(
             f"this needs {module.partition('.')[0]}; "
             f'in your clone of tamis, run: pip install ".[{extra}]"'
         ) from error

@@ -13,15 +13,18 @@ from tamis._lanes import LANES
 from tamis.budget import layout
 from tamis.budget.granularity import check_control, control_shapes
 from tamis.budget.trace import TRACE, read_trace
-from tamis.errors import InputError
+from tamis.errors import BudgetError, InputError
 from tamis.miners.contract import Miner
-from tamis.miners.features.encoding import Encoding, Features, Stored
+from tamis.miners.features.encoding import Encoding, Features, Stored, frozen
 from tamis.miners.features.first_rows import FIRST_ROWS, Columns, HeldRow, pack, to_extras, unpack
 from tamis.miners.features.rows import Rows
 from tamis.miners.features.scaler import FACTOR, SCALER_ROWS
+from tamis.miners.features.widening import widened
 from tamis.snapshot import Arrays, Shapes
+from tamis.units import format_size
 
 S = TypeVar("S", bound=msgspec.Struct)
+_ROOMY = 96  # entries that new columns must leave
 
 
 class _Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -75,6 +78,29 @@ class FeatureMiner(Miner, Generic[S]):
             return {}
         encoding = self._encoding if self._capacity else self._first_encoding(self._memory)
         return dict(zip(encoding.names, map(str, encoding.roles), strict=True))
+
+    def blank(self) -> Self:
+        if not self._capacity and not self._held_rows:
+            return self.copy()
+        encoding = self._encoding if self._capacity else self._first_encoding(self._memory)
+        names, twin = tuple(encoding.names), self._blank(self._memory, self._settings)
+        roles = dict(zip(names, encoding.roles, strict=True))
+        twin._columns = Columns(names if encoding.chosen else None, roles, names)
+        return twin
+
+    def add_columns(self, examples: Any) -> None:
+        """Take on the new columns of these rows, which give their roles and are not learnt.
+
+        Earlier rows count as average in them. Clusters get new ids.
+        """
+        old, rows = self._settled().copy(), Rows(examples)
+        wide, old._encoding = widened(old._encoding, rows, self._memory)
+        twin = old._allocated(wide, self._memory)
+        if twin._capacity < min(old._capacity, _ROOMY):
+            raise BudgetError(f"more columns would crowd a model of {format_size(self._memory)}")
+        twin._begin(frozen(np.concatenate(list(wide.chunks(rows, learn=True)))))
+        twin._absorb(old)
+        self._become(twin)
 
     @abstractmethod
     def _own_shapes(self, encoding: Encoding, memory: int, capacity: int) -> Shapes:

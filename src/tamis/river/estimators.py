@@ -1,0 +1,113 @@
+"""`tamis.Classifier` and `tamis.Clusterer` under River's conventions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from river import base
+
+from tamis.miners import classify, cluster
+from tamis.river.keys import Keys, Row
+
+
+class Classifier(base.Classifier):
+    """Classifies a drifting stream inside a memory budget, with nothing to tune.
+
+    With `in_order`, a row to predict is the stream's next, so the latest labels may count. Turn it
+    off to score a holdout set. The other parameters are those of `tamis.Classifier`, which `model`
+    holds.
+
+    >>> model = Classifier(memory="16KiB")
+    >>> model.predict_one({"celsius": 20}) is None
+    True
+    >>> for celsius, state in [(20, "ok"), (90, "hot"), (23, "ok"), (88, "hot")]:
+    ...     model.learn_one({"celsius": celsius}, state)
+    >>> model.predict_one({"celsius": 21})
+    'ok'
+    """
+
+    def __init__(
+        self,
+        memory: int | str = "64KiB",
+        *,
+        in_order: bool = True,
+        published: bool = False,
+        columns: Sequence[str] | None = None,
+        roles: Mapping[str, str] | None = None,
+    ) -> None:
+        self.memory, self.in_order, self.published = memory, in_order, published
+        self.columns, self.roles = columns, roles
+        self.model: classify.Classifier = classify.Classifier(
+            memory, published=published, columns=columns, roles=roles
+        )
+        self._keys = Keys(self.model, fixed=columns is not None)
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def learn_one(self, x: Row, y: Any) -> None:
+        """Learn one row."""
+        self.model.update_one(self._keys.to_learn(x), y)
+
+    def predict_one(self, x: Row, **_: Any) -> Any:
+        """Return the likeliest class, or None before any learning."""
+        return self.model.predict_one(self._keys.to_read(x), next_in_stream=self.in_order)
+
+    def predict_proba_one(self, x: Row, **_: Any) -> dict[Any, float]:
+        """Return the probability of each class seen so far."""
+        return self.model.predict_proba_one(self._keys.to_read(x), next_in_stream=self.in_order)
+
+
+class Clusterer(base.Clusterer):
+    """Clusters a stream inside a memory budget, with no radius to choose.
+
+    `n_clusters` is found if left out. The other parameters are those of `tamis.Clusterer`, which
+    `model` holds.
+
+    >>> model = Clusterer(n_clusters=2)
+    >>> for celsius in [20, 22, 21, 80, 82]:
+    ...     model.learn_one({"celsius": celsius})
+    >>> round(model.centers[model.predict_one({"celsius": 79})]["celsius"])
+    81
+    """
+
+    def __init__(
+        self,
+        memory: int | str = "64KiB",
+        *,
+        n_clusters: int | None = None,
+        scale: bool = True,
+        half_life: float | None = None,
+        max_centers: int | None = None,
+        published: bool = False,
+        columns: Sequence[str] | None = None,
+        roles: Mapping[str, str] | None = None,
+    ) -> None:
+        self.memory, self.n_clusters, self.scale = memory, n_clusters, scale
+        self.half_life, self.max_centers, self.published = half_life, max_centers, published
+        self.columns, self.roles = columns, roles
+        self.model: cluster.Clusterer = cluster.Clusterer(
+            memory,
+            k=n_clusters,
+            scale=scale,
+            half_life=half_life,
+            max_centers=max_centers,
+            published=published,
+            columns=columns,
+            roles=roles,
+        )
+        self._keys = Keys(self.model, fixed=columns is not None)
+
+    @property
+    def centers(self) -> dict[int, dict[str, Any]]:
+        """Each cluster's mean, in the input's units."""
+        rows = self.model.clusters().to_pylist() if self.model.rows else []
+        return {row["cluster"]: dict(list(row.items())[2:]) for row in rows}
+
+    def learn_one(self, x: Row) -> None:
+        """Learn one row."""
+        self.model.update_one(self._keys.to_learn(x))
+
+    def predict_one(self, x: Row) -> Any:
+        """Return the row's cluster, or None before any learning."""
+        return self.model.predict_one(self._keys.to_read(x)) if self.model.rows else None

@@ -1,0 +1,1 @@
+"""Mining many files on several cores or machines."""

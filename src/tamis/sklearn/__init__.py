@@ -1,0 +1,11 @@
+"""The classifier, the clusterer and the sieve as scikit-learn estimators."""
+
+from tamis.extras import need
+
+need("sklearn", "sklearn")
+
+from tamis.sklearn.classifier import Classifier  # noqa: E402
+from tamis.sklearn.clusterer import Clusterer  # noqa: E402
+from tamis.sklearn.sieve import Sieve  # noqa: E402
+
+__all__ = ["Classifier", "Clusterer", "Sieve"]
