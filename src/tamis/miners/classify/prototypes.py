@@ -143,7 +143,7 @@ def integrate(state: Records, points: Floats, entries: Records, classes: Records
         classes[entries[slot]["label"]]["held"] += 1
         if not counts["published"]:
             entries[slot]["merit"] -= (entries[slot]["merit"] + 19) // 20
-        cutoff = min(cutoff, entries[slot]["merit"])
+        cutoff = min(cutoff, widen(entries[slot]["merit"]))
     shared = room - room // 8 if in_runs(state, LONG_RUNS) else room // 2
     fair_share = shared // max(counts["classes"], 1)
     while counts["prototypes"] > room - room // 8:
