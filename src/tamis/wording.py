@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tamis.units import format_size
+
 Result = Mapping[str, Any]
 Rows = tuple[list[str], list[list[Any]]]
 """A table's header and its rows."""
@@ -139,6 +141,16 @@ def sieve_remarks(result: Result) -> Iterator[str]:
         forward = result["forward"]
         if forward["k"] != result["k"]:
             yield f"The first 70% alone gives k = {forward['k']}; unseen, {_later(forward, result)}"
+    for unit, cost in result["resources"].items():
+        needed, limit = (format_cost(unit, cost[which]) for which in ("needed", "limit"))
+        yield f"The fullest window needs {needed}, with a limit of {limit}"
+
+
+def format_cost(unit: str, amount: float) -> str:
+    """Write rows, bytes or CPU time for people."""
+    if unit == "cpu":
+        return f"{amount * 1000:.3g}ms of CPU"
+    return f"{amount:,.0f} rows" if unit == "rows" else format_size(int(amount))
 
 
 def format_error(error: float | None, hypothesis: Result) -> str:

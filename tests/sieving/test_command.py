@@ -47,7 +47,7 @@ def test_one_command_repeats_the_paper_and_draws_both_figures(run, tmp_path):
     assert (result["k"], result["window"], result["bound"]) == (2, 60, 0.5)
     drawing = (tmp_path / "paper.svg").read_text()
     assert "Holes in the sieve" in drawing
-    assert "Average distance" in drawing
+    assert "average distance" in drawing
 
 
 def test_out_holds_the_training_set(run, source, tmp_path):

@@ -25,9 +25,9 @@ def demo(*, report: Report = None, figures: _Figures = None) -> None:
         check_figures(figures)
     explain_compiling()
     results = []
-    for job in _JOBS:
+    for name, job in _JOBS.items():
         say(f"== {job.__doc__}")
-        results.append(job())
+        results.append(job() | {"name": name})
         print_result(results[-1], as_json=False)
         say()
     if figures:
@@ -84,7 +84,7 @@ def _frequent() -> dict[str, Any]:
         seconds = 1_700_000_000 + 1200 * (period + np.sort(random.random(100_000)))
         stories = random.zipf(1.3, len(seconds)) % 50_000 + 100 * period
         items.update([f"/story/{story}" for story in stories.tolist()], time=seconds)
-    return items.result(5)
+    return items.result(8)
 
 
 def _sieve() -> dict[str, Any]:
@@ -96,9 +96,9 @@ def _sieve() -> dict[str, Any]:
     return sieve(rows, time="time", step="1s", window=60, query="count(*)", error=0.05).result()
 
 
-_JOBS: list[Callable[[], dict[str, Any]]] = [
-    _cluster,
-    _classify,
-    _frequent,
-    _sieve,
-]
+_JOBS: dict[str, Callable[[], dict[str, Any]]] = {
+    "a pump's states": _cluster,
+    "a pump's faults": _classify,
+    "the last hour's pages": _frequent,
+    "telescope traffic": _sieve,
+}

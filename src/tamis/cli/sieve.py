@@ -110,12 +110,6 @@ def show(result: Mapping[str, Any]) -> None:
     )
     for line in sieve_remarks(result):
         say(line)
-    if result["resources"]:
-        from tamis.sieving.resources import format_cost
-
-        for unit, cost in result["resources"].items():
-            needed, limit = (format_cost(unit, cost[which]) for which in ("needed", "limit"))
-            say(f"The fullest window needs {needed}, with a limit of {limit}")
     if result["hypotheses"]:
         say()
         print_table(HYPOTHESIS_HEADER, map(hypothesis_row, result["hypotheses"]))

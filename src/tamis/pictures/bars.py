@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from tamis.pictures.style import BLUE, FAINT, INK, TEXT, boxes, label, write
+from tamis.pictures.names import literal, tell_apart
+from tamis.pictures.style import BLUE, FAINT, INK, TEXT, boxes, write
 from tamis.pictures.view import Chart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_BARS = 15
-_LINE = 52  # the characters across a chart
+_LINE = 50  # the characters across a chart
 _TOP, _BOTTOM = 0.52, 0.84  # of a bar, within its row
 
 
@@ -31,7 +32,7 @@ def bar_chart(title: str, caption: str, bars: Sequence[Bar], colour: str = BLUE)
     if len(bars) > MOST_BARS:
         caption += f" These are the first {MOST_BARS} of {len(bars):,}."
     bars = bars[:MOST_BARS]
-    return Chart(title, caption, partial(_draw, bars, colour), 0.15 + 0.37 * len(bars))
+    return Chart(title, caption, partial(_draw, bars, colour), 0.15 + 0.35 * len(bars))
 
 
 def _draw(bars: Sequence[Bar], colour: str, axes: Axes) -> None:
@@ -43,9 +44,10 @@ def _draw(bars: Sequence[Bar], colour: str, axes: Axes) -> None:
             for row, end in enumerate(ends)
         ]
         boxes(axes, corners, colour, alpha=alpha)
+    room = max(_LINE - max(len(bar.written) for bar in bars), 12)
+    names = tell_apart([bar.name for bar in bars], room)
     for row, (bar, (lower, upper)) in enumerate(zip(bars, spans, strict=True)):
-        name = label(bar.name, max(_LINE - len(bar.written) - 2, 12))
-        write(axes, 0, row + 0.25, name, ha="left", fontsize=TEXT, clip_on=True)
+        write(axes, 0, row + 0.25, literal(names[row]), ha="left", fontsize=TEXT, clip_on=True)
         write(axes, longest, row + 0.25, bar.written, ha="right", color=FAINT)
         if upper - lower > longest / 200:
             mark = [row + _TOP - 0.04, row + _BOTTOM + 0.04]

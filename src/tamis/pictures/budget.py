@@ -2,57 +2,80 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tamis.pictures.style import BLUE, PURPLE, along_rows, compact
+from tamis.pictures.style import BLUE, FAINT, PURPLE, along_rows, compact, write
 from tamis.pictures.view import Chart, Result
 from tamis.units import format_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_HEIGHT = 2.3
+_HEIGHT = 1.9
+_WIDE_RANGE = 300
 
 
 def facts(result: Result) -> dict[str, str]:
     """Return the rows mined and the bytes held."""
     rejected = {"rows rejected": f"{result['rejected']:,}"} if result.get("rejected") else {}
     memory = {f"of a {format_size(result['memory'])} budget": format_size(result["nbytes"])}
-    return {"rows": f"{result['rows']:,}"} | rejected | memory
+    return {"row" + "s" * (result["rows"] != 1): f"{result['rows']:,}"} | rejected | memory
 
 
 def charts(result: Result, entries: str, threshold: str) -> list[Chart]:
-    """Chart the trace. `entries` names what the miner holds, and `threshold` explains its own."""
-    if not result["trace"]:
+    """Chart the trace. `entries` is the key of what the miner holds; `threshold` is a caption."""
+    if not result["rows"]:
         return []
-    integrations = result["trace"][-1]["integrations"]
-    held = (
-        f"The {entries} held, inside {format_size(result['memory'])}. "
-        f"Integrations to make room: {integrations:,}."
+    trace = result["trace"]
+    held = {0: 0} | {frame["rows"]: frame["entries"] for frame in trace}
+    sliced = bool(result.get("window") and trace)  # the controller sees one slice at a time
+    if not sliced:
+        held[result["rows"]] = result[entries]
+    caption = (
+        f"The {entries} {'in the newest slice of the window' if sliced else 'held'}, "
+        f"inside a budget of {format_size(result['memory'])}."
     )
+    if trace and (integrations := trace[-1]["integrations"]):
+        caption += f" They were integrated {integrations:,} time{'s' * (integrations != 1)}."
     return [
-        Chart("Memory over time", held, partial(_memory, result, entries), _HEIGHT),
+        Chart("Memory over time", caption, partial(_memory, result, held, entries), _HEIGHT),
         Chart("Threshold over time", threshold, partial(_threshold, result), _HEIGHT),
     ]
 
 
-def _memory(result: Result, entries: str, axes: Axes) -> None:
-    rows, held = _line(result, "entries", BLUE, axes)
-    axes.fill_between(rows, held, color=BLUE, alpha=0.14, linewidth=0)
+def _memory(result: Result, held: Mapping[int, float], entries: str, axes: Axes) -> None:
+    _line(result, held, BLUE, axes)
+    axes.fill_between(list(held), list(held.values()), color=BLUE, alpha=0.14, linewidth=0)
     axes.locator_params(axis="y", integer=True)
     axes.set_ylabel(entries)
 
 
 def _threshold(result: Result, axes: Axes) -> None:
-    _line(result, "threshold", PURPLE, axes)
+    if not (thresholds := {frame["rows"]: frame["threshold"] for frame in result["trace"]}):
+        write(
+            axes,
+            0.5,
+            0.5,
+            "Too few rows so far to adjust it",
+            color=FAINT,
+            transform=axes.transAxes,
+        )
+        axes.set_axis_off()
+        return
+    _line(result, thresholds, PURPLE, axes)
     axes.set_ylabel("threshold")
+    lowest, highest = min(thresholds.values()), max(thresholds.values())
+    if highest > _WIDE_RANGE * lowest > 0:
+        axes.set(ylim=(lowest / 2, highest * 2), yscale="log", ylabel="threshold (log)")
+        axes.yaxis.set_major_formatter(compact)
+        axes.minorticks_off()
 
 
-def _line(result: Result, name: str, colour: str, axes: Axes) -> tuple[list[int], list[float]]:
-    rows, values = ([frame[key] for frame in result["trace"]] for key in ("rows", name))
-    axes.plot(rows, values, ".-" if len(rows) < 20 else "-", color=colour, clip_on=False)
-    along_rows(axes, max(result["rows"], *rows))
-    axes.set_ylim(0, 1.1 * max(values) or 1)
+def _line(result: Result, values: Mapping[int, float], colour: str, axes: Axes) -> None:
+    marked = ".-" if len(values) < 20 else "-"
+    axes.plot(list(values), list(values.values()), marked, color=colour, clip_on=False)
+    along_rows(axes, max(result["rows"], *values))
+    axes.set_ylim(0, 1.1 * max(values.values()) or 1)
     axes.yaxis.set_major_formatter(compact)
-    return rows, values

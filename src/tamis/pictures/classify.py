@@ -55,12 +55,10 @@ def view(result: Result) -> View:
 
 def _draw_accuracy(result: Result, axes: Axes) -> None:
     history = result["history"]
-    # A score belongs to the whole stretch of rows that ends at its mark.
-    edges = np.array([0, *(row["rows"] for row in history)])
-    middles = np.r_[0, (edges[:-1] + edges[1:]) / 2, edges[-1]]
+    edges = [0, *(row["rows"] for row in history)]
     for name, look in _LINES.items():
-        scores = np.pad([row[name] for row in history], 1, "edge")
-        axes.plot(middles, scores, clip_on=False, **look)
+        # Steps, since a score belongs to the whole stretch of rows that ends at its mark.
+        axes.step(edges, [row[name] for row in [history[0], *history]], clip_on=False, **look)
     if drifts := [event["rows"] for event in result["events"]]:
         across = axes.get_xaxis_transform()
         axes.vlines(drifts, 0, 1, RED, ":", linewidth=1, alpha=0.7, transform=across)
@@ -69,7 +67,7 @@ def _draw_accuracy(result: Result, axes: Axes) -> None:
     lowest = min(row[name] for row in history for name in _LINES)
     axes.set_ylim(max(np.floor(lowest * 10 - 0.3) / 10, 0), 1)
     axes.yaxis.set_major_formatter(style.percent)
-    style.along_rows(axes, int(edges[-1]))
+    style.along_rows(axes, edges[-1])
     style.legend(axes)
 
 
@@ -83,7 +81,7 @@ def _confusion(result: Result) -> Chart:
         largest = [label for label, _ in Counter(sizes).most_common(_MOST_CLASSES)]
         labels = list(dict.fromkeys(confused + largest))[:_MOST_CLASSES]
     shown = {label: sizes[label] for label in sorted(labels, key=natural_order)}
-    height = HEIGHT if len(shown) <= _MOST_WRITTEN else 4.2
+    height = HEIGHT if len(shown) <= _MOST_WRITTEN else 3.9
     return Chart("Confusion", caption, partial(_draw_confusion, result, shown), height)
 
 

@@ -9,14 +9,15 @@ import numpy as np
 
 from tamis.pictures import budget
 from tamis.pictures.cluster_map import map_chart
-from tamis.pictures.style import BLUE, ORANGE, PURPLE, compact, heatmap, label, shorten, write
+from tamis.pictures.names import label, shorten
+from tamis.pictures.style import BLUE, ORANGE, PURPLE, compact, heatmap, write
 from tamis.pictures.view import HEIGHT, Chart, Result, Table, View
 from tamis.wording import cluster_remarks, format_cell
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_CLUSTERS, _MOST_COLUMNS, _MOST_TRAITS = 16, 7, 3
+_MOST_CLUSTERS, _MOST_COLUMNS, _MOST_TRAITS = 16, 6, 3
 _NOTABLE, _STRONG = 0.5, 2.0  # standard deviations
 _THRESHOLD = "A row farther than this from every centre, in scaled units, starts a new one."
 
@@ -62,7 +63,7 @@ class _Profile:
 def view(result: Result) -> View:
     """Describe a clustering."""
     count = len(result["clusters"])
-    facts = {"cluster" if count == 1 else "clusters": f"{count:,}"} | budget.facts(result)
+    facts = {"cluster" + "s" * (count != 1): f"{count:,}"} | budget.facts(result)
     remarks = list(cluster_remarks(result))
     if not count:
         return View("Clusters", facts, remarks)
@@ -82,7 +83,7 @@ def _apart(profile: _Profile) -> Chart:
         caption += f" These are the {len(shown)} largest of {len(profile.clusters):,} clusters."
     if len(columns) < len(profile.columns):
         caption += f" Of {len(profile.columns):,} columns, these {len(columns)} differ most."
-    height = min(1.1 + 0.6 * len(shown), max(HEIGHT, 0.8 + 0.23 * len(shown)))
+    height = min(1.1 + 0.6 * len(shown), max(HEIGHT + 0.4, 0.8 + 0.23 * len(shown)))
     return Chart("What sets each apart", caption, partial(_draw_apart, profile, columns), height)
 
 
@@ -93,7 +94,7 @@ def _draw_apart(profile: _Profile, columns: list[int], axes: Axes) -> None:
     rows = [str(row["cluster"]) for row in clusters]
     heatmap(axes, rows, names, colours, np.minimum(np.abs(gaps) / _STRONG, 1))
     axes.set_ylabel("cluster")
-    room = 52 // len(columns)
+    room = 46 // len(columns)
     for down, across in np.ndindex(gaps.shape):
         text = format_cell(value := clusters[down][names[across]])
         too_long = isinstance(value, float) and len(text) > room

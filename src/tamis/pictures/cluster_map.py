@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tamis.pictures.style import INK, PALETTE, compact, label, write
+from tamis.pictures.names import label
+from tamis.pictures.style import INK, PALETTE, compact, write
 from tamis.pictures.view import Chart, Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_NUMBERED = 40
-_HEIGHT = 3.9
+_HEIGHT = 3.4
 
 
 def map_chart(result: Result) -> Chart:
@@ -41,9 +42,11 @@ def _draw(result: Result, axes: Axes) -> None:
     small = np.array(centres["weight"], np.float64)
     xs, ys = np.array(plane["x"], np.float64), np.array(plane.get("y", weights), np.float64)
     axes.scatter(
-        centres["x"], centres.get("y", small), 9 + 110 * small / (small.max(initial=0) or 1),
-        [colours.get(cluster, INK) for cluster in centres["cluster"]], alpha=0.33, linewidths=0,
+        centres["x"], centres.get("y", small), 12 + 110 * small / (small.max(initial=0) or 1),
+        [colours.get(cluster, INK) for cluster in centres["cluster"]], alpha=0.36, linewidths=0,
     )  # fmt: skip
+    if "y" not in plane:
+        axes.vlines(xs, 0, ys, list(colours.values()), linewidth=1, alpha=0.6)
     crowded = len(ids) > _MOST_NUMBERED
     numbered = np.argsort(-weights, kind="stable")[: 16 if crowded else None]
     if crowded:
@@ -60,13 +63,14 @@ def _draw(result: Result, axes: Axes) -> None:
 
 
 def _name_axes(plane: Result, axes: Axes) -> None:
-    names = [label(name, 44) for name in plane["axes"]]
+    names = [label(name, 38) for name in plane["axes"]]
     axes.margins(0.08)
     axes.set(xlabel=names[0], ylabel=names[1] if len(names) > 1 else "weight")
     if plane["projected"]:
         axes.set(xticks=[], yticks=[])
         axes.spines["left"].set(visible=True, color=axes.spines["bottom"].get_edgecolor())
     else:
+        axes.ticklabel_format(scilimits=(-5, 8))
         axes.grid(color=INK, alpha=0.1, linewidth=0.8)
     if len(names) == 1:
         axes.set_ylim(bottom=0)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
+
+from tamis.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,8 +31,10 @@ class Pictured(ABC):
     def _repr_html_(self) -> str:
         from tamis.pictures.markup import section, serialise, style_tag, stylesheet, tag
 
-        can_draw = find_spec("matplotlib") is not None
-        shown = section(self.result(), charts=can_draw)
-        if not can_draw:
-            shown.append(tag("p", "Pictures come with the report extra.", "more"))
+        result = self.result()
+        try:
+            shown = section(result)
+        except InputError as missing_extra:
+            shown = section(result, charts=False)
+            shown.append(tag("p", f"For pictures, {missing_extra}", "more"))
         return serialise(tag("div", [style_tag(stylesheet()), shown]))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from tamis.errors import InputError
 from tamis.files import StrPath, replacing
 from tamis.pictures.canvas import draw, drawing, need_matplotlib
-from tamis.pictures.style import INK, label
+from tamis.pictures.names import label
+from tamis.pictures.style import INK
 from tamis.pictures.view import WIDTH, Chart, Result, view_of
 
 if TYPE_CHECKING:
@@ -52,7 +54,20 @@ def save_figures(results: Sequence[Result], path: StrPath) -> None:
     with drawing(), replacing(path) as stream:
         figure = Figure(layout="constrained")
         _arrange([chart for result in results for chart in view_of(result).charts[:most]], figure)
-        figure.savefig(stream, format=Path(path).suffix[1:].lower(), dpi=120)
+        if (kind := Path(path).suffix[1:].lower()) == "png":
+            _save_with_palette(figure, stream)
+        else:
+            figure.savefig(stream, format=kind)
+
+
+def _save_with_palette(figure: Figure, stream: BinaryIO) -> None:
+    """Charts have few colours, and a palette makes their file a third of the size."""
+    from PIL import Image
+
+    figure.savefig(full := BytesIO(), format="png", dpi=144)
+    Image.open(full).convert("RGB").quantize(dither=Image.Dither.NONE).save(
+        stream, "png", optimize=True
+    )
 
 
 def _arrange(charts: Sequence[Chart], figure: Figure) -> None:

@@ -3,8 +3,9 @@
 from typing import Any
 
 from tamis.pictures import budget
-from tamis.pictures.bars import Bar, bar_chart
-from tamis.pictures.style import GREEN, shorten
+from tamis.pictures.bars import MOST_BARS, Bar, bar_chart
+from tamis.pictures.names import shorten
+from tamis.pictures.style import GREEN
 from tamis.pictures.view import Chart, Result, Table, View
 from tamis.wording import format_cell, frequent_remarks, item_parts, item_rows, rule_rows
 
@@ -39,9 +40,9 @@ def _items(items: list[Result]) -> Chart:
         Bar(_name(row["item"]), _written(row), row["count"], (row["lower"], row["upper"]))
         for row in items
     ]
-    exact = all(_written(row) == format_cell(row["count"]) for row in items)
+    exact = all(_written(row) == format_cell(row["count"]) for row in items[:MOST_BARS])
     return bar_chart(
-        "Commonest items", "The bounds meet at each count." if exact else _BOUNDS, bars
+        "Commonest items", "Each count's lower and upper bounds agree." if exact else _BOUNDS, bars
     )
 
 

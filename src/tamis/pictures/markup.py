@@ -1,16 +1,17 @@
 """A result as HTML. It is built as a tree, so users' text cannot become markup."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
-from tamis.pictures.style import shorten
+from tamis.pictures.names import shorten
 from tamis.pictures.svg import to_svg
 from tamis.pictures.view import Chart, Result, Table, view_of
 from tamis.wording import format_cell, plain
 
-MOST_ROWS, MOST_COLUMNS, LONGEST_CELL, LONGEST_TEXT = 500, 50, 200, 2000
+MOST_ROWS, MOST_COLUMNS, LONGEST_CELL, LONGEST_TEXT = 500, 50, 300, 2000
+_UNWRAPPED = 28
 
 
 def to_html(result: Result, *, charts: bool = True) -> str:
@@ -33,10 +34,10 @@ def section(result: Result, *, charts: bool = True) -> Element:
     parts = [tag("h2", view.title), tag("dl", facts, "facts")]
     if not result["rows"]:
         parts.append(tag("p", "No rows have been mined yet.", "remarks"))
-    if charts and view.charts:
-        parts.append(tag("div", map(_figure, view.charts), "charts"))
     parts.append(tag("ul", (tag("li", remark) for remark in view.remarks), "remarks"))
-    parts.append(tag("div", (_table(table) for table in view.tables if table.rows), "tables"))
+    cards = [_figure(chart) for chart in view.charts if charts]
+    cards += [table_card(table) for table in view.tables if table.rows]
+    parts.append(tag("div", cards, "cards"))
     return tag("section", parts, "tamis")
 
 
@@ -44,7 +45,7 @@ def tag(name: str, content: str | Iterable[Element] = (), kind: str = "", **othe
     """Return an element of the class `kind`, which holds text or other elements."""
     element = Element(name, other | ({"class": kind} if kind else {}))
     if isinstance(content, str):
-        element.text = plain(content if len(content) < LONGEST_TEXT else _cut(content))
+        element.text = plain(content[:LONGEST_TEXT]) + "…" * (len(content) > LONGEST_TEXT)
     else:
         element.extend(list(content))
     return element
@@ -62,26 +63,22 @@ def serialise(element: Element) -> str:
     return tostring(element, "unicode", method="html")
 
 
-def _cut(text: str) -> str:
-    return f"{text[:LONGEST_TEXT]}…"
-
-
 def _figure(chart: Chart) -> Element:
     return tag("figure", [tag("h3", chart.title), to_svg(chart), tag("figcaption", chart.caption)])
 
 
-def _table(table: Table) -> Element:
-    texts = set(table.texts)
+def _cell(name: str, value: Any, is_text: bool) -> Element:
+    text = value if isinstance(value, str) else format_cell(value)
+    if len(text) <= _UNWRAPPED:
+        return tag(name, text, "text" * is_text)
+    return tag(name, shorten(text, LONGEST_CELL), "text long")
 
-    def line(name: str, cells: Any) -> Element:
-        written = (cell if isinstance(cell, str) else format_cell(cell) for cell in cells)
-        return tag(
-            "tr",
-            (
-                tag(name, shorten(text, LONGEST_CELL), "text" * (column in texts))
-                for column, text in enumerate(written)
-            ),
-        )
+
+def table_card(table: Table) -> Element:
+    """Return a titled table, for a section's cards."""
+
+    def line(name: str, cells: Sequence[Any]) -> Element:
+        return tag("tr", (_cell(name, cell, at in table.texts) for at, cell in enumerate(cells)))
 
     head = tag("thead", [line("th", table.header[:MOST_COLUMNS])])
     body = tag("tbody", (line("td", row[:MOST_COLUMNS]) for row in table.rows[:MOST_ROWS]))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tamis.pictures import style
-from tamis.pictures.style import BLUE, GREEN, RED, shorten
+from tamis.pictures.names import shorten
+from tamis.pictures.style import BLUE, GREEN, RED
 from tamis.pictures.view import Chart, Result, Table, View
 from tamis.wording import HYPOTHESIS_HEADER, format_error, hypothesis_row, sieve_remarks
 
@@ -17,7 +18,11 @@ if TYPE_CHECKING:
 
 _MOST_CURVES = 7
 _MOST_DOTS = 120
-_STEEP = 8  # a curve this many times δ would press δ against the axis
+_STEEP = 12  # a curve this many times δ would press δ against the axis
+_PASSED_OVER = {
+    False: " Unless k is given, it must meet δ on the stream's worst quarter, with a margin.",
+    True: " The published rule stops at the first k above δ.",
+}
 
 
 def view(result: Result) -> View:
@@ -29,13 +34,10 @@ def view(result: Result) -> View:
         f"error, with δ = {_bound(result)}": format_error(result["error"], result),
         "rows": f"{result['rows']:,}",
     }
-    first, *others = result["hypotheses"][:_MOST_CURVES] or [result]
+    hypotheses = result["hypotheses"][:_MOST_CURVES] or [result]
     holes = f"The steps that each k keeps of a window of σ = {result['window']:,}."
-    charts = [
-        _errors(result, first),
-        *(_errors(result, hypothesis) for hypothesis in others),
-        Chart("Holes in the sieve", holes, partial(_draw_holes, result)),
-    ]
+    charts = [_errors(result, hypothesis) for hypothesis in hypotheses]
+    charts.append(Chart("Holes in the sieve", holes, partial(_draw_holes, result)))
     curve = [
         [row["k"], row["holes"], format_error(row["error"], result), _verdict(row, result)]
         for row in result["curve"]
@@ -48,12 +50,16 @@ def view(result: Result) -> View:
 
 
 def _verdict(row: Result, result: Result) -> str:
-    within = row["error"] is not None and row["error"] <= result["bound"]
-    return "chosen" if row["k"] == result["k"] else "within δ" * within
+    return "chosen" if row["k"] == result["k"] else "within δ" * _is_within(row, result)
+
+
+def _is_within(row: Result, hypothesis: Result) -> bool:
+    return row["error"] is not None and bool(row["error"] <= hypothesis["bound"])
 
 
 def _bound(hypothesis: Result) -> str:
-    return (style.compact if _is_absolute(hypothesis) else style.percent)(hypothesis["bound"])
+    bound = hypothesis["bound"]
+    return f"{bound:,.10g}" if _is_absolute(hypothesis) else style.percent(bound)
 
 
 def _is_absolute(hypothesis: Result) -> bool:
@@ -61,11 +67,14 @@ def _is_absolute(hypothesis: Result) -> bool:
 
 
 def _errors(result: Result, hypothesis: Result) -> Chart:
-    title = f"Average distance of {shorten(hypothesis.get('name', hypothesis['query']), 28)}"
+    title = f"Error curve of {shorten(hypothesis.get('name', hypothesis['query']), 28)}"
     caption = (
-        f"The error ({hypothesis['distance']} distance) of {shorten(hypothesis['query'], 120)}"
-        " when a window keeps one step in k, averaged over all windows."
+        f"How far {shorten(hypothesis['query'], 120)} is from its full answer when a window keeps"
+        f" one step in k: the {hypothesis['distance']} distance, averaged over all windows."
     )
+    later = hypothesis["curve"][result["k"] :]
+    if any(_is_within(row, hypothesis) for row in later) and not result["hypotheses"]:
+        caption += _PASSED_OVER[bool(result["published"])]
     return Chart(title, caption, partial(_draw_errors, result, hypothesis))
 
 
@@ -79,9 +88,10 @@ def _draw_errors(result: Result, hypothesis: Result, axes: Axes) -> None:
         axes.set_yscale("symlog", linthresh=bound)
         powers = np.linspace(0, np.log10(highest / bound), 4)
         axes.set_yticks([0, bound, *(float(f"{bound * 10**power:.1g}") for power in powers[1:])])
-        axes.set_ylabel("error (logarithmic above δ)")
+        axes.minorticks_off()
+        axes.set_ylabel("average distance (log above δ)")
     else:
-        axes.set_ylabel("error")
+        axes.set_ylabel("average distance")
     axes.set_ylim(0, 1.1 * highest or 1)
     axes.yaxis.set_major_formatter(style.compact if _is_absolute(hypothesis) else style.percent)
     style.legend(axes)
@@ -94,14 +104,14 @@ def _draw_holes(result: Result, axes: Axes) -> None:
     style.legend(axes)
 
 
-def _draw_curve(result: Result, curve: list[Result], name: str, axes: Axes) -> np.ndarray:
+def _draw_curve(result: Result, curve: list[Result], name: str, axes: Axes) -> Any:
     k, values = result["k"], np.array([row[name] for row in curve], np.float64)
     dotted = len(curve) <= _MOST_DOTS
     axes.plot([row["k"] for row in curve], values, ".-" if dotted else "-", color=BLUE, ms=4)
     axes.axvline(k, color=GREEN, linewidth=1, alpha=0.6)
     axes.plot(k, values[k - 1], "o", color=GREEN, ms=9, clip_on=False, label=f"chosen: k = {k:,}")
     if dotted:
-        axes.locator_params(axis="x", integer=True, nbins=7)
+        axes.locator_params(axis="x", integer=True, nbins=7, min_n_ticks=1)
     else:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(style.compact)

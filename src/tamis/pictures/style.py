@@ -1,4 +1,4 @@
-"""Colours, labels and axes that all charts share.
+"""Colours, numbers and axes that all charts share.
 
 Greys are ink with some transparency, so that a page can swap the ink for a dark theme.
 """
@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from rich.cells import cell_len
 
-from tamis.wording import plain
+from tamis.pictures.names import literal, tell_apart, width
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,24 +19,9 @@ if TYPE_CHECKING:
 INK = "#1f2933"
 FAINT = (INK, 0.72)
 BLUE, ORANGE, GREEN, RED, PURPLE = "#2f7ed8", "#dd7a12", "#1f9d6b", "#dc4a52", "#9467d0"
-PALETTE = (BLUE, ORANGE, GREEN, RED, PURPLE, "#1a9cb0", "#d45aa6", "#8f9412", "#a9714b", "#74839a")
+PALETTE = (BLUE, ORANGE, GREEN, RED, PURPLE, "#1a9cb0", "#d45aa6", "#8f9412", "#a9714b", "#5661d6")
 TEXT, SMALL = 10.0, 9.0
-
-
-def shorten(text: str, room: int) -> str:
-    """Make users' text printable in `room` cells. The middle goes, since ends tell names apart."""
-    text = plain(text if len(text) <= 4 * room else text[: 2 * room] + text[-2 * room :])
-    if cell_len(text) <= room >= len(text):
-        return text
-    head, tail = text[: room - 1 - room // 3], text[-(room // 3) :]
-    while cell_len(head + tail) >= room:
-        head, tail = (head[:-1], tail) if len(head) > 2 * len(tail) else (head, tail[1:])
-    return f"{head}…{tail}"
-
-
-def label(text: str, room: int) -> str:
-    """Shorten text for Matplotlib, which would read what stands between two $ as a formula."""
-    return shorten(text, room).replace("$", r"\$")
+_NAME_ROOM = 16
 
 
 def compact(number: float, _: Any = None) -> str:
@@ -107,11 +91,12 @@ def heatmap(
     down, across = np.indices(strengths.shape).reshape(2, -1)
     corners = 0.47 * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
     boxes(axes, np.column_stack([across, down])[:, None] + corners, tints)
-    names = [shorten(name, 14) for name in columns]
-    slanted = max(map(cell_len, names)) * len(columns) > 40
-    slant: Any = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    axes.set_xticks(range(len(columns)), [label(name, 14) for name in columns], **slant)
-    axes.set_yticks(range(len(rows)), [label(name, 14) for name in rows])
+    names = tell_apart(columns, _NAME_ROOM)
+    slant: dict[str, Any] = {}
+    if max(map(width, names)) * len(names) > 36:
+        slant = {"rotation": 30 if len(names) < 9 else 55, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(len(names)), list(map(literal, names)), **slant)
+    axes.set_yticks(range(len(rows)), list(map(literal, tell_apart(rows, _NAME_ROOM))))
     axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5))
     axes.tick_params(labelsize=SMALL)
     axes.spines["bottom"].set_visible(False)

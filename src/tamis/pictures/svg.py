@@ -1,5 +1,6 @@
 """A chart as SVG that can stand inside a page."""
 
+import re
 from io import BytesIO
 from xml.etree.ElementTree import Element, fromstring
 
@@ -8,6 +9,7 @@ from tamis.pictures.style import INK
 from tamis.pictures.view import WIDTH, Chart
 
 _LEFT_TO_THE_PAGE = ("font-family", "white-space")
+_UNSEEN = re.compile(r"(?<=\.\d\d)\d+|\s+(?=[A-Za-z])")  # in a path: fine digits, and spaces
 
 
 def to_svg(chart: Chart) -> Element:
@@ -35,6 +37,8 @@ def _adapt(element: Element) -> None:
         name, _, value = declaration.partition(": ")
         if name not in _LEFT_TO_THE_PAGE:
             attributes[name] = "currentColor" if value == INK else value
+    if "d" in attributes:
+        attributes["d"] = _UNSEEN.sub("", attributes["d"]).strip()
     if element.tag == "g":
         attributes.pop("id", None)
     element.attrib, element.tail = attributes, None

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 
 Result = Mapping[str, Any]
 
-WIDTH = 5.0
+WIDTH = 4.5
 """The inches across every chart: its text can be read on a phone, and two fit a desktop."""
-HEIGHT = 3.3
+HEIGHT = 3.1
 
 
 class Chart(NamedTuple):
@@ -51,5 +51,6 @@ def view_of(result: Result) -> View:
             result["task"], {"rows": f"{result['rows']:,}"}, [f"No result: {result['fault']}"]
         )
     named = result.get("name", result["task"]) != result["task"]
-    view: View = resolve_name(f"tamis.pictures.{result['task']}:view")(result)
+    module = "keyed" if "by" in result else result["task"]
+    view: View = resolve_name(f"tamis.pictures.{module}:view")(result)
     return view._replace(title=f"{view.title}: {result['name']}") if named else view

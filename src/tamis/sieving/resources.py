@@ -14,7 +14,8 @@ from tamis.sieving.summary import Summary
 from tamis.sieving.survey import Survey
 from tamis.sieving.tally_kernels import Floats, Ints
 from tamis.sieving.windows import Mesh
-from tamis.units import format_size, parse_count, parse_duration, parse_size
+from tamis.units import parse_count, parse_duration, parse_size
+from tamis.wording import format_cost
 
 
 class Load(NamedTuple):
@@ -89,13 +90,6 @@ class Costs:
     def describe(self, k: int, which: str) -> str:
         """Write the "limit", or what is "needed", for people."""
         return " and ".join(format_cost(unit, each[which]) for unit, each in self.of(k).items())
-
-
-def format_cost(unit: str, amount: float) -> str:
-    """Write rows, bytes or CPU time for people."""
-    if unit == "cpu":
-        return f"{amount * 1000:.3g}ms of CPU"
-    return f"{amount:,.0f} rows" if unit == "rows" else format_size(int(amount))
 
 
 def _seconds_a_row(summary: Summary) -> float:

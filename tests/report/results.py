@@ -1,0 +1,93 @@
+"""Models to draw, ordinary and awkward."""
+
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+
+import tamis
+
+HOSTILE = [
+    "<script>document.title='run'</script>",
+    '"><img src=x onerror=alert(1)>',
+    "</style></svg>&amp;",
+    r"$a_b$ and $\frac{",
+    "{{ 7 * 7 }} %s",
+    "東京都",
+    "red\x1b[31m\x00\uffff",
+    "W" * 400,
+]
+
+
+def clustered(rows, **options):
+    clusterer = tamis.Clusterer(**options)
+    clusterer.update(rows)
+    return clusterer
+
+
+def classified(rows, labels, memory="64KiB"):
+    classifier = tamis.Classifier(memory)
+    classifier.update(rows, labels)
+    return classifier
+
+
+def counted(values, time=None, **options):
+    items = tamis.FrequentItems(**options)
+    items.update(values, time=time)
+    return items
+
+
+def sieved(window=24, **options):
+    values = 10 + np.sin(np.arange(4000) / 5) + np.random.default_rng(0).normal(0, 0.3, 4000)
+    return tamis.sieve(pa.table({"x": values}), window=window, query="avg(x)", **options)
+
+
+@cache
+def model(name):
+    """Return a model that tests share, and so must not change."""
+    random = np.random.default_rng(0)
+    group, noise = random.integers(0, 3, 6000), random.normal(size=(6000, 8))
+    many, zipf = random.integers(0, 100, 6000), random.zipf(1.2, 30_000) % 5000
+    pumps = {"heat": 20 * group + noise[:, 0], "rpm": 900 * (group == 1) + 30 * noise[:, 1]}
+    drifting = np.where((noise[:, 0] > 0) ^ (np.arange(6000) > 3000), "up", "down")
+    hostile = np.array(HOSTILE, object)[many % len(HOSTILE)].tolist()
+    baskets = [["tea", "milk"] if each else ["tea", "jam"] for each in group]
+    return {
+        "cluster": lambda: clustered(pumps | {"flow": noise[:, 2] + 9 * (group == 0)}),
+        "two columns": lambda: clustered(pumps),
+        "one column": lambda: clustered({"heat": pumps["heat"]}),
+        "one cluster": lambda: clustered(noise + 1e9, k=1),
+        "one row": lambda: clustered([[1.0, 2.0, 3.0]]),
+        "no usable cell": lambda: clustered(np.full((3, 2), np.nan)),
+        "256 clusters": lambda: clustered(noise[:, :2], k=256),
+        "many columns": lambda: clustered(random.normal(size=(300, 120)), memory="256KiB", k=3),
+        "categories": lambda: clustered({"door": np.array(["a", "b", "c"])[group], "y": drifting}),
+        "taken names": lambda: clustered({"weight": pumps["heat"], "cluster": drifting}),
+        "hostile columns": lambda: clustered(dict(zip(HOSTILE, noise.T, strict=True)), k=2),
+        "hostile categories": lambda: clustered({HOSTILE[3]: hostile}, k=8),
+        "classify": lambda: classified(noise[:, :2], drifting),
+        "one label": lambda: classified([[1.0]], [True]),
+        "100 classes": lambda: classified(noise + many[:, None], many, "256KiB"),
+        "hostile labels": lambda: classified(dict(zip(HOSTILE, noise.T, strict=True)), hostile),
+        "frequent": lambda: counted(zipf, memory="8KiB"),
+        "few items": lambda: counted(["a", "b", "a"]),
+        "window": lambda: counted(zipf, 1.7e9 + np.arange(len(zipf)), window="1h"),
+        "rules": lambda: counted(baskets, 1.7e9 + 60 * np.arange(6000), baskets=True, per="hour"),
+        "hostile items": lambda: counted(hostile),
+        "sieve": lambda: sieved(error=0.01),
+        "long window": lambda: sieved(1000, error=1e-3, distance="absolute"),
+        "one step": lambda: sieved(1),
+        "no clusters": tamis.Clusterer,
+        "no classes": tamis.Classifier,
+        "no items": tamis.FrequentItems,
+    }[name]()
+
+
+JOBS = ["cluster", "classify", "frequent", "sieve"]
+EMPTY = ["no clusters", "no classes", "no items"]
+UNTRUSTED = ["hostile columns", "hostile categories", "hostile labels", "hostile items"]
+AWKWARD = [
+    "two columns", "one column", "one cluster", "one row", "256 clusters", "many columns",
+    "categories", "taken names", "one label", "100 classes", "few items", "window", "rules",
+    "long window", "one step",
+]  # fmt: skip
