@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tamis.miners.classify import Classifier
     from tamis.miners.cluster import Clusterer
     from tamis.miners.frequent import FrequentItems
+    from tamis.miners.keyed import PerKey
     from tamis.miners.registry import from_bytes, load
     from tamis.sieving.api import sieve
     from tamis.sieving.windows import sieve_windows
@@ -19,6 +20,7 @@ __all__ = [
     "Clusterer",
     "FrequentItems",
     "InputError",
+    "PerKey",
     "SnapshotError",
     "TamisError",
     "from_bytes",
@@ -32,6 +34,7 @@ _HOMES = {
     "Classifier": "tamis.miners.classify",
     "Clusterer": "tamis.miners.cluster",
     "FrequentItems": "tamis.miners.frequent",
+    "PerKey": "tamis.miners.keyed",
     "from_bytes": "tamis.miners.registry",
     "load": "tamis.miners.registry",
     "sieve": "tamis.sieving.api",

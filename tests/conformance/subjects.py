@@ -115,6 +115,32 @@ def _frequent(*item, time=None, weight=None, **options):
     )
 
 
+def _by_key(each, keys):
+    """Keys come all through the stream, so that shares are cut and then run out."""
+
+    def stream(count, seed):
+        random = np.random.default_rng(seed)
+        devices = random.integers(1 + np.minimum(np.arange(count) // 40, keys))
+        table = each.stream(count, seed).drop_columns(["side"] * (each.stream is labelled_rows))
+        return table.append_column("device", [pa.array(devices, mask=random.random(count) < 0.02)])
+
+    def read(miner, table):
+        miner.result(), miner.keys(), miner.roles
+        if miner.kind != "frequent":
+            miner.predict(table)
+
+    return Subject(
+        make=lambda memory: tamis.PerKey(each.make(memory), "device", memory),
+        stream=stream,
+        update=each.update,
+        update_one=lambda miner, row: miner.update_one(row, *filter(None, [row.get("y")])),
+        read=read,
+        bad_update=lambda miner: miner.update(
+            stream(500, 0).select(["device", "id" if miner.kind != "frequent" else "size"])
+        ),
+    )
+
+
 SUBJECTS = {
     "classifier": _classifier(),
     "classifier-published": _classifier(published=True),
@@ -129,4 +155,7 @@ SUBJECTS = {
     "frequent-fading": _frequent("user", half_life="5s", time="time", interval=500),
     "frequent-near": _frequent("size", "user", tolerance=1.5, window=2000),
     "frequent-baskets": _frequent("basket", baskets=True, per="hour", time="time"),
+    "classifier-by-key": _by_key(_classifier(), keys=2),
+    "clusterer-by-key": _by_key(_clusterer(), keys=5),
+    "frequent-by-key": _by_key(_frequent("page", "user"), keys=30),
 }

@@ -14,6 +14,7 @@ from tamis.cli.reading import Reading, reading
 from tamis.cli.reporting import Report, check, reporting
 from tamis.files import check_folder
 from tamis.pipeline.tasks.base import Mined, Task
+from tamis.pipeline.tasks.keyed import per_key
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -57,8 +58,9 @@ def mine(
     explain_compiling()
     check_folder(mining.save)
     check(mining.report, [*sources, mining.resume])
-    if mining.resume:
-        miner = load(mining.resume)
+    miner = load(mining.resume) if mining.resume else None
+    task = per_key(task, miner)
+    if miner is not None:
         task.resume(miner)
     else:
         miner = task.start()

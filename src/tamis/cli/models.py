@@ -14,6 +14,7 @@ from tamis.pipeline.tasks import TASKS
 from tamis.pipeline.tasks.base import Task
 from tamis.pipeline.tasks.cluster import ClusterTask
 from tamis.pipeline.tasks.frequent import FrequentTask
+from tamis.pipeline.tasks.keyed import key_columns, per_key
 
 _Model = Annotated[Path, Parameter(help="A file written by --save.")]
 _K = Annotated[int | None, Parameter(name=["-k", "--k"], help="How many clusters to use.")]
@@ -33,7 +34,7 @@ def predict(
 
     miner = _load(model)
     _refuse_overwriting(Path(out), [model])
-    needs, answer = _task(miner, k).predictor(miner)
+    needs, answer = per_key(_task(miner, k), miner).predictor(miner)
     with reading(source, needs, options, [out]) as reader, writing(out) as write:
         for batch in reader:
             write(beside(batch, answer(batch)))
@@ -45,6 +46,7 @@ def inspect(
     *,
     k: _K = None,
     top: Annotated[int | None, Parameter(help="How many frequent items to show.")] = None,
+    key: Annotated[str | None, Parameter(help="Show in full one key of a model by key.")] = None,
     trace: Annotated[bool, Parameter(help="Also show the threshold and events over time.")] = False,
     report: Report = None,
     json: Json = False,
@@ -52,11 +54,17 @@ def inspect(
     """Show what a saved model, or an agent's state folder, has found."""
     check(report, [] if model.is_dir() else [model])
     if model.is_dir():
+        if key is not None:
+            raise InputError("--key is for a saved model; for a state folder, --json has every key")
         from tamis.cli.agent import inspect_state
 
         inspect_state(model, json, {"k": k, "top": top}, report)
         return
     miner = _load(model)
+    if key is not None:
+        if not (by := key_columns(miner)):
+            raise InputError("--key is for a model made with --by")
+        miner = miner[key.split(",", len(by) - 1)]
     task = _task(miner, k)
     if top is not None:
         if miner.kind != FrequentTask.kind:

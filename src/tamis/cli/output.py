@@ -30,7 +30,7 @@ def print_result(result: Mapping[str, Any], as_json: bool) -> None:
         sys.stdout.flush()
         sys.stdout.buffer.write(msgspec.json.encode(result) + b"\n")
     else:
-        resolve_name(f"tamis.cli.{result['task']}:show")(result)
+        resolve_name(f"tamis.cli.{'keyed' if 'by' in result else result['task']}:show")(result)
 
 
 def budget_line(result: Mapping[str, Any]) -> str:

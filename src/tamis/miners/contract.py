@@ -42,6 +42,11 @@ class Miner(Pictured):
     def rows(self) -> int:
         """How many rows it has learnt from."""
 
+    @property
+    def integrations(self) -> int:
+        """How many times it has integrated its entries, as of its last frame."""
+        return int(self._frames()["integrations"].max(initial=0))
+
     @abstractmethod
     def update(self, *args: Any, **kwargs: Any) -> None:
         """Learn from a batch of rows."""
@@ -65,7 +70,7 @@ class Miner(Pictured):
 
     def merge(self, other: Self) -> None:
         """Take in what `other` has learnt, inside this miner's budget. `other` is unchanged."""
-        if not isinstance(other, Miner) or other.kind != self.kind:
+        if type(other) is not type(self):
             raise InputError(f"a {type(self).__name__} cannot merge a {type(other).__name__}")
         merged = self.copy()
         merged._merge(other)
@@ -85,6 +90,10 @@ class Miner(Pictured):
         """Return an independent twin."""
         twin: Self = _revive(type(self), self.to_bytes())
         return twin
+
+    @abstractmethod
+    def blank(self) -> Self:
+        """Return a miner with no rows, and this one's budget, options and column roles."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _revive, (type(self), self.to_bytes())

@@ -15,6 +15,7 @@ _MINERS = {
     "classify": "tamis.miners.classify:Classifier",
     "cluster": "tamis.miners.cluster:Clusterer",
     "frequent": "tamis.miners.frequent:FrequentItems",
+    "keyed": "tamis.miners.keyed:PerKey",
 }
 
 

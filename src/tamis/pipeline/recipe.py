@@ -11,6 +11,7 @@ from tamis.pipeline.stages.sieves import AuditedSieve, RandomSieve
 from tamis.pipeline.step import Pipeline
 from tamis.pipeline.tasks import TASKS
 from tamis.pipeline.tasks.base import Task
+from tamis.pipeline.tasks.keyed import per_key
 from tamis.units import parse_count, parse_duration
 
 Table = dict[str, Any]
@@ -146,7 +147,7 @@ class Recipe:
                 stages += settings_of(table, Preprocess).stages()
         sieve = self.sieve_for(task, error)
         with within(f"[[mine]] {place + 1}"):
-            return Pipeline(task, task.start(), stages, sieve=sieve)
+            return Pipeline(task, per_key(task).start(), stages, sieve=sieve)
 
     def sieve_for(self, task: Task, error: float | None) -> Sieve | None:
         """Build the sieve that stands before a miner, if one may."""
@@ -154,7 +155,7 @@ class Recipe:
             audit = None if self.sieve is None else settings_of(self.sieve, Audit)
             if audit and error is None:
                 raise InputError("it needs an error bound in [budget]")
-            if error is None or task.sieving == "never":
+            if error is None or per_key(task).sieving == "never":
                 return None
             if audit is None:
                 return RandomSieve(error)

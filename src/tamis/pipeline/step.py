@@ -10,14 +10,16 @@ import pyarrow as pa
 from tamis import snapshot
 from tamis.batch.buffers import array_of
 from tamis.batch.needs import Needs
-from tamis.errors import InputError, SnapshotError, TamisError
+from tamis.errors import BudgetError, InputError, SnapshotError, TamisError
 from tamis.miners.contract import Miner
 from tamis.miners.registry import from_bytes
 from tamis.pipeline.account import Account
 from tamis.pipeline.stages.base import Lull, Sieve, Stage
 from tamis.pipeline.tasks.base import Mined, Task
+from tamis.pipeline.tasks.keyed import per_key
 
 _KIND = "pipeline"
+_SETTLED_ROWS = 256
 
 
 class Pipeline:
@@ -41,10 +43,23 @@ class Pipeline:
         account: Account | None = None,
         sieve: Sieve | None = None,
     ) -> None:
-        self.task, self.miner, self.stages, self.sieve = task, miner, stages, sieve
+        self.task = per_key(task, miner)
+        self.miner, self.stages, self.sieve = miner, stages, sieve
         self.account = account or Account()
-        self.on_refusal: Callable[[InputError, int], None] | None = None
+        self.on_refusal: Callable[[TamisError, int], None] | None = None
         """If set, rows that a stage or the miner refuses are rejected, and it hears how many."""
+
+    @staticmethod
+    def opened(task: Task, data: bytes) -> "Pipeline":
+        """Return the miner and account of a snapshot, without its stages."""
+        pipeline = Pipeline(task, None)  # type: ignore[arg-type]
+        pipeline.restore(data)
+        return pipeline
+
+    @property
+    def passed(self) -> float:
+        """How many rows have come through the stages and were of use."""
+        return self.account.mined + self.account.offloaded + self.account.sieved
 
     def plan_reading(self) -> Needs:
         """Tell each stage what those after it use. Return what to ask of the reader."""
@@ -72,8 +87,16 @@ class Pipeline:
 
     def skip(self, rows: int) -> None:
         """Enter rows that were sieved before they were parsed."""
-        self.task.skip(self.miner, rows)
+        self.unseen(rows)
         self.account.enter("sieved", rows)
+
+    def unseen(self, rows: pa.RecordBatch | int) -> None:
+        """Tell the miner of rows that a sieve dropped."""
+        self.task.skip(self.miner, rows)
+
+    def idle(self, seconds: float) -> None:
+        """Tell the miner that so much more time has passed without a row."""
+        self.task.idle(self.miner, seconds)
 
     def reject(self, rows: int) -> None:
         """Enter rows that the source could not read."""
@@ -140,12 +163,13 @@ class Pipeline:
             keep = self.sieve.keeps(batch)
             if dropped := batch.num_rows - int(keep.sum()):
                 unparsed = self.task.sieving == "unparsed"
-                self.task.skip(self.miner, dropped if unparsed else batch.filter(array_of(~keep)))
+                self.unseen(dropped if unparsed else batch.filter(array_of(~keep)))
                 account.sieved += dropped
                 batch = batch.filter(array_of(keep))
-        if not batch.num_rows:
-            return Mined()
-        mined = self._mine(batch)
+        return self._learn(batch) if batch.num_rows else Mined()
+
+    def _learn(self, batch: pa.RecordBatch) -> Mined:
+        account, mined = self.account, self._mine(batch)
         account.late += mined.late
         account.rejected += mined.rejected
         account.filtered += mined.filtered
@@ -156,8 +180,10 @@ class Pipeline:
         """Mine a batch. If the miner refuses it, look for the rows at fault by halving."""
         try:
             return self.task.mine(self.miner, batch)._replace(rows=batch)
-        except InputError as error:
-            if self.on_refusal is None:
+        except (InputError, BudgetError) as error:
+            # A budget that fails on the first rows is the job's fault, and no row's.
+            hopeless = isinstance(error, BudgetError) and self.miner.rows < _SETTLED_ROWS
+            if self.on_refusal is None or hopeless:
                 raise
             if batch.num_rows == 1:
                 self.on_refusal(error, 1)

@@ -46,7 +46,11 @@ class Task(ABC):
     kind: ClassVar[str]
 
     memory: str | None = None
-    """The model's budget, such as 16KiB or 1MB. A new model gets 64KiB."""
+    """The model's budget, such as 16KiB or 1MB. A new model gets 64KiB, or 16MiB with --by."""
+    by: str | None = None
+    """Keep a model for each key in this column, or in several as A,B, all inside the budget."""
+    max_keys: int | None = None
+    """Give this many keys a model, and equal shares from the start. Further keys share one."""
 
     @abstractmethod
     def start(self) -> Any:
