@@ -13,6 +13,7 @@ SECTIONS = [
     "classify",
     "sieve",
     "agent",
+    "reports",
 ]
 
 # Set before any library starts its pool.

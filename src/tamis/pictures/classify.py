@@ -23,7 +23,7 @@ _LINES: dict[str, dict[str, Any]] = {
     "last_label": {"label": "last label", "color": ORANGE, "linewidth": 1.2},
     "majority": {"label": "majority", "color": INK, "alpha": 0.45, "linewidth": 1.2},
 }
-_THRESHOLD = "A row farther than this from every prototype, in scaled units, can start a new one."
+_THRESHOLD = "The squared distance from every prototype past which a row can start a new one."
 
 
 def view(result: Result) -> View:
