@@ -22,6 +22,7 @@ from benchmarks.harness import race, table
 ROWS = 2_000_000
 EXPONENTS = 0.8, 1.1, 1.3, 1.5
 EPOCH = 1_700_000_000
+ADDRESS = "https://example.org/catalogue/item?reference="
 pa.set_cpu_count(1)
 
 
@@ -104,9 +105,14 @@ def integers(data):
 
 
 def strings(data):
+    streams = list(text_streams(data))
+    streams += [
+        (f"{name}, 6 times over", pa.concat_arrays([one] * 6)) for name, one in streams[-3:]
+    ]
+    streams += [(f"Zipf {e}, 50 bytes", labelled(zipf(e), ADDRESS)) for e in (1.1, 1.5)]
     speeds(
         "Arrow strings",
-        text_streams(data),
+        streams,
         lambda values: {
             "tamis": partial(ours, values),
             "DuckDB": duck(values),
@@ -146,25 +152,39 @@ def single_rows(data):
 
 
 def quality(data):
-    """tamis gets DataSketches' serialised size as its whole budget, index and all."""
+    """tamis gets a snapshot no larger than DataSketches', then only that as its whole budget."""
     rows = []
     for name, values in text_streams(data):
         items = values.to_pylist()
         truth = Counter(items)
-        least = truth.most_common(100)[-1][1]
         for size in (10, 12) if len(truth) > 1000 else ():
             sketch = sketched(items, size)
-            miner = ours(values, memory=len(sketch.serialize()))
-            found = sketch.get_frequent_items(
+            theirs = sketch.get_frequent_items(
                 datasketches.frequent_items_error_type.NO_FALSE_NEGATIVES, 1
             )
-            row = [name, miner.memory, len(miner.to_bytes())]
-            tops = [tuple(row.values()) for row in miner.top(100).to_pylist()], found[:100]
-            row += [sum(truth[item] >= least for item, *_ in top) for top in tops]
-            widths = [[upper - lower for _, _, lower, upper in top] for top in tops]
-            rows.append([*row, round(np.mean(widths[0])), max(widths[0]), max(widths[1])])
-    header = ["stream", "their bytes", "our bytes", "recall", "theirs"]
-    table("The top 100 at equal size", [*header, "mean width", "widest", "their width"], rows)
+            serialised = len(sketch.serialize())
+            budgets = (int(serialised * factor) for factor in np.arange(3, 0.9, -0.1))
+            miners = (ours(values, memory=memory) for memory in budgets)
+            same_size = next(miner for miner in miners if len(miner.to_bytes()) <= serialised)
+            tops = [
+                list(zip(*miner.top(100).to_pydict().values(), strict=True))
+                for miner in (same_size, ours(values, memory=serialised))
+            ]
+            rows.append([name, serialised, *(_judged(top, truth) for top in (theirs[:100], *tops))])
+    header = [
+        "stream",
+        "bytes",
+        "DataSketches",
+        "tamis, snapshot of that size",
+        "budget of that size",
+    ]
+    table("The top 100: how many are right / the widest bounds", header, rows)
+
+
+def _judged(top, truth):
+    least = truth.most_common(100)[-1][1]
+    right = sum(truth[item] >= least for item, *_ in top)
+    return f"{right} / {max(upper - lower for *_, lower, upper in top)}"
 
 
 def window(_):
@@ -195,7 +215,7 @@ def features(data):
         "16 MiB": (text, {"memory": "16MiB"}),
         "all distinct": (labelled(np.arange(ROWS)), {}),
         "items of 50 bytes": (
-            labelled(numbers, "https://example.org/catalogue/item?reference="),
+            labelled(numbers, ADDRESS),
             {},
         ),
         "weights": (text, None, random.integers(40, 1500, ROWS), {}),

@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import tamis
@@ -69,15 +69,50 @@ def test_single_rows_give_the_same_model(items, options):
     assert miner.to_bytes() == counted(items, **options).to_bytes()
 
 
-def test_single_rows_keep_their_order_among_other_calls():
+@pytest.mark.parametrize("items", [TEXTS, NUMBERS, NUMBERS / 2])
+@pytest.mark.parametrize("window", [None, "1m"])
+def test_single_rows_with_times_and_weights_give_the_same_model(items, window):
     weights = np.where(np.arange(3000) % 97 == 0, 2.5, 1.0)
-    times = 1_700_000_000 + np.arange(3000) / 7
-    for options in ({}, {"window": "1m"}):
-        single, whole = FrequentItems("4KiB", **options), FrequentItems("4KiB", **options)
-        for item, time, weight in zip(TEXTS, times.tolist(), weights.tolist(), strict=False):
-            single.update_one(item, time, None if weight == 1 else weight)
-        whole.update(TEXTS[:3000], times, weights)
-        assert single.to_bytes() == whole.to_bytes()
+    times = 1_700_000_000 + np.arange(3000) / 8
+    single, whole = FrequentItems("4KiB", window=window), FrequentItems("4KiB", window=window)
+    for row, (time, weight) in enumerate(zip(times.tolist(), weights.tolist(), strict=True)):
+        time = time if row % 3 else datetime.datetime.fromtimestamp(time, datetime.UTC)
+        single.update_one(items[row], time, None if weight == 1 else weight)
+        waiting = single._waiting
+        assert len(waiting.packed) + 16 * len(waiting._times) <= 4096 // 16
+    whole.update(items[:3000], times, weights)
+    assert single.to_bytes() == whole.to_bytes()
+
+
+EDGES = [
+    sign * 2**bits + step
+    for bits in (0, 5, 7, 8, 15, 16, 31, 32)
+    for sign in (1, -1)
+    for step in (-1, 0)
+]
+
+
+@given(st.lists(st.integers(-(2**63), 2**63 - 1)) | st.lists(st.text(max_size=300)))
+@example([*EDGES, 2**63 - 1, -(2**63)])
+@example([0, 2**63, 2**64 - 1])
+@example(["", *("é" * length for length in (7, 8, 15, 16, 127, 128, 3000))])
+def test_any_single_items_are_read_back_as_they_were_packed(items):
+    miner = FrequentItems()
+    for item in items:
+        miner.update_one(item)
+    assert miner.to_bytes() == counted(items, "64KiB").to_bytes()
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"), [("a", "\ud800"), (1, 2**70), ("a", 1), ("a", "x" * 9999)]
+)
+def test_a_refused_single_row_leaves_those_that_wait(good, bad):
+    miner = counted([good])
+    miner.update_one(good)
+    with pytest.raises(tamis.TamisError):
+        miner.update_one(bad)
+    miner.update_one(good)
+    assert listed(miner) == {good: (3, 3, 3)}
 
 
 @given(st.lists(st.text(max_size=20), min_size=1, max_size=50))

@@ -139,3 +139,14 @@ def ranking(found: Survey, count: int | None = None) -> Any:
     keys, figures = found.take(candidates)
     by_key = values_of(pc.sort_indices(keys), np.int64, 0)
     return candidates[by_key[np.lexsort((-figures[2, by_key], -figures[0, by_key]))[:count]]]
+
+
+def plain(value: Any) -> Any:
+    """Return a value as JSON can hold it. Bytes become text with backslash escapes."""
+    if isinstance(value, dict):
+        return {name: plain(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [plain(part) for part in value]
+    if isinstance(value, bytes):
+        return value.replace(b"\\", b"\\\\").decode(errors="backslashreplace")
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

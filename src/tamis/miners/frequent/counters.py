@@ -1,5 +1,6 @@
 """A model's tables and their controller, sized from the budget."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,9 +64,23 @@ def most_near_bytes(tables: int, width: int) -> int:
     return int(MOST_MEANS // tables * record_sizes(np.array(width)) * 5 // 4)
 
 
+@lru_cache(maxsize=32)
 def counters_overhead(memory: int, tables: int) -> int:
     """Return the bytes taken beside the tables themselves."""
     return layout.layout_bytes(granularity.control_shapes(memory)) + tables * HEAD.itemsize + LINE
+
+
+@lru_cache(maxsize=32)
+def _head(geometry: Geometry, published: bool) -> bytes:
+    """Return the head of an empty table."""
+    head = np.zeros(1, HEAD)
+    head["unit"], head["typical"], head["secret"], head["used"] = 1, 1, SECRET, RECORD
+    head["index_at"], head["buckets"] = geometry.records, geometry.slots // LINE
+    # With no filter, every key leads to one cell that stays spent, in the dummy record.
+    head["cells_at"] = geometry.records + geometry.slots if geometry.cells else SECOND
+    head["cells"], head["published"] = geometry.cells, published
+    head["mask"] = (1 << (geometry.records - 1).bit_length()) - 8
+    return head.tobytes()
 
 
 class Counters:
@@ -81,13 +96,7 @@ class Counters:
         start = -block.__array_interface__["data"][0] % LINE  # a bucket is one cache line
         self.tables = block[start : start + size].reshape(tables, -1)
         self.tables[:, SECOND + 7] = _NO_KEY
-        self.heads = heads = np.zeros(tables, HEAD)
-        heads["unit"], heads["typical"], heads["secret"], heads["used"] = 1, 1, SECRET, RECORD
-        heads["index_at"], heads["buckets"] = geometry.records, geometry.slots // LINE
-        # With no filter, every key leads to one cell that stays spent, in the dummy record.
-        heads["cells_at"] = geometry.records + geometry.slots if geometry.cells else SECOND
-        heads["cells"], heads["published"] = geometry.cells, settings.published
-        heads["mask"] = (1 << (geometry.records - 1).bit_length()) - 8
+        self.heads = np.frombuffer(bytearray(_head(geometry, settings.published) * tables), HEAD)
         arrays = layout.allocate(granularity.control_shapes(memory))
         self.control, self.trace = arrays["control"], arrays["trace"]
         self.interval = settings.interval or max(

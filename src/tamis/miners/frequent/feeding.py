@@ -38,9 +38,6 @@ class Extras(NamedTuple):
         return Extras(*parts)
 
 
-NO_EXTRAS = Extras()
-
-
 def feed(model: Model, values: Any, time: Any, weights: Any, skip_long: bool) -> Model:
     """Count a batch. Return the model, which is a new one if these are its first items."""
     settings = model.settings
@@ -53,6 +50,12 @@ def feed(model: Model, values: Any, time: Any, weights: Any, skip_long: bool) ->
         form, pieces = read_items(columns, model.form, bool(settings.tolerance))
     extras = read_extras(settings, sum(map(len, pieces)), time, weights)
     model = model.with_form(form)
+    count_pieces(model, pieces, extras, skip_long)
+    return model
+
+
+def count_pieces(model: Model, pieces: list[Any], extras: Extras, skip_long: bool = False) -> None:
+    """Count keys or baskets of the model's form, once all are known to fit."""
     checked, start = [], 0
     for piece in pieces:
         part = extras.part(start, start + len(piece))
@@ -67,9 +70,8 @@ def feed(model: Model, values: Any, time: Any, weights: Any, skip_long: bool) ->
             clock["too_long"] += np.count_nonzero(too_long)
             present = both(present, ~too_long)
         note_fractions(model, part.weights, present)
-        counter: Any = _count_baskets if settings.baskets else count_keys
-        counter(model, piece, part._replace(present=present))
-    return model
+        counter: Any = _count_baskets if model.settings.baskets else _count_keys
+        counter(model, piece, Extras(present, part.times, part.weights))
 
 
 def read_extras(settings: Settings, rows: int, time: Any, weights: Any) -> Extras:
@@ -107,8 +109,7 @@ def note_fractions(model: Model, weights: Reals | None, present: Mask | None) ->
         model.timeline.clock["fractional"] = fractions.any()
 
 
-def count_keys(model: Model, keys: Keys, extras: Extras) -> None:
-    """Count keys that have been checked."""
+def _count_keys(model: Model, keys: Keys, extras: Extras) -> None:
     rows, step = len(keys), _ROWS_AT_ONCE
     if keys.offsets is not None and extras.weights is None and model.timeline.only_counts():
         step = max(rows, 1)  # nothing is then made for each row

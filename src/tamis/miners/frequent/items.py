@@ -128,14 +128,15 @@ def _read_flat(values: Any) -> tuple[Kind | None, list[Keys]]:
 
 def _joined_text(values: list[Any]) -> list[Keys]:
     """Encode a list that is all text, faster than Arrow does. Any other list gives nothing."""
-    pieces = []
-    for start in range(0, len(values), _LARGE_CHUNK):
-        try:
-            joined = "\0".join(values[start : start + _LARGE_CHUNK]).encode()
-        except (TypeError, UnicodeEncodeError):
-            return []
-        pieces.append(Keys.of_separated(b"\0%b\0" % joined, 0, _LARGE_CHUNK))
-    return pieces if sum(map(len, pieces)) == len(values) else []
+    try:
+        chunks = [
+            "\0".join(values[start : start + _LARGE_CHUNK]).encode()
+            for start in range(0, len(values), _LARGE_CHUNK)
+        ]
+    except (TypeError, UnicodeEncodeError):
+        return []
+    keys = Keys.of_separated(b"\0".join([b"", *chunks, b""]), 0, len(values))
+    return [keys] if len(keys) == len(values) > 0 else []
 
 
 def column_of(values: Any) -> pa.Array:

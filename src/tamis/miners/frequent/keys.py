@@ -29,7 +29,7 @@ Mask = NDArray[np.bool_]
 Indices = NDArray[np.int64]
 
 # A whole number that fits int64 is its 8 bytes. Any other number has one of these after them.
-_UNSIGNED, _REAL = 1, 2
+UNSIGNED, _REAL = 1, 2
 _LONG_PREFIX = 255
 
 
@@ -147,14 +147,14 @@ def encode_numbers(numbers: NDArray[Any], mask: Mask | None = None) -> Keys:
     """Encode int64, uint64 or float64, so that equal numbers have equal keys."""
     words, tags = numbers, None
     if numbers.dtype.kind == "u":
-        tags = (numbers >= 2**63) * _UNSIGNED
+        tags = (numbers >= 2**63) * UNSIGNED
     elif numbers.dtype.kind == "f":
         if (missing := np.isnan(numbers)).any():
             mask, numbers = both(mask, ~missing), np.where(missing, 0, numbers)
         is_whole = (numbers == np.floor(numbers)) & (numbers >= -(2.0**63)) & (numbers < 2.0**64)
         sizes = np.abs(np.where(is_whole, numbers, 0)).astype(np.uint64)
         words = np.where(is_whole, np.where(numbers < 0, -sizes, sizes), numbers.view(np.uint64))
-        tags = np.where(is_whole, (numbers >= 2.0**63) * _UNSIGNED, _REAL)
+        tags = np.where(is_whole, (numbers >= 2.0**63) * UNSIGNED, _REAL)
     data = np.ascontiguousarray(words).view(np.uint8)
     if tags is None or not tags.any():
         return Keys(data, None, mask, width=8)

@@ -1,7 +1,5 @@
 """`FrequentItems`: the public face of the counters."""
 
-import math
-from array import array
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -15,25 +13,21 @@ from tamis.budget.trace import read_trace
 from tamis.errors import InputError
 from tamis.miners.contract import Miner
 from tamis.miners.frequent import stored
-from tamis.miners.frequent.answers import Answers
+from tamis.miners.frequent.answers import Answers, plain
 from tamis.miners.frequent.feeding import (
-    NO_EXTRAS,
-    count_keys,
     feed,
     note_fractions,
     read_extras,
     read_weights,
 )
 from tamis.miners.frequent.items import columns_of, read_items
-from tamis.miners.frequent.keys import Keys
 from tamis.miners.frequent.merging import combined
 from tamis.miners.frequent.model import Model
 from tamis.miners.frequent.rules import Pairs
 from tamis.miners.frequent.settings import Settings
+from tamis.miners.frequent.waiting import UNPACKABLE, Waiting, pack_into
 from tamis.snapshot import Arrays
 from tamis.units import parse_count, parse_share
-
-_SEPARATOR = 0xFF  # never part of UTF-8
 
 
 class Estimate(NamedTuple):
@@ -154,23 +148,17 @@ class FrequentItems(Miner):
 
     def update_one(self, item: Any, time: Any = None, weight: float | None = None) -> None:
         """Count one item: a value, a tuple or dict of columns, or a basket."""
-        if weight is None:
-            try:
-                if type(item) is self._text:
-                    text = self._waiting_text
-                    text += item.encode()
-                    if len(text) < self._room:
-                        text.append(_SEPARATOR)
-                        return
-                    del text[text.rindex(_SEPARATOR) + 1 :]
-                elif type(item) in self._integers:
-                    numbers = self._waiting_numbers
-                    if len(numbers) < self._room:
-                        numbers.append(item)
-                        return
-            except (UnicodeEncodeError, OverflowError):
+        waiting = self._waiting
+        if weight is None and type(item) is waiting.bare:
+            try:  # written out here, since one more call would take a third longer
+                pack_into(item, waiting.packed, -1)
+                if len(waiting.packed) <= waiting.room:
+                    return
+                waiting.take_back(item)
+            except UNPACKABLE:
                 pass
-        self._update_one_slowly(item, time, weight)
+        if not waiting.add(item, time, weight):
+            self.update([item], time, weight)
 
     def add_unseen(self, weights: Any, time: Any = None) -> None:
         """Say that rows of these weights passed uncounted, as when a stream is sampled.
@@ -245,7 +233,7 @@ class FrequentItems(Miner):
         answers, settings = Answers(self._current()), self.settings
         items = self.top(top) if share is None else self.above(share, certain=certain)
         result = self._summary() | {
-            "items": _plain(items.to_pylist()),
+            "items": plain(items.to_pylist()),
             "item_columns": list(settings.item),
             "total": answers.number(answers.totals[0]),
             "unlisted": answers.number(answers.unlisted()),
@@ -257,8 +245,8 @@ class FrequentItems(Miner):
             result[name] = getattr(self, name)
         if settings.baskets:
             rules = self.rules(top, min_support=min_support, min_confidence=min_confidence)
-            result["pairs"] = _plain(self.pairs(top).to_pylist())
-            result["rules"] = _plain(rules.to_pylist())
+            result["pairs"] = plain(self.pairs(top).to_pylist())
+            result["rules"] = plain(rules.to_pylist())
         return result
 
     def blank(self) -> Self:
@@ -270,36 +258,12 @@ class FrequentItems(Miner):
         self._current().counters.compact()
 
     def _take(self, model: Model) -> None:
-        """Hold a model, and let single rows wait if they are plain text or whole numbers."""
-        self._model, self._memory, settings = model, model.memory, model.settings
-        plain = model.form and not (settings.timed or settings.tolerance or settings.baskets)
-        kinds = model.form.kinds if model.form and plain else ()
-        self._text = str if kinds == ("text",) else None
-        self._integers = _INTEGERS if kinds == ("number",) else ()
-        self._waiting_text, self._waiting_numbers = bytearray([_SEPARATOR]), array("q")
-        room = model.sizes.waiting * 7 // 8  # both containers keep an eighth spare
-        self._room = min(room, model.sizes.geometry.longest) if self._text else room // 8
+        self._model, self._memory, self._waiting = model, model.memory, Waiting(model)
 
     def _current(self) -> Model:
         """Return the model, once the single rows that wait have been counted."""
-        if len(self._waiting_text) > 1:
-            text, self._waiting_text = bytes(self._waiting_text), bytearray([_SEPARATOR])
-            keys = Keys.of_separated(text, _SEPARATOR, len(text))
-            count_keys(self._model, keys, NO_EXTRAS)
-        elif self._waiting_numbers:
-            keys = Keys(np.frombuffer(self._waiting_numbers, np.uint8), None, width=8)
-            self._waiting_numbers = array("q")
-            count_keys(self._model, keys, NO_EXTRAS)
+        self._waiting.flush()
         return self._model
-
-    def _update_one_slowly(self, item: Any, time: Any, weight: float | None) -> None:
-        if len(self._waiting_text) > 1 or self._waiting_numbers:
-            self._current()
-            self.update_one(item, time, weight)
-        elif isinstance(item, np.str_):
-            self.update_one(str(item), time, weight)
-        else:
-            self.update([item], time, weight)
 
     def _tally(self, name: str) -> int:
         return int(self._current().timeline.clock[name])
@@ -328,17 +292,3 @@ class FrequentItems(Miner):
         miner = cls.__new__(cls)
         miner._take(stored.restore(meta, arrays))
         return miner
-
-
-_INTEGERS = (int, np.int64, np.int32)
-
-
-def _plain(value: Any) -> Any:
-    """Return a value as JSON can hold it. Bytes become text with backslash escapes."""
-    if isinstance(value, dict):
-        return {name: _plain(part) for name, part in value.items()}
-    if isinstance(value, list):
-        return [_plain(part) for part in value]
-    if isinstance(value, bytes):
-        return value.replace(b"\\", b"\\\\").decode(errors="backslashreplace")
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

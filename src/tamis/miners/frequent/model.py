@@ -18,7 +18,7 @@ from tamis.miners.frequent.transfer import Reals
 
 _LEAST_MEMORY = 2048
 _LEAST_RECORDS = 128
-_MOST_WAITING = 16 * 1024
+_MOST_WAITING = 8 * 1024
 # A snapshot leaves out the index and the waiting rows, which pays for most of its header.
 _HEADER = 256
 
@@ -37,7 +37,9 @@ def vector_width(settings: Settings, form: Form | None) -> int:
 
 @lru_cache(maxsize=32)
 def sizes_for(settings: Settings, form: Form | None, memory: int) -> Sizes:
-    tables, waiting = table_count(settings, memory), min(memory // 16, _MOST_WAITING)
+    # Single rows get a sixteenth of a small budget, rising to an eighth of 64 KiB.
+    waiting = min(memory // 16 + memory**2 // 2**20, _MOST_WAITING)
+    tables = table_count(settings, memory)
     fixed = _HEADER + len(msgspec.json.encode(settings)) + waiting
     fixed += len(msgspec.json.encode(form)) if form and len(form.kinds) > 1 else 0
     fixed += layout.layout_bytes(timeline_shapes(settings, memory))
@@ -48,6 +50,7 @@ def sizes_for(settings: Settings, form: Form | None, memory: int) -> Sizes:
     return Sizes(Geometry.within(size, filtered), waiting, fixed)
 
 
+@lru_cache(maxsize=32)
 def budget_for(
     settings: Settings, form: Form | None, memory: int, longest: int = 0, room: float = 0
 ) -> int:

@@ -1,0 +1,127 @@
+"""Single rows, packed as bytes until there are enough to be worth a kernel call.
+
+Only rows that cannot be refused may wait: text or whole numbers, with a plain time and weight.
+They are packed as MessagePack, since that takes Python a single call.
+"""
+
+from array import array
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tamis._jit import lean
+from tamis.miners.frequent.feeding import HEAVIEST_ROW, count_pieces, read_extras
+from tamis.miners.frequent.keys import UNSIGNED, Indices, Keys
+from tamis.miners.frequent.model import Model
+from tamis.miners.frequent.raw import Bytes, get_byte, get_word, plus, set_byte, set_word, times
+
+pack_into = msgspec.msgpack.Encoder().encode_into
+UNPACKABLE = (UnicodeEncodeError, OverflowError)
+
+_EXACT = 2**53
+_REALS = (int, float, np.float64, np.int64)
+_EXTRAS = 16
+_PADDING = bytes(16)
+
+
+class Waiting:
+    """`update_one` adds to `packed` itself, while an item's type is `bare`."""
+
+    __slots__ = ("_kind", "_model", "_times", "_weights", "bare", "packed", "room")
+
+    def __init__(self, model: Model) -> None:
+        settings, self._model = model.settings, model
+        plain = model.form and not (settings.tolerance or settings.baskets)
+        kinds = model.form.kinds if model.form and plain else ()
+        self._kind = str if kinds == ("text",) else int if kinds == ("number",) else None
+        # msgspec grows its buffer by half.
+        self.room = min(model.sizes.waiting * 2 // 3, model.sizes.geometry.longest)
+        self.bare = None if settings.timed else self._kind
+        self.packed, self._times, self._weights = bytearray(), array("d"), array("d")
+
+    def take_back(self, item: Any) -> None:
+        """Remove the last item, which did not fit."""
+        del self.packed[-len(msgspec.msgpack.encode(item)) :]
+
+    def add(self, item: Any, time: Any, weight: Any) -> bool:
+        """Let a row wait, with its time and weight, if it can."""
+        if isinstance(item, np.integer | np.str_):
+            item = item.item()
+        if type(time) is datetime and 1700 < time.year < 2200:
+            time = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+        timed, bare = self._model.settings.timed, weight is None
+        weight = 1.0 if bare else weight
+        if not (
+            type(item) is self._kind
+            and (not timed or (type(time) in _REALS and abs(time) < _EXACT))
+            and type(weight) in _REALS
+            and 0 <= weight <= HEAVIEST_ROW
+        ):
+            return False
+        try:
+            key = msgspec.msgpack.encode(item)
+        except UNPACKABLE:
+            return False
+        spare = self.room - len(key) - _EXTRAS
+        if spare < 0:
+            return False
+        if len(self.packed) + _EXTRAS * len(self._weights) > spare or (self.bare and not bare):
+            self.flush()
+        self.packed += key
+        if not (self.bare and bare):
+            self.bare = None
+            self._times.append(time if timed else 0)
+            self._weights.append(weight)
+        return True
+
+    def flush(self) -> None:
+        """Count the rows that wait."""
+        if not self.packed:
+            return
+        model, size = self._model, len(self.packed)
+        data, offsets = np.empty(9 * size + 16, np.uint8), np.empty(size + 1, np.int64)
+        rows = _unpack(np.frombuffer(self.packed + _PADDING, np.uint8), size, data, offsets)
+        keys = Keys(data, offsets[: rows + 1])
+        if self._weights:
+            stamps, weights = np.frombuffer(self._times), np.frombuffer(self._weights)
+            count_pieces(model, [keys], read_extras(model.settings, rows, stamps, weights))
+            self._times, self._weights = array("d"), array("d")
+            self.bare = None if model.settings.timed else self._kind
+        else:
+            runs, weights = model.timeline.plan(rows)
+            model.counters.count(keys.batch(weights), runs)
+        self.packed = bytearray()
+
+
+@lean
+def _unpack(packed: Bytes, size: int, data: Bytes, offsets: Indices) -> int:
+    """Write MessagePack's text or integers as keys, and return how many there are."""
+    at = end = rows = offsets[0] = 0
+    while at < size:
+        tag, width, value = get_byte(packed, at), 0, 0
+        if 0xCC <= tag <= 0xD3:  # unsigned, then signed: 1, 2, 4 or 8 bytes
+            width = 1 << (tag & 3)
+        elif 0xD9 <= tag <= 0xDB:  # text, after a length of 1, 2 or 4 bytes
+            width = 1 << tag - 0xD9
+        if 0xD0 <= tag <= 0xD3 and get_byte(packed, at + 1) > 127:
+            value = -1
+        for index in range(width):
+            value = plus(times(value, 256), get_byte(packed, at + 1 + index))
+        at += 1 + width
+        if 0xA0 <= tag <= 0xBF or 0xD9 <= tag <= 0xDB:
+            length = value if width else tag & 31
+            set_word(data, end, get_word(packed, at))
+            set_word(data, end + 8, get_word(packed, at + 8))
+            for index in range(16, length):
+                set_byte(data, end + index, get_byte(packed, at + index))
+            at += length
+        else:
+            set_word(data, end, value if width else tag - 256 * (tag > 127))
+            set_byte(data, end + 8, UNSIGNED)
+            length = 8 + (tag == 0xCF and value < 0)
+        end += length
+        rows += 1
+        offsets[rows] = end
+    return rows
