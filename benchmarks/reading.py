@@ -17,8 +17,7 @@ from tamis.sources import Needs, read
 ROWS = 1_000_000
 _SCRIPT_START = """
 import os, sys
-for name in [name for name in os.environ if name.endswith("_THREADS")]:
-    del os.environ[name]
+os.environ.pop("POLARS_MAX_THREADS", None)
 import polars as pl
 rows = pl.scan_{form}(sys.argv[1])
 """
@@ -26,7 +25,9 @@ _SCRIPTS = {
     "cluster": """
 from sklearn.cluster import MiniBatchKMeans
 X = rows.drop("time", "device").collect().to_numpy()
-MiniBatchKMeans(20, batch_size=4096, random_state=0).fit((X - X.mean(0)) / X.std(0))
+mean, spread, model = X[:8192].mean(0), X[:8192].std(0), MiniBatchKMeans(20, compute_labels=False)
+for start in range(0, len(X), 8192):
+    model.partial_fit((X[start : start + 8192] - mean) / spread)
 """,
     "frequent": 'rows.group_by("device").len().top_k(10, by="len").collect()',
 }
@@ -146,7 +147,7 @@ def speed(data):
 
 
 def commands(data):
-    """Run two commands on ten million rows, beside scripts that may use every core too."""
+    """Run two commands on ten million rows, beside scripts whose Polars has every core too."""
     rows, columns = [], ",".join(f"v{place}" for place in range(8))
     with TemporaryDirectory() as folder:
         frame = sensors(10 * ROWS, groups=20)

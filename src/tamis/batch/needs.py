@@ -6,6 +6,8 @@ from dataclasses import dataclass
 LINE = "line"
 UNTYPED = {b"tamis": b"untyped"}
 """The metadata of a column that comes as text only because its first cells were all missing."""
+NOMINAL = {b"tamis": b"nominal"}
+"""The metadata of a column that its file declares as categories."""
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ def reading(
     needs: Needs,
     options: Reading | None = None,
     outputs: Iterable[StrPath | None] = (),
+    opener: Callable[..., Reader] | None = None,
 ) -> Iterator[Reader]:
     """Read for a command. `outputs` are the files that it will write.
 
@@ -56,7 +57,7 @@ def reading(
 
     options = options or Reading()
     check_outputs([options.rejects, *outputs], sources)
-    reader = read(sources, needs, options)
+    reader = (opener or read)(sources, needs, options)
     reader.on_note = lambda text: note(f"tamis: {text}")
     with _reporting(reader, options), _interruptible(reader), _progress(reader), reader:
         yield reader

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event
 from typing import Self
@@ -24,6 +24,18 @@ from tamis.sources.streams import Source
 _Job = Callable[[], tuple[OpenSource, Parsed | None]]
 
 
+@dataclass(frozen=True)
+class Precedent:
+    """What a stream's first file has settled, for a reader of only some of its files."""
+
+    needs: Needs
+    order: str | None
+    """Of day and month."""
+    types: pa.Schema
+    later: bool = True
+    """Whether the reader's files come after the first."""
+
+
 class Reader:
     r"""Iterates batches, none of them empty, and accounts for the rows that it leaves out.
 
@@ -34,14 +46,22 @@ class Reader:
     ([{'door': ['007', 'NA'], 'Kg': [1.5, 2.25]}], 1)
     """
 
-    def __init__(self, paths: Sequence[StrPath], needs: Needs, options: ReadOptions) -> None:
+    def __init__(
+        self,
+        paths: Sequence[StrPath],
+        needs: Needs,
+        options: ReadOptions,
+        part_of: Precedent | None = None,
+    ) -> None:
         if not paths:
             raise InputError("name a file to read, or - for standard input")
         self._stop = Event()
         self._sources = [Source(str(path), self._stop) for path in paths]
         self._needs, self._options = needs, options
         self._results = ahead(self._jobs(), self._stop)
-        self._first_types: pa.Schema | None = None
+        self._part_of = part_of
+        self._first_types: pa.Schema | None = part_of and part_of.types
+        self._settled: tuple[Needs, str | None] | None = None
         self.rows = self.rejected = 0
         self.interrupted = False
         self.first_reject: Reject | None = None
@@ -64,6 +84,13 @@ class Reader:
             return None
         size = sum(source.size or 0 for source in self._sources)
         return min(1.0, sum(source.position for source in self._sources) / max(size, 1))
+
+    @property
+    def precedent(self) -> Precedent | None:
+        """How later files are read, once a batch has come."""
+        if self._settled is None or self._first_types is None:
+            return None
+        return Precedent(*self._settled, self._first_types)
 
     def interrupt(self) -> None:
         """End the iteration soon. Rows already taken from a pipe still come out."""
@@ -88,18 +115,19 @@ class Reader:
             if len(parsed.batch):
                 self.rows += len(parsed.batch)
                 yield self._like_the_first(parsed.batch)
-        if self.rows == 0 and not self.interrupted:
+        if self.rows == 0 and not self.interrupted and not self._part_of:
             raise self._nothing_usable()
 
     def _jobs(self) -> Iterator[_Job]:
-        needs, order, first = self._needs, None, True
+        part = self._part_of
+        needs, order, first = self._needs, part.order if part else None, not (part and part.later)
         for source in self._sources:
             with _reading(source):
                 opened = OpenSource(source, needs, self._options)
                 order = opened.settle_dates(order)
                 if opened.schema is not None and first:
                     needs = _needs_of_later_files(needs, opened.schema, opened.splitter)
-                    first = False
+                    self._settled, first = (needs, order), False
                 for work in opened.work():
                     yield partial(_done, opened, work)
                     if self._stop.is_set() and opened.splitter is None:
@@ -126,7 +154,7 @@ class Reader:
         """Give items and labels one type, though one file holds 7 and the next "7"."""
         if self._first_types is None:
             self._first_types = batch.schema
-        if len(self._sources) == 1 or batch.schema == self._first_types:
+        if (len(self._sources) == 1 and not self._part_of) or batch.schema == self._first_types:
             return batch
         columns = []
         for name, kind in zip(self._first_types.names, self._first_types.types, strict=True):

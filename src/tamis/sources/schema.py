@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tamis.batch.buffers import array_of, is_text, truths
-from tamis.batch.needs import UNTYPED, Needs
+from tamis.batch.needs import NOMINAL, UNTYPED, Needs
 from tamis.batch.numbers import to_numbers
 from tamis.batch.times import NO_TIME, looks_like_time, text_nanos
 from tamis.errors import InputError
@@ -54,6 +54,10 @@ class Schema:
         )
         self._file_mark = marks.most_common(1)[0][0] if marks else None
         self.kinds = {name: self._kind(name, cells) for name, cells in sample.columns.items()}
+        self._notices = {name: NOMINAL for name, role in declared.items() if role == "texts"}
+        self._notices |= {
+            name: UNTYPED for name, kind in self.kinds.items() if type(kind) is Untyped
+        }
 
     @property
     def undecided(self) -> dict[str, Times]:
@@ -92,8 +96,8 @@ class Schema:
                 if row not in rejects:
                     rejects[row] = cells.reject(row, reasons[text])
         fields = [
-            pa.field(name, columns[name].type, metadata=UNTYPED if type(kind) is Untyped else None)
-            for name, kind in self.kinds.items()
+            pa.field(name, columns[name].type, metadata=self._notices.get(name))
+            for name in self.kinds
         ]
         batch = pa.RecordBatch.from_arrays(list(columns.values()), schema=pa.schema(fields))
         if rejects:

@@ -142,15 +142,15 @@ def widen_pipe(descriptor: int) -> None:
 
 def _arriving(descriptor: int) -> Chunks:
     widen_pipe(descriptor)
+    # `os.read` would allocate a whole chunk each time and shrink it, which fragments the heap.
+    buffer = memoryview(bytearray(CHUNK_BYTES))
     while True:
-        parts: list[bytes] = []
-        room, wait, deadline = CHUNK_BYTES, IDLE_SECONDS, 0.0
-        while room > 0 and wait > 0 and select.select([descriptor], [], [], wait)[0]:
-            if not (part := os.read(descriptor, room)):
-                yield b"".join(parts)
+        filled, wait, deadline = 0, IDLE_SECONDS, 0.0
+        while filled < len(buffer) and wait > 0 and select.select([descriptor], [], [], wait)[0]:
+            if not (count := os.readv(descriptor, [buffer[filled:]])):
+                yield bytes(buffer[:filled])
                 return
-            parts.append(part)
-            room -= len(part)
+            filled += count
             deadline = deadline or time.monotonic() + _GATHER_SECONDS
             wait = deadline - time.monotonic()
-        yield b"".join(parts)
+        yield bytes(buffer[:filled])
