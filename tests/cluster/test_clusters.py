@@ -289,3 +289,10 @@ def test_an_interrupt_between_frames_loses_no_later_row(monkeypatch):
     clusterer.update_one(rows[0])
     clusterer.update(rows)
     assert clusterer.rows == before + 3001
+
+
+@pytest.mark.parametrize("count", [600, 6000])
+def test_a_column_that_starts_late_has_the_mean_of_its_values(count):
+    late = np.where(np.arange(count) < count * 2 // 3, np.nan, np.arange(count) % 5)
+    clusterer = mined({"early": around([[0]], count)[0][:, 0], "late": late})
+    assert clusterer.clusters(1)["late"][0].as_py() == pytest.approx(2, abs=0.25)

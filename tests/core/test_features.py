@@ -154,3 +154,11 @@ def test_categories_beyond_the_slots_stay_apart_and_inside_the_budget():
 def test_bad_rows_name_the_cause(rows, cause):
     with pytest.raises(tamis.InputError, match=cause):
         mined(rows)
+
+
+def test_declared_categories_are_names_even_as_numbers(run, tmp_path):
+    frame = pd.DataFrame({"floor": pd.Categorical([1, 5, 9] * 100), "v": NOISE * 3})
+    assert mined(frame).roles == {"floor": "category", "v": "number"}
+    arff = "@relation r\n@attribute floor {1,5,9}\n@attribute v real\n@data\n"
+    (tmp_path / "r.arff").write_text(arff + frame.to_csv(header=False, index=False))
+    assert run("cluster", tmp_path / "r.arff", "--json").json()["roles"] == mined(frame).roles

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tamis._jit import inline, kernel
 from tamis._lanes import LANES, lowest, minimum, tag_of, tagged
 from tamis.miners.cluster.anchors import NO_ROUTE, ROWS_AT_ONCE, first_block, route
-from tamis.miners.cluster.state import NO_OWNER
+from tamis.miners.cluster.state import NO_OWNER, UNKNOWN
 from tamis.miners.features.encoding import Features
 from tamis.miners.features.neighbours import Blocks, Point, distances, nearest
 from tamis.miners.features.scaler import FACTOR, OFFSET, Scaler, is_spike, observe, standardise
@@ -178,9 +178,9 @@ def _start(
     centres: Blocks, tallies: Records, slot: int, point: Point, neighbour: int, weight: float
 ) -> None:
     for feature in range(len(point)):
-        value = point[feature]
+        value = point[feature] + np.float32(0)  # never UNKNOWN
         if value != value:  # a missing cell is taken from the nearest centre
-            value = centres[neighbour >> 4, feature, neighbour & 15] if neighbour >= 0 else 0
+            value = centres[neighbour >> 4, feature, neighbour & 15] if neighbour >= 0 else UNKNOWN
         centres[slot >> 4, feature, slot & 15] = value
     tally = tallies[slot]
     tally["weight"], tally["spread"], tally["owner"] = weight, 0.0, NO_OWNER

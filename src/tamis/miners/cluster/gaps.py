@@ -10,21 +10,23 @@ from numpy.typing import NDArray
 from tamis.miners.cluster.centres import Centres, Labels
 
 _ONE_BELL = 2.85
-_BLURRED_BELL = 2.3  # with many features, centres are too coarse to halve a bell evenly
-_LOPSIDED = 0.08
+_SKEWED = 0.3
 _TOUCHING = 3.8
 _NEARLY_TOUCHING = 5.5
 _CLEAR_GAP = 1.3  # times the widest separation that counts as touching
 
 
 def is_one_bell(centres: Centres, halves: Labels) -> bool:
-    """Tell whether two halves are as alike and as close as those of a normal distribution."""
+    """Tell whether no feature is skewed, and the halves are as close as a normal one's."""
     if halves.min() == halves.max():
         return True
     noise = 1 / np.sqrt(centres.weights.sum())
-    lopsided = abs(np.average(halves, weights=centres.weights) - 0.5) > _LOPSIDED + 2 * noise
-    limit = _BLURRED_BELL if lopsided else _ONE_BELL
-    return bool(_separations(centres, halves)[0, 1] < limit + 4 * noise)
+    shares = centres.weights / centres.weights.sum()
+    gaps = centres.points - shares @ centres.points
+    variances = shares @ gaps**2 + shares @ centres.spreads / gaps.shape[1]
+    skew = np.abs(shares @ (gaps * gaps * gaps)) / (variances**1.5 + 1e-30)
+    close = _separations(centres, halves)[0, 1] < _ONE_BELL + 4 * noise
+    return bool(close and skew.max() < _SKEWED + 10 * noise)
 
 
 def join_touching(centres: Centres, pieces: Labels, loosely: bool) -> Labels | None:

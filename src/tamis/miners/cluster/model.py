@@ -13,13 +13,13 @@ from tamis.miners.cluster.anchors import START, follow_centres, place_anchors, w
 from tamis.miners.cluster.centres import Centres
 from tamis.miners.cluster.clock import advance
 from tamis.miners.cluster.partition import Partition, partition, radii
-from tamis.miners.cluster.state import NO_OWNER, Settings
+from tamis.miners.cluster.state import NO_OWNER, UNKNOWN, Settings
 from tamis.miners.cluster.tracking import Kind, Tracked, log_events, track
 from tamis.miners.cluster.ward import Tree, reduced
 from tamis.miners.features import scaler as scaling
 from tamis.miners.features.encoding import Features
 from tamis.miners.features.neighbours import EMPTY, from_blocks
-from tamis.miners.features.scaler import FACTOR, FARTHEST, OFFSET, Scaler
+from tamis.miners.features.scaler import COUNT, FACTOR, FARTHEST, OFFSET, Scaler
 
 _LEAST_THRESHOLD = 1e-5
 _LEAST_INTERVAL = 256
@@ -134,7 +134,8 @@ class Model:
         """Give `scaler` its running scale, and return the centres in that scale."""
         centres, before = self.centres(), self.scaler.copy()
         scaler[OFFSET], scaler[FACTOR] = scaling.running_scale(scaler, self.settings.scale)
-        points = scaling.rescale(scaler, scaling.unscale(before, centres.points))
+        points = scaling.rescale(scaler, scaling.unscale(before, centres.points)) + np.float32(0)
+        points[(centres.points == 0) & np.signbit(centres.points)] = UNKNOWN
         return centres._replace(points=points, spreads=centres.spreads * stretch(before, scaler))
 
     def survey(self, centres: Centres, scaler: Scaler, k: int | None, thorough: bool) -> Survey:
@@ -208,6 +209,7 @@ class Model:
         require((self.arrays["events"]["kind"] < len(Kind)).all(), "an event is unknown")
 
     def _move(self, centres: Centres) -> None:
+        centres.points[:, np.flatnonzero(self.scaler[COUNT] == 0)] = UNKNOWN
         centres.write(self.arrays["centres"], self.arrays["tallies"])
         self.arrays["pools"][:] = 0
 

@@ -12,6 +12,8 @@ from tamis.units import Span
 MOST_CENTRES = 16_384
 RECENT_TIMES = 5
 NO_OWNER = -1
+UNKNOWN = np.float32(-0.0)
+"""A centre's place in a column that none of its rows had: at the mean, wherever that goes."""
 
 STATE = np.dtype(
     [

@@ -1,19 +1,21 @@
 """The rows that a model holds, inside its budget, until its columns have their roles."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
 from tamis.batch.buffers import is_text
-from tamis.batch.needs import UNTYPED
+from tamis.batch.needs import NOMINAL, UNTYPED
 from tamis.batch.tables import find_column, position_names
 from tamis.errors import InputError, unknown_name
 from tamis.miners.features.encoding import Encoding
 from tamis.miners.features.roles import Role, infer_role
-from tamis.miners.features.rows import Cell, Rows, to_category
+from tamis.miners.features.rows import Cell, Rows, to_category, to_number
 
 FIRST_ROWS = 256
 MOST_COLUMNS = 20_000
@@ -31,7 +33,7 @@ class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, fr
     chosen: tuple[str, ...] | None = None
     roles: dict[str, Role] = {}
     names: tuple[str, ...] = ()
-    empty_text: tuple[str, ...] = ()  # typed as text, though no cell has shown it yet
+    typed_text: tuple[str, ...] = ()  # typed as text, though no cell has shown it yet
 
     @classmethod
     def wished(cls, chosen: Sequence[str] | None, roles: Mapping[str, str] | None) -> "Columns":
@@ -67,22 +69,20 @@ class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, fr
         else:
             places = rows.find(names)
         columns = [rows.cells(place, start, stop) for place in places]
-        empty_text = tuple(
+        typed_text = tuple(
             name
             for name, place, cells in zip(names, places, columns, strict=True)
-            if (name in self.empty_text or (name not in self.names and _is_text(rows, place)))
-            and all(cell is None for cell in cells)
+            if (name in self.typed_text or (name not in self.names and _is_text(rows, place)))
+            and not any(_shows_text(cell, _is_coded(rows, place)) for cell in cells)
         )
-        seen = Columns(self.chosen, self.roles, names, empty_text)
+        seen = Columns(self.chosen, self.roles, names, typed_text)
         by_row = zip(*columns, strict=True) if columns else [()] * (stop - start)
         return seen, [list(cells) for cells in by_row]
 
     def encoding(self, held: Sequence[HeldRow], memory: int) -> Encoding:
         """Give each column its role, and each column of categories its slots."""
-        columns = [
-            [cells[index] if index < len(cells) else None for cells, _ in held]
-            for index in range(len(self.names))
-        ]
+        named = zip_longest(self.names, *(cells for cells, _ in held))
+        columns = [cells for _, *cells in named][: len(self.names)]
         wished = {find_column(self.names, name): role for name, role in self.roles.items()}
         roles = [
             wished.get(name) or self._role(name, cells)
@@ -106,7 +106,7 @@ class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, fr
         return encoding
 
     def _role(self, name: str, cells: list[Cell]) -> Role:
-        role = Role.CATEGORY if name in self.empty_text else infer_role(name, cells)
+        role = Role.CATEGORY if name in self.typed_text else infer_role(name, cells)
         if self.chosen is None or role in (Role.NUMBER, Role.CATEGORY):
             return role
         if any(isinstance(cell, bool) for cell in cells):
@@ -150,5 +150,17 @@ def _is_text(rows: Rows, place: int | None) -> bool:
     field = rows.table.schema.field(place)
     if field.metadata == UNTYPED:
         return False
-    kind = field.type
-    return is_text(kind.value_type if pa.types.is_dictionary(kind) else kind)
+    return is_text(field.type) or _is_coded(rows, place)
+
+
+def _is_coded(rows: Rows, place: int | None) -> bool:
+    """Tell whether a column is declared as categories, so that even its numbers are names."""
+    if place is None or rows.sparse or rows.table is None:
+        return False
+    field = rows.table.schema.field(place)
+    return bool(pa.types.is_dictionary(field.type) or field.metadata == NOMINAL)
+
+
+def _shows_text(cell: Cell, coded: bool) -> bool:
+    """Tell whether a cell says more about its column than the column's type does."""
+    return cell is not None and not (coded and math.isfinite(to_number(cell)))
