@@ -65,6 +65,11 @@ def classify_remarks(result: Result) -> Iterator[str]:
     yield from roles_lines(result["roles"])
     if not (classes := result["classes"]):
         return
+    if result.get("parts", 1) > 1:
+        yield (
+            f"Scores pool {result['parts']} parts: each row was predicted by its own part's "
+            "model, before the merge"
+        )
     if unlabelled := result.get("account", {}).get("filtered"):
         yield f"Predicted but not learnt, for lack of a label: {unlabelled:,} rows"
     if len(classes) > max(result["rows"] / 2, _MANY_CLASSES):

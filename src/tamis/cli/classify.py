@@ -40,6 +40,7 @@ def classify(
 ) -> None:
     """Predict a column of a stream, each row before its label is learnt."""
     task, mining = task or _Options(), mining or Mining()
+    mining.refuse(out=out)
     if out is None:
         mine(task, source, mining, reading)
         return

@@ -54,6 +54,7 @@ def frequent(
     from tamis.cli.every import Every
 
     task, mining = task or _Options(), mining or Mining()
+    mining.refuse(every=task.every, basket_id=task.basket_id)
     tables = [name for name in source if _TABLES.intersection(Path(name.lower()).suffixes[-2:])]
     if tables and not (task.item or mining.resume or (reading and reading.format == "lines")):
         raise InputError(

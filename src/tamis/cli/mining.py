@@ -12,6 +12,7 @@ from cyclopts import Parameter
 from tamis.cli.output import explain_compiling, print_result
 from tamis.cli.reading import Reading, reading
 from tamis.cli.reporting import Report, check, reporting
+from tamis.cli.spreading import Spreading
 from tamis.files import check_folder
 from tamis.pipeline.tasks.base import Mined, Task
 from tamis.pipeline.tasks.keyed import per_key
@@ -27,7 +28,7 @@ Json = Annotated[bool, Parameter(help="Print one JSON object.")]
 
 @Parameter(name="*", group="Model and result")
 @dataclass(frozen=True, kw_only=True)
-class Mining:
+class Mining(Spreading):
     """The options of every mining command."""
 
     save: Path | None = None
@@ -66,15 +67,19 @@ def mine(
         miner = task.start()
     pipeline = Pipeline(task, miner)
     written = [mining.save, mining.report, *outputs]
-    with reading(sources, task.needs(miner), options, written) as reader:
-        for batch in recut(reader):
-            mined = pipeline.step(batch)
-            if after_step:
-                after_step(pipeline, batch, mined)
-    pipeline.reject(reader.rejected)
+    spread = {}
+    if mining.spreads:
+        spread["parts"] = mining.mine(pipeline, sources, options, written)
+    else:
+        with reading(sources, task.needs(miner), options, written) as reader:
+            for batch in recut(reader):
+                mined = pipeline.step(batch)
+                if after_step:
+                    after_step(pipeline, batch, mined)
+        pipeline.reject(reader.rejected)
     task.finish(pipeline.miner)
     if mining.save:
         pipeline.miner.save(mining.save)
-    result = pipeline.result()
+    result = pipeline.result() | spread
     with reporting(mining.report, [result], sources):
         print_result(result, mining.json)

@@ -11,6 +11,7 @@ from tamis.cli.mining import Json
 from tamis.cli.output import explain_compiling, print_result, print_table, say
 from tamis.cli.reading import Reading
 from tamis.cli.reporting import Report, check, reporting
+from tamis.cli.spreading import Spreading
 from tamis.errors import InputError
 from tamis.wording import HYPOTHESIS_HEADER, format_error, hypothesis_row, sieve_remarks
 
@@ -60,7 +61,7 @@ class _Options:
 
 @Parameter(name="*", group="Result")
 @dataclass(frozen=True, kw_only=True)
-class Outputs:
+class Outputs(Spreading):
     """What `tamis sieve` writes."""
 
     out: Path | None = None

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tamis.cli.reading import Reading, reading
 from tamis.cli.sieve import Outputs
+from tamis.cli.spreading import Spreading
 from tamis.cli.writing import writing
 from tamis.errors import InputError
 from tamis.files import check_folder
@@ -19,6 +20,7 @@ from tamis.pictures.figures import check_figures, save_figures
 from tamis.sieving.outcome import Sieve
 from tamis.sieving.plan import Plan
 from tamis.sieving.search import summarise
+from tamis.sieving.summary import Summary
 from tamis.sources import read
 
 
@@ -31,7 +33,12 @@ def run(
     written = [outputs.figures, outputs.report, *(raw_files.values() or [outputs.out])]
     with ExitStack() as stack:
         streams = _Streams(plan, sources, options, stack)
-        summary = summarise(plan.summary(), lambda name: streams.first(name, written, outputs.raw))
+        summary = plan.summary()
+        if outputs.spreads and sources and outputs.by_file(sources, least=2):
+            for name in plan.streams:
+                summary.merge(streams.spread(name, written, outputs))
+        else:
+            summarise(summary, lambda name: streams.first(name, written, outputs.raw))
         found = Sieve(plan, summary, streams.again)
         result = found.result()
         result["rejected"] += streams.rejected
@@ -98,15 +105,11 @@ class _Streams:
         if not (paths := self._paths[name]):
             yield from telescopes()
             return
-        inputs = {Path(source).resolve() for source in self._all}
-        for path in (path for path in written if path and path.resolve() in inputs):
-            raise InputError(f"{path} is an input, and would be overwritten")
+        options = self._checked_options(name, written)
         piped = not all(Path(path).is_file() for path in paths)
         # A pipe cannot be looked at again, for raw rows or for a column to suggest.
         every_column = raw or (piped and self._plan.stated[0].query.only_counts_rows)
-        needs, options = self._plan.needs(name, every_column=every_column), self._options
-        if name and options.rejects:
-            options = replace(options, rejects=_raw_files(options.rejects, [name])[name])
+        needs = self._plan.needs(name, every_column=every_column)
         with reading(paths, needs, options, written) as reader:
             for index, batch in enumerate(reader):
                 if piped and (raw or index == 0):
@@ -114,6 +117,16 @@ class _Streams:
                 yield batch
         self._rows[name] = reader.rows
         self.rejected += reader.rejected
+
+    def spread(self, name: str, written: list[Path | None], where: Spreading) -> Summary:
+        from tamis.scale.sieving import summarise_files
+
+        options = self._checked_options(name, written)
+        with where.reading(self._paths[name], self._plan.needs(name), options, written) as reader:
+            summary = summarise_files(self._plan, name, reader)
+        self._rows[name] = reader.rows
+        self.rejected += reader.rejected
+        return summary
 
     def again(self, name: str) -> Iterator[pa.RecordBatch]:
         if not self._paths[name]:
@@ -131,6 +144,14 @@ class _Streams:
                     yield batch.slice(0, min(left, batch.num_rows))
                     if (left := left - batch.num_rows) <= 0:
                         return
+
+    def _checked_options(self, name: str, written: list[Path | None]) -> Reading:
+        inputs, options = {Path(source).resolve() for source in self._all}, self._options
+        for path in (path for path in written if path and path.resolve() in inputs):
+            raise InputError(f"{path} is an input, and would be overwritten")
+        if name and options.rejects:
+            return replace(options, rejects=_raw_files(options.rejects, [name])[name])
+        return options
 
     def _spool(self, name: str, batch: pa.RecordBatch) -> None:
         if name not in self._piped:

@@ -1,1 +1,5 @@
-"""Mining many files on several cores or machines."""
+"""Mining many files on several cores, or on a Dask cluster."""
+
+from tamis.scale.api import classify, cluster, frequent, sieve
+
+__all__ = ["classify", "cluster", "frequent", "sieve"]

@@ -41,11 +41,8 @@ def sieve(
     >>> X.shape, y.shape
     ((1938, 3), (1938,))
     """
-    known = [option.name for option in fields(Plan)]
-    for name in options.keys() - known:
-        raise unknown_name("option", name, known)
-    plan = Plan(time=time, step=step, window=window, query=query, error=error, **options)
-    feeds = {name: Feed(_stream_of(rows, name), time) for name in plan.streams}
+    plan = plan_of(dict(options, time=time, step=step, window=window, query=query, error=error))
+    feeds = {name: Feed(stream_of(rows, name), time) for name in plan.streams}
     summary = plan.summary(spill=any(feed.streamed for feed in feeds.values()))
     summarise(summary, lambda name: feeds[name].batches(plan.needs(name)))
     if any(feed.reads_once for feed in feeds.values()):
@@ -53,7 +50,16 @@ def sieve(
     return Sieve(plan, summary, lambda name: feeds[name].batches(Needs()))
 
 
-def _stream_of(rows: Any, name: str) -> Any:
+def plan_of(options: Mapping[str, Any]) -> Plan:
+    """Build a plan, refusing an unknown option with a suggestion."""
+    known = [option.name for option in fields(Plan)]
+    for name in options.keys() - known:
+        raise unknown_name("option", name, known)
+    return Plan(**options)
+
+
+def stream_of(rows: Any, name: str) -> Any:
+    """Return the rows of one stream of a join, or all of them if it has no name."""
     if not name:
         return rows
     if not isinstance(rows, Mapping):

@@ -1,0 +1,110 @@
+"""Mining a stream in parts, each with a miner of its own, and merging those."""
+
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from tamis.errors import InputError
+from tamis.miners.contract import Miner
+from tamis.miners.features.first_rows import FIRST_ROWS
+from tamis.miners.registry import from_bytes
+from tamis.pipeline.account import Account
+from tamis.pipeline.step import Pipeline
+from tamis.pipeline.tasks.base import Task
+from tamis.scale.parts import in_a_tree
+from tamis.scale.spread import Spread
+
+_Mined = tuple[bytes, Account]
+_WAITING_BATCHES = 2
+
+
+def check_order(miner: Any) -> None:
+    """Refuse a miner whose result, merged from parts, would not mean what it says."""
+    settings = getattr(miner.settings, "each", miner.settings)
+    for name in ("window", "half_life"):
+        span = getattr(settings, name, None)
+        if span and not (span.timed and miner.kind == "frequent"):
+            raise InputError(
+                f"this --{name.replace('_', '-')} follows the order of the whole stream, which "
+                "no worker sees; leave it out, or leave out --jobs and --scheduler"
+            )
+
+
+def mine_files(pipeline: Pipeline, spread: Spread) -> int:
+    """Mine runs of files on workers, into `pipeline`. Return how many parts there were."""
+    task, miner = pipeline.task, pipeline.miner
+    if miner.rows or not hasattr(miner, "roles"):
+        spread.scout()
+        blank = miner.blank()
+    else:
+        scout = Pipeline(task, miner.copy())
+        spread.scout(partial(_settles, scout))
+        miner = blank = scout.miner.blank()
+    first, later = (partial(_mine, task, start.to_bytes()) for start in (miner, blank))
+    data, pipeline.account = spread.digest(first, later, _merge)
+    pipeline.miner = from_bytes(data)
+    return spread.parts
+
+
+def mine_dealt(pipeline: Pipeline, batches: Iterable[pa.RecordBatch], jobs: int) -> int:
+    """Deal one stream's batches in turn to threads. Return how many of them got any."""
+    lanes: list[tuple[Pipeline, ThreadPoolExecutor]] = []
+    waiting, turn = deque[Future[Any]](), 0
+    with ExitStack() as stack:
+        for batch in batches:
+            if not lanes and pipeline.miner.rows < FIRST_ROWS:
+                pipeline.step(batch)
+                continue
+            if not lanes:
+                blank = pipeline.miner.blank()
+                lanes.append((pipeline, stack.enter_context(ThreadPoolExecutor(1))))
+            if (turn := (turn + 1) % jobs) == len(lanes):
+                lane = Pipeline(pipeline.task, blank.copy())
+                lanes.append((lane, stack.enter_context(ThreadPoolExecutor(1))))
+            lane, thread = lanes[turn]
+            waiting.append(thread.submit(lane.step, batch))
+            if len(waiting) > _WAITING_BATCHES * jobs:
+                waiting.popleft().result()
+        for step in waiting:
+            step.result()
+    if len(lanes) > 1:
+        data, pipeline.account = in_a_tree(_merge, [_finished(lane) for lane, _ in lanes])
+        pipeline.miner = from_bytes(data)
+    return max(len(lanes), 1)
+
+
+def _settles(scout: Pipeline, batch: pa.RecordBatch) -> bool:
+    """Mine first rows, and tell whether the columns now have their roles."""
+    for rows in (batch[:FIRST_ROWS], batch[FIRST_ROWS:]):
+        if len(rows) and scout.miner.rows < FIRST_ROWS:
+            scout.step(rows)
+    return scout.miner.rows >= FIRST_ROWS
+
+
+def _mine(task: Task, start: bytes, batches: Iterable[pa.RecordBatch]) -> _Mined:
+    pipeline = Pipeline(task, from_bytes(start))
+    for batch in batches:
+        pipeline.step(batch)
+    return _finished(pipeline)
+
+
+def _finished(pipeline: Pipeline) -> _Mined:
+    try:
+        pipeline.task.finish(pipeline.miner)
+    except InputError:
+        if pipeline.miner.rows:  # a part may have nothing to learn, though the whole must
+            raise
+    return pipeline.miner.to_bytes(), pipeline.account
+
+
+def _merge(first: _Mined, second: _Mined) -> _Mined:
+    miner: Miner = from_bytes(first[0])
+    miner.merge(from_bytes(second[0]))
+    counts = zip(*(msgspec.structs.astuple(account) for _, account in (first, second)), strict=True)
+    return miner.to_bytes(), Account(*map(sum, counts))
