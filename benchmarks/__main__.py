@@ -12,6 +12,7 @@ SECTIONS = [
     "cluster",
     "classify",
     "sieve",
+    "reading",
     "agent",
     "reports",
 ]
