@@ -2,10 +2,6 @@
 
 from functools import cache
 
-import numpy as np
-import pyarrow.compute as pc
-
-from tamis.batch.buffers import array_of, values_of
 from tamis.batch.needs import LINE, Needs
 from tamis.sources.blocks import Block, Cells, Reject, Splitter
 from tamis.sources.naming import choose
@@ -20,14 +16,18 @@ class LineSplitter(Splitter):
 
     def split(self, block: Block) -> Cells:
         """Split a block at its line ends."""
+        from tamis.batch.separated import filled_lines  # no other format needs Numba
+
         valid, rejects = block.decodable()
-        lines = pc.ascii_rtrim(valid.lines(), "\r\n")
-        filled = values_of(pc.binary_length(lines), np.int32, 0) > 0
-        if not filled.all():
-            lines = lines.filter(array_of(filled))
-        rows = cache(lambda: np.flatnonzero(filled))
+        lines = filled_lines(valid.data, len(valid))
+
+        @cache
+        def rows() -> list[int]:
+            return [
+                index for index, line in enumerate(valid.data.split(b"\n")) if line.strip(b"\r")
+            ]
 
         def reject(row: int, reason: str) -> Reject:
-            return block.reject(int(rows()[row]), reason)
+            return block.reject(rows()[row], reason)
 
         return Cells(dict.fromkeys(self._names, lines), reject, rejects)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tamis._raw import LINE
 from tamis.budget import granularity, layout
 from tamis.miners.frequent import transfer
 from tamis.miners.frequent.counting import SCRATCH, Batch, count
 from tamis.miners.frequent.hashing import SECRET, SHORT
 from tamis.miners.frequent.keys import Indices, Keys
 from tamis.miners.frequent.near import MOST_MEANS, count_near, order
-from tamis.miners.frequent.raw import LINE
 from tamis.miners.frequent.reset import pace
 from tamis.miners.frequent.settings import Settings
 from tamis.miners.frequent.table import FULL_CELL, HEAD, RECORD, SECOND, relink

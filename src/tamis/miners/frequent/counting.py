@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis._jit import inline, lean
-from tamis.miners.frequent.hashing import READ_AHEAD, SHORT, sign, sign_short, signed_length
-from tamis.miners.frequent.raw import (
+from tamis._raw import (
     Bytes,
     choose,
     first_slot,
@@ -27,6 +26,7 @@ from tamis.miners.frequent.raw import (
     set_real,
     set_word,
 )
+from tamis.miners.frequent.hashing import READ_AHEAD, SHORT, sign, sign_short, signed_length
 from tamis.miners.frequent.reset import RESET_SCRATCH, Pacing, decrement, pace
 from tamis.miners.frequent.table import (
     COUNT,

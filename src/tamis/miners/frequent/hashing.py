@@ -14,7 +14,7 @@ import secrets
 import numpy as np
 
 from tamis._jit import inline
-from tamis.miners.frequent.raw import Bytes, fold, get_byte, get_word, plus, prefetch, times
+from tamis._raw import Bytes, fold, get_byte, get_word, plus, prefetch, times
 
 SHORT = 15
 READ_AHEAD = 2048

@@ -9,19 +9,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis._jit import lean
-from tamis.batch.buffers import array_of, is_text, present, values_of, whole
-from tamis.errors import InputError
-from tamis.miners.frequent.counting import Batch
-from tamis.miners.frequent.raw import (
+from tamis._raw import (
     LINE,
     Bytes,
-    lowest_bit,
-    matches,
-    plus,
-    set_bits,
     set_half,
-    set_word,
 )
+from tamis.batch.buffers import array_of, is_text, present, values_of, whole
+from tamis.batch.separated import find_all
+from tamis.errors import InputError
+from tamis.miners.frequent.counting import Batch
 from tamis.miners.frequent.transfer import Packed, Reals
 
 Kind = Literal["text", "bytes", "number"]
@@ -61,7 +57,7 @@ class Keys:
     def of_separated(cls, data: bytes, separator: int, most: int) -> Self:
         """Split bytes that begin and end with the separator. Past `most` keys, it may stop."""
         view, offsets = np.frombuffer(data, np.uint8), np.empty(most + 2 * LINE, np.int64)
-        return cls(view, offsets[: _find_all(view, separator, offsets)], gap=1)
+        return cls(view, offsets[: find_all(view, separator, offsets)], gap=1)
 
     def packed(self) -> Packed:
         data, offsets = self._part(0, len(self))
@@ -205,27 +201,6 @@ def split(key: bytes) -> tuple[bytes, bytes]:
     if length == _LONG_PREFIX:
         length, start = int.from_bytes(key[1:5], "little"), 5
     return key[start : start + length], key[start + length :]
-
-
-@lean
-def _find_all(data: Bytes, byte: int, places: Indices) -> int:
-    found, tail = 0, len(data) - len(data) % LINE
-    for at in range(0, tail, LINE):
-        bits = matches(data, at, byte)
-        stop = found + set_bits(bits)
-        while found < stop:
-            # Eight at a time, with junk past the last, so that the branch is predictable.
-            for step in range(8):
-                set_word(places, 8 * (found + step), at + lowest_bit(bits))
-                bits &= plus(bits, -1)
-            found += 8
-        found = stop
-        if found + LINE > len(places):
-            return found
-    for at in range(tail, len(data)):
-        places[found] = at
-        found += int(data[at] == byte)
-    return found
 
 
 @lean

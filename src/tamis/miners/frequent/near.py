@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis._jit import inline, kernel
+from tamis._raw import Bytes, get_half, get_real, set_half, set_real
 from tamis.miners.frequent.counting import Batch, admit, offset
 from tamis.miners.frequent.hashing import sign
-from tamis.miners.frequent.raw import Bytes, get_half, get_real, set_half, set_real
 from tamis.miners.frequent.reset import Pacing, decrement, pace
 from tamis.miners.frequent.table import (
     COUNT,

@@ -11,8 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tamis._jit import inline, lean
-from tamis.budget.granularity import Control, end_frame, next_interval
-from tamis.miners.frequent.raw import (
+from tamis._raw import (
     Bytes,
     bits_of,
     choose,
@@ -22,6 +21,7 @@ from tamis.miners.frequent.raw import (
     set_byte,
     set_word,
 )
+from tamis.budget.granularity import Control, end_frame, next_interval
 from tamis.miners.frequent.table import (
     COUNT,
     ERROR,

@@ -16,15 +16,7 @@ from typing import Any
 import numpy as np
 
 from tamis._jit import inline, lean
-from tamis.miners.frequent.hashing import (
-    SHORT,
-    cell_hash,
-    index_hash,
-    long_cell_hash,
-    signed_length,
-    spread,
-)
-from tamis.miners.frequent.raw import (
+from tamis._raw import (
     BUCKET_BYTES,
     Bytes,
     first_slot,
@@ -36,6 +28,14 @@ from tamis.miners.frequent.raw import (
     set_half,
     set_real,
     set_word,
+)
+from tamis.miners.frequent.hashing import (
+    SHORT,
+    cell_hash,
+    index_hash,
+    long_cell_hash,
+    signed_length,
+    spread,
 )
 
 COUNT, ERROR, FIRST, SECOND, TEXT = 0, 8, 16, 24, 32

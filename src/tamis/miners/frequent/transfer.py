@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis._jit import inline, lean
+from tamis._raw import Bytes, get_real, get_word
 from tamis.miners.frequent.hashing import sign, signed_length
-from tamis.miners.frequent.raw import Bytes, get_real, get_word
 from tamis.miners.frequent.table import (
     COUNT,
     ERROR,

@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 
 from tamis._jit import lean
+from tamis._raw import Bytes, get_byte, get_word, plus, set_byte, set_word, times
 from tamis.miners.frequent.feeding import HEAVIEST_ROW, count_pieces, read_extras
 from tamis.miners.frequent.keys import UNSIGNED, Indices, Keys
 from tamis.miners.frequent.model import Model
-from tamis.miners.frequent.raw import Bytes, get_byte, get_word, plus, set_byte, set_word, times
 
 pack_into = msgspec.msgpack.Encoder().encode_into
 UNPACKABLE = (UnicodeEncodeError, OverflowError)

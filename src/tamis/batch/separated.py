@@ -1,0 +1,77 @@
+"""Kernels that split bytes at a separator, several times faster than NumPy and Arrow do."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tamis._jit import lean
+from tamis._raw import (
+    LINE,
+    Bytes,
+    get_byte,
+    get_word,
+    lowest_bit,
+    matches,
+    plus,
+    set_bits,
+    set_byte,
+    set_word,
+)
+
+_FEED, _RETURN = b"\n\r"
+
+
+def filled_lines(data: bytes, count: int) -> pa.Array:
+    """Return the lines that are not empty, without their ends, of `count` that end in LF or CRLF.
+
+    >>> filled_lines(b"a\\r\\n\\nb c\\n", 3).to_pylist()
+    ['a', 'b c']
+    """
+    codes, ends = np.frombuffer(data, np.uint8), np.empty(count + 2 * LINE, np.int64)
+    text, offsets = np.empty(len(data) + 16, np.uint8), np.empty(count + 1, np.int32)
+    filled = _gather(codes, ends[: find_all(codes, _FEED, ends)], text, offsets)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.string(), filled, buffers)
+
+
+@lean
+def find_all(data: Bytes, byte: int, places: NDArray[np.int64]) -> int:
+    """Write where a byte is, and return how often. It stops once under 64 places are left."""
+    found, tail = 0, len(data) - len(data) % LINE
+    for at in range(0, tail, LINE):
+        bits = matches(data, at, byte)
+        stop = found + set_bits(bits)
+        while found < stop:
+            # Eight at a time, with junk past the last, so that the branch is predictable.
+            for step in range(8):
+                set_word(places, 8 * (found + step), at + lowest_bit(bits))
+                bits &= plus(bits, -1)
+            found += 8
+        found = stop
+        if found + LINE > len(places):
+            return found
+    for at in range(tail, len(data)):
+        places[found] = at
+        found += int(data[at] == byte)
+    return found
+
+
+@lean
+def _gather(data: Bytes, ends: NDArray[np.int64], text: Bytes, offsets: NDArray[np.int32]) -> int:
+    start = written = filled = offsets[0] = 0
+    for line in range(len(ends)):
+        end = get_word(ends, 8 * line)
+        length = end - start - (end > start and get_byte(data, end - 1) == _RETURN)
+        step = 0
+        while step < length and start + step + 16 <= len(data):  # junk past the end is overwritten
+            set_word(text, written + step, get_word(data, start + step))
+            set_word(text, written + step + 8, get_word(data, start + step + 8))
+            step += 16
+        while step < length:
+            set_byte(text, written + step, get_byte(data, start + step))
+            step += 1
+        written += length
+        filled += length > 0
+        offsets[filled] = written
+        start = end + 1
+    return filled
