@@ -1,5 +1,11 @@
 """The `tamis` command."""
 
+import atexit
+import gc
+
 from tamis.cli.app import main
 
 __all__ = ["main"]
+
+# The last garbage collection would spend a tenth of a second on the objects of Numba and Arrow.
+atexit.register(gc.freeze)
