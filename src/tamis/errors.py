@@ -16,6 +16,10 @@ class MissingExtraError(InputError, ImportError):
     """An optional library is not installed."""
 
 
+class UnknownNameError(InputError):
+    """A column, key or option is not among those that there are."""
+
+
 class BudgetError(TamisError, ValueError):
     """The budget cannot hold what was asked of it."""
 
@@ -28,7 +32,9 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
     """Build the error for a name that is not among `known`, with the nearest one suggested."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     if nearest := get_close_matches(name.casefold(), by_folded, n=1):
-        return InputError(f"there is no {what} {name!r}; did you mean {by_folded[nearest[0]]!r}?")
+        return UnknownNameError(
+            f"there is no {what} {name!r}; did you mean {by_folded[nearest[0]]!r}?"
+        )
     names = [repr(candidate) for candidate in by_folded.values()]
     listed = ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
-    return InputError(f"there is no {what} {name!r}; there are: {listed or 'none'}")
+    return UnknownNameError(f"there is no {what} {name!r}; there are: {listed or 'none'}")

@@ -64,7 +64,9 @@ def _format_of(head: bytes) -> Format:
             "it is not text, Parquet or Arrow; "
             "if it is UTF-16 without a byte-order mark, give --encoding utf-16-le"
         )
-    return "jsonl" if _JSON.match(head) else "arff" if _ARFF.match(head) else "csv"
+    # A stream that is joined midway, or has a banner, begins with a line that is not JSON.
+    mostly_json = 2 * head.count(b'\n{"') >= head.count(b"\n") > 0
+    return "jsonl" if _JSON.match(head) or mostly_json else "arff" if _ARFF.match(head) else "csv"
 
 
 def _splitter(form: Format, head: Block, needs: Needs, options: ReadOptions) -> Splitter:
