@@ -60,9 +60,11 @@ def overhead(kind: str, meta: Any, shapes: Shapes) -> int:
     return _PREFIX.size + len(_header(kind, meta, shapes)) + _CHECKSUM.size
 
 
-def decode(data: bytes) -> Snapshot:
+def decode(data: bytes, most_header: int = 1 << 32) -> Snapshot:
     """Check and open a snapshot. The arrays are read-only views of `data`."""
     header_size = _check_envelope(data)
+    if header_size > most_header:
+        raise SnapshotError(f"the snapshot's header is over the limit of {most_header:,} bytes")
     at = _PREFIX.size + header_size
     end = len(data) - _CHECKSUM.size
     try:

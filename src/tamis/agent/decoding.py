@@ -96,14 +96,14 @@ class Decoder:
         else:
             end = len(data) if last or self._messages else 0
         block = Block(data[:end], state.line, last)
-        state.held, state.line = data[end:], state.line + len(block)
+        state.held, state.line = data[end:], state.line + len(block.edges) - 1
         return block
 
     def has_a_row_a_line(self, block: Block) -> bool:
         """Tell whether lines can be dropped from a block without harm to the others."""
-        splitter = self._parsers[0].splitter
-        if block.first_line <= splitter.lines_above:
+        if not self.settled or block.first_line <= self._parsers[0].splitter.lines_above:
             return False
+        splitter = self._parsers[0].splitter
         if not splitter.delimiter or b'"' not in block.data:
             return True
         quotes = (block.codes == ord('"')).view(np.uint8)

@@ -28,21 +28,25 @@ class _Totals(NamedTuple):
     sievable: float
 
 
+def probe_for(job: Job) -> Probe:
+    """Return the job's recorded trace, or else the device."""
+    with within("[budget]"):
+        return Trace(job.folder / job.budget.trace) if job.budget.trace else Device()
+
+
 class Governor:
     """Holds an intake to its job's budget."""
 
     def __init__(self, job: Job, intake: Intake, probe: Probe | None = None) -> None:
         self.job, self._intake = job, intake
-        with within("[budget]"):
-            trace = job.budget.trace
-            self._probe = probe or (Trace(job.folder / trace) if trace else Device())
+        self._probe, self.decide = probe or probe_for(job), next_plan
         self.throttle, self._process = Throttle(), psutil.Process()
         self.plan, self.resources, self.load = (
             first_plan(job.limits, Resources()),
             Resources(),
             Load(),
         )
-        self._seconds, self._compiled = self.frame_seconds, False
+        self._compiled = False
 
     @property
     def frame_seconds(self) -> float:
@@ -73,10 +77,11 @@ class Governor:
         """Plan the next frame. The plan's `reasons` say what changed."""
         before, self._totals = self._totals, self._read_totals()
         spent = _Totals(*(new - old for new, old in zip(self._totals, before, strict=True)))
-        self._seconds, self.load = spent.wall, self._load(spent)
+        whole = spent.wall > 0.4 * self.frame_seconds  # a new budget cuts a frame short
+        self.load = self._load(spent) if whole else self.load
         self.resources = self._probe.measure(self._totals.wall - self._began, self._held())
-        load = None if self._compiled else self.load
-        self.plan = next_plan(self.plan, self.job.limits, self.resources, load)
+        load = self.load if whole and not self._compiled else None
+        self.plan = self.decide(self.plan, self.job.limits, self.resources, load)
         self._follow()
         if self._compiled:
             self.throttle.forgive()
@@ -127,7 +132,7 @@ class Governor:
         return _Totals(
             time.monotonic(),
             time.process_time(),
-            feed.waited,
+            feed.waited + self._intake.paused,
             feed.arrived or 0,
             self._intake.rows,
             sum(lane.mining for lane in lanes),
@@ -147,7 +152,7 @@ class Governor:
             # A pipe does not tell how much waits behind it, only that it never runs dry. Without a
             # budget to keep, its writer is left to wait.
             pressed = busy > _SATURATED and bool(limits.cpu or limits.error)
-            offered, backlog = (handled * 1.5, int(handled)) if pressed else (handled, 0)
+            offered, backlog = (handled * 2, int(handled)) if pressed else (handled, 0)
         span = parse_duration(self.job.budget.over)
         return Load(
             offered=0 if feed.waits else offered,
@@ -155,6 +160,7 @@ class Governor:
             backlog=backlog,
             cpu=spent.cpu / spent.wall,
             busy=busy,
+            guessed=feed.arrived is None,
             mining=min(spent.mining / cpu, 1),
             sievable=min(spent.sievable / cpu, 1),
             most_k=max(lane.most_k(self._totals.wall, span) for lane in self._intake.lanes),

@@ -3,24 +3,23 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from tamis.agent.decoding import HEAD_BYTES, Decoder
 from tamis.agent.feeds import feed_for
 from tamis.agent.feeds.base import Chunk
 from tamis.agent.job import Job
-from tamis.agent.lane import Lane
+from tamis.agent.lane import Lane, Rows, size_of
 from tamis.agent.log import Complaints
 from tamis.agent.state import Checkpoint
 from tamis.errors import InputError
 from tamis.pipeline.stages.base import Lull
 from tamis.pipeline.tasks.base import Mined
-from tamis.sources.blocks import Block
 from tamis.sources.options import ReadOptions
 
 _STEP_BYTES = (4 << 10, 1 << 20)
-_PACE_SECONDS, _SIEVED_PACE_SECONDS = 0.04, 0.25
-_IDLE_SECONDS = 5.0
+_PACE_SECONDS, _SIEVED_PACE_SECONDS = 0.04, 0.125
+_GATHER_SECONDS = 0.005
+_IDLE_SECONDS, _IN_TRANSIT_SECONDS = 5.0, 0.5
 _SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
@@ -38,6 +37,8 @@ class Intake:
         self.on_mined: Callable[[Lane, Mined], None] = lambda lane, mined: None
         self.rows = 0
         """The lines and rows taken from the feed so far."""
+        self.paused = 0.0
+        """The seconds so far in which it let rows gather."""
         self._size, self._next_step, self._resumed = 64 << 10, 0.0, False
         self._heard = self._idled = time.monotonic()
         self._complaints = Complaints()
@@ -76,33 +77,41 @@ class Intake:
             self.decoder.restore(saved.decoder)
             if saved.unmined:
                 feed.adopt(saved.unmined)
-        for lane in self.lanes * feed.of_messages:
-            lane.forgive_refusals()
+        for lane in self.lanes * feed.live:
+            lane.forgive_refusals(always=feed.of_messages)
 
-    def step(self, wait: float, cpu: float, sieving: bool) -> bool:
+    def step(self, wait: float, cpu: float, k: float) -> bool:
         """Wait for rows, and mine for a moment. Return whether any came.
 
         A step has a fixed cost, so a trickle is gathered for a few milliseconds first.
         """
-        size = self._size if self.decoder.settled else max(self._size, 2 * HEAD_BYTES)
-        heard, deadline = False, time.monotonic() + _SIEVED_PACE_SECONDS + wait
+        size = self._size
+        if self.feed.of_text and not self.decoder.settled:
+            size = max(size, 2 * HEAD_BYTES)  # so that the first lines come together if they can
+        sieving = k > 1
+        # A step is short beside a frame, so that the throttle and the plan can act.
+        aim = min(max(0.12 * cpu, 0.025), 0.1)
+        heard, enough = False, time.thread_time() + aim
         while (room := size - max(lane.nbytes for lane in self.lanes)) > 0 and not self.feed.ended:
-            chunk = self.feed.read(_STEP_BYTES[1] // 2 if sieving else max(room, 4096), wait)
-            if chunk is None:
+            asked = max(min(int(room * k), self.feed.most_bytes), 4096)
+            if (chunk := self.feed.read(asked, wait)) is None:
                 break
             self._take(chunk)
-            heard, now = True, time.monotonic()
-            wait = max(self._next_step - now, 0)
-            if now > deadline or (not wait and self.feed.live and not sieving):
+            heard, wait = True, max(self._next_step - time.monotonic(), 0)
+            dry = self.feed.live and size_of(chunk.rows) < asked / 8
+            if time.thread_time() > enough or (not wait and dry):
                 break
+            if dry:  # reading each row as it comes would cost more than mining it
+                time.sleep(pause := min(wait, _GATHER_SECONDS))
+                self.paused, wait = self.paused + pause, wait - pause
         if self.feed.ended:
             self._spread(self.decoder.admit(b"", last=True))
         start, full = time.thread_time(), room <= size / 2
-        self._run()
+        self.mine_gathered()
         if heard:
             self._heard = self._idled = time.monotonic()
             self._next_step = self._heard + (_SIEVED_PACE_SECONDS if sieving else _PACE_SECONDS)
-            self._resize(size, time.thread_time() - start, cpu, full)
+            self._resize(size, time.thread_time() - start, aim, full)
         return heard
 
     def lull(self) -> None:
@@ -112,17 +121,17 @@ class Intake:
         elif self.feed.backlog or not self.feed.live:
             return
         now = time.monotonic()
-        lull = Lull(time.time() - 2 * _SIEVED_PACE_SECONDS, now - self._heard)
+        lull = Lull(time.time() - _IN_TRANSIT_SECONDS, now - self._heard)
         idle = now - self._idled
         self._idled = now if idle > _IDLE_SECONDS else self._idled
         for lane in self.lanes:
             pipeline = lane.pipeline
             ended = lull._replace(idle=float("inf"))
             self._tell(lane, pipeline.release(ended if self.feed.ended else lull))
-            if self.feed.ended and pipeline.account.mined:
+            if self.feed.ended and pipeline.account.mined + pipeline.account.offloaded:
                 pipeline.task.finish(pipeline.miner)
             elif idle > _IDLE_SECONDS:
-                pipeline.task.idle(pipeline.miner, idle)
+                pipeline.idle(idle)
 
     def _take(self, chunk: Chunk) -> None:
         if chunk.rejects:
@@ -138,13 +147,13 @@ class Intake:
             self._start_file(chunk.rows)
         if chunk.rows:
             if not self.decoder.settled:
-                self._run()  # with the parsers that they were admitted under
+                self.mine_gathered()  # with the parsers that they were admitted under
             self._spread(self.decoder.admit(chunk.rows))
 
     def _start_file(self, data: bytes) -> None:
         if self.decoder.held_rows:
             self._spread(self.decoder.admit(b"", last=True))
-        self._run()
+        self.mine_gathered()
         for lane in self.lanes * self._resumed:
             if not any(stage.needs_every_row for stage in lane.pipeline.stages):
                 needs = lane.pipeline.task.needs(lane.pipeline.miner)
@@ -156,12 +165,13 @@ class Intake:
         self._resumed = False
         self.decoder.start_file(data)
 
-    def _spread(self, rows: Block | Any) -> None:
+    def _spread(self, rows: Rows) -> None:
         self.rows += len(rows)
         for lane in self.lanes * bool(len(rows)):
             self._tell(lane, lane.take(rows, self.decoder))
 
-    def _run(self) -> None:
+    def mine_gathered(self) -> None:
+        """Step each lane with the rows that it has gathered."""
         for lane in self.lanes:
             self._tell(lane, lane.run(self.decoder))
 
@@ -169,9 +179,7 @@ class Intake:
         for each in mined:
             self.on_mined(lane, each)
 
-    def _resize(self, size: int, seconds: float, cpu: float, full: bool) -> None:
-        """Keep a step short beside a frame, so that the throttle and the plan can act."""
-        aim = min(max(0.2 * cpu, 0.03), 0.1)
+    def _resize(self, size: int, seconds: float, aim: float, full: bool) -> None:
         if seconds > aim or full:
             size = int(size * min(max(aim / max(seconds, 1e-4), 0.25), 2))
             self._size = min(max(size, _STEP_BYTES[0]), _STEP_BYTES[1])

@@ -1,15 +1,16 @@
 """The job file."""
 
 import os
-import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from tamis.agent.access import Login
+from tamis.agent.fleet.settings import Server
 from tamis.agent.optimizer import Limits
 from tamis.budget.layout import parse_budget
 from tamis.errors import BudgetError, InputError
+from tamis.files import read_toml
 from tamis.pipeline.recipe import Recipe, Table
 from tamis.pipeline.settings import settings_of, within
 from tamis.pipeline.tasks.base import DEFAULT_MEMORY, Task
@@ -17,7 +18,6 @@ from tamis.sources.options import ReadOptions
 from tamis.units import format_size, parse_duration, parse_size
 
 T = TypeVar("T")
-_MOST_BYTES = 1 << 20
 _SECRET_KEYS = ("password", "token")
 _OF_BROKERS = {"max_message", "time_unit", "date_order", *Login.__dataclass_fields__}
 _READING = set(ReadOptions.__dataclass_fields__)
@@ -87,13 +87,6 @@ class Output(Login):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Server:
-    """The `[server]` table."""
-
-    url: str
-
-
-@dataclass(frozen=True, kw_only=True)
 class _File:
     name: str | None = None
     state: str = "state"
@@ -132,18 +125,7 @@ class Job:
 
 def load_job(path: Path) -> Job:
     """Read and check a job file."""
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(_MOST_BYTES + 1)
-        if len(data) > _MOST_BYTES:
-            raise InputError(f"{path} is over 1MiB, too long for a job file")
-        tables = tomllib.loads(data.decode("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not valid TOML: it is not UTF-8") from None
+    tables = read_toml(path)
     with within(str(path)):
         return job_of(tables, path.absolute())
 

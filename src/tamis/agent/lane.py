@@ -2,19 +2,25 @@
 
 import time
 from collections import deque
+from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tamis.agent.decoding import Decoder
+from tamis.agent.feeds.base import Unmade
 from tamis.agent.log import Complaints, log
 from tamis.agent.optimizer import Plan
 from tamis.batch.buffers import array_of, text_bytes
-from tamis.errors import BudgetError, InputError
+from tamis.errors import BudgetError, TamisError, UnknownNameError
 from tamis.pipeline.stages.sieves import RandomSieve
 from tamis.pipeline.step import Pipeline
 from tamis.pipeline.tasks.base import Mined
 from tamis.sources.blocks import Block, quoted
 from tamis.units import format_size, parse_size
+
+Rows: TypeAlias = Block | pa.RecordBatch | Unmade
 
 
 class Lane:
@@ -24,12 +30,14 @@ class Lane:
         self.name, self.place, self.pipeline = name, place, pipeline
         self.needs = pipeline.plan_reading()
         self.budget = parse_size(pipeline.task.memory or 0)
+        self.own_share = 1.0
+        """The part of its memory that is not lent to a fleet's model."""
         self.nbytes = 0
         """The size of the rows gathered."""
         self.mining = self.sievable = 0.0
         """The CPU seconds so far in the miner, and in all that a sieve would spare."""
-        self._gathered: list[Block | pa.RecordBatch] = []
-        self._sieved, self._skipped = False, 0
+        self._gathered: list[Rows] = []
+        self._sieved, self._skipped, self._has_line_numbers = False, 0, True
         self._finest, self._wanted, self._complaints = 0, 0, Complaints()
         self._reached, self._most_k = 0.0, 1.0
         self._spans = deque([(time.monotonic(), 0.0)])
@@ -45,24 +53,18 @@ class Lane:
         """Whether `run` has anything to do."""
         return bool(self._gathered or self._skipped)
 
-    def take(self, rows: Block | pa.RecordBatch, decoder: Decoder) -> list[Mined]:
+    def take(self, rows: Rows, decoder: Decoder) -> list[Mined]:
         """Gather rows, dropping first what the sieve allows. It may mine those gathered before."""
         sieve = self._early_sieve
-        is_text = isinstance(rows, Block)
-        if is_text and sieve and not (decoder.settled and decoder.has_a_row_a_line(rows)):
+        if sieve and isinstance(rows, Block) and not decoder.has_a_row_a_line(rows):
             sieve = None
         mined = self.run(decoder) if bool(sieve) != self._sieved else []
         self._sieved = bool(sieve)
         if sieve:
-            keep = sieve.keeps(rows)
-            if isinstance(rows, Block):
-                keep |= rows.edges[1:] - rows.edges[:-1] <= 2  # an empty line is no row
-                rows = Block(text_bytes(rows.lines().filter(array_of(keep)))[1], rows.first_line)
-            else:
-                rows = rows.filter(array_of(keep))
-            self._skipped += len(keep) - int(keep.sum())
+            kept = _kept(rows, sieve.keeps(rows))
+            self._skipped, rows = self._skipped + len(rows) - len(kept), kept
         self._gathered.append(rows)
-        self.nbytes += len(rows.data) if isinstance(rows, Block) else rows.nbytes
+        self.nbytes += size_of(rows)
         return mined
 
     def run(self, decoder: Decoder) -> list[Mined]:
@@ -71,33 +73,36 @@ class Lane:
             return []
         gathered, skipped, pipeline = self._gathered, self._skipped, self.pipeline
         self._gathered, self._skipped, self.nbytes = [], 0, 0
-        start, first = time.thread_time(), gathered[0]
-        if isinstance(first, Block):
-            data = b"".join(block.data for block in gathered)
-            block = Block(data, first.first_line, gathered[-1].last)
-            batch, rejects, _ = decoder.parse(self.place, block)
-        else:
-            batch, rejects, _ = decoder.fit(self.place, pa.concat_batches(gathered))
+        start = time.thread_time()
+        rows = _joined(gathered)
+        parse = decoder.parse if isinstance(rows, Block) else decoder.fit
+        batch, rejects, _ = parse(self.place, rows)
         if rejects:
             pipeline.reject(len(rejects))
             line, reason, text = rejects[0][:3]
-            known = line and not self._sieved and pipeline.on_refusal is None
+            known = line and not self._sieved and self._has_line_numbers
             where = f"line {line}" if known else quoted(text) if text else "a row"
             self._complaints.warn(f"{self.name}: rejected {where}: {reason}", len(rejects))
-        parsed, before = time.thread_time(), self._passed()
+        parsed, before = time.thread_time(), pipeline.passed
         mined = [pipeline.step(batch, sieved=self._sieved)] if batch.num_rows else []
         if skipped:
             pipeline.skip(skipped)
-        self._reached += (self._passed() - before - skipped) * (1 + skipped / max(len(batch), 1))
+        self._reached += (pipeline.passed - before - skipped) * (1 + skipped / max(len(batch), 1))
         end = time.thread_time()
         self.mining += end - parsed
         self.sievable += end - (start if self._may_sieve_early else parsed)
         return mined
 
-    def forgive_refusals(self) -> None:
-        """Reject the rows that a stage or the miner refuses, where otherwise the agent stops."""
+    def forgive_refusals(self, always: bool) -> None:
+        """Reject the rows that a stage or the miner refuses, where otherwise the agent stops.
 
-        def complain(error: InputError, rows: int) -> None:
+        Unless `always`, it still stops for a missing column, or if no row has ever been of use.
+        """
+        self._has_line_numbers = not always
+
+        def complain(error: TamisError, rows: int) -> None:
+            if not always and (isinstance(error, UnknownNameError) or not self.pipeline.miner.rows):
+                raise error
             self._complaints.warn(f"{self.name}: rejected a row: {error}", rows)
 
         self.pipeline.on_refusal = complain
@@ -115,6 +120,7 @@ class Lane:
     def follow(self, plan: Plan, memory_share: float) -> None:
         """Give the sieve and the miner what a plan says."""
         miner, sieve = self.pipeline.miner, self.pipeline.sieve
+        memory_share *= self.own_share
         if sieve:
             sieve.limit(min(plan.k, self._most_k))
         self._finest = (self._finest or miner.nbytes) if plan.coarsened else 0
@@ -147,5 +153,28 @@ class Lane:
             else None
         )
 
-    def _passed(self) -> int:
-        return self.pipeline.account.mined + self.pipeline.account.sieved
+
+def _kept(rows: Rows, keep: NDArray[np.bool_]) -> Rows:
+    if isinstance(rows, Unmade):
+        return Unmade(rows.stream, rows.numbers[keep])
+    if not isinstance(rows, Block):
+        return rows.filter(array_of(keep))
+    keep |= np.diff(rows.edges) <= len(b"\n")  # an empty line is no row
+    return Block(text_bytes(rows.lines().filter(array_of(keep)))[1], rows.first_line)
+
+
+def size_of(rows: Rows | bytes) -> int:
+    """Return the bytes that rows take, or would."""
+    if isinstance(rows, bytes):
+        return len(rows)
+    if isinstance(rows, Unmade):
+        return len(rows) * rows.stream.row_bytes
+    return len(rows.data) if isinstance(rows, Block) else int(rows.nbytes)
+
+
+def _joined(parts: list[Any]) -> Block | pa.RecordBatch:
+    if isinstance(first := parts[0], Unmade):
+        return first.stream.at(np.concatenate([part.numbers for part in parts]))
+    if isinstance(first, Block) and len(parts) > 1:
+        return Block(b"".join(part.data for part in parts), first.first_line, parts[-1].last)
+    return first if len(parts) == 1 else pa.concat_batches(parts)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_SAVED_SECONDS = 0.25
+_SAVED_SECONDS = 0.15
 _LONGEST_SLEEP = 0.25
 _SIDE_SHARE = 0.03
 

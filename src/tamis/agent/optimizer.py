@@ -12,11 +12,14 @@ MOST_COARSENED = 2
 
 _AIM = 0.92
 _SLACK = 0.84
+_PLAINLY_SLACK = 0.7
 _ROOM_TO_DOUBLE = 0.4
 _WORTH_COARSENING = 0.3
-_CATCH_UP_FRAMES = 2
+_LEAST_SIEVABLE = 0.3
+_CATCH_UP_FRAMES = 3
 _CALM_FRAMES = 5
 _MOST_CALM_FRAMES = 160
+_RELIEF_FRAMES = 60
 _BATTERY_MARGIN = 0.1
 _BATTERY_BAND = 0.03
 _CPU_BY_POWER = {"normal": 1.0, "low": 0.5, "floor": 0.1}
@@ -62,6 +65,8 @@ class Load(msgspec.Struct, frozen=True):
     """The share of the CPU used that a sieve would cut."""
     most_k: float = 1
     """The coarsest sieve within the error bound."""
+    guessed: bool = False
+    """Whether `offered` and `backlog` say only that the source never ran dry."""
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -112,7 +117,7 @@ def next_plan(plan: Plan, limits: Limits, resources: Resources, load: Load | Non
     >>> for _ in range(4):
     ...     plan = next_plan(plan, limits, Resources(), flood)
     >>> plan.coarsened, plan.k > 9
-    (2, True)
+    (1, True)
     """
     allowed = plan.cpu
     plan = _fit(replace(plan, reasons=()), limits, resources)
@@ -124,7 +129,7 @@ def next_plan(plan: Plan, limits: Limits, resources: Resources, load: Load | Non
     wanted = load.offered + load.backlog / _CATCH_UP_FRAMES if load.offered else 0
     demand = effort * wanted / load.handled if load.handled else effort
     behind = load.offered > 0 and effort > _AIM and load.backlog > load.offered / 2
-    behind &= plan.k > 1 or load.offered > load.handled
+    behind &= demand > 1 if plan.k > 1 else load.offered > load.handled
     plan = replace(
         plan,
         capacity=load.handled / effort if load.handled and effort else plan.capacity,
@@ -182,18 +187,23 @@ def _calm_below(plan: Plan) -> float:
 def _tighten(plan: Plan, limits: Limits, load: Load, demand: float) -> Plan:
     cause = f"rows come {load.offered / max(load.handled, 1):.1f} times as fast as they are taken"
     cause = cause if load.offered > 1.05 * load.handled else f"{load.backlog:,.0f} rows are waiting"
-    if plan.since_relief < 2 * plan.patience:  # the last relief came too soon
+    cause = "the source never runs dry" if load.guessed else cause
+    if plan.since_relief < max(2 * plan.patience, _RELIEF_FRAMES):  # the last relief came too soon
         patience = min(2 * plan.patience, _MOST_CALM_FRAMES)
         plan = replace(plan, patience=patience, since_relief=2 * _MOST_CALM_FRAMES)
-    if plan.coarsened < MOST_COARSENED and plan.k == 1 and load.mining >= _WORTH_COARSENING:
+    useful = min(_useful_k(plan, load), load.most_k)
+    # After one halving, a smaller model loses more than a sieve does, if the sieve can cope.
+    sieve_copes = plan.coarsened and 2 < demand < load.most_k
+    if plan.coarsened < MOST_COARSENED and load.mining >= _WORTH_COARSENING and not sieve_copes:
         return _because(plan, f"coarsening the model: {cause}", coarsened=plan.coarsened + 1)
-    if plan.k < load.most_k / 1.1:
-        return _sieving(
-            plan, min(max(_k_for(plan, load, demand), 1.1 * plan.k), load.most_k), cause
-        )
-    if plan.wants_server or load.offered <= load.handled:
+    if 1.1 * plan.k < useful:
+        return _sieving(plan, min(max(_k_for(plan, load, demand), 1.1 * plan.k), useful), cause)
+    # A pipe that is only catching up looks the same, for a while.
+    unsure = load.guessed and plan.k > 1 and plan.strained < 3 * _CALM_FRAMES
+    if plan.wants_server or load.offered <= load.handled or unsure:
         return plan
-    limit = "the job gives no error bound" if limits.error is None else "the error bound is reached"
+    limit = "a sieve would not help" if useful < load.most_k else "the error bound is reached"
+    limit = "the job gives no error bound" if limits.error is None else limit
     return _because(plan, f"asking for a server: {cause}, and {limit}", wants_server=True)
 
 
@@ -203,7 +213,7 @@ def _relax(plan: Plan, load: Load, demand: float) -> Plan:
         plan = _because(plan, f"no longer asking for a server: {cause}", wants_server=False)
         return replace(plan, since_relief=0)
     if plan.k > 1:
-        if plan.calm < 2:
+        if plan.calm < 2 and demand > _PLAINLY_SLACK:
             return plan
         k = min(_k_for(plan, load, demand), plan.k)
         return _sieving(plan, k, cause) if k < 0.95 * plan.k or k == 1 else plan
@@ -217,12 +227,17 @@ def _relax(plan: Plan, load: Load, demand: float) -> Plan:
 
 def _k_for(plan: Plan, load: Load, demand: float) -> float:
     """Return the finest sieve under which the stream fits, given the part that it cannot cut."""
-    room = max(_AIM - demand * (1 - load.sievable), 0.2 * _AIM)
+    room = max(_AIM - demand * (1 - load.sievable), 1e-9)
     return max(plan.k * demand * load.sievable / room, 1)
 
 
+def _useful_k(plan: Plan, load: Load) -> float:
+    """Return the sieve past which nearly all the work that is left is work that it cannot cut."""
+    return plan.k * load.sievable / (_LEAST_SIEVABLE * max(1 - load.sievable, 1e-3))
+
+
 def _sieving(plan: Plan, k: float, cause: str) -> Plan:
-    k = int(k * 10) / 10
+    k = int(k * 10 + 1e-9) / 10
     change = f"sieving to 1 row in {k:g}" if k > 1 else "mining every row"
     return _because(plan, f"{change}: {cause}", k=k, calm=min(plan.calm, 1) * (k > 1))
 

@@ -49,6 +49,8 @@ class Outputs:
         self._events_seen: dict[str, int] = {}
         self._written: object = None
         self.cpu = 1.0
+        self.beside: Callable[[Lane], dict[str, Any]] = lambda lane: {}
+        """Gives further results, by name, to write within a miner's own."""
 
     @property
     def dropped(self) -> int:
@@ -76,6 +78,10 @@ class Outputs:
         for sink in set(self._sinks.values()):
             sink.close()
 
+    def renew(self) -> None:
+        """Write the results when they are next due, even if no row has come."""
+        self._written = None
+
     def event(self, event: str, **about: Any) -> None:
         """Write one event."""
         self._write("events", {"event": event} | about)
@@ -93,9 +99,9 @@ class Outputs:
             self._written = state
             with self._results_chore.doing(self.cpu):
                 for lane in self._lanes:
-                    found = self.result_of(lane, queued)
-                    short = {key: found[key] for key in found if key not in _LONG_PARTS}
-                    self._write("results", {"miner": lane.name} | short)
+                    found = _short(self.result_of(lane, queued))
+                    found |= {name: _short(other) for name, other in self.beside(lane).items()}
+                    self._write("results", {"miner": lane.name} | found)
 
     def result_of(self, lane: Lane, queued: int = 0) -> dict[str, Any]:
         """Return a miner's result, or the reason why it has none yet."""
@@ -169,5 +175,10 @@ class Outputs:
         return sink
 
 
+def _short(result: dict[str, Any]) -> dict[str, Any]:
+    return {key: result[key] for key in result if key not in _LONG_PARTS}
+
+
 def _predicts(lane: Lane) -> bool:
-    return type(lane.pipeline.task).predictor is not Task.predictor
+    task = lane.pipeline.task
+    return type(getattr(task, "each", task)).predictor is not Task.predictor

@@ -16,7 +16,7 @@ from tamis.agent.log import Complaints, log
 from tamis.agent.outputs import Outputs
 from tamis.agent.probes import Probe
 from tamis.agent.state import Checkpoint, Header, StateFolder, read_checkpoint, summary
-from tamis.agent.warming import warm
+from tamis.agent.warming import shed_compiler, warm
 from tamis.errors import InputError, TamisError
 from tamis.units import parse_size
 
@@ -71,6 +71,8 @@ class Agent:
             self.folder = StateFolder(job.state)
             stack.callback(self.folder.close)
             saved = self.check_state()
+            if saved and saved.header.given_to is not None:
+                raise InputError(f"the job in {job.state} has been given to another device")
             fresh = Header(job=job.name, lineage=uuid.uuid4().hex, recipe=job.recipe, source="")
             self.header = replace_fields(
                 saved.header if saved else fresh,
@@ -78,13 +80,15 @@ class Agent:
                 recipe=job.recipe,
                 source=intake.feed.name,
             )
-            if intake.feed.live:
-                for lane in intake.lanes:
-                    warm(lane.pipeline.task, predictions=job.output.predictions is not None)
             intake.open(saved, self.header.lineage)
             stack.callback(intake.feed.close)
             self.outputs.open()
             stack.callback(self.outputs.close)
+            # A broker's session is named after the lineage, which must therefore outlive a crash.
+            if saved.unmined if saved else intake.feed.of_messages:
+                self.save()
+            intake.feed.subscribe()  # before any compiling, so that the broker keeps what comes
+            self._warm()
             self.governor.start()
             stack.callback(self.governor.stop)
             self._began = time.monotonic()
@@ -92,9 +96,6 @@ class Agent:
             if self._metrics:
                 log.info("serving metrics on port %d", self._metrics.open())
                 stack.callback(self._metrics.close)
-            # A broker's session is named after the lineage, which must therefore outlive a crash.
-            if intake.feed.of_messages or (saved and saved.unmined):
-                self.save()
             self._resources = stack.pop_all()
         log.info("%s %s", "going on with" if saved else "mining", intake.feed.name)
         return self
@@ -109,12 +110,15 @@ class Agent:
     def run(self) -> None:
         """Mine until the source ends or `stop` is called. After an error, nothing more is saved."""
         governor, intake, feed = self.governor, self.intake, self.intake.feed
+        feed.checkpoint = self._mine_and_save
         frame_end = time.monotonic() + governor.frame_seconds
         while not (self.stopping or feed.ended or self.outputs.reader_left):
-            if governor.rest() and time.monotonic() < frame_end + governor.frame_seconds / 4:
+            if self._reload():
+                frame_end = time.monotonic()
+            elif governor.rest() and time.monotonic() < frame_end + governor.frame_seconds / 4:
                 continue
             if (left := frame_end - time.monotonic()) > 0:
-                intake.step(min(left, _LONGEST_WAIT), governor.plan.cpu, governor.plan.k > 1)
+                intake.step(min(left, _LONGEST_WAIT), governor.plan.cpu, governor.plan.k)
             else:
                 self._end_frame()
                 frame_end = max(frame_end, time.monotonic() - 0.5 * governor.frame_seconds)
@@ -153,8 +157,18 @@ class Agent:
         header = replace_fields(self.header, queued=self.intake.queued)
         return summary(header, [lane.pipeline for lane in self.intake.lanes])
 
+    def _mine_and_save(self) -> None:
+        self.intake.mine_gathered()
+        self._try_saving()
+
+    def _warm(self) -> None:
+        shed_compiler()
+        if self.intake.feed.live:
+            for lane in self.intake.lanes:
+                warm(lane.pipeline.task, predictions=self.job.output.predictions is not None)
+            shed_compiler()
+
     def _end_frame(self) -> None:
-        self._reload()
         self.intake.lull()
         power = self.governor.plan.power
         self.governor.end_frame()
@@ -187,7 +201,7 @@ class Agent:
             intake.feed.stop()
             if intake.feed.backlog:
                 self._try_saving()  # in case whoever stops the agent has less patience
-            while intake.step(0, 1.0, plan.k > 1) and time.monotonic() < deadline:
+            while intake.step(0, 1.0, plan.k) and time.monotonic() < deadline:
                 pass
         intake.lull()
         account = intake.lanes[0].pipeline.account
@@ -218,10 +232,10 @@ class Agent:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns
 
-    def _reload(self) -> None:
-        """Take a new budget from the job file, if that has changed."""
+    def _reload(self) -> bool:
+        """Take a new budget from the job file, if that has changed. Return whether it did."""
         if (stamp := self._stamp()) in (self._job_stamp, None):
-            return
+            return False
         self._job_stamp, old = stamp, self.job
         try:
             new = load_job(old.path)
@@ -230,7 +244,7 @@ class Agent:
             sieves = [old.recipe.sieve_for(task, new.limits.error) for task in new.tasks]
         except TamisError as error:
             log.warning("the job file's change is not taken: %s", error)
-            return
+            return False
         budget = replace(old.budget, **{key: getattr(new.budget, key) for key in _LIVE_BUDGET})
         self.job = self.governor.job = replace(old, budget=budget, limits=new.limits)
         for lane, task, sieve in zip(self.intake.lanes, new.tasks, sieves, strict=True):
@@ -238,3 +252,4 @@ class Agent:
             if new.limits.error != old.limits.error:
                 lane.pipeline.sieve = sieve
         log.info("took the job file's [budget]; any other change needs a restart")
+        return True

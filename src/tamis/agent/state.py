@@ -1,6 +1,5 @@
 """The state folder: its lock, the agent's identity, and the checkpoint."""
 
-import fcntl
 import uuid
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +9,7 @@ import numpy as np
 
 from tamis import snapshot
 from tamis.errors import InputError, SnapshotError
-from tamis.files import replacing
+from tamis.files import lock_folder, replacing
 from tamis.pipeline.recipe import Recipe
 from tamis.pipeline.step import Pipeline
 
@@ -33,6 +32,8 @@ class Header(msgspec.Struct, kw_only=True):
     queued: int = 0
     """The rows that the source had taken, and not yet handed over."""
     status: dict[str, Any] = {}
+    given_to: list[str] | None = None
+    """Set once the job is given up: the agents that may take it, or none once it has been sent."""
 
 
 class Checkpoint(msgspec.Struct):
@@ -66,11 +67,8 @@ class Checkpoint(msgspec.Struct):
 
     def open_pipelines(self) -> list[Pipeline]:
         """Return the pipelines as they were, for reading."""
-        pipelines = []
-        for task, data in zip(self.header.recipe.tasks, self.pipelines, strict=True):
-            pipelines.append(pipeline := Pipeline(task, None))  # type: ignore[arg-type]
-            pipeline.restore(data)
-        return pipelines
+        pairs = zip(self.header.recipe.tasks, self.pipelines, strict=True)
+        return [Pipeline.opened(task, data) for task, data in pairs]
 
 
 def summary(header: Header, pipelines: list[Pipeline]) -> dict[str, Any]:
@@ -79,7 +77,8 @@ def summary(header: Header, pipelines: list[Pipeline]) -> dict[str, Any]:
         {"name": name} | pipeline.result_or_fault(header.queued)
         for name, pipeline in zip(header.recipe.names, pipelines, strict=True)
     ]
-    about = {"job": header.job, "lineage": header.lineage, "source": header.source}
+    about: dict[str, Any] = {"job": header.job, "lineage": header.lineage, "source": header.source}
+    about |= {} if header.given_to is None else {"moved": True}
     return about | header.status | {"account": miners[0]["account"], "miners": miners}
 
 
@@ -100,17 +99,7 @@ class StateFolder:
     """A folder that one agent holds until it closes it or dies."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = (path / "lock").open("a")
-        except OSError as error:
-            raise InputError(f"cannot use {path} as a state folder: {error.strerror}") from error
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self.close()
-            raise InputError(f"another agent is using the state folder {path}") from None
+        self.path, self._lock = path, lock_folder(path, "agent")
         for draft in path.glob(f".{_FILE}.*.tmp"):
             draft.unlink()
         if not (identity := path / "identity").exists():

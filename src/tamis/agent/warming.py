@@ -1,9 +1,13 @@
-"""Loading a miner's kernels before its first row, which would otherwise wait for them."""
+"""Loading a miner's kernels before its first row, and letting go of what loaded them."""
 
+import ctypes
+import mmap
+import sys
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pyarrow as pa
 
 from tamis.batch.buffers import array_of, text_array
@@ -27,6 +31,22 @@ def warm(task: Task, predictions: bool) -> None:
             columns[name] = array_of(np.arange(_ROWS) * 10**9, kind=pa.timestamp("ns", "UTC"))
         batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
         mined = task.mine(miner, batch)
+        miner.compact()
         task.result(miner)
         if predictions and mined.predictions is None:
             task.predictor(miner)[1](batch)
+        miner.resize(miner.memory // 2)
+
+
+def shed_compiler() -> None:
+    """Give back the pages of LLVM's library, some 60 MiB that only loading a kernel touches.
+
+    They are unchanged copies of the file, so Linux reads them again if they are wanted.
+    """
+    if sys.platform != "linux":
+        return
+    for part in psutil.Process().memory_maps(grouped=False):
+        if "libllvmlite" in part.path and "w" not in part.perms and not part.anonymous + part.swap:
+            start, end = (int(address, 16) for address in part.addr.split("-"))
+            span = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
+            ctypes.CDLL(None).madvise(*span, mmap.MADV_DONTNEED)

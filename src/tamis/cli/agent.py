@@ -6,18 +6,17 @@ import logging
 import os
 import signal
 import sys
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from tamis.cli.logs import logging_to_notes
 from tamis.cli.output import explain_compiling, note, print_result, print_table, say
 from tamis.cli.reporting import reporting
 from tamis.errors import InputError
-from tamis.wording import plain
 
 
 def agent(
@@ -34,7 +33,9 @@ def agent(
     """
     stops: list[Callable[[], None]] = []
     with ExitStack() as stack:
-        stack.enter_context(_logging(logging.WARNING if quiet else logging.INFO))
+        stack.enter_context(
+            logging_to_notes("tamis.agent", logging.WARNING if quiet else logging.INFO)
+        )
         was_signalled = stack.enter_context(_stopping(stops))
         # Arrow's own allocator and OpenBLAS's threads cost tens of MiB, and gain an agent nothing.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
@@ -46,22 +47,33 @@ def agent(
         runner = Agent(load_job(job))
         if json and runner.outputs.uses_standard_output:
             raise InputError("--json needs standard output, which the job's [output] uses")
+        runners: Iterable[Agent] = [runner]
+        if server := runner.job.server:
+            from tamis.agent.fleet.shifts import check_membership, lacks_token, shifts
+
+            check_membership(runner.job, server)
+            runners = shifts(runner.job, server, was_signalled)
         if check:
             runner.check_state()
             tasks = ", ".join(runner.job.recipe.names)
+            if server and (lack := lacks_token(runner.job, server)):
+                note(f"tamis: {lack}")
             say(f"{job} is valid: {tasks} on {runner.intake.feed.name}")
             return
-        stack.enter_context(runner)
-        stops.append(runner.stop)
-        runner.stopping = was_signalled()
-        with ExitStack() as viewing:
-            if sys.stderr.isatty() and not quiet and not runner.outputs.uses_standard_output:
-                from tamis.cli.agent_view import live_view
+        state: dict[str, Any] = {"job": runner.job.name, "account": {}, "miners": []}
+        for runner in runners:
+            with runner, ExitStack() as viewing:
+                stops[:] = [runner.stop]
+                runner.stopping = was_signalled()
+                if sys.stderr.isatty() and not quiet and not runner.outputs.uses_standard_output:
+                    from tamis.cli.agent_view import live_view
 
-                viewing.enter_context(live_view(runner))
-            runner.run()
-        if not runner.outputs.uses_standard_output:
-            show(runner.summary(), json)
+                    viewing.enter_context(live_view(runner))
+                runner.run()
+            if not runner.outputs.uses_standard_output:
+                state = runner.summary()
+        if json or state["miners"]:
+            show(state, json)
 
 
 def inspect_state(
@@ -70,6 +82,7 @@ def inspect_state(
     """Print a state folder's last checkpoint. `task_options` go to the tasks that have them."""
     from dataclasses import replace
 
+    from tamis.agent.fleet.folding import Folded
     from tamis.agent.state import read_checkpoint, summary
 
     explain_compiling()
@@ -77,10 +90,11 @@ def inspect_state(
         raise InputError(f"{folder} holds no checkpoint of an agent")
     pipelines = checkpoint.open_pipelines()
     for pipeline in pipelines:
-        task = pipeline.task
+        task = getattr(pipeline.task, "each", pipeline.task)
         own = {key: v for key, v in task_options.items() if v is not None and hasattr(task, key)}
         pipeline.task = replace(task, **own)
     state = summary(checkpoint.header, pipelines)
+    Folded(folder, checkpoint.header.lineage, len(pipelines)).add_results(state, pipelines)
     with reporting(report, state["miners"], [folder]):
         show(state, as_json)
 
@@ -98,28 +112,16 @@ def show(state: Mapping[str, Any], as_json: bool) -> None:
         else:
             print_result(miner, as_json)
         say()
+        if (fleet := miner.get("fleet")) and "fault" not in fleet:
+            others = f"with the fleet's {fleet['others_rows']:,} rows"
+            say(f"== {state['job']}: {miner['name']}, {others}")
+            print_result(fleet, as_json)
+            say()
+    if state.get("moved"):
+        say("The job has left this device; this is how it stood then.")
     fates = [fate for fate in state["account"] if any(each["account"][fate] for each in miners)]
     fates = fates or ["received"]
     print_table(["rows", *fates], ([m["name"], *(m["account"][f] for f in fates)] for m in miners))
-
-
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
-        level = "warning: " * (record.levelno >= logging.WARNING)
-        with suppress(OSError):  # a log on a full disk must not stop the mining
-            note(plain(f"{stamp} {level}{record.getMessage()}"))
-
-
-@contextmanager
-def _logging(level: int) -> Iterator[None]:
-    log, handler = logging.getLogger("tamis.agent"), _Notes()
-    log.setLevel(level)
-    log.addHandler(handler)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
 
 
 @contextmanager

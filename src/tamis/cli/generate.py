@@ -41,7 +41,7 @@ class Stream:
             raise InputError(
                 "a file is written whole: give --rows, or append standard output to it"
             )
-        batches = generator_named(name)(**options)
+        batches = iter(generator_named(name)(**options))
         batches = rows_between(paced(batches, rate) if rate else batches, 0, rows)
         with (
             writing(self.out, self.format and f".{self.format}") as write,

@@ -1,23 +1,22 @@
-"""The generators, by name. Each gives batches without end, from row `start` on."""
+"""The generators, by name. Each gives batches without end."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 
-from tamis.batch.slicing import rows_between
 from tamis.errors import unknown_name
 from tamis.generators.device import device
 from tamis.generators.drifting import clusters, labelled
 from tamis.generators.telescopes import telescopes
 from tamis.generators.zipf import zipf
 
-Generator = Callable[..., Iterator[pa.RecordBatch]]
+Generator = Callable[..., Iterable[pa.RecordBatch]]
 
 
 def _telescopes(
-    arrivals: str = "uniform", per_second: float = 100, seed: int = 0, start: int = 0
-) -> Iterator[pa.RecordBatch]:
-    return rows_between(telescopes(2**62, arrivals, per_second, seed), start)
+    arrivals: str = "uniform", per_second: float = 100, seed: int = 0
+) -> Iterable[pa.RecordBatch]:
+    return telescopes(2**62, arrivals, per_second, seed)
 
 
 _GENERATORS: dict[str, Generator] = {

@@ -12,7 +12,7 @@ import pyarrow as pa
 from tamis.batch.buffers import array_of
 
 
-def device(start: int = 0) -> Iterator[pa.RecordBatch]:
+def device() -> Iterator[pa.RecordBatch]:
     """Return a row for each moment at which one is asked for. Rates cover the time since the last.
 
     `cpu`, `memory` and `battery` are shares; the battery is missing where there is none.

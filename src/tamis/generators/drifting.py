@@ -1,8 +1,6 @@
 """Groups of rows that move: unlabelled for clustering, and labelled for classification."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,79 +9,73 @@ from numpy.typing import NDArray
 from tamis.batch.buffers import array_of, text_array
 from tamis.batch.tables import position_names
 from tamis.errors import InputError, unknown_name
-from tamis.generators.blocks import bounded, endless, shape_random
+from tamis.generators.numbered import Dice, Numbered, Numbers, bounded
 
 DRIFTS = ("sudden", "gradual", "returning", "none")
 _MOST = 1000
-_SPREAD, _ORBIT = 10.0, 10.0
+_ORBIT = 10.0
 _GROUPS_A_CLASS = 4
 
 
-def clusters(
-    clusters: int = 5, features: int = 2, drift: float = 1.0, seed: int = 0, start: int = 0
-) -> Iterator[pa.RecordBatch]:
+def clusters(clusters: int = 5, features: int = 2, drift: float = 1.0, seed: int = 0) -> Numbered:
     """Return rows around centres that circle their homes, by `drift` radii in 100,000 rows.
 
-    >>> next(clusters(features=3)).schema.names
+    >>> clusters(features=3).at(np.arange(5)).schema.names
     ['x0', 'x1', 'x2']
     """
-    shape = bounded(features, "features", _MOST), bounded(clusters, "clusters", _MOST)
-    if not 0 <= drift < math.inf:
-        raise InputError(f"drift is 0 or more, not {drift}")
-    homes, across, along = shape_random(seed).normal(size=(3, *shape))
-    homes *= _SPREAD * clusters ** (1 / features) / 2
-    across, along = (_ORBIT * axis / np.linalg.norm(axis, axis=0) for axis in (across, along))
+    dice, shape = Dice(seed), (bounded(clusters, "clusters", _MOST), _width(features))
+    if not 0 <= drift <= 1e6:
+        raise InputError(f"drift is from 0 to 1,000,000, not {drift}")
+    homes, across, along = dice.random.normal(size=(3, *shape))
+    homes *= 10 * clusters ** (1 / features)
+    across, along = (_ORBIT * way / np.linalg.norm(way, axis=1)[:, None] for way in (across, along))
 
-    def make(rows: NDArray[np.int64], random: np.random.Generator) -> dict[str, Any]:
-        angle = rows[0] * drift / (_ORBIT * 100_000)
-        centres = homes + across * math.cos(angle) + along * math.sin(angle)
-        return _around(centres[:, random.integers(clusters, size=len(rows))], random)
+    def make(numbers: Numbers) -> dict[str, pa.Array]:
+        group, angle = dice.below(clusters, numbers, 0), numbers[:, None] * drift / (_ORBIT * 1e5)
+        centres = homes[group] + across[group] * np.cos(angle) + along[group] * np.sin(angle)
+        return _columns(centres + dice.normal(numbers, features))
 
-    return endless(make, max(features, 64), seed, start)
+    return Numbered(make)
 
 
 def labelled(
-    classes: int = 3,
-    features: int = 4,
-    drift: str = "sudden",
-    every: int = 50_000,
-    seed: int = 0,
-    start: int = 0,
-) -> Iterator[pa.RecordBatch]:
+    classes: int = 3, features: int = 4, drift: str = "sudden", every: int = 50_000, seed: int = 0
+) -> Numbered:
     """Return rows in groups whose `label` changes after `every` rows.
 
     The change is at once (sudden), spread over the whole period (gradual), or back and forth
     between two labellings (returning).
 
-    >>> next(labelled(features=2)).schema.names
+    >>> labelled(features=2).at(np.arange(5)).schema.names
     ['x0', 'x1', 'label']
     """
     if drift not in DRIFTS:
         raise unknown_name("kind of drift", str(drift), DRIFTS)
-    groups = bounded(classes, "classes", _MOST, least=2) * _GROUPS_A_CLASS
-    bounded(every, "every", 2**62, least=100)
-    centres = shape_random(seed).normal(size=(bounded(features, "features", _MOST), groups))
-    centres *= 3 * groups ** (1 / features) / math.sqrt(features)
+    dice, groups = Dice(seed), bounded(classes, "classes", _MOST, least=2) * _GROUPS_A_CLASS
+    bounded(every, "every", 2**50, least=100)
+    centres = dice.random.normal(size=(groups, _width(features)))
+    centres *= 2 * groups ** (1 / features) / math.sqrt(math.sqrt(features))
     names = text_array(f"c{number}" for number in range(classes))
 
-    def make(rows: NDArray[np.int64], random: np.random.Generator) -> dict[str, Any]:
-        group = random.integers(groups, size=len(rows))
-        columns = _around(centres[:, group], random)
-        concepts = rows // every * (drift != "none")
+    def make(numbers: Numbers) -> dict[str, pa.Array]:
+        group, rules = dice.below(groups, numbers, 0), numbers // every * (drift != "none")
         if drift == "gradual":
-            concepts += random.integers(every, size=len(rows)) < rows % every
-        concepts, places = np.unique(
-            concepts % 2 if drift == "returning" else concepts, return_inverse=True
-        )
-        labels = np.array(
-            [shape_random(seed, 1 + c).permutation(groups) for c in concepts.tolist()]
-        )
-        return columns | {"label": names.take(array_of(labels[places, group] % classes))}
+            rules += dice.below(every, numbers, 1) < numbers % every
+        rules, places = np.unique(rules % 2 if drift == "returning" else rules, return_inverse=True)
+        orders = [
+            np.random.default_rng([seed, rule]).permutation(groups) for rule in rules.tolist()
+        ]
+        labels = np.array(orders, np.int64).reshape(-1, groups)[places, group] % classes
+        columns = _columns(centres[group] + dice.normal(numbers, features))
+        return columns | {"label": names.take(array_of(labels))}
 
-    return endless(make, features, seed, start)
+    return Numbered(make)
 
 
-def _around(centres: NDArray[np.float64], random: np.random.Generator) -> dict[str, Any]:
-    points = random.standard_normal(centres.shape)
-    points += centres
-    return dict(zip(position_names(len(points)), map(array_of, points.round(3)), strict=True))
+def _width(features: int) -> int:
+    return bounded(features, "features", _MOST)
+
+
+def _columns(points: NDArray[np.float64]) -> dict[str, pa.Array]:
+    columns = np.ascontiguousarray(points.round(3).T)
+    return dict(zip(position_names(len(columns)), map(array_of, columns), strict=True))

@@ -1,18 +1,31 @@
 """What every source of rows offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tamis.errors import InputError
+from tamis.generators.numbered import Numbered, Numbers
+
+
+@dataclass(frozen=True)
+class Unmade:
+    """A generator's rows, by their numbers. Those that a sieve drops need never be made."""
+
+    stream: Numbered
+    numbers: Numbers
+
+    def __len__(self) -> int:
+        return len(self.numbers)
 
 
 class Chunk(NamedTuple):
     """What a feed hands over."""
 
-    rows: bytes | pa.RecordBatch = b""
+    rows: bytes | pa.RecordBatch | Unmade = b""
     """Whole lines of text, or typed rows."""
     rejects: Sequence[str] = ()
     """Why each row that the feed itself left out is bad."""
@@ -29,10 +42,14 @@ class Feed(ABC):
     """Whether it waits for its reader without loss, so that it never presses."""
     live = True
     """Whether rows may come that are not there yet."""
+    of_text = True
     of_messages = False
     """Whether its lines come from many senders, none of whom may stop the agent."""
     portable = False
     """Whether another device could read it."""
+
+    most_bytes = 1 << 19
+    """The largest `size` to read: what stays in a processor's cache."""
 
     ended = stopped = False
     arrived: int | None = None
@@ -45,10 +62,15 @@ class Feed(ABC):
     """The seconds spent so far in waiting for rows."""
     overloaded = False
     wants_checkpoint = False
+    checkpoint: Callable[[], None] | None = None
+    """Mines the chunks read so far and saves, for a feed that cannot wait until `read` returns."""
 
     @abstractmethod
     def open(self, position: Any, lineage: str) -> None:
         """Start after a saved `position`, or at the beginning."""
+
+    def subscribe(self) -> None:  # noqa: B027
+        """Have a broker begin to keep rows, if it answers at once."""
 
     @abstractmethod
     def read(self, size: int, wait: float) -> Chunk | None:

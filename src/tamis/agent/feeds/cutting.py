@@ -37,18 +37,18 @@ class LineCutter:
     def cut(self, data: bytes) -> Chunk:
         """Return the lines that `data` completes, with an empty line for each that is rejected."""
         rejected, end = 0, data.rfind(b"\n") + 1
-        lines, rest = data[:end], data[end:]
-        if lines:
-            if self.pending > self._limit:
-                rejected, lines = 1, lines[lines.index(b"\n") :]
-            lines, self._held, self.pending = self._held + lines, b"", 0
+        lines, rest = b"", data[end:]
+        if end:
+            rejected = int(self.pending > self._limit)
+            lines = self._held + memoryview(data)[data.index(b"\n") * rejected : end]
+            self._held, self.pending = b"", 0
         self.pending += len(rest)
         self._held = self._held + rest if self.pending <= self._limit else b""
         if self._may_hold_long_line(lines):
             block = Block(lines)
             long = np.flatnonzero(np.diff(block.edges) > self._limit + 1).tolist()
             rejected, lines = rejected + len(long), block.emptied(long).data
-        return Chunk(lines, [too_long(self._limit)] * rejected)
+        return Chunk(lines, [too_long(self._limit)] * rejected if rejected else ())
 
     def finish(self) -> Chunk | None:
         """Return a last line that has no line end."""

@@ -47,7 +47,7 @@ def file_feed(job: Job, needs: list[Needs]) -> Feed:
 class WholeFeed(Feed):
     """Parquet, Arrow, or text that is compressed or not UTF-8. To resume, it skips rows."""
 
-    waits, live = True, False
+    waits, live, of_text = True, False, False
 
     def __init__(
         self, name: str, path: Path, options: ReadOptions, needs: Needs, mark: int

@@ -2,15 +2,17 @@
 
 import inspect
 import time
-from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from tamis.agent.feeds.base import Chunk, Feed
+from tamis.agent.feeds.base import Chunk, Feed, Unmade
 from tamis.agent.job import Source
+from tamis.batch.slicing import rows_between
 from tamis.errors import InputError, unknown_name
 from tamis.generators.catalogue import generator_named
+from tamis.generators.numbered import Numbered
 from tamis.generators.pacing import checked_rate
 from tamis.units import parse_count
 
@@ -20,20 +22,22 @@ _POLL_SECONDS = 0.01
 class GeneratedFeed(Feed):
     """With a rate, rows fall due whether or not they are read. Without one, it waits."""
 
-    portable = True
+    of_text = False
 
     def __init__(self, source: Source) -> None:
         kind = str(source.generate)
         self._generator = generator_named(kind)
-        known = set(inspect.signature(self._generator).parameters) - {"start"}
+        known = set(inspect.signature(self._generator).parameters)
         self._options = {key.replace("-", "_"): value for key, value in source.options.items()}
         self._options |= {"seed": source.seed} if "seed" in known else {}
         for key in self._options.keys() - known:
             raise unknown_name("option", key, known)
         try:
-            self._generator(**self._options)
+            self._stream = self._generator(**self._options)
         except TypeError:
             raise InputError(f"an option of {kind} has the wrong type") from None
+        if isinstance(self._stream, Numbered):
+            self.most_bytes = self._stream.row_bytes << 15
         self._rate = checked_rate(1.0 if kind == "device" and source.rate is None else source.rate)
         self._most = float("inf") if source.rows is None else parse_count(source.rows, "rows")
         self.waits, self.live, self.portable = not self._rate, bool(self._rate), kind != "device"
@@ -42,7 +46,7 @@ class GeneratedFeed(Feed):
 
     def open(self, position: Any, lineage: str) -> None:
         self._first = self._rows = position or 0
-        self._batches: Iterator[pa.RecordBatch] = self._generator(**self._options, start=self._rows)
+        self._batches = rows_between(self._stream, self._rows if self.portable else 0)
         self._rest: pa.RecordBatch | None = None
         self._began, self.arrived = time.monotonic(), self._rows
 
@@ -56,15 +60,23 @@ class GeneratedFeed(Feed):
             self.waited += pause
         if (due := self._due()) == self._rows:
             return None
-        batch = self._rest or next(self._batches)
-        count = int(min(due - self._rows, size * len(batch) // batch.nbytes + 1, len(batch)))
-        self._rest, self._rows = batch[count:], self._rows + count
+        rows = self._next(due - self._rows, size)
+        self._rows += len(rows)
         if self._rate:
             self.arrived, self.backlog = int(due), int(due) - self._rows
-        return Chunk(batch[:count])
+        return Chunk(rows)
 
     def position(self) -> Any:
         return self._rows
+
+    def _next(self, most: float, size: int) -> Unmade | pa.RecordBatch:
+        if isinstance(self._stream, Numbered):
+            count = int(min(most, size // self._stream.row_bytes + 1))
+            return Unmade(self._stream, np.arange(self._rows, self._rows + count))
+        batch = self._rest or next(self._batches)
+        count = int(min(most, size * len(batch) // batch.nbytes + 1, len(batch)))
+        self._rest = batch[count:]
+        return batch[:count]
 
     def _due(self) -> float:
         if not self._rate:

@@ -44,7 +44,7 @@ class KafkaFeed(Feed):
         self._ends: dict[tuple[str, int], int] = {}
         self._complaints, self._look_at, self._refusal = Complaints(), 0.0, ""
         self._mean_bytes, self._rows_a_message = 1024.0, 1.0
-        self._count_at, self.arrived = 0.0, 0
+        self._count_at, self.arrived, self._handing_over = 0.0, 0, False
 
     def open(self, position: Any, lineage: str) -> None:
         self._offsets = {(topic, number): offset for topic, number, offset in position or ()}
@@ -52,7 +52,13 @@ class KafkaFeed(Feed):
             f"tamis-{lineage}", {"bootstrap.servers": self._servers, "error_cb": self._trouble}
         )
         if self._group:
-            self._consumer.subscribe(self._topics, on_assign=self._given, on_revoke=self._taken)
+            self._consumer.subscribe(
+                self._topics, on_assign=self._given, on_revoke=self._taken, on_lost=self._lost
+            )
+
+    def subscribe(self) -> None:
+        if not self._group:
+            self._find_partitions()
 
     def read(self, size: int, wait: float) -> Chunk | None:
         if self.stopped:
@@ -79,11 +85,12 @@ class KafkaFeed(Feed):
         own = [self._partition(*key) for key in self._assigned if key in self._offsets]
         if self._group and own:
             try:
-                self._consumer.commit(offsets=own, asynchronous=True)
+                self._consumer.commit(offsets=own, asynchronous=not self._handing_over)
             except self._kafka.KafkaException as error:
                 self._trouble(error.args[0])
 
     def close(self) -> None:
+        self.checkpoint = None  # after an error nothing more is saved
         self._consumer.close()
 
     def _new_consumer(self, name: str, settings: dict[str, Any]) -> Any:
@@ -102,18 +109,32 @@ class KafkaFeed(Feed):
             if (error := message.error()) is not None:
                 self._trouble(error)
                 continue
+            if self._group and (message.topic(), message.partition()) not in self._assigned:
+                continue  # its partition was handed over while it waited
             # The broker's time, unlike this clock's, is the same when a message is read again.
             topic, (kind, milliseconds) = message.topic(), message.timestamp()
             seconds = (
                 (milliseconds + 0.5) / 1000 if kind and 0 < milliseconds < 2**43 else time.time()
             )
             lines += self._payloads.lines(topic, message.value() or b"", seconds)
-            self._offsets[topic, message.partition()] = message.offset() + 1
+            key, offset = (topic, message.partition()), message.offset()
+            if self._offsets.get(key, offset) != offset:
+                self._explain_jump(key, offset)
+            self._offsets[key] = offset + 1
         data = b"\n".join([*lines, b""])
         if data:
             self._mean_bytes = len(data) / len(messages)
             self._rows_a_message = len(lines) / len(messages)
         return data
+
+    def _explain_jump(self, key: tuple[str, int], offset: int) -> None:
+        """Warn of lost messages. Compaction and transactions also leave gaps, which are no loss."""
+        wanted, place = self._offsets[key], f"partition {key[1]} of {key[0]}"
+        first, _ = self._consumer.get_watermark_offsets(self._partition(*key), cached=True)
+        if offset < wanted:
+            self._complaints.warn(f"{place} has gone back from offset {wanted} to {offset}")
+        elif first > wanted:
+            self._complaints.warn(f"{place} deleted offsets {wanted} to {first - 1} unread")
 
     def _count(self) -> None:
         """Follow the ends of the partitions. What was there at first is no arrival."""
@@ -161,10 +182,18 @@ class KafkaFeed(Feed):
             if key in self._offsets:
                 partition.offset = self._offsets[key] = max(partition.offset, self._offsets[key])
             self._assigned.add(key)
-        consumer.assign(partitions)
+        consumer.incremental_assign(partitions)
         log.info("reading %d partitions of %s", len(self._assigned), self.name)
 
     def _taken(self, consumer: Any, partitions: list[Any]) -> None:
+        """Save and commit first, so that the next member starts where this one's model ends."""
+        if self.checkpoint and partitions:
+            self._handing_over = True
+            self.checkpoint()
+            self._handing_over = False
+        self._lost(consumer, partitions)
+
+    def _lost(self, consumer: Any, partitions: list[Any]) -> None:
         self._assigned -= {(partition.topic, partition.partition) for partition in partitions}
 
     def _trouble(self, error: Any) -> None:
@@ -189,6 +218,9 @@ def _settings(job: Job) -> dict[str, Any]:
             raise InputError(f"{name} does not belong in a job file; use password_env or _file")
         settings[name] = value
     offsets = {"enable.auto.commit": False, "enable.auto.offset.store": False}
+    if source.group:
+        # Only the partitions that move stop, and they do so while the group can take a commit.
+        settings["partition.assignment.strategy"] = "cooperative-sticky"
     return settings | offsets | {"auto.offset.reset": source.start if source.group else "earliest"}
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from tamis.agent.access import parse_broker
 from tamis.agent.feeds.base import Chunk, Feed
-from tamis.agent.feeds.payloads import DUPLICATE, Payloads, chunk_of, rejected
+from tamis.agent.feeds.frames import REPEATED, RETAINED, Message
+from tamis.agent.feeds.payloads import DUPLICATE, Payloads, chunk_of
 from tamis.agent.feeds.session import Session
 from tamis.agent.feeds.spool import Spool
 from tamis.agent.job import Job
@@ -18,8 +19,7 @@ from tamis.units import parse_size
 
 _LEAST_SPOOL = 64 << 10
 _MOST_TOPICS = 4096
-_MESSAGES_A_PUMP = 256
-_RECEIVING_SECONDS = 0.03
+_RECEIVING_SECONDS, _QUIET_SECONDS, _PARTING_SECONDS = 0.03, 0.05, 1.0
 _MOST_FRESH_BYTES = 1 << 20
 # A slow stream is written seldom, to spare flash. A broker may stop at 20 unacknowledged, though.
 _SLOW_SECONDS, _MANY, _BUSY_SECONDS, _STALLED_SECONDS = 5.0, 10, 0.05, 0.005
@@ -38,8 +38,8 @@ class MqttFeed(Feed):
             raise InputError("spool is 64KiB or more")
         targets = (job.output.results, job.output.events, job.output.predictions)
         self._own_topics = {parse_broker(url)[1] for url in targets if url and "://" in url}
-        self._unacknowledged: list[tuple[int, bytes]] = []
-        self._owed: dict[int, bytes] = {}
+        self._unacknowledged: list[Message] = []
+        self._owed: dict[bytes, bytes | None] = {}
         self._last: dict[str, bytes | int] = {}
         """Each topic's last payload, or its checksum."""
         self._oldest = self._newest = self._retry_at = 0.0
@@ -50,6 +50,12 @@ class MqttFeed(Feed):
         self._spool, self._last = Spool(self._path, position["rows"]), dict(position["topics"])
         self._count()
         self._session.open(f"tamis{lineage[:18]}", self._take, self._connected)
+
+    def subscribe(self) -> None:
+        deadline = time.monotonic() + _PARTING_SECONDS
+        while not self._session.has_subscribed and time.monotonic() < deadline:
+            self._receive(_QUIET_SECONDS)
+        self._count()
 
     def read(self, size: int, wait: float) -> Chunk | None:
         spool, deadline = self._spool, time.monotonic() + wait
@@ -82,9 +88,13 @@ class MqttFeed(Feed):
         self._count()
 
     def stop(self) -> None:
-        if self._session.connected:
-            self._receive(0)
+        deadline, seen = time.monotonic() + _PARTING_SECONDS, -1
+        while self._session.connected and seen < self._spool.end and time.monotonic() < deadline:
+            seen = self._spool.end
+            self._commit()  # the broker may be waiting for that to send the rest
+            self._receive(_QUIET_SECONDS)
         self._commit()
+        self._count()
         super().stop()
 
     def close(self) -> None:
@@ -118,19 +128,15 @@ class MqttFeed(Feed):
         """Take what has come, for a short while, and commit it if that is due."""
         spool, start = self._spool, time.monotonic()
         wait = min(wait, max(self._commit_time() - start, 0))
-        while self._session.pump(wait, self._appetite()):
-            self._newest, wait = time.monotonic(), 0
-            self._oldest = self._oldest or self._newest
-            if spool.fresh_bytes > _MOST_FRESH_BYTES or self._newest > start + _RECEIVING_SECONDS:
+        while self._session.pump(wait, self._has_room()):
+            wait = 0
+            if (
+                spool.fresh_bytes > _MOST_FRESH_BYTES
+                or time.monotonic() > start + _RECEIVING_SECONDS
+            ):
                 break
         if time.monotonic() >= self._commit_time() or not self._has_room():
             self._commit()
-
-    def _appetite(self) -> int:
-        """Return how many messages to take before looking at the spool's room again."""
-        if not self._has_room():
-            return 0 if self._session.connected else 1
-        return _MESSAGES_A_PUMP
 
     def _commit_time(self) -> float:
         if self._retry_at or not self._oldest:
@@ -152,33 +158,32 @@ class MqttFeed(Feed):
             return
         self._oldest = self._retry_at = 0.0
         if self._session.connected:
-            self._session.acknowledge([message_id for message_id, _ in self._unacknowledged])
+            self._session.acknowledge([message[2] for message in self._unacknowledged])
             self._unacknowledged = []
 
     def _connected(self, session_kept: bool) -> None:
         # The broker will send again what was never acknowledged, under the same ids.
-        self._owed = self._owed | dict(self._unacknowledged) if session_kept else {}
+        unanswered = {number: payload for _, payload, number, _ in self._unacknowledged}
+        self._owed = self._owed | unanswered if session_kept else {}
         self._unacknowledged = []
 
-    def _take(self, message: Any) -> None:
-        payload = bytes(message.payload)
-        if message.qos:
-            self._unacknowledged.append((message.mid, payload))
-        try:
-            topic = message.topic
-        except UnicodeDecodeError:
-            self._spool.append([rejected("?", "its topic is not UTF-8")])
-            return
-        if topic in self._own_topics:
-            return
-        again = self._owed and self._owed.pop(message.mid, None) == payload and message.dup
-        if again or (message.retain and _checksum(self._last.get(topic)) == _checksum(payload)):
-            self._spool.append([DUPLICATE])
-            return
-        if len(self._last) < _MOST_TOPICS or topic in self._last:
-            self._last[topic] = payload if len(payload) < 256 else _checksum(payload)
-        self._spool.append(self._payloads.lines(topic, payload, time.time()))
+    def _take(self, messages: list[Message]) -> None:
+        now, lines, last, to_lines = time.time(), list[bytes](), self._last, self._payloads.lines
+        self._unacknowledged += [message for message in messages if message[2]]
+        self._newest = time.monotonic()
+        self._oldest = self._oldest or self._newest
+        for name, payload, number, flags in messages:
+            if (topic := name.decode(errors="replace")) in self._own_topics:
+                continue
+            again = self._owed and self._owed.pop(number, 0) == payload and flags & REPEATED
+            if again or (flags & RETAINED and _checksum(last.get(topic, 0)) == _checksum(payload)):
+                lines.append(DUPLICATE)
+                continue
+            if topic in last or len(last) < _MOST_TOPICS:
+                last[topic] = payload if payload and len(payload) < 256 else _checksum(payload)
+            lines += to_lines(topic, payload, now)
+        self._spool.append(lines)
 
 
 def _checksum(payload: bytes | int | None) -> int:
-    return zlib.crc32(payload) if isinstance(payload, bytes) else -1 if payload is None else payload
+    return payload if isinstance(payload, int) else zlib.crc32(payload or b"", 1)

@@ -19,6 +19,7 @@ from tamis.pipeline.stages.base import RECEIVED_AT, TOPIC, VALUE
 DUPLICATE, _REJECTED = b"=", b"!"
 _NUMBER = re.compile(PLAIN_NUMBER.encode())
 _JSON_NUMBER = re.compile(rb"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
+_WORD = re.compile(r"[\w.:/+-]{1,100}")
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _ONE = msgspec.json.Decoder(msgspec.Raw)
 _FLAT = bytes.maketrans(b"\r\n", b"  ")
@@ -28,7 +29,7 @@ class Payloads:
     """Reads a JSON object, an array or lines of them, or a bare value, which becomes `value`.
 
     A row gets `topic` and `received_at` where the job names them, and a bare value always does.
-    Bare text is a value only to a job that takes `value` as text.
+    A JSON string, or one bare word, is a value only to a job that takes `value` as text.
 
     >>> payloads = Payloads(Source(), [Needs()], mentioned={"topic"})
     >>> payloads.lines("hall", b'[{"heat": 20}, {}]', 0)
@@ -44,9 +45,9 @@ class Payloads:
         texts = [name for each in needs for name in (*each.verbatim, *each.texts)]
         self._takes_text = VALUE in map(fold_name, texts)
 
-    def lines(self, topic: str, payload: bytes, seconds: float) -> list[bytes]:
-        """Return a line for each row of a message, without line ends."""
-        if len(payload) > self._limit:
+    def lines(self, topic: str, payload: bytes | None, seconds: float) -> list[bytes]:
+        """Return a line for each row of a message, without line ends. None is too long."""
+        if payload is None or len(payload) > self._limit:
             return [rejected(topic, too_long(self._limit))]
         if self._as_sent and payload[:1] == b"{" and b"\n" not in payload and b"\r" not in payload:
             return [payload]
@@ -69,9 +70,10 @@ class Payloads:
             return item
         if not self._takes_text:
             return msgspec.json.encode(float(item)) if _NUMBER.fullmatch(item) else None
-        if not item or item == b"null" or item[:1] == b"[":
-            return None
-        return bytes(_ONE.decode(item)) if item[:1] == b'"' else msgspec.json.encode(item.decode())
+        if item[:1] == b'"':
+            return bytes(_ONE.decode(item))
+        is_word = _WORD.fullmatch(text := item.decode()) and text != "null"
+        return msgspec.json.encode(text) if is_word else None
 
 
 def rejected(topic: str, reason: str) -> bytes:

@@ -1,5 +1,6 @@
 """A persistent MQTT session that one thread drives, and that reconnects by itself."""
 
+import io
 import select
 import socket
 import ssl
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tamis.agent.access import Broker, Login, parse_broker
+from tamis.agent.feeds.cutting import size_limit
+from tamis.agent.feeds.frames import Frames, Message, acknowledgements
 from tamis.agent.job import Source
 from tamis.agent.log import Complaints, log
 from tamis.errors import InputError
@@ -19,6 +22,8 @@ _SESSION_SECONDS = 7 * 86_400
 _MOST_IN_FLIGHT = 65_535
 _RETRY_SECONDS = (0.1, 3.0)
 _CONNECT_SECONDS = 3.0
+_READ_BYTES = 1 << 16
+_PING_ANSWER = b"\xd0\x00"
 _REFUSED_LOGIN = (134, 135)
 
 
@@ -48,22 +53,22 @@ class Session:
         self._source, self._folder = source, folder
         self._mqtt, self._modern = need("paho.mqtt.client", "mqtt"), source.protocol == "5"
         self._client = self._new_client("checked")
-        self._complaints, self._refusal, self._has_worked = Complaints(), "", False
-        self._retry_at, self._pause, self._messages = 0.0, _RETRY_SECONDS[0], 0
+        self._complaints, self._refusal, self.has_subscribed = Complaints(), "", False
+        self._retry_at, self._pause, self._vouch_at = 0.0, _RETRY_SECONDS[0], 0.0
+        self._limit = size_limit(source)
         self.waited = 0.0
 
     def open(
-        self, client_id: str, on_message: Callable[[Any], None], on_connect: Callable[[bool], None]
+        self,
+        client_id: str,
+        on_messages: Callable[[list[Message]], None],
+        on_connect: Callable[[bool], None],
     ) -> None:
         """Connect at the next `pump`. `on_connect` hears whether the broker kept the session."""
-
-        def count(client: Any, userdata: Any, message: Any) -> None:
-            self._messages += 1
-            on_message(message)
-
         self._client = client = self._new_client(client_id)
-        self._on_connect = on_connect
-        client.on_message, client.on_connect = count, self._connected
+        self._on_messages, self._on_connect = on_messages, on_connect
+        # Besides `_packet_queue`, this is all that is used of paho's insides.
+        client._sock_recv, client.on_connect = lambda size: self._packet.read(size), self._connected
         client.on_subscribe, client.on_disconnect = self._subscribed, self._disconnected
 
     @property
@@ -71,35 +76,36 @@ class Session:
         """Whether the broker has accepted this connection."""
         return self._client.socket() is not None and bool(self._client.is_connected())
 
-    def pump(self, wait: float, most: int) -> int:
-        """Wait for messages, and take up to `most` of them. Return how many came."""
-        client, before, start = self._client, self._messages, time.monotonic()
+    def pump(self, wait: float, hungry: bool) -> bool:
+        """Keep the connection, and if `hungry` wait for messages. Return whether anything came."""
+        client, start = self._client, time.monotonic()
         if client.socket() is None and start >= self._retry_at:
             self._connect()
         if (stream := client.socket()) is None:
             time.sleep(max(min(wait, self._retry_at - start), 0))
             self.waited += time.monotonic() - start
-            return 0
-        decrypted = most and isinstance(stream, ssl.SSLSocket) and stream.pending()
-        reading, writing = [stream] * bool(most), [stream] * client.want_write()
-        ready = select.select(reading, writing, [], 0 if decrypted else wait)[0]
-        self.waited += time.monotonic() - start
-        if ready or decrypted:
-            for seen in range(before, before + most):
-                client.loop_read()
-                if self._messages == seen:
-                    break
+            return False
+        hungry = hungry or not self.connected
+        came = hungry and self._read(stream)
+        if not came and wait and client.socket() is stream:
+            ready = select.select([stream] * hungry, [stream] * client.want_write(), [], wait)[0]
+            self.waited += time.monotonic() - start
+            came = bool(ready) and self._read(stream)
+        if came and start > self._vouch_at and self.connected:
+            # The answer to a ping may be far behind the messages, which prove as much.
+            self._vouch_at = start + 1
+            self._hand_over(_PING_ANSWER)
         if client.want_write():
             client.loop_write()
         client.loop_misc()
         if self._refusal:
             raise InputError(self._refusal)
-        return self._messages - before
+        return came
 
-    def acknowledge(self, ids: list[int]) -> None:
-        """Acknowledge messages of QoS 1, in the order that they came."""
-        for message_id in ids:
-            self._client.ack(message_id, 1)
+    def acknowledge(self, ids: list[bytes]) -> None:
+        """Acknowledge messages of QoS 1, in the order that they came, in one write."""
+        if ids:
+            self._client._packet_queue(self._mqtt.PUBACK, acknowledgements(ids), 0, 1)
 
     def close(self) -> None:
         """Leave, with the session kept."""
@@ -120,6 +126,25 @@ class Session:
             except OSError:
                 pass
 
+    def _read(self, stream: socket.socket) -> bool:
+        try:
+            data = stream.recv(_READ_BYTES)
+            parts = self._frames.feed(data) if data else [b""]  # paho takes that as the end
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            return False
+        except (OSError, ValueError) as error:
+            self._cause, parts = f" ({error})", [b""]
+        for part in parts:
+            if not isinstance(part, bytes):
+                self._on_messages(part)
+            elif self._client.socket() is stream:
+                self._hand_over(part)
+        return self._client.socket() is stream
+
+    def _hand_over(self, packet: bytes) -> None:
+        self._packet = io.BytesIO(packet)
+        self._client.loop_read()
+
     def _new_client(self, client_id: str) -> Any:
         version = {"protocol": self._mqtt.MQTTv5} if self._modern else {"clean_session": False}
         return new_client(
@@ -129,7 +154,7 @@ class Session:
     def _connect(self) -> None:
         self._retry_at = time.monotonic() + self._pause
         self._pause = min(2 * self._pause, _RETRY_SECONDS[1])
-        options = {}
+        self._frames, self._cause, options = Frames(self._modern, self._limit), "", {}
         if self._modern:
             properties = self._mqtt.Properties(self._mqtt.PacketTypes.CONNECT)
             properties.SessionExpiryInterval = _SESSION_SECONDS
@@ -137,9 +162,11 @@ class Session:
             options = {"clean_start": False, "properties": properties}
         try:
             self._client.connect(self.broker.host, self.broker.port, KEEPALIVE_SECONDS, **options)
+            if stream := self._client.socket():  # an acknowledgement held back could be lost
+                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         except OSError as error:
             cause = f"cannot connect to {self.broker}: {error.strerror or error}"
-            if isinstance(error, ssl.SSLCertVerificationError) and not self._has_worked:
+            if isinstance(error, ssl.SSLCertVerificationError) and not self.has_subscribed:
                 raise InputError(cause) from error
             self._complaints.warn(f"{cause}; trying again")
 
@@ -161,15 +188,17 @@ class Session:
             if reason.is_failure:
                 self._refuse(f"the subscription to {topic}: {reason}", lasting=True)
                 return
-        self._has_worked, self._pause = True, _RETRY_SECONDS[0]
+        self.has_subscribed, self._pause = True, _RETRY_SECONDS[0]
         log.info("subscribed to %s on %s", ", ".join(self.topics), self.broker)
 
     def _disconnected(self, client: Any, userdata: Any, flags: Any, reason: Any, _: Any) -> None:
         if not self._refusal:
-            self._complaints.warn(f"lost the connection to {self.broker}; trying again")
+            self._complaints.warn(
+                f"lost the connection to {self.broker}{self._cause}; trying again"
+            )
 
     def _refuse(self, what: str, lasting: object) -> None:
-        if lasting and not self._has_worked:
+        if lasting and not self.has_subscribed:
             self._refusal = f"{self.broker} refused {what}"
         else:
             self._complaints.warn(f"{self.broker} refused {what}")

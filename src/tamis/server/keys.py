@@ -1,0 +1,58 @@
+"""The server's two secrets."""
+
+import hmac
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from tamis.errors import InputError
+from tamis.files import write_secret
+from tamis.wire.client import check_token
+
+ENROLMENT, ADMIN = ("TAMIS_TOKEN", "token"), ("TAMIS_ADMIN_TOKEN", "admin-token")
+PASS_SECONDS = 12 * 3600
+
+
+class Keys(NamedTuple):
+    """One only enrols an agent; the other is for people."""
+
+    enrolment: str
+    admin: str
+
+    def make_pass(self, until: int | None = None) -> str:
+        """Return a browser's cookie, which reads for some hours and tells nothing of the token."""
+        until = int(time.time()) + PASS_SECONDS if until is None else until
+        return f"{until}.{hmac.digest(self.admin.encode(), b'pass %d' % until, 'sha256').hex()}"
+
+    def accepts_pass(self, cookie: str) -> bool:
+        """Tell whether `make_pass` made a cookie, and it still holds."""
+        until = cookie.partition(".")[0]
+        if not (cookie.isascii() and until.isdecimal() and len(until) < 20):
+            return False
+        return int(until) > time.time() and hmac.compare_digest(cookie, self.make_pass(int(until)))
+
+
+def load_keys(folder: Path) -> Keys:
+    """Take each secret from the environment, or from its file, which the first start writes."""
+    keys = Keys(*(_secret(variable, folder / file) for variable, file in (ENROLMENT, ADMIN)))
+    if keys.enrolment == keys.admin:
+        raise InputError(f"{ENROLMENT[0]} and {ADMIN[0]} must differ: every device holds the first")
+    return keys
+
+
+def read_secret(variable: str | None, path: Path) -> str:
+    """Return a variable's value, or else a file's."""
+    if variable and (token := os.environ.get(variable)):
+        return check_token(token.strip(), variable)
+    try:
+        return check_token(path.read_text(errors="replace").strip(), f"the token in {path}")
+    except OSError as error:
+        unset = f"{variable} is not set, and " if variable else ""
+        raise InputError(f"{unset}{path} cannot be read: {error.strerror}") from error
+
+
+def _secret(variable: str, path: Path) -> str:
+    if not os.environ.get(variable) and not path.exists():
+        write_secret(path)
+    return read_secret(variable, path)

@@ -1,0 +1,108 @@
+"""Mining the rows that agents send. It runs in a worker."""
+
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from tamis.errors import InputError
+from tamis.server.distances import Yardstick
+from tamis.server.limits import Limits
+from tamis.server.models import open_pipelines
+from tamis.units import format_size
+from tamis.wire.messages import Refusal
+from tamis.wire.packets import pack, unpack
+from tamis.wire.work import Answer, Bench, Done, Terms, Work, encode_answers
+
+_COMPARED_AT = 16
+
+
+@dataclass
+class _Session:
+    bench: Bench
+    yardsticks: list[Yardstick]
+    number: int = 0
+    answer: bytes = b""
+
+
+class Mine:
+    """The benches of open sessions."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits, self._sessions = limits, dict[Hashable, _Session]()
+
+    def open(self, key: Hashable, packet: bytes) -> None:
+        """Take over from a device's snapshots."""
+        terms, parts = unpack(packet, Terms, self._limits.unpacked)
+        open_pipelines(terms.recipe, parts, self._limits)
+        bench, yardsticks = Bench(terms, parts), []
+        if order := terms.compare:
+            share = self._limits.memory // len(parts)
+            self._limits.check_memory((order.memory or 0) * len(parts))
+            for pipeline in bench.pipelines:
+                miner = pipeline.miner
+                miner.resize(
+                    order.memory or max(min(_COMPARED_AT * miner.memory, share), miner.memory)
+                )
+                yardsticks.append(Yardstick(pipeline))
+        self._sessions[key] = _Session(bench, yardsticks)
+
+    def work(self, key: Hashable, number: int, packet: bytes) -> tuple[bytes, int]:
+        """Mine the next packet, or repeat the last one's answer. Return it, and the rows mined."""
+        session, start = self._session(key), time.monotonic()
+        if number == session.number:
+            return session.answer, 0
+        if number != session.number + 1:
+            raise Refusal(409, f"packet {number} is out of turn: the next is {session.number + 1}")
+        work, parts = unpack(packet, Work, self._limits.unpacked)
+        bench = session.bench
+        mined = bench.run(work.calls, parts)
+        for place, each in mined if session.yardsticks else ():
+            session.yardsticks[place].see(each.rows)
+        answers = _with_predictions(bench, mined) if bench.terms.predictions else []
+        snapshots = bench.settle() if work.settle else []
+        if sum(map(len, snapshots)) > self._limits.unpacked:
+            raise InputError(f"the job has grown past {format_size(self._limits.unpacked)}")
+        done = Done([answer.place for answer in answers], time.monotonic() - start)
+        session.number, session.answer = number, pack(done, [*encode_answers(answers), *snapshots])
+        return session.answer, sum(len(each.rows or ()) for _, each in mined)
+
+    def judge(self, key: Hashable, packet: bytes) -> tuple[int, list[dict[str, Any]]]:
+        """Measure a device's pipelines against this session's. Return the rows and distances."""
+        session = self._session(key)
+        if not session.yardsticks:
+            raise Refusal(409, "this session is no comparison")
+        recipe = session.bench.terms.recipe
+        theirs = open_pipelines(
+            recipe, unpack(packet, Done, self._limits.unpacked)[1], self._limits
+        )
+        measured = zip(recipe.names, session.yardsticks, theirs, strict=True)
+        miners = [{"name": name} | yardstick.measure(each) for name, yardstick, each in measured]
+        return max(pipeline.account.received for pipeline in session.bench.pipelines), miners
+
+    def close(self, key: Hashable) -> None:
+        """Drop a session."""
+        self._sessions.pop(key, None)
+
+    def _session(self, key: Hashable) -> _Session:
+        if key not in self._sessions:
+            raise Refusal(404, "the session was lost with its worker")
+        return self._sessions[key]
+
+
+def _with_predictions(bench: Bench, mined: list[Answer]) -> list[Answer]:
+    @cache
+    def predictor(place: int) -> Any:
+        pipeline = bench.pipelines[place]
+        try:
+            return pipeline.task.predictor(pipeline.miner)[1]
+        except InputError:
+            return None
+
+    answers = []
+    for place, each in mined:
+        if each.predictions is None and predictor(place):
+            each = each._replace(predictions=predictor(place)(each.rows))
+        answers += [Answer(place, each)] * (each.predictions is not None)
+    return answers

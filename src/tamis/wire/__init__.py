@@ -1,0 +1,1 @@
+"""What agents and servers say to each other. It is all data: nothing that is sent is run."""
