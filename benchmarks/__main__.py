@@ -15,6 +15,8 @@ SECTIONS = [
     "reading",
     "agent",
     "reports",
+    "ecosystem",
+    "ecosystem_fleet",
 ]
 
 # Set before any library starts its pool.

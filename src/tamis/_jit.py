@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core import caching
 from numba.core.runtime import rtsys
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -46,19 +46,57 @@ def _compile(function: _F, **options: bool) -> _F:
 def _cached(compiled: _F) -> _F:
     if not numba.config.DISABLE_JIT:
         dispatcher: Any = compiled
-        # Numba raises where no folder can be written; each process then compiles for itself.
-        with suppress(RuntimeError):
-            dispatcher._cache = _Cache(dispatcher.py_func)
+        dispatcher._cache = _Cache(dispatcher.py_func)
     return compiled
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
+def cache_folder() -> Path | None:
+    """Return the folder under which compiled code is saved, if any can be written."""
+    place = _Places(cache_folder).locator
+    return None if isinstance(place, _Installed) else Path(place.get_cache_path()).parent
+
+
+class _Home(caching.UserWideCacheLocator):  # type: ignore[misc]
+    def ensure_cache_path(self) -> None:
+        # With no home, Numba would make a folder named "~" wherever the command is run.
+        if not Path(self.get_cache_path()).is_absolute():
+            raise FileNotFoundError("there is no home folder")
+        super().ensure_cache_path()
+
+
+class _Installed(caching.InTreeCacheLocator):  # type: ignore[misc]
+    """Where `tamis warmup` saved code. Numba passes over a folder that it cannot write."""
+
+    @classmethod
+    def from_function(cls, py_func: Any, py_file: str) -> Any:
+        locator = cls(py_func, py_file)
+        if numba.config.CACHE_DIR:
+            locator._cache_path = caching.UserProvidedCacheLocator(
+                py_func, py_file
+            ).get_cache_path()
+        return locator
+
+
+class _Places(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (
+        caching.UserProvidedCacheLocator, caching.InTreeCacheLocator, _Home, _Installed,
+    )  # fmt: skip
+
+
+class _InstalledOnly(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Installed,)
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    _impl_class: Any = _Places
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # Numba would first import its whole compiler, and SciPy: 0.2 s that a hit never needs.
         rtsys.initialize(target_context)
-        with suppress(OSError):
-            if (compiled := self._load_overload(sig, target_context)) is not None:
-                return compiled
+        for place in (self, _InstalledCache(self._py_func)):
+            with suppress(OSError):
+                if (compiled := place._load_overload(sig, target_context)) is not None:
+                    return compiled
         for notify in before_compiling:
             notify()
         return None
@@ -70,6 +108,10 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         sources = _sources_digest(self._py_func.__module__)
         return super()._index_key(sig, codegen), sources, bool(numba.config.BOUNDSCHECK)
+
+
+class _InstalledCache(_Cache):
+    _impl_class = _InstalledOnly
 
 
 @cache

@@ -77,10 +77,12 @@ def _parts(widths: Sequence[int], names: int, room: int) -> list[list[int]]:
 
 def explain_compiling() -> None:
     """Say so, once, if this run has to compile kernels."""
-    from tamis._jit import before_compiling
+    from tamis._jit import before_compiling, cache_folder
 
     def explain() -> None:
         before_compiling.clear()
-        note("tamis: compiling for this machine; later runs start at once")
+        nowhere = "set NUMBA_CACHE_DIR to a folder that can be written, or every run will"
+        later = "later runs start at once" if cache_folder() else nowhere
+        note(f"tamis: compiling for this machine; {later}")
 
     before_compiling[:] = [explain]

@@ -17,7 +17,7 @@ LEAST_SHARE = 4096
 IDLE_ROWS_A_KEY = 1000
 _HEADER_BYTES = 232
 _KEY_BYTES = LONGEST_KEY + 64
-_OBJECT_BYTES = {"classify": 7168, "cluster": 4608, "frequent": 2560}  # Python's own, for a miner
+_OBJECT_BYTES = {"classify": 7168, "cluster": 4608, "frequent": 3584}  # Python's own, for a miner
 
 
 class Seat(msgspec.Struct):
@@ -38,6 +38,8 @@ class Roster:
         model = from_bytes(template)
         self.kind, self._most_share = model.kind, model.memory
         self._fixed = _HEADER_BYTES + len(template) + len(msgspec.json.encode(by))
+        self.seat_bytes = _KEY_BYTES + _OBJECT_BYTES.get(self.kind, max(_OBJECT_BYTES.values()))
+        """What a key costs beside its share. It is stored, since releases may differ in it."""
         self.seats: dict[Key | None, Seat] = {None: Seat(model)}
         self.room = self.clock = 0
         self.full = False
@@ -59,7 +61,7 @@ class Roster:
         # During its first rows a classifier also has a stand-in, which takes up its share.
         young = FIRST_ROWS if self.kind == "classify" else 0
         held = sum(each.memory if 0 < each.rows < young else each.nbytes for each in miners)
-        return int(self._fixed + self.keys * self._seat_bytes + held)
+        return int(self._fixed + self.keys * self.seat_bytes + held)
 
     @property
     def rows_to_sweep(self) -> int:
@@ -109,18 +111,14 @@ class Roster:
     def _period(self) -> int:
         return IDLE_ROWS_A_KEY * (self.room + 1)
 
-    @property
-    def _seat_bytes(self) -> int:
-        return _KEY_BYTES + _OBJECT_BYTES.get(self.kind, max(_OBJECT_BYTES.values()))
-
     def _share(self, room: int) -> int:
-        spare = self.memory - self._fixed - room * self._seat_bytes
+        spare = self.memory - self._fixed - room * self.seat_bytes
         return int(min(spare // (room + 1), self._most_share))
 
     def _cut(self, wanted: int, least: int) -> None:
         """Take the most room, up to `wanted`, whose shares all miners can live in."""
         floor = min(LEAST_SHARE, self._most_share)
-        room = min(wanted, max(self.memory - self._fixed - floor, 0) // (floor + self._seat_bytes))
+        room = min(wanted, max(self.memory - self._fixed - floor, 0) // (floor + self.seat_bytes))
         while room >= least:
             try:
                 return self._take_room(room)

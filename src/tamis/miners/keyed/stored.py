@@ -28,6 +28,7 @@ class _Meta(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     by: Key
     memory: int
     most_keys: _Count | None
+    seat_bytes: Annotated[int, msgspec.Meta(ge=1024, le=2**20)]
     room: _Count
     clock: _Count
     full: bool
@@ -36,7 +37,7 @@ class _Meta(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     seats: list[_Seat]
 
 
-_STATE = ("room", "clock", "full", "spilled", "crowded")
+_STATE = ("seat_bytes", "room", "clock", "full", "spilled", "crowded")
 
 
 def dump(roster: Roster) -> tuple[Any, snapshot.Arrays]:

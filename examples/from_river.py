@@ -1,0 +1,19 @@
+"""Move a River program to tamis: only the line that makes the model changes."""
+
+import time
+
+from river import evaluate, metrics, neighbors, preprocessing
+from river.datasets import synth
+
+import tamis.river
+
+rows = list(synth.RandomRBFDrift(7, 7, n_classes=4, change_speed=0.001).take(2000))
+models = {
+    "River's kNN": preprocessing.StandardScaler() | neighbors.KNNClassifier(),
+    "tamis": preprocessing.StandardScaler() | tamis.river.Classifier(memory="64KiB"),
+}
+
+for name, model in models.items():
+    start = time.perf_counter()
+    accuracy = evaluate.progressive_val_score(rows, model, metrics.Accuracy()).get()
+    print(f"{name}: accuracy {accuracy:.1%} in {time.perf_counter() - start:.1f} s")
