@@ -25,6 +25,8 @@ _COMMANDS = {
     "inspect": ("models:inspect", "Show what a saved model has found."),
     "merge": ("models:merge", "Combine saved models into one."),
     "generate": ("generate:generate", "Write a synthetic stream."),
+    "warmup": ("warmup:warmup", "Compile ahead, as when building an image."),
+    "completion": ("warmup:completion", "Print a shell's completion script."),
 }
 
 app = App(

@@ -117,7 +117,9 @@ class Roster:
 
     def _cut(self, wanted: int, least: int) -> None:
         """Take the most room, up to `wanted`, whose shares all miners can live in."""
-        floor = min(LEAST_SHARE, self._most_share)
+        # Where memory allows, a crowd of rare keys must not press every model to its least.
+        ample = 0 if self.most_keys else min(self.memory // 16, 2 * LEAST_SHARE)
+        floor = min(max(LEAST_SHARE, ample), self._most_share)
         room = min(wanted, max(self.memory - self._fixed - floor, 0) // (floor + self.seat_bytes))
         while room >= least:
             try:
