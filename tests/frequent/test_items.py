@@ -212,6 +212,7 @@ def test_an_item_too_long_names_a_budget_that_keeps_it_whole():
         (["a", "b"], {"weights": [1]}, "2 items but 1 weights"),
         (["1", 1], {}, "all text"),
         ([b"a", "a"], {}, "all text"),
+        ([("a", 1), ("a", "1")], {}, "all text"),
         ([1, 2], {}, "items are text, but these are numbers"),
         ([("a", "b")], {}, "items are text"),
         ([2**70], {}, "64 bits"),

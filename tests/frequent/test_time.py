@@ -198,3 +198,17 @@ def test_time_is_required(options):
 def test_unlike_windows_do_not_merge():
     with pytest.raises(tamis.InputError, match="different window"):
         FrequentItems(window="1h").merge(FrequentItems(window=3600))
+
+
+@pytest.mark.parametrize("time", ["time", ["soon"]])
+def test_text_that_is_no_time_is_refused(time):
+    with pytest.raises(tamis.InputError, match="is not a time"):
+        FrequentItems(window="1h").update(["a"], time=time)
+
+
+@pytest.mark.parametrize("tolerance", [None, 0.1])
+def test_counters_that_have_faded_to_nothing_are_let_go(tolerance):
+    miner = FrequentItems("1MiB", half_life=1, tolerance=tolerance)
+    miner.update(np.r_[np.arange(10_000)[::-1], 2])
+    assert miner.counters < 1500
+    assert miner.estimate(2).count == pytest.approx(1 + 1 / 8)

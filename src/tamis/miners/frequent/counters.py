@@ -71,7 +71,7 @@ def counters_overhead(memory: int, tables: int) -> int:
 
 
 @lru_cache(maxsize=32)
-def _head(geometry: Geometry, published: bool) -> bytes:
+def _head(geometry: Geometry, published: bool) -> NDArray[Any]:
     """Return the head of an empty table."""
     head = np.zeros(1, HEAD)
     head["unit"], head["typical"], head["secret"], head["used"] = 1, 1, SECRET, RECORD
@@ -80,7 +80,7 @@ def _head(geometry: Geometry, published: bool) -> bytes:
     head["cells_at"] = geometry.records + geometry.slots if geometry.cells else SECOND
     head["cells"], head["published"] = geometry.cells, published
     head["mask"] = (1 << (geometry.records - 1).bit_length()) - 8
-    return head.tobytes()
+    return head
 
 
 class Counters:
@@ -96,7 +96,7 @@ class Counters:
         start = -block.__array_interface__["data"][0] % LINE  # a bucket is one cache line
         self.tables = block[start : start + size].reshape(tables, -1)
         self.tables[:, SECOND + 7] = _NO_KEY
-        self.heads = np.frombuffer(bytearray(_head(geometry, settings.published) * tables), HEAD)
+        self.heads = _head(geometry, settings.published).repeat(tables)
         arrays = layout.allocate(granularity.control_shapes(memory))
         self.control, self.trace = arrays["control"], arrays["trace"]
         self.interval = settings.interval or max(
@@ -107,7 +107,9 @@ class Counters:
     def count(self, batch: Batch, runs: NDArray[Any]) -> Indices | None:
         """Count runs of keys. Under a tolerance, return the record that each joined."""
         if self.tolerance:
-            return count_near(self.tables, self.heads, self._pacing(), batch, runs, self.tolerance)
+            return count_near(
+                self.tables, self.heads, self._pacing(), batch, runs, self.tolerance, self.width
+            )
         count(self.tables, self.heads, self._pacing(), batch, runs)
         return None
 

@@ -80,12 +80,21 @@ def read_extras(settings: Settings, rows: int, time: Any, weights: Any) -> Extra
     if settings.time_need and rows:
         if time is None:
             raise InputError(f"{settings.time_need} needs a time column; give it as time=")
-        times = _one_a_row(to_nanos(time if _is_column(time) else [time]), time, rows, "times")
+        times = _one_a_row(_read_times(time if _is_column(time) else [time]), time, rows, "times")
         present = times != NO_TIME
     if weights is not None:
         weights = _one_a_row(read_weights(weights), weights, rows, "weights")
         present = both(present, ~np.isnan(weights))
     return Extras(None if present is None or present.all() else present, times, weights)
+
+
+def _read_times(values: Any) -> NDArray[np.int64]:
+    times = to_nanos(values)
+    if len(times) and times.max() == NO_TIME:
+        given = to_column(values).drop_null()
+        if len(given) and is_text(given.type):
+            raise InputError(f"{given[0].as_py()!r:.60} is not a time")
+    return times
 
 
 def read_weights(weights: Any) -> Reals:

@@ -59,6 +59,10 @@ def columns_of(values: Any, wanted: Sequence[str], others: Sequence[str] = ()) -
         return {"x0": values}
     table = to_table(values)
     names = table.column_names
+    if isinstance(values, list | tuple) and isinstance(values[0], list | tuple):
+        for cells, column in zip(zip(*values, strict=True), table.columns, strict=True):
+            if is_text(column.type):
+                _unmixed(cells, column)
     if wanted and names != position_names(len(wanted)):
         return {name: table[find_column(names, name)] for name in wanted}
     return {name: table[name] for name in names if name not in others}

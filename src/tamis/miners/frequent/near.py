@@ -35,17 +35,18 @@ def count_near(
     batch: Batch,
     runs: NDArray[Any],
     tolerance: float,
+    width: int,
 ) -> NDArray[np.int64]:
-    """Count vectors of one width. Return the record that each joined, as it then stood."""
+    """Count vectors of `width` bytes. Return the record that each joined, as it then stood."""
     data, offsets, _, weights, step = batch
     state, joined = pacing[0][0], np.zeros(len(offsets) // step - 1, np.int64)
-    width = offset(batch, 1) - offset(batch, 0)
     size = record_size(width)
     for index in range(len(runs)):
         run = runs[index]
         table, head = tables[run["table"]], heads[run["table"]]
         if run["factor"] != 1:
             fade(table, head, run["factor"])
+            order(table, head, width)
         for row in range(run["start"], run["stop"]):
             at, weight = offset(batch, row), weights[row] if len(weights) else 1.0
             state["rows"] += 1

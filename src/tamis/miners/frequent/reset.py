@@ -31,6 +31,7 @@ from tamis.miners.frequent.table import (
     Head,
     cell_of,
     let_go,
+    move,
     set_bounds,
     signature_at,
     size_at,
@@ -67,8 +68,8 @@ def pace(table: Bytes, head: Head, pacing: Pacing, wanted: int) -> bool:
     earned = (now - state["interval_end"] + state["interval"]) * RECORD / head["index_at"]
     lift = min(state["threshold"], earned) if head["cells"] else 0.0
     next_interval(control, now, 1.0)
-    # Counts that have always fitted are exact, and stay so.
-    if head["used"] - RECORD <= room or not (wanted or head["bar"]):
+    # Counts that have always fitted stay exact, and a few counters are not worth a timed reset.
+    if not wanted and (head["bar"] == 0 or head["used"] - RECORD <= room + space // 32):
         return False
     _keep_best(table, head, scratch, room, lift)
     return True
@@ -87,7 +88,7 @@ def decrement(table: Bytes, head: Head, weight: float, wanted: int) -> float:
             size, count = size_at(table, record), get_real(table, record + COUNT) - step
             if count > 0:
                 set_bounds(table, record, count, get_real(table, record + ERROR) + step)
-                _move(table, record, kept, size)
+                move(table, record, kept, size)
                 kept += size
             else:
                 head["entries"] -= 1
@@ -109,7 +110,7 @@ def _keep_best(table: Bytes, head: Head, scratch: Bytes, room: int, lift: float)
         if upper == level:
             room -= size
         if upper > level or (upper == level and room >= 0):
-            _move(table, record, kept, size)
+            move(table, record, kept, size)
             kept += size
         else:
             cell = cell_of(head, signature_at(table, record), table, record + TEXT)
@@ -178,11 +179,3 @@ def _unit_for(typical: float) -> float:
     if 1 <= typical < 8 and typical == math.floor(typical):
         return 1.0
     return math.exp2(math.floor(math.log2(max(typical, 1e-290))) - 2.0)
-
-
-@inline
-def _move(table: Bytes, source: int, target: int, size: int) -> None:
-    for step in range(0, RECORD, 8):  # apart, so that it unrolls
-        set_word(table, target + step, get_word(table, source + step))
-    for step in range(RECORD, size, 8):
-        set_word(table, target + step, get_word(table, source + step))

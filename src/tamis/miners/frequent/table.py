@@ -202,21 +202,36 @@ def let_go(table: Bytes, head: Head, cell: int, upper: float) -> None:
 
 @lean
 def fade(table: Bytes, head: Head, factor: float) -> None:
-    """Multiply every count by `factor`. 0 empties the table, but leaves its index stale."""
+    """Multiply every count by `factor`. Those that vanish go, so the index is left stale."""
     if factor == 0:
         start = int(head["cells_at"])
         for cell in range(int(head["cells"]) if head["bar"] else 0):
             set_byte(table, start + cell, 0)
         head["used"], head["entries"], head["bar"] = RECORD, 0, 0.0
         return
-    record = RECORD
+    record = kept = RECORD
     while record < head["used"]:
         count, error = get_real(table, record + COUNT), get_real(table, record + ERROR)
-        set_bounds(table, record, count * factor, error * factor)
-        record += size_at(table, record)
+        size = size_at(table, record)
+        if (count + error) * factor > 0:
+            set_bounds(table, record, count * factor, error * factor)
+            move(table, record, kept, size)
+            kept += size
+        else:
+            head["entries"] -= 1
+        record += size
+    head["used"] = kept
     head["bar"] *= factor
     head["unit"] = max(head["unit"] * factor, 1e-300)
     head["typical"] *= factor
+
+
+@inline
+def move(table: Bytes, source: int, target: int, size: int) -> None:
+    for step in range(0, RECORD, 8):  # apart, so that it unrolls
+        set_word(table, target + step, get_word(table, source + step))
+    for step in range(RECORD, size, 8):
+        set_word(table, target + step, get_word(table, source + step))
 
 
 @inline
