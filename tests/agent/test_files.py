@@ -149,6 +149,12 @@ def test_a_growing_table_is_read_in_whole_rows(running, tmp_path):
     assert counts(tmp_path) == {"A": 2, "B\nC": 1, "D": 1}
 
 
+def test_json_lines_joined_midway_lose_only_the_cut_line(finish, tmp_path):
+    (tmp_path / "doors.log").write_text('or": "A"}\n' + json_lines([{"door": "B"}] * 2))
+    found = finish(source={"file": "doors.log"}, mine=DOORS)["account"]
+    assert (found["mined"], found["rejected"]) == (2, 1)
+
+
 def test_an_oversized_line_is_rejected_alone(finish, tmp_path):
     append(tmp_path / "doors.jsonl", ["A", "x" * 3_000_000, "A", "y" * 2000, "A"])
     found = finish(source={"file": "doors.jsonl", "max_message": 1000}, mine=DOORS)["account"]
@@ -255,3 +261,9 @@ def test_a_misspelt_column_is_an_error(run, tmp_path, name):
     done = run("agent", write_job(tmp_path, source={"file": name}, mine=DOORS))
     assert (done.status, "did you mean 'doors'" in done.err) == (2, True), done.err
     assert inspect(tmp_path) is None
+
+
+def test_a_row_that_the_miner_refuses_does_not_stop_a_followed_file(running, tmp_path):
+    (tmp_path / "doors.jsonl").write_text(json_lines({"door": "A", "kg": kg} for kg in (1, -1, 2)))
+    with running(source=FOLLOW, mine=DOORS[0] | {"weight": "kg"}) as agent:
+        agent.counts(mined=2, rejected=1)

@@ -15,7 +15,7 @@ from tamis.agent.probes import Device, Probe, Trace
 from tamis.pipeline.settings import within
 from tamis.units import parse_duration
 
-_SATURATED = 0.97
+_SATURATED = 0.95
 
 
 class _Totals(NamedTuple):
@@ -152,7 +152,7 @@ class Governor:
             # A pipe does not tell how much waits behind it, only that it never runs dry. Without a
             # budget to keep, its writer is left to wait.
             pressed = busy > _SATURATED and bool(limits.cpu or limits.error)
-            offered, backlog = (handled * 2, int(handled)) if pressed else (handled, 0)
+            offered, backlog = (handled * 2, int(handled * 1.5)) if pressed else (handled, 0)
         span = parse_duration(self.job.budget.over)
         return Load(
             offered=0 if feed.waits else offered,

@@ -11,12 +11,11 @@ from typing import Any
 import msgspec
 
 from tamis.errors import InputError, unknown_name
-from tamis.files import StrPath
+from tamis.files import StrPath, read_toml
 from tamis.sieving.query import Query, parse_query
 
 DISTANCES = ("relative", "absolute", "model")
 MOST_HYPOTHESES = 256
-MOST_FILE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -76,16 +75,7 @@ def read_hypotheses(source: StrPath | Iterable[Mapping[str, Any]]) -> list[Hypot
 
 
 def _read_file(path: Path) -> Any:
-    try:
-        with path.open("rb") as stream:
-            text = stream.read(MOST_FILE_BYTES + 1)
-        if len(text) > MOST_FILE_BYTES:
-            raise InputError(f"{path} is over 1MiB, too long for a file of hypotheses")
-        tables = msgspec.toml.decode(text.decode("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
+    tables = read_toml(path)
     for key in tables.keys() - {"hypothesis"}:
         raise unknown_name(f"table in {path} named", key, ["hypothesis"])
     return tables.get("hypothesis")

@@ -1,0 +1,225 @@
+"""The agent's rates beside its peers, and its costs when little happens."""
+
+import json
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+from paho.mqtt import client as paho
+
+from benchmarks.agent_rig import ALL_THREE, CLASSIFY, labelled_lines, scratch
+from benchmarks.harness import race, table
+from tamis.agent.job import load_job
+from tamis.agent.runner import Agent
+from tests.agent.rig import AgentProcess, Kafka, Mosquitto, account, until, write_job
+
+_RIVER_TREE = """
+import json, sys
+from river import tree
+model = tree.HoeffdingTreeClassifier()
+for line in sys.stdin.buffer:
+    row = json.loads(line)
+    label = row.pop("label")
+    model.predict_one(row)
+    model.learn_one(row, label)
+"""
+
+
+def _blast(broker, payloads, qos):
+    """Publish ready-made packets from a thread, since paho would be the slowest part."""
+    packets = [b"\x10\x0c\x00\x04MQTT\x04\x02\x00\x3c\x00\x00"]
+    for number, payload in enumerate(payloads):
+        body = b"\x00\x04rows" + struct.pack(">H", number % 65_535 + 1) * qos + payload
+        size = bytes([len(body)] if len(body) < 128 else [len(body) % 128 | 128, len(body) // 128])
+        packets.append(bytes([0x30 | qos << 1]) + size + body)
+
+    def send(data):
+        with socket.create_connection(("127.0.0.1", broker.port)) as stream:
+            stream.sendall(data)
+            stream.shutdown(socket.SHUT_WR)
+            while stream.recv(1 << 20):
+                time.sleep(0.01)
+
+    threading.Thread(target=send, args=[b"".join(packets)], daemon=True).start()
+    return time.perf_counter()
+
+
+def _paho_rate(broker, payloads, qos, protocol, work=None):
+    client, left, times = paho.Client(paho.CallbackAPIVersion.VERSION2, protocol=protocol), 0, []
+
+    def take(client, _, message):
+        nonlocal left
+        if work:
+            work(message.payload)
+        if not (left := left - 1):
+            times.append(time.perf_counter())
+            client.disconnect()
+
+    left, client.on_message = len(payloads), take
+    client.on_subscribe = lambda *_: times.append(_blast(broker, payloads, qos))
+    client.connect("127.0.0.1", broker.port)
+    client.subscribe("rows", qos)
+    client.loop_forever()
+    return len(payloads) / (times[1] - times[0])
+
+
+def _agent_rate(folder, payloads, qos):
+    with Mosquitto(folder / "broker") as broker:
+        source = {"mqtt": broker.url, "topic": "rows", "qos": qos}
+        with Agent(load_job(write_job(folder, source=source, mine=[CLASSIFY]))) as agent:
+            times, mined = [], agent.intake.lanes[0].pipeline.account
+
+            def check(*_):
+                if mined.mined == len(payloads):
+                    times.append(time.perf_counter())
+                    agent.stop()
+
+            agent.intake.on_mined = check
+            start = _blast(broker, payloads, qos)
+            agent.run()
+    return len(payloads) / (times[0] - start)
+
+
+def mqtt_rate(_):
+    """One JSON row of 8 numbers and a label in each message; the agent predicts, then learns."""
+    from river import neighbors
+
+    def river():
+        model = neighbors.KNNClassifier()
+
+        def work(payload):
+            row = json.loads(payload)
+            label = row.pop("label")
+            model.predict_one(row)
+            model.learn_one(row, label)
+
+        return work
+
+    payloads, rows = [line.strip() for line in labelled_lines(60_000, features=8)], []
+    with scratch() as folder, Mosquitto(folder / "peers") as broker:
+        for qos in (1, 0):
+            agent = bare = 0
+            for turn, protocol in enumerate([paho.MQTTv311, paho.MQTTv5, paho.MQTTv311]):
+                agent = max(agent, _agent_rate(folder / f"{qos}-{turn}", payloads, qos))
+                bare = max(bare, _paho_rate(broker, payloads, qos, protocol))
+            knn = _paho_rate(broker, payloads[:2000], qos, paho.MQTTv311, river())
+            rates = [f"{rate:,.0f}" for rate in (agent, bare, knn)]
+            rows.append([qos, *rates, f"{agent / bare:.0%}", f"{agent / knn:.1f}x"])
+    header = ["QoS", "agent", "bare paho", "paho and River's kNN", "of bare paho", "River's kNN"]
+    table("JSON over MQTT, messages a second", header, rows)
+
+
+def stdin_rate(_):
+    """Whole processes, start-up included, each reading a pipe."""
+    rows = []
+    with scratch() as folder:
+
+        def piped(data, *arguments):
+            def run():
+                (folder / "state/checkpoint").unlink(missing_ok=True)
+                subprocess.run(
+                    [sys.executable, *arguments], input=data, check=True, capture_output=True
+                )
+
+            return run
+
+        job = write_job(folder, source={"stdin": True}, mine=[CLASSIFY])
+        for count, features in ((400_000, 8), (50_000, 64), (10_000, 8)):
+            data = b"".join(labelled_lines(count, features=features))
+            ours = race({"": piped(data, "-m", "tamis", "agent", job)}, repeats=2)[""]
+            start = time.perf_counter()
+            piped(data, "-c", _RIVER_TREE)()
+            theirs = time.perf_counter() - start
+            rates = [f"{count / seconds:,.0f}" for seconds in (ours, theirs)]
+            rows.append([f"{count:,}", features, *rates, f"{theirs / ours:.1f}x"])
+    header = ["rows", "columns", "agent", "json.loads and River's tree", "ratio"]
+    table("JSON Lines on standard input, rows a second", header, rows)
+
+
+def _peak_mib(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+
+
+def quiet(_):
+    """Three miners: 300 rows at 20 a second, then a burst, then silence."""
+    lines, rows, kafka = labelled_lines(30_000, features=8), [], Kafka()
+    with scratch() as folder, Mosquitto(folder / "broker") as broker:
+        client, path = broker.client(), folder / "rows.jsonl"
+        kafka.publish("rows", [b"{}"])
+
+        def append(some):
+            with path.open("ab") as file:
+                file.writelines(some)
+
+        ways = {
+            "MQTT": (
+                {"mqtt": broker.url, "topic": "rows"},
+                lambda some: [client.publish("rows", line, qos=1) for line in some],
+            ),
+            "Kafka": (
+                {"kafka": kafka.servers, "topic": "rows"},
+                lambda x: kafka.publish("rows", x),
+            ),
+            "growing file": ({"file": str(path), "follow": True}, append),
+            "standard input": ({"stdin": True}, lambda x: agent.process.stdin.write(b"".join(x))),
+        }
+        for name, (source, send) in ways.items():
+            job = write_job(
+                folder / name, source=source, mine=ALL_THREE, output={"predictions": "-"}
+            )
+            with AgentProcess(job, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as agent:
+                agent.process.stdin = agent.process.stdin.raw
+                agent.logs("mining")
+                time.sleep(1)
+                delays = []
+                for line in lines[:300]:
+                    start = time.perf_counter()
+                    send([line])
+                    agent.process.stdout.readline(), agent.process.stdout.readline()
+                    delays.append(1000 * (time.perf_counter() - start))
+                    time.sleep(max(start + 0.05 - time.perf_counter(), 0))
+                threading.Thread(target=agent.process.stdout.read, daemon=True).start()
+                for at in range(300, len(lines), 200):
+                    send(lines[at : at + 200])
+                until(lambda: account(job.parent).mined == len(lines))  # noqa: B023
+                process = psutil.Process(agent.process.pid)
+                before = sum(process.cpu_times()[:2])
+                time.sleep(8)
+                idle = (sum(process.cpu_times()[:2]) - before) / 8
+                spread = [f"{delay:.0f}" for delay in np.percentile(delays, [50, 99, 100])]
+                rows.append([name, *spread, f"{idle:.1%}", _peak_mib(process)])
+    header = ["source", "prediction, median ms", "99%", "longest", "idle CPU", "peak MiB"]
+    table("A slow stream, with all three miners", header, rows)
+
+
+def wear(_):
+    """What the kernel writes for one classifier of 64 KiB on MQTT, scaled to a day."""
+    lines, rows = labelled_lines(6000, features=8), []
+    for rate, seconds in ((0, 5), (1, 30), (100, 15)):
+        with scratch() as folder, Mosquitto(folder / "broker") as broker:
+            source, client = {"mqtt": broker.url, "topic": "rows"}, broker.client()
+            with Agent(load_job(write_job(folder, source=source, mine=[CLASSIFY]))) as agent:
+                broker.publish(("rows", line) for line in lines[:2000])
+                while agent.intake.step(0.5, 1, 1):
+                    pass
+                agent.save()
+                process, start = psutil.Process(), time.monotonic()
+                marks = [process.io_counters().write_bytes]
+                for number in range(rate * seconds):
+                    client.publish("rows", lines[2000 + number], qos=1)
+                    while (left := start + (number + 1) / rate - time.monotonic()) > 0:
+                        agent.intake.step(left, 1, 1)
+                marks.append(process.io_counters().write_bytes)
+                if rate:
+                    agent.save()
+                spool, checkpoint = np.diff([*marks, process.io_counters().write_bytes])
+            day = spool * 86_400 / seconds / 1e6, checkpoint * 1440 / 1e6
+            rows.append([rate, *(f"{part:,.0f}" for part in (*day, sum(day)))])
+    table("MB written a day", ["messages a second", "spool", "checkpoints", "in all"], rows)
