@@ -11,7 +11,9 @@ from pathlib import Path
 SECTIONS = [
     "cluster",
     "classify",
+    "frequent",
     "sieve",
+    "server",
     "reading",
     "agent",
     "reports",
