@@ -97,7 +97,7 @@ def river(_):
         engine = neighbors.LazySearch(window_size=1000)
         return preprocessing.StandardScaler() | neighbors.KNNClassifier(engine=engine)
 
-    X, y = rows_of(5000, 1)
+    X, y = rows_of(2500, 1)
     made = [
         (dict(zip(NAMES, row, strict=True)), label)
         for row, label in zip(X.tolist(), y.tolist(), strict=True)
@@ -127,7 +127,7 @@ def river(_):
 
 
 def keys(_):
-    count, lines = 500_000, []
+    count, lines = 300_000, []
     X, y = rows_of(count, 1)
     makers = {
         "cluster": partial(tamis.Clusterer, columns=NAMES),
@@ -142,14 +142,14 @@ def keys(_):
 
     for kind, make in makers.items():
         cells = []
-        for devices in (None, 10, 100, 100_000):
+        for devices in (None, 10, 100):
             key = np.random.default_rng(0).integers(devices or 1, size=count)
             rows = pa.table({"device": key, **dict(zip(NAMES, X.T, strict=True)), "label": y})
             keyed = make if devices is None else lambda make=make: tamis.PerKey(make(), "device")
             best = race({0: partial(mine, keyed, rows.to_batches(65_536))}, repeats=1)
             cells.append(f"{count / best[0]:,.0f}")
         lines.append([kind, *cells])
-    table("Rows a second by key", ["job", "no key", "10 keys", "100", "100,000"], lines)
+    table("Rows a second by key", ["job", "no key", "10 keys", "100 keys"], lines)
 
 
 @contextmanager
@@ -172,6 +172,7 @@ JOBS = {
     "frequent": {"item": "page"},
     "sieve": {"time": "time", "step": "1m", "window": 60, "query": "avg(abs(x0))"},
 }
+COPIES = {"cluster": 3, "frequent": 10, "sieve": 10}
 
 
 def quality(job, one, two, files):
@@ -229,23 +230,32 @@ def keep(found, name, run, *arguments):
     found[name] = run(*arguments)
 
 
+def linked(files, copies):
+    folder = Path(tempfile.mkdtemp(dir=files[0].parent))
+    for number, path in enumerate(files * copies):
+        (folder / f"{number:03}.parquet").hardlink_to(path)
+    return sorted(folder.iterdir())
+
+
 def cores(_):
     """The whole command, start-up included. Alone on two cores, it reads with the second."""
     both, lines = sorted(os.sched_getaffinity(0))[:2], []
     with many_files() as files:
         for job, options in JOBS.items():
             flags = [part for name, value in options.items() for part in (f"--{name}", value)]
+            # Links make a set large enough for the quick jobs to outlast the start-up.
+            given = linked(files, COPIES[job]) if job in COPIES else files[: FILES // 2]
 
-            def run(allowed, jobs, job=job, flags=flags):
-                line = [sys.executable, "-m", "tamis", job, *files, *flags, "--jobs", jobs]
+            def run(allowed, jobs, words=(job, *given, *flags)):
+                line = [sys.executable, "-m", "tamis", *words, "--jobs", jobs]
                 confine = partial(os.sched_setaffinity, 0, allowed)
                 subprocess.run(map(str, line), check=True, capture_output=True, preexec_fn=confine)
 
             ways = [(both[:1], 1), (both, 1), (both, 2)]
             best = race({n: partial(run, *way) for n, way in enumerate(ways)}, repeats=1)
-            lines.append([job, *best.values(), f"{best[0] / best[2]:.2f}x"])
-    header = ["job", "one core, s", "two cores, s", "two cores, --jobs 2, s", "beside one core"]
-    table(f"--jobs, {FILES} Parquet files of {ROWS_A_FILE:,} rows", header, lines)
+            lines.append([job, len(given), *best.values(), f"{best[0] / best[2]:.2f}x"])
+    header = ["job", "files", "one core, s", "two cores, s", "and --jobs 2, s", "beside one core"]
+    table(f"--jobs, on Parquet files of {ROWS_A_FILE:,} rows", header, lines)
 
 
 PARTS = [sklearn, river, keys, workers, cores]

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tamis.batch.needs import Needs
+from tamis.batch.separated import filled_lines
 from tamis.miners.classify import Classifier
 from tamis.miners.cluster import Clusterer
 from tamis.miners.frequent import FrequentItems
@@ -28,6 +29,7 @@ _SIEVE_OPTIONS: list[dict[str, Any]] = [
     {"distance": "absolute"},
     {"distance": "model"},
     {"anchor": "clock"},
+    {"step": "1m"},
     {"time": None, "step": None},
     {"time": "b", "step": 0.01},
     {"time": "group", "step": 2},
@@ -120,7 +122,8 @@ def _sieve() -> None:
 
 
 def _read() -> None:
-    """the reader of large files"""
+    """the readers"""
+    filled_lines(b"word\n", 1)
     block = Block(b"a,word\n" + b'1.5,"word"\n' * 300)
     parser = TextParser(block, Needs(), ReadOptions())
     parser.hasten()
