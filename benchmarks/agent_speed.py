@@ -130,7 +130,7 @@ def stdin_rate(_):
             return run
 
         job = write_job(folder, source={"stdin": True}, mine=[CLASSIFY])
-        for count, features in ((400_000, 8), (50_000, 64), (10_000, 8)):
+        for count, features in ((2_000_000, 8), (400_000, 8), (200_000, 64)):
             data = b"".join(labelled_lines(count, features=features))
             ours = race({"": piped(data, "-m", "tamis", "agent", job)}, repeats=2)[""]
             start = time.perf_counter()
@@ -148,8 +148,8 @@ def _peak_mib(process):
 
 
 def quiet(_):
-    """Three miners: 300 rows at 20 a second, then a burst, then silence."""
-    lines, rows, kafka = labelled_lines(30_000, features=8), [], Kafka()
+    """Three miners: 100 rows at 20 a second, then a burst, then silence."""
+    lines, rows, kafka = labelled_lines(20_000, features=8), [], Kafka()
     with scratch() as folder, Mosquitto(folder / "broker") as broker:
         client, path = broker.client(), folder / "rows.jsonl"
         kafka.publish("rows", [b"{}"])
@@ -179,20 +179,20 @@ def quiet(_):
                 agent.logs("mining")
                 time.sleep(1)
                 delays = []
-                for line in lines[:300]:
+                for line in lines[:100]:
                     start = time.perf_counter()
                     send([line])
                     agent.process.stdout.readline(), agent.process.stdout.readline()
                     delays.append(1000 * (time.perf_counter() - start))
                     time.sleep(max(start + 0.05 - time.perf_counter(), 0))
                 threading.Thread(target=agent.process.stdout.read, daemon=True).start()
-                for at in range(300, len(lines), 200):
+                for at in range(100, len(lines), 200):
                     send(lines[at : at + 200])
                 until(lambda: account(job.parent).mined == len(lines))  # noqa: B023
                 process = psutil.Process(agent.process.pid)
                 before = sum(process.cpu_times()[:2])
-                time.sleep(8)
-                idle = (sum(process.cpu_times()[:2]) - before) / 8
+                time.sleep(6)
+                idle = (sum(process.cpu_times()[:2]) - before) / 6
                 spread = [f"{delay:.0f}" for delay in np.percentile(delays, [50, 99, 100])]
                 rows.append([name, *spread, f"{idle:.1%}", _peak_mib(process)])
     header = ["source", "prediction, median ms", "99%", "longest", "idle CPU", "peak MiB"]
