@@ -1,8 +1,5 @@
 """The dashboard in Chromium, and the OpenAPI document under Schemathesis."""
 
-import os
-import subprocess
-import sys
 from urllib.parse import urlencode
 
 import pyarrow as pa
@@ -12,6 +9,7 @@ from playwright.sync_api import expect
 from tamis.pipeline.account import Account
 from tamis.wire.messages import Status
 from tests.report.test_browser import browser  # noqa: F401
+from tests.server.fuzzing import fuzz
 from tests.server.rig import ADMIN_TOKEN, TOKEN, Puppet
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&"
@@ -75,35 +73,5 @@ def test_it_shows_agents_and_pictures_and_follows_them(page, server, job):
 
 def test_schemathesis_finds_no_server_error(start_server, tmp_path):
     server = start_server("--max-rate", 10_000)
-    assert fuzz(server, tmp_path, examples=3) > 20
-    assert "Traceback" not in server.log
-
-
-def fuzz(server, folder, examples):
-    """Run each role's routes under its own token. Return how many requests were made."""
-    puppet = Puppet(server, "doors").mine(pa.record_batch({"door": ["A"]}))
-    puppet.upload()
-    (folder / "openapi.json").write_bytes(server.admin.get("/openapi.json").content)
-    (folder / "schemathesis.toml").write_text(
-        "".join(
-            f'[[operations]]\ninclude-tag = "{role}"\nheaders.Authorization = "Bearer {token}"\n'
-            for role, token in (
-                ("agent", puppet.token),
-                ("enrolment", TOKEN),
-                ("admin", ADMIN_TOKEN),
-            )
-        )
-    )
-    line = [sys.executable, "-m", "schemathesis.cli", "run", "openapi.json", "--url", server.url]
-    line += ["--checks", "not_a_server_error", "--max-examples", str(examples), "--seed", "0"]
-    line += ["--phases", "fuzzing" if examples < 10 else "coverage,fuzzing,stateful"]
-    done = subprocess.run(
-        line, cwd=folder, capture_output=True, text=True, env=os.environ | {"no_proxy": "*"}
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    counts = server.admin.get("/metrics").text.splitlines()
-    counts = [line for line in counts if line.startswith("tamis_request_seconds_count")]
-    assert not any('status="5' in line for line in counts)
-    assert any('route="report",status="200"' in line for line in counts) or examples < 10
-    assert any('route="upload",status="400"' in line for line in counts)
-    return sum(float(line.split()[-1]) for line in counts)
+    statuses = fuzz(server, tmp_path, examples=3)
+    assert statuses[4] > 20 and not statuses[5] and "Traceback" not in server.log

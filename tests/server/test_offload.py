@@ -150,11 +150,11 @@ def test_an_overloaded_device_offloads_and_takes_the_job_back(server, job, tmp_p
         "server": {"url": server.url},
     }
     with AgentProcess(
-        write_job(tmp_path, budget={"cpu": 0.03, "frame": "200ms"}, **tables)
+        write_job(tmp_path, budget={"cpu": 0.05, "frame": "500ms"}, **tables)
     ) as agent:
         agent.logs("offloading rows: the device cannot keep up")
         until(lambda: account(tmp_path).offloaded)
-        write_job(tmp_path, budget={"frame": "200ms"}, **tables)
+        write_job(tmp_path, budget={"frame": "500ms"}, **tables)
         agent.logs("mining here again")
         agent.stop()
     rows = account(tmp_path)

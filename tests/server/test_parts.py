@@ -104,7 +104,10 @@ def replay(frames):
     for offered, context in frames:
         plan = replace(STRAINED, wants_server=offered > 1000 or route.way != "model")
         handled = min(offered, 1000) if route.way == "model" else offered
-        routes.append(route := next_route(route, plan, Load(offered, handled, busy=0.3), context))
+        load = Load(
+            offered, handled, busy=handled / 1000 if route.way == "model" else 0.1, mining=0.9
+        )
+        routes.append(route := next_route(route, plan, load, context))
     return routes
 
 

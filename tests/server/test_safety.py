@@ -6,6 +6,7 @@ import socket
 import stat
 import subprocess
 
+import msgspec
 import pyarrow as pa
 import pytest
 
@@ -125,6 +126,18 @@ def test_limits_give_a_status_and_their_flag(start_server, refused):
     chunks = (bytes(50_000) for _ in range(3))
     assert server.client(second.token).post("/api/uploads", content=chunks).status_code == 413
     assert large.report().members == 2
+
+
+def test_a_report_that_could_not_be_stored_or_shown_is_refused(server, job):
+    puppet = Puppet(server, job)
+    good = msgspec.json.encode(puppet.about).decode()
+    for old, new, cause in (
+        ('"door"', "[" * 500 + "]" * 500, "nested too deeply"),
+        ('"accounts":{}', f'"accounts":{{"a":{{"mined":{10**400}}}}}', "out of range"),
+        (job, "two\\nlines", "job"),
+    ):
+        answer = server.client(puppet.token).post("/api/reports", content=good.replace(old, new))
+        assert answer.status_code == 422 and cause in answer.json()["detail"]
 
 
 def test_a_long_body_is_refused_before_it_is_sent(server, job):

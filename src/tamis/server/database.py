@@ -27,6 +27,7 @@ STEPS = [
 _SETUP = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
     PRAGMA foreign_keys = ON;
     PRAGMA secure_delete = OFF;
     PRAGMA journal_size_limit = 16777216;

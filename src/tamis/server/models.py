@@ -16,6 +16,7 @@ from tamis.wire.messages import Refusal, Upload
 from tamis.wire.packets import unpack
 
 _MOST_ROWS = 2**48
+_ROOMY = 1 << 20
 
 
 def open_pipelines(recipe: Recipe, snapshots: Sequence[bytes], limits: Limits) -> list[Pipeline]:
@@ -42,10 +43,15 @@ def open_upload(packet: bytes, limits: Limits) -> tuple[Upload, list[Pipeline]]:
 
 
 def merged(first: Miner, second: Miner, most: int) -> Miner:
-    """Return both as one, in the larger of their budgets, or in more if it takes that."""
+    """Return both as one, in the larger of their budgets, or in more if it takes that.
+
+    Classifiers that saw unlike rows need all their prototypes, so their budgets add up, to a point.
+    """
     if not first.rows and second.rows:
         first, second = second, first
     whole, memory = first.copy(), max(first.memory, second.memory)
+    if first.kind == "classify" and second.rows:
+        memory = max(memory, min(first.memory + second.memory, _ROOMY, most))
     while True:
         try:
             whole.resize(memory)

@@ -4,6 +4,7 @@ import hashlib
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from tamis.errors import TamisError
 from tamis.pipeline.account import Account
@@ -12,6 +13,7 @@ from tamis.pipeline.recipe import MOST_MINERS, Recipe
 ID_PATTERN = "^[0-9a-f]{32}$"
 MOST_PEERS = 32
 MOST_PROBE_BYTES = 1 << 20
+_MOST_DEPTH = 6
 
 Id = Annotated[str, Meta(pattern=ID_PATTERN, max_length=32)]
 Name = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]+$", max_length=255)]
@@ -66,6 +68,10 @@ class Status(Struct, kw_only=True):
     reason: Text = ""
     accounts: Annotated[dict[Text, Account], Meta(max_length=MOST_MINERS)] = {}
 
+    def __post_init__(self) -> None:
+        if any(abs(rows) >> 62 for account in self.accounts.values() for rows in astuple(account)):
+            raise ValueError("a count of rows is out of range")
+
 
 class Report(Struct, kw_only=True):
     """An agent's sign of life. One with no lineage stands by for its job."""
@@ -85,6 +91,15 @@ class Report(Struct, kw_only=True):
     """The server's `now` in the last reply that this run got."""
     stopped: bool = False
     status: Status
+
+    def __post_init__(self) -> None:
+        # It is stored, and must be readable again however deep the stack is then.
+        level: list[Any] = [self.recipe.mine, self.recipe.preprocess, self.recipe.sieve]
+        for _ in range(_MOST_DEPTH):
+            nests = (each for each in level if isinstance(each, list | dict))
+            level = [part for n in nests for part in (n.values() if isinstance(n, dict) else n)]
+        if level:
+            raise ValueError("the recipe is nested too deeply")
 
 
 class Peer(Struct):

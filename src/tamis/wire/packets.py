@@ -21,15 +21,17 @@ _SIZE = struct.Struct("<Q")
 _MOST_HEADER = 1 << 20
 
 
-def pack(header: object, parts: Sequence[bytes | pa.Buffer] = ()) -> bytes:
-    """Return a packet.
+def pack(
+    header: object, parts: Sequence[bytes | pa.Buffer] = (), *, quickly: bool = False
+) -> bytes:
+    """Return a packet. One made `quickly` is hardly compressed, for a link faster than zstd.
 
     >>> unpack(pack({"rows": 3}, [b"abc"]), dict)
     ({'rows': 3}, [b'abc'])
     """
     arrays = {str(place): np.frombuffer(part, np.uint8) for place, part in enumerate(parts)}
     data = snapshot.encode(snapshot.Snapshot(_KIND, header, arrays))
-    return b"".join([_SIZE.pack(len(data)), pa.Codec("zstd", 1).compress(data)])
+    return b"".join([_SIZE.pack(len(data)), pa.Codec("zstd", -50 if quickly else 1).compress(data)])
 
 
 def unpack(packet: bytes, kind: type[T], most: int = MOST_UNPACKED) -> tuple[T, list[bytes]]:

@@ -39,7 +39,7 @@ def decode_rows(data: bytes | pa.Buffer, trusted: bool = False) -> pa.RecordBatc
     try:
         reader = pa.ipc.MessageReader.open_stream(data)
         schema = pa.ipc.read_schema(reader.read_next_message())
-        if not 0 < len(schema) <= _MOST_COLUMNS:
+        if not 0 < len(schema.names) <= _MOST_COLUMNS:
             raise ValueError(f"a batch has 1 to {_MOST_COLUMNS:,} columns")
         for field in schema:
             if not _is_plain(field.type):

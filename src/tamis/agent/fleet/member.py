@@ -26,7 +26,7 @@ from tamis.pipeline.tasks.base import Mined
 from tamis.units import parse_duration
 from tamis.wire.messages import ComparisonOrder
 
-_UPLOADS_A_PERIOD = 4  # at most, however often the miners integrate
+_UPLOADS_A_PERIOD = 2  # at most, however often the miners integrate
 _VERDICT_SECONDS = 60
 
 

@@ -16,7 +16,7 @@ from tamis.agent.optimizer import first_plan, next_plan
 from tamis.agent.probes import Probe
 from tamis.agent.runner import Agent
 from tamis.agent.state import Checkpoint, StateFolder
-from tamis.agent.warming import warm
+from tamis.agent.warming import shed_compiler, warm
 from tamis.errors import InputError, TamisError
 from tamis.wire.client import Unreachable
 from tamis.wire.messages import Claim, Parcel, Peer, Refusal, Reply, Report, Status
@@ -101,6 +101,7 @@ class Idle:
         job, link = self._job, self._link
         for task in job.tasks:  # the job's source is not read while kernels load
             warm(task, predictions=job.output.predictions is not None)
+        shed_compiler()
         plan, pause, is_known = first_plan(job.limits, self._probe.measure(0, 0)), 0.0, False
         while self._wait(pause):
             resources = self._probe.measure(0, 0)

@@ -41,6 +41,8 @@ class Route(Struct, frozen=True, kw_only=True):
 
     unit_capacity: float = 0
     """The rows a frame that the device mined, for each core and unsieved, when it gave up."""
+    row_cost: float = 0
+    """The cores that mining one row a frame took then."""
     own_k: float = 1
     calm: int = 0
     age: int = 2 * _MOST_CALM_FRAMES
@@ -79,6 +81,7 @@ def next_route(
     route = replace(
         route,
         unit_capacity=plan.capacity / plan.k / plan.cpu,
+        row_cost=load.mining * _effort(load, plan) * plan.cpu * plan.k / max(load.handled, 1),
         own_k=plan.k,
         patience=min(2 * route.patience, _MOST_CALM_FRAMES) if too_soon else _CALM_FRAMES,
         is_stuck=False,
@@ -89,13 +92,17 @@ def next_route(
 
 def _go_on(route: Route, plan: Plan, load: Load, context: Context, policy: Policy) -> Route:
     wanted, is_behind = _wanted(load), load.offered > 0 and load.backlog > load.offered
-    capacity = route.unit_capacity * plan.cpu * min(route.own_k, context.most_k)
-    # A server that takes less than the device would is no help either.
-    is_calm = (load.handled if is_behind else wanted) < _RECOVERED * capacity
+    own_k, effort = min(route.own_k, context.most_k), _effort(load, plan)
+    capacity = route.unit_capacity * plan.cpu * own_k
+    if is_behind:  # a server that takes less than the device would is no help
+        is_calm = load.handled < _RECOVERED * capacity
+    else:  # the first measure counts fixed costs against each row, and the second sending
+        with_mining = effort + route.row_cost * wanted / own_k / plan.cpu
+        is_calm = wanted < _RECOVERED * capacity or with_mining < _RECOVERED
     route = replace(route, calm=route.calm + 1 if is_calm and policy == "auto" else 0)
     if route.calm >= route.patience * (1 + is_behind):
         return _home(route, "the server is no faster" if is_behind else "the device has recovered")
-    demand = max(load.busy, load.cpu / plan.cpu) * wanted / max(load.handled, 1)
+    demand = effort * wanted / max(load.handled, 1)
     is_strained = is_behind and load.handled < load.offered and route.age > 1
     way, k = _fitting(
         load, context, route.k * demand / _CPU_AIM if is_strained or route.k > 1 else 1
@@ -106,6 +113,10 @@ def _go_on(route: Route, plan: Plan, load: Load, context: Context, policy: Polic
     if is_finer and route.age < _CALM_FRAMES and route.k <= context.most_k:
         return route
     return _sending(route, way, k, "there is room" if is_finer else "rows come too fast for more")
+
+
+def _effort(load: Load, plan: Plan) -> float:
+    return max(load.busy, load.cpu / plan.cpu)
 
 
 def _wanted(load: Load) -> float:

@@ -22,6 +22,7 @@ from tamis.wire.rows import encode_rows
 from tamis.wire.work import MOST_CALLS, Answer, Call, Done, Terms, Work, decode_answers
 
 _PACKET_BYTES = (16 << 10, 1 << 20)
+_FAST_LINK = 60e6
 _WINDOW_PACKETS = 8
 _PACKET_SECONDS = 0.5
 _SHORTEST_PAUSE = 0.02
@@ -86,8 +87,10 @@ class Session:
         if (packet := self.packets[-1]).calls or settle or anyway:
             self._number, self._flushed_at = self._number + 1, time.monotonic()
             self.packets.append(Packet())
-            number = self._number
-            self._flying.append((packet, self._submit(lambda: self._work(number, packet, settle))))
+            # Packed here, while the server still works on the packet before.
+            number, quickly = self._number, (self.link.bandwidth or 0) > _FAST_LINK
+            body = pack(Work(packet.calls, settle), packet.parts, quickly=quickly)
+            self._flying.append((packet, self._submit(lambda: self._work(number, body))))
 
     def collect(self, *, wait: bool = False) -> None:
         """Pass on the answers that have come; with `wait`, all of them."""
@@ -149,8 +152,8 @@ class Session:
         with suppress(TamisError):
             self.link.send("DELETE", self._path, timeout=2)
 
-    def _work(self, number: int, packet: Packet, settle: bool) -> tuple[list[Answer], list[bytes]]:
-        body, start = pack(Work(packet.calls, settle), packet.parts), time.monotonic()
+    def _work(self, number: int, body: bytes) -> tuple[list[Answer], list[bytes]]:
+        start = time.monotonic()
         answer = self._send("POST", f"/work/{number}", body)
         done, parts = unpack(answer, Done)
         self.link.note_transfer(len(body) + len(answer), time.monotonic() - start - done.seconds)
