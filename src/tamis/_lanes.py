@@ -3,6 +3,7 @@
 LLVM maps them to whatever the processor has (AVX-512, AVX2, NEON), so a kernel's speed does not
 hang on the auto-vectoriser. Each operation is written in NumPy, which is what runs with the JIT
 off, and is paired with its LLVM form. Lanes also take `+`, `-` and `*`.
+As with indexing, only `NUMBA_BOUNDSCHECK=1` checks positions.
 """
 
 import operator
@@ -58,6 +59,10 @@ def _lowered(returns: Any, takes: tuple[Any, ...], emit: Callable[..., Any]) -> 
             else context.cast(builder, value, given, taken)
             for value, given, taken in zip(values, signature.args, takes, strict=True)
         ]
+        if context.enable_boundscheck and takes[0] is _ARRAY:
+            size = context.make_array(signature.args[0])(context, builder, values[0]).nitems
+            starts = builder.sub(size, size.type(LANES - 1))
+            cgutils.do_boundscheck(context, builder, operands[1], starts)
         result = emit(builder, *operands)
         return context.get_dummy_value() if returns is types.none else result
 
@@ -126,7 +131,7 @@ for _operator, _name in ((operator.add, "fadd"), (operator.sub, "fsub"), (operat
 
 @_lowered(_V, (_ARRAY, types.intp), lambda b, data, at: b.load(_address(b, data, at), align=4))
 def load(array: NDArray[np.float32], at: int) -> Lanes:
-    """Read the 16 values from flat position `at` of a C-ordered array. Bounds are not checked."""
+    """Read the 16 values from flat position `at` of a C-ordered array."""
     return array.reshape(-1)[np.arange(at, at + LANES)]
 
 
@@ -136,7 +141,7 @@ def load(array: NDArray[np.float32], at: int) -> Lanes:
     lambda b, data, at, lanes: b.store(lanes, _address(b, data, at), align=4),
 )
 def store(array: NDArray[np.float32], at: int, lanes: Lanes) -> None:
-    """Write 16 values from flat position `at`. Bounds are not checked."""
+    """Write 16 values from flat position `at`."""
     array.reshape(-1)[np.arange(at, at + LANES)] = lanes
 
 
