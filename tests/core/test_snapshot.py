@@ -38,7 +38,7 @@ def test_the_cause_is_named(data):
         resealed(data, b"TAMIS\x01", b"TAMIS\x09"): "newer",
         resealed(data, b'"cluster"', b'"blaster"'): "no miner of this release",
         resealed(data, b'"f4"', b'"O8"'): "not an element type",
-        resealed(data, b'"memory":4096', b'"memory":1024'): "larger than its budget",
+        resealed(data, b'"memory":4096', b'"memory":1024'): "inconsistent: 1KiB is too small",
         resealed(data, b'"roles":"nn"', b'"roles":"nq"'): "inconsistent",
     }
     for damaged, cause in causes.items():

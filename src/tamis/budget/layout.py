@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,16 @@ def adopt(shapes: Shapes, stored: Arrays) -> dict[str, NDArray[Any]]:
     for name, array in arrays.items():
         array[...] = stored[name].view(array.dtype)
     return arrays
+
+
+def as_stored(shapes: Shapes, stored: Arrays, names: Iterable[str]) -> Shapes:
+    """Return these shapes with the lengths that the named arrays have in a snapshot.
+
+    The release that wrote it may have shared a budget out by other rules.
+    """
+    return {**shapes} | {
+        name: (shapes[name][0], (len(stored[name]), *shapes[name][1][1:])) for name in names
+    }
 
 
 def require(holds: object, fault: str) -> None:

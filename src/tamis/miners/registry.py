@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tamis import snapshot
-from tamis.errors import InputError, SnapshotError
+from tamis.errors import BudgetError, InputError, SnapshotError
 from tamis.files import StrPath
 
 # Named, not imported, so that opening one miner does not load the others.
@@ -31,6 +31,8 @@ def from_bytes(data: bytes) -> Any:
         return miner._restore(meta, arrays)
     except SnapshotError:
         raise
+    except MemoryError:
+        raise BudgetError("the snapshot's budget is more than this process can have") from None
     except (ValueError, LookupError, TypeError, ArithmeticError, msgspec.DecodeError) as error:
         raise SnapshotError(f"the snapshot is inconsistent: {error}") from error
 

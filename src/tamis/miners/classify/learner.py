@@ -48,6 +48,7 @@ class Learner(FeatureMiner[Settings]):
 
     kind: ClassVar[str] = "classify"
     _settings_type = Settings
+    _budgeted = ("classes", "linear", "network", "mistakes", "marks", "drifts")
 
     _labels = Labels()
     _idle = 0  # rows of the stream that have come after the newest labelled one
@@ -235,7 +236,8 @@ class Learner(FeatureMiner[Settings]):
         stored = msgspec.convert(meta, _Meta)
         own = {name: array for name, array in arrays.items() if name != "waiting"}
         labels = Labels(stored.labels)
-        miner = super()._restore(stored.model, own, _labels=labels, _idle=stored.idle)
+        known = {"_labels": labels, "_idle": stored.idle, "_waiting": waiting.Waiting(0)}
+        miner = super()._restore(stored.model, own, **known)
         layout.require(0 <= stored.idle < 2**61, "a count is out of range")
         layout.require(Labels().code(stored.labels)[1] == stored.labels, "labels repeat")
         if not miner._capacity:

@@ -157,11 +157,11 @@ def check(model: Model, labels: int) -> None:
         require(all(np.isfinite(part).all() for part in parts), "a value is not finite")
     for array in (model.state, model.classes, model.mistakes, model.marks, model.drifts):
         counts = [array[name] for name in array.dtype.names or () if array.dtype[name] == "<i8"]
-        require(all(_within(count, 0, 2**62) for count in counts), "a count is out of range")
+        require(all(_within(count, 0, 2**56) for count in counts), "a count is out of range")
     ring = int(state["recent_slots"])
     require(
         state["classes"] == labels <= len(model.classes)
-        and ring == recent_slots(capacity)
+        and ring in range(0, capacity, LANES)
         and 0 <= state["prototypes"] <= capacity - ring
         and 0 <= state["recent"] <= ring
         and 0 <= state["newest"] < max(ring, 1)

@@ -95,8 +95,8 @@ class Waiting:
         for key, since, raw, size in stored.rows:
             waiting.add(key, read(since, raw, size))
         waiting.delayed.extend((read(*row[1:]), row[0]) for row in stored.delayed)
-        require(not stream.read(1) and not waiting.expired, "the waiting rows do not add up")
-        waiting.expired, waiting.unmatched = stored.expired, stored.unmatched
+        require(not stream.read(1), "the waiting rows do not add up")
+        waiting.expired, waiting.unmatched = waiting.expired + stored.expired, stored.unmatched
         return waiting
 
 

@@ -58,6 +58,7 @@ class Clusterer(FeatureMiner[Settings]):
 
     kind = "cluster"
     _settings_type = Settings
+    _budgeted = ("anchors", "pools", "events")
     _model: Model
 
     def __init__(

@@ -182,8 +182,6 @@ class Model:
     def check(self) -> None:
         """Refuse loaded arrays that the kernels could not safely run on."""
         state, blocks, anchors = self.state, self.arrays["centres"], self.arrays["anchors"]
-        spans = (self.settings.half_life, self.settings.interval)
-        require(all(0 < span.length < 2**62 for span in spans if span), "a span is out of range")
         require((state["limit"], state["vector"]) == self._limits(), "its limits are wrong")
         require(0 <= state["kept"] <= state["count"] <= state["limit"], "it has too many centres")
         counts = [state[name] for name in ("next_id", "missing", "events", "due")]
@@ -202,6 +200,7 @@ class Model:
         starts, pools = anchors[:, START].ravel(), self.arrays["pools"]
         require(
             (np.diff(starts, prepend=0, append=state["count"]) >= 0).all()
+            and len(pools) == len(starts)
             and (np.abs(pools) < 1e20).all()
             and 0 <= state["stride"] <= 1024 * len(anchors),
             "an anchor is out of range",

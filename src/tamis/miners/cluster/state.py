@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from tamis._lanes import LANES
+from tamis.errors import InputError
 from tamis.snapshot import Shapes
 from tamis.units import Span
 
@@ -50,6 +51,10 @@ class Settings(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, f
     interval: Span | None = None
     max_centers: Annotated[int, msgspec.Meta(ge=2)] | None = None
     published: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(1e-9 <= span.length < 2**62 for span in (self.half_life, self.interval) if span):
+            raise InputError("a half_life or interval is out of range")
 
     @property
     def timed(self) -> bool:

@@ -18,7 +18,7 @@ from tamis.miners.contract import Miner
 from tamis.miners.features.encoding import Encoding, Features, Stored, frozen
 from tamis.miners.features.first_rows import FIRST_ROWS, Columns, HeldRow, pack, to_extras, unpack
 from tamis.miners.features.rows import Rows
-from tamis.miners.features.scaler import FACTOR, SCALER_ROWS
+from tamis.miners.features.scaler import SCALER_ROWS, check_scaler
 from tamis.miners.features.widening import widened
 from tamis.snapshot import Arrays, Shapes
 from tamis.units import format_size
@@ -45,6 +45,7 @@ class FeatureMiner(Miner, Generic[S]):
     """
 
     _settings_type: ClassVar[type[msgspec.Struct]]
+    _budgeted: ClassVar[tuple[str, ...]]  # own arrays whose lengths follow from a sizing rule
     _settings: S
     _encoding: Encoding
     _arrays: dict[str, NDArray[Any]]
@@ -289,6 +290,23 @@ class FeatureMiner(Miner, Generic[S]):
         meta = _Meta(self._memory, self._settings, encoding=stored, capacity=self._capacity)
         return meta, self._arrays
 
+    def _holding(self, arrays: Arrays) -> Self:
+        """Take stored arrays. If other rules sized them, move them as `resize` would."""
+        capacity = self._capacity
+        layout.require(capacity > 0 and capacity % LANES == 0, "its capacity is out of range")
+        planned = self._shapes(self._encoding, self._memory, capacity)
+        shapes = layout.as_stored(planned, arrays, ("trace", *self._budgeted))
+        self._arrays = layout.adopt(shapes, arrays)
+        check_control(self._arrays["control"], self._arrays["trace"])
+        check_scaler(self._arrays["scaler"])
+        self._check()
+        if shapes == planned and capacity >= self._least_entries() and self.nbytes <= self._memory:
+            return self
+        twin = self._allocated(self._encoding, self._memory)
+        twin._refill(self)
+        twin._check()
+        return twin
+
     @classmethod
     def _restore(cls, meta: Any, arrays: Arrays, **known: Any) -> Self:
         """`known` holds attributes of the subclass that its shapes depend on."""
@@ -302,16 +320,7 @@ class FeatureMiner(Miner, Generic[S]):
             miner._held, miner._held_rows = arrays["held"].tobytes(), stored.held
             unpack(miner._held, stored.held)
         else:
-            layout.require(
-                stored.capacity >= miner._least_entries() and stored.capacity % LANES == 0,
-                "its capacity is out of range",
-            )
             miner._encoding, miner._capacity = Encoding.restore(stored.encoding), stored.capacity
-            shapes = miner._shapes(miner._encoding, miner._memory, miner._capacity)
-            miner._arrays = layout.adopt(shapes, arrays)
-            check_control(miner._arrays["control"], miner._arrays["trace"])
-            scaler = miner._arrays["scaler"]
-            layout.require(np.isfinite(scaler).all() and (scaler[FACTOR] >= 0).all(), "bad scale")
-            miner._check()
+            miner = miner._holding(arrays)
         layout.require(miner.nbytes <= miner._memory, "it is larger than its budget")
         return miner

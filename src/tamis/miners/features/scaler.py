@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis._jit import inline, lean
+from tamis.budget.layout import require
 from tamis.miners.features.encoding import Features
 
 COUNT, MEAN, SQUARES, GAPS, SPIKES, SPIKE_LOGS, OFFSET, FACTOR = range(8)
@@ -129,6 +130,11 @@ def seed(scaler: Scaler, first: Features, each_column: bool) -> None:
     scaler[OFFSET], scaler[FACTOR] = running_scale(trial, each_column)
 
 
+def check_scaler(scaler: Scaler) -> None:
+    """Refuse a loaded scaler that no stream could have left."""
+    require(np.isfinite(scaler).all() and (scaler[FACTOR] >= 0).all(), "its scale is out of range")
+
+
 def running_scale(scaler: Scaler, each_column: bool = True) -> tuple[_Column, _Column]:
     """Return the offsets and factors that the rows so far call for. A constant's factor is 0.
 
@@ -204,4 +210,5 @@ def describe(scaler: Scaler, names: list[str]) -> dict[str, dict[str, float]]:
 
 def _spread(scaler: Scaler) -> _Column:
     counts = scaler[COUNT]
-    return np.sqrt(np.abs(scaler[SQUARES]) / np.where(counts > 0, counts, np.inf))
+    spread: _Column = np.sqrt(np.abs(scaler[SQUARES]) / np.where(counts > 0, counts, np.inf))
+    return spread

@@ -27,6 +27,8 @@ class Form(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     def __post_init__(self) -> None:
         if len(self.names) not in (0, len(self.kinds)):
             raise InputError("an item's columns and their names differ in number")
+        if len(set(self.names)) < len(self.names):
+            raise InputError("an item names the same column twice")
 
     def __str__(self) -> str:
         kinds = [_PLURAL[kind] for kind in self.kinds]

@@ -42,7 +42,7 @@ def sizes_for(settings: Settings, form: Form | None, memory: int) -> Sizes:
     tables = table_count(settings, memory)
     fixed = _HEADER + len(msgspec.json.encode(settings)) + waiting
     fixed += len(msgspec.json.encode(form)) if form and len(form.kinds) > 1 else 0
-    fixed += layout.layout_bytes(timeline_shapes(settings, memory))
+    fixed += layout.layout_bytes(timeline_shapes(settings, tables))
     size = max(memory - fixed - counters_overhead(memory, tables), 0) // tables
     if settings.tolerance:
         size = min(size, most_near_bytes(tables, vector_width(settings, form)))
@@ -75,7 +75,7 @@ class Model:
             raise layout.too_small(memory, f"{what} of these items" if form else what, least)
         self.settings, self.form, self.memory = settings, form, memory
         self.sizes = sizes_for(settings, form, memory)
-        self.timeline = Timeline(settings, memory)
+        self.timeline = Timeline(settings, table_count(settings, memory))
         tables, width = len(self.timeline.panes), vector_width(settings, form)
         self.counters = Counters(settings, memory, tables, self.sizes.geometry, width)
 

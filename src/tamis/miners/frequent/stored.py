@@ -11,9 +11,10 @@ from tamis.budget import layout
 from tamis.budget.granularity import CONTROL, check_control
 from tamis.budget.layout import require
 from tamis.budget.trace import TRACE, read_trace
-from tamis.miners.frequent.counters import Counters, Entries, record_sizes
+from tamis.miners.frequent.counters import Counters, Entries, Geometry, record_sizes
 from tamis.miners.frequent.items import Form
 from tamis.miners.frequent.keys import Keys
+from tamis.miners.frequent.merging import combined
 from tamis.miners.frequent.model import Model
 from tamis.miners.frequent.reset import HIGHEST_THRESHOLD
 from tamis.miners.frequent.settings import Settings
@@ -22,6 +23,7 @@ from tamis.snapshot import Arrays
 
 _LEVELS = ("entries", "bar", "unit", "typical")
 _HEAVIEST = 1e200
+_MOST_TABLES = 1024
 
 
 class _Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -50,14 +52,50 @@ def dump(model: Model) -> tuple[Any, Arrays]:
 def restore(meta: Any, arrays: Arrays) -> Model:
     stored = msgspec.convert(meta, _Meta)
     model = Model(stored.settings, stored.form, layout.parse_budget(stored.memory))
-    shapes = timeline_shapes(stored.settings, stored.memory)
+    moves = _take_stored_sizes(model, arrays)
+    shapes = timeline_shapes(stored.settings, len(model.timeline.panes))
     for name, array in layout.adopt(shapes, {name: arrays[name] for name in shapes}).items():
         model.timeline.arrays[name][...] = array
     _check_timeline(model.timeline)
     _restore_controller(model.counters, arrays)
     require(stored.form or not arrays["levels"][:2].any(), "it has items of no kind")
     _restore_tables(model.counters, arrays)
-    return model
+    return combined([model], model.memory) if moves else model
+
+
+def _take_stored_sizes(model: Model, arrays: Arrays) -> bool:
+    """If other rules sized the snapshot, give the model tables to move it from, and say so."""
+    settings, counters, levels = model.settings, model.counters, arrays["levels"]
+    tables, frames = len(arrays["panes"]), len(arrays["trace"])
+    require(
+        levels.shape == (len(_LEVELS), tables) and (settings.window or tables == 1),
+        "its tables do not fit its settings",
+    )
+    lengths, filters = arrays["lengths"].astype(np.int64), np.count_nonzero(levels[1])
+    ends = np.append(0, np.cumsum(record_sizes(lengths)))[np.cumsum(levels[0]).astype(np.int64)]
+    fullest = int(np.diff(ends, prepend=0).max())
+    cells = int(arrays["cells"].size // filters) if filters else counters.geometry.cells
+    control = arrays["control"].view(CONTROL)[0]
+    if (
+        (tables, cells, control["interval"])
+        == (len(counters.heads), counters.geometry.cells, counters.interval)
+        and fullest <= counters.geometry.room
+        and lengths.max(initial=0) <= counters.geometry.longest
+        and control["traced"] < len(counters.trace) >= frames
+    ):
+        return False
+    geometry = Geometry.within(3 * fullest + 512, filtered=False)._replace(cells=cells)
+    require(
+        0 <= fullest <= 2 * model.memory / tables - cells
+        and (1 + settings.timed) * bool(settings.window) < tables <= _MOST_TABLES
+        and 16 <= control["interval"] <= 2**50,
+        "its tables do not fit its budget",
+    )
+    model.timeline = Timeline(settings, tables)
+    model.counters = Counters(settings, model.memory, tables, geometry, counters.width)
+    model.counters.interval = int(control["interval"])
+    model.counters.trace = np.zeros(frames + 1, TRACE)
+    return True
 
 
 def _narrow(values: NDArray[Any]) -> NDArray[Any]:
@@ -115,7 +153,6 @@ def _restore_controller(counters: Counters, arrays: Arrays) -> None:
 def _restore_tables(counters: Counters, arrays: Arrays) -> None:
     heads, geometry, data = counters.heads, counters.geometry, arrays["keys"]
     levels = arrays["levels"].astype(np.float64)
-    require(levels.shape == (len(_LEVELS), len(heads)), "its tables do not fit its settings")
     require(_are_weights(levels) and levels[2].all(), "a filter is out of range")
     heads["bar"], heads["unit"], heads["typical"] = levels[1:]
     lengths = arrays["lengths"].astype(np.int64)

@@ -1,7 +1,6 @@
 """Where a model stands in its stream, and how much of each table belongs to the answer."""
 
 import math
-import struct
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,6 @@ from tamis.snapshot import Shapes
 NO_WEIGHTS = np.empty(0)
 _NO_GROUPS = np.empty(0, np.uint8)
 _MOST_PANES = 60
-_ROWS, _FRACTIONAL = map((CLOCK.names or ()).index, ("rows", "fractional"))
 
 
 def pane_count(settings: Settings, memory: int) -> int:
@@ -37,8 +35,7 @@ def table_count(settings: Settings, memory: int) -> int:
     return pane_count(settings, memory) + 1 + settings.timed if settings.window else 1
 
 
-def timeline_shapes(settings: Settings, memory: int) -> Shapes:
-    tables = table_count(settings, memory)
+def timeline_shapes(settings: Settings, tables: int) -> Shapes:
     return {
         "clock": (CLOCK, (1,)),
         "panes": (PANE, (tables,)),
@@ -49,17 +46,15 @@ def timeline_shapes(settings: Settings, memory: int) -> Shapes:
 class Timeline:
     """The clock, and the stretch of time and total weight of each table."""
 
-    def __init__(self, settings: Settings, memory: int) -> None:
+    def __init__(self, settings: Settings, tables: int) -> None:
         self.settings = settings
-        shapes = timeline_shapes(settings, memory)
+        shapes = timeline_shapes(settings, tables)
         self.arrays = {name: np.zeros(shape, dtype) for name, (dtype, shape) in shapes.items()}
         self.clock, self.panes = self.arrays["clock"][0], self.arrays["panes"]
         self.totals = self.arrays["totals"]
         self.clock["now"] = self.clock["suspect"] = self.panes["id"] = NO_TIME
-        # Views that Python reads several times faster than arrays, for the sake of small batches.
-        self._words, self._sums = self.arrays["clock"].view("<i8").data, self.totals.ravel().data
         self.window = round(settings.ticks) if settings.window else 0
-        self.width = -(-self.window // pane_count(settings, memory)) if self.window else 0
+        self.width = -(-self.window // (tables - 1 - settings.timed)) if self.window else 0
 
     @property
     def now(self) -> int:
@@ -86,8 +81,8 @@ class Timeline:
         settings = self.settings
         if seen and weights is None and groups is None and self.only_counts():
             runs, rows = _runs_of_present(count, present)
-            self._words[_ROWS] += rows
-            self._sums[0] += rows
+            self.clock["rows"] += rows
+            self.totals[0, 0] += rows
             return runs, NO_WEIGHTS
         if times is None or not settings.timed:
             times = self._row_numbers(count, present, seen)
@@ -128,8 +123,8 @@ class Timeline:
 
     def only_counts(self) -> bool:
         """Whether a batch can be added at once, with the very result of adding row by row."""
-        plain = not (self.window or self.settings.half_life or self._words[_FRACTIONAL])
-        return plain and self._sums[0] < 2**52
+        plain = not (self.window or self.settings.half_life or self.clock["fractional"])
+        return plain and bool(self.totals[0, 0] < 2**52)
 
     def _row_numbers(
         self, count: int, present: NDArray[np.bool_] | None, seen: bool
@@ -142,7 +137,7 @@ class Timeline:
 
 def _runs_of_present(count: int, present: NDArray[np.bool_] | None) -> tuple[NDArray[Any], int]:
     if present is None:
-        return np.frombuffer(bytearray(struct.pack("qqqd", 0, count, 0, 1)), RUN), count
+        return np.array([(0, count, 0, 1.0)], RUN), count
     gaps = np.flatnonzero(~present)
     runs = np.zeros(len(gaps) + 1, RUN)
     runs["start"][1:], runs["factor"] = gaps + 1, 1.0

@@ -60,12 +60,15 @@ def restore(meta: Any, arrays: snapshot.Arrays) -> Roster:
     roster = Roster(template, stored.by, parse_budget(stored.memory), stored.most_keys)
     vars(roster).update({name: getattr(stored, name) for name in _STATE}, seats={})
     require(len(models) <= stored.room + 1 and roster.share > 0, "it has too many keys")
+    shared = 0
     for seat, model in zip(stored.seats, models, strict=True):
         require(snapshot.decode(model).kind == kind, "its miners are of several kinds")
         require(seat.key is None or len(seat.key) == len(stored.by), "a key is misshapen")
         roster.seats[seat.key] = Seat(
             miner := from_bytes(model), seat.first, seat.last, seat.partial
         )
-        require(miner.memory == roster.share, "a miner has more than its share")
+        require((shared := shared + miner.memory) <= 2 * roster.memory, "its shares are too large")
     require(None in roster.seats and len(roster.seats) == len(models), "its keys repeat")
+    if any(seat.miner.memory != roster.share for seat in roster.seats.values()):
+        roster.refit(roster.memory)  # another release's rules cut the shares
     return roster
