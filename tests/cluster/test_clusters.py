@@ -10,6 +10,7 @@ import tamis
 from tamis.miners.cluster.model import Model
 from tests.cluster import naive
 from tests.cluster.streams import CORNERS, agreement, around, assert_finds, means_of, mined
+from tests.conformance.subjects import mixed_rows
 
 
 @pytest.mark.parametrize("published", [False, True])
@@ -296,3 +297,9 @@ def test_a_column_that_starts_late_has_the_mean_of_its_values(count):
     late = np.where(np.arange(count) < count * 2 // 3, np.nan, np.arange(count) % 5)
     clusterer = mined({"early": around([[0]], count)[0][:, 0], "late": late})
     assert clusterer.clusters(1)["late"][0].as_py() == pytest.approx(2, abs=0.25)
+
+
+def test_a_half_life_as_short_as_the_gap_between_rows():
+    clusterer = tamis.Clusterer("8KiB", half_life="1s")
+    clusterer.update(mixed_rows(600, 0), time="time")
+    assert 0 < sum(clusterer.clusters()["weight"].to_pylist()) <= 2

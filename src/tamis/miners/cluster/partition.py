@@ -111,7 +111,7 @@ def _without_outliers(centres: Centres, clusters: Centres) -> Partition:
     labels = fit.labels
     for _ in range(3):
         near = fit.squared <= (OUTLIER_SCORE * radii(clusters)[fit.labels]) ** 2
-        labels = np.where(near, fit.labels, -1)
+        labels = np.where(near, fit.labels, -1) if near.any() else labels
         if np.count_nonzero(np.bincount(labels[near])) < clusters.size:
             break
         clusters = centres.pooled(labels)
