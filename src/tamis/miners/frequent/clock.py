@@ -2,7 +2,8 @@
 
 Time is nanoseconds, or the row's number. `now` is the newest time believed. A row further ahead
 than the horizon is believed only when the next row is too, so one wild timestamp moves nothing.
-If `now` rests on a few rows and many more then come from far behind it, it steps back.
+If `now` rests on a few rows and many more then come from far behind it, it steps back. If it rests
+on more, it does so only for rows that go on from where it leapt.
 """
 
 import math
@@ -20,7 +21,7 @@ CLOCK = np.dtype(
         ("suspect", "<i8"),  # the time of the last row, if it was too far ahead
         ("support", "<i8"),  # rows believed since `now` last leapt
         ("strays", "<i8"),  # rows in a run from far behind a doubtful `now`
-        ("stray_time", "<i8"),
+        ("stray_time", "<i8"),  # their newest time, or else the time that `now` leapt from
         ("rows", "<i8"),
         ("late", "<i8"),
         ("wild", "<i8"),  # rows dropped while their time was still far ahead
@@ -40,7 +41,7 @@ PROVEN = 8
 FADING_HORIZON = 16
 _RESCALE_AFTER = 256
 FAR = 4 * 10**18
-_BELIEVED, _LEAPT, _AHEAD, _BEHIND, _STRAY, _STEPPED_BACK = range(6)
+_BELIEVED, _LEAPT, _AHEAD, _BEHIND, _STRAY, _RESUMING, _STEPPED_BACK = range(7)
 
 Clock = Any
 Times = NDArray[np.int64]
@@ -63,9 +64,9 @@ def plan_window(
         if time == NO_TIME:
             continue
         verdict = _tick(clock, time, window, width, horizon, seen)
-        if verdict in (_BEHIND, _STRAY):
+        if verdict in (_BEHIND, _STRAY, _RESUMING):
             clock["late"] += seen
-            if verdict == _BEHIND:
+            if verdict != _STRAY:
                 continue
         elif verdict == _STEPPED_BACK:
             returned = min(clock["strays"], clock["late"])
@@ -130,7 +131,7 @@ def plan_fading(
             if verdict == _STEPPED_BACK:
                 pane["unseen"] += clock["stray_weight"]
                 clock["strays"], clock["stray_weight"] = 0, 0.0
-            elif verdict == _STRAY:
+            elif verdict in (_STRAY, _RESUMING):
                 clock["stray_weight"] += weight
             elif leapt and apart(suspect, now) <= 0:
                 pane["unseen"] += clock["suspect_weight"] * _growth(pane, suspect, half_life)
@@ -151,12 +152,14 @@ def apart(time: int, other: int) -> int:
 @inline
 def _tick(clock: Clock, time: int, window: int, edge: int, horizon: int, seen: int) -> int:
     if clock["now"] == NO_TIME:
-        clock["now"] = time
+        clock["now"] = clock["stray_time"] = time
     lead, suspect, verdict = apart(time, clock["now"]), int(clock["suspect"]), _BELIEVED
     clock["suspect"] = NO_TIME
     if lead <= -window:
-        if clock["support"] >= PROVEN or lead > -window - edge:
+        if lead > -window - edge:
             return _BEHIND
+        if clock["support"] >= PROVEN:
+            return _resume(clock, time, seen)
         clock["stray_time"] = max(clock["stray_time"], time) if clock["strays"] else time
         if clock["strays"] < 4 * clock["support"] + 4:
             clock["strays"] += seen
@@ -165,6 +168,8 @@ def _tick(clock: Clock, time: int, window: int, edge: int, horizon: int, seen: i
         return _STEPPED_BACK
     clock["strays"] = 0
     if lead > horizon and suspect != NO_TIME:
+        if clock["support"] >= PROVEN:
+            clock["stray_time"] = clock["now"]
         clock["now"], clock["support"], verdict = min(suspect, time), 1, _LEAPT
         if apart(suspect, time) <= horizon and time < suspect:
             clock["now"] = suspect
@@ -175,6 +180,18 @@ def _tick(clock: Clock, time: int, window: int, edge: int, horizon: int, seen: i
     clock["now"] = max(clock["now"], time)
     clock["support"] += 1
     return verdict
+
+
+@inline
+def _resume(clock: Clock, time: int, seen: int) -> int:
+    """Judge a row far behind a proven `now`. It is never stored, since that would cost a pane."""
+    if time < clock["stray_time"]:
+        return _BEHIND
+    if clock["strays"] < 4 * clock["support"] + 4:
+        clock["strays"] += seen
+        return _RESUMING
+    clock["now"], clock["support"], clock["strays"] = time, clock["strays"], 0
+    return _STEPPED_BACK
 
 
 @inline

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tamis.batch.buffers import array_of, text_array
 from tamis.batch.needs import Needs
 from tamis.batch.tables import fold_name
+from tamis.budget.layout import require
 from tamis.errors import InputError
 from tamis.pipeline.account import Account
 from tamis.pipeline.stages.base import RECEIVED_AT, Lull, Stage, spelt_as
@@ -17,10 +18,12 @@ from tamis.sieving.blocks import Cells, StepBlock, width_of
 from tamis.sieving.clock import Clock
 from tamis.sieving.keys import Key, Keys
 from tamis.sieving.query import parse_query
+from tamis.sieving.runs import Runs
 from tamis.sieving.tally_kernels import Floats, Ints
 
 _WITNESSES = 3
 _MOST_AHEAD = 16
+_SET_BACK_ROWS = 32
 _NEVER = -(2**62)
 
 
@@ -31,13 +34,16 @@ class _State(msgspec.Struct):
     """The steps of the last rows."""
     open_from: int = _NEVER
     rows: int = 0
+    behind: int = 0
+    """How many rows running have come far too late."""
 
 
 class Aggregate(Stage):
     """Sums rows up in windows that follow each other, by SQL aggregates.
 
     A window closes once three rows running are past its end and the `grace` steps after it, so one
-    wild time closes nothing. It also closes when the stream is idle. Rows that come later are late.
+    wild time closes nothing. It also closes when the stream is idle. Rows that come later are late,
+    until a run of them from far back shows that the clock was wrong.
 
     >>> stage = Aggregate({"mean": "avg(x)"}, Clock.of("t", 10), by=[])
     >>> rows = pa.record_batch({"t": [1, 2, 11, 12, 13], "x": [1, 2, 7, 7, 7]})
@@ -75,8 +81,26 @@ class Aggregate(Stage):
         return self._needs if self.reads else Needs()
 
     def apply(self, batch: pa.RecordBatch, account: Account) -> pa.RecordBatch:
+        closed, state = [], self._state
+        while True:
+            runs = self._clock.runs(batch, state.rows)
+            if (turn := self._rows_to_set_back(runs)) is None:
+                closed.append(self._sum_up(batch, runs, account))
+                return pa.concat_batches(closed) if len(closed) > 1 else closed[0]
+            early, batch = batch[:turn], batch[turn:]
+            if turn:
+                closed.append(self._sum_up(early, self._clock.runs(early, state.rows), account))
+            state.open_from, state.newest, state.behind = _NEVER, [], 0
+
+    def _rows_to_set_back(self, runs: Runs) -> int | None:
+        """Return how many rows come before the one that sets the clock back, if one does."""
+        steps = runs.steps[runs.row_places()]
+        if not len(turns := np.flatnonzero(self._follow(steps)[1] > _SET_BACK_ROWS)):
+            return None
+        return int(turns[0] if runs.timed is None else np.flatnonzero(runs.timed)[turns[0]])
+
+    def _sum_up(self, batch: pa.RecordBatch, runs: Runs, account: Account) -> pa.RecordBatch:
         state, keys = self._state, Keys(self._by, batch.num_rows)
-        runs = self._clock.runs(batch, state.rows)
         steps = runs.steps[runs.row_places()]
         values = [[each.values(runs.rows) for each in query.aggregates] for query in self._queries]
         codes = keys.of_rows(runs.rows) if self._by else np.zeros(len(steps), np.int64)
@@ -116,6 +140,13 @@ class Aggregate(Stage):
     def restore(self, data: bytes) -> None:
         state, planes = msgspec.msgpack.decode(data, type=tuple[_State, bytes])
         shape = len(self._planes), len(state.cells)
+        steps = [*(step for step, _ in state.cells), *state.newest, state.open_from]
+        require(
+            all(len(key) == len(self._by) for _, key in state.cells)
+            and all(abs(number) <= -_NEVER for number in (*steps, state.rows, state.behind))
+            and (state.newest or not state.cells),
+            "its windows do not fit the aggregate",
+        )
         self._state, self._planes = state, np.frombuffer(planes, "<f8").reshape(shape).copy()
 
     def _empty(self, cells: int) -> Floats:
@@ -123,17 +154,27 @@ class Aggregate(Stage):
 
     def _advance(self, steps: Ints) -> Ints:
         """Move the clock on. Return the first open step at each row's arrival."""
-        state = self._state
-        if not len(steps):
-            return steps
-        witnesses = _WITNESSES if self._clock.time else 1
+        state, (open_from, behind) = self._state, self._follow(steps)
+        if len(steps):
+            state.newest = (state.newest + steps[-_WITNESSES:].tolist())[-self._witnesses :]
+            state.open_from, state.behind = int(open_from[-1]), int(behind[-1])
+        return open_from
+
+    @property
+    def _witnesses(self) -> int:
+        return _WITNESSES if self._clock.time else 1
+
+    def _follow(self, steps: Ints) -> tuple[Ints, Ints]:
+        """Return at each row the first open step, and how many rows running are far behind it."""
+        state, witnesses = self._state, self._witnesses
         earlier = np.array(([_NEVER] * witnesses + state.newest)[-witnesses:], np.int64)
         seen = np.concatenate([earlier[1:], steps])
         agreed = np.minimum.reduce([seen[at : at + len(steps)] for at in range(witnesses)])
         open_from: Ints = np.maximum.accumulate(np.maximum(agreed - self._grace, state.open_from))
-        state.newest = (state.newest + steps[-witnesses:].tolist())[-witnesses:]
-        state.open_from = int(open_from[-1])
-        return open_from
+        far, places = steps < open_from - _MOST_AHEAD, np.arange(len(steps))
+        if not far.any():
+            return open_from, np.zeros(len(steps), np.int64)
+        return open_from, places - np.maximum.accumulate(np.where(far, -1 - state.behind, places))
 
     def _cells_of(self, steps: Ints, codes: Ints, keys: list[Key]) -> Ints:
         """Return each row's cell, or -1 where its window has too many keys."""
