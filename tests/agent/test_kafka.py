@@ -83,3 +83,13 @@ def test_a_group_is_told_what_the_checkpoint_holds(kafka, topic, running):
     consumer = Consumer({"bootstrap.servers": kafka.servers, "group.id": topic})
     assert consumer.committed([TopicPartition(topic, 0)], timeout=10)[0].offset == 5
     consumer.close()
+
+
+def test_a_group_that_starts_at_the_end_misses_nothing_while_it_is_stopped(kafka, topic, running):
+    source = {"kafka": kafka.servers, "topic": topic, "group": topic, "start": "latest"}
+    kafka.publish(topic, [{"door": "A"}] * 5)
+    with running(source=source, mine=DOORS) as agent:
+        agent.logs("partitions")
+    kafka.publish(topic, [{"door": "B"}])
+    with running(source=source, mine=DOORS) as agent:
+        agent.counts(received=1)

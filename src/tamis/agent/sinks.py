@@ -150,6 +150,8 @@ class MqttSink(Sink):
         deadline = time.monotonic() + _PARTING_SECONDS
         while (self._is_full() or self._unsent) and time.monotonic() < deadline:
             time.sleep(0.01)
+        if self._unsent:
+            self._drop(len(self._unsent), f"{self._broker} did not take the last lines")
         self._client.disconnect()
         self._client.loop_stop()
 

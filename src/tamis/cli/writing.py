@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import PurePath
 from typing import Any, BinaryIO
 
@@ -129,7 +130,8 @@ class _Columnar:
         table = pa.table(list(map(whole, table.columns)), table.column_names)
         if self._file is None:
             self._schema = table.schema
-            opener = parquet.ParquetWriter if self._as_parquet else pa.ipc.new_file
+            checked = partial(parquet.ParquetWriter, write_page_checksum=True)
+            opener = checked if self._as_parquet else pa.ipc.new_file
             self._file = opener(self._stream, self._schema)
         self._file.write_table(table.cast(self._schema))
 

@@ -34,7 +34,7 @@ def columnar_cells(source: Source, start: bytes, chunks: Chunks, needs: Needs) -
         else:
             file = stack.enter_context(pa.OSFile(source.path))
         if start.startswith(b"PAR1"):
-            yield from _cells(_parquet_batches(file, source, needs), needs)
+            yield from _cells(_checked(_parquet_batches(file, source, needs)), needs)
         else:
             yield from _cells(_checked(_arrow_batches(file, source)), needs)
 
@@ -42,7 +42,9 @@ def columnar_cells(source: Source, start: bytes, chunks: Chunks, needs: Needs) -
 def _parquet_batches(file: pa.NativeFile, source: Source, needs: Needs) -> Iterator[pa.RecordBatch]:
     from pyarrow import parquet
 
-    reader = parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+    reader = parquet.ParquetFile(
+        file, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
+    )
     names = reader.schema_arrow.names
     check_width(len(names))
     wanted = set(map(fold_name, needs.named))
@@ -65,7 +67,7 @@ def _arrow_batches(file: pa.NativeFile, source: Source) -> Iterator[pa.RecordBat
 
 
 def _checked(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Arrow trusts the offsets in its own format, and a damaged one would crash it."""
+    """Arrow trusts the offsets in its own format, and that text in either is UTF-8."""
     for batch in batches:
         check_width(batch.num_columns)
         batch.validate(full=True)

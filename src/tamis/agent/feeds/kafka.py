@@ -18,6 +18,7 @@ _TUNING = {
     "queued.max.messages.kbytes": 4096,
     "fetch.max.bytes": 2 << 20,
     "fetch.queue.backoff.ms": 10,
+    "fetch.wait.max.ms": 50,
     "reconnect.backoff.max.ms": 3000,
     "log_level": 0,
 }
@@ -37,7 +38,7 @@ class KafkaFeed(Feed):
         self._topics, self._group, self._payloads = sorted(source.topic), source.group, payloads
         self._servers = str(source.kafka).removeprefix("kafka://")
         self.name = f"kafka://{self._servers} {' '.join(self._topics)}"
-        self._settings, self._from_start = _settings(job), source.start == "earliest"
+        self._settings, self._skips_old = _settings(job), source.start == "latest"
         self._new_consumer("checked", {"bootstrap.servers": ""}).close()
         self._offsets: dict[tuple[str, int], int] = {}
         self._assigned: set[tuple[str, int]] = set()
@@ -48,8 +49,14 @@ class KafkaFeed(Feed):
 
     def open(self, position: Any, lineage: str) -> None:
         self._offsets = {(topic, number): offset for topic, number, offset in position or ()}
+        self._skips_old &= not self._offsets
         self._consumer = self._new_consumer(
-            f"tamis-{lineage}", {"bootstrap.servers": self._servers, "error_cb": self._trouble}
+            f"tamis-{lineage}",
+            {
+                "bootstrap.servers": self._servers,
+                "error_cb": self._trouble,
+                "on_commit": lambda error, _: self._trouble(error) if error else None,
+            },
         )
         if self._group:
             self._consumer.subscribe(
@@ -160,10 +167,7 @@ class KafkaFeed(Feed):
                 if about.error or not about.partitions:
                     self._complaints.warn(f"waiting for the topic {topic} on {self._servers}")
                     complete = False
-            if not self._from_start and not self._offsets:
-                ends = self._consumer.get_watermark_offsets
-                self._offsets = {key: ends(self._partition(*key), timeout=2)[1] for key in found}
-                self.wants_checkpoint = bool(found)
+            self._skip_old(found)
         except (self._kafka.KafkaException, TypeError):
             self._complaints.warn(f"cannot reach Kafka at {self._servers}; trying again")
             found, complete = set(), False
@@ -173,10 +177,20 @@ class KafkaFeed(Feed):
             self._assigned |= new
             log.info("reading %d partitions of %s", len(self._assigned), self.name)
 
+    def _skip_old(self, keys: set[tuple[str, int]]) -> None:
+        """Start at the end, once. `auto.offset.reset` would also skip what comes during a stop."""
+        if self._skips_old:
+            ends = self._consumer.get_watermark_offsets
+            self._offsets |= {key: ends(self._partition(*key), timeout=5)[1] for key in keys}
+            self._skips_old, self.wants_checkpoint = False, bool(keys)
+
     def _given(self, consumer: Any, partitions: list[Any]) -> None:
         """Go on from the checkpoint, unless another member of the group has come further."""
         with suppress(self._kafka.KafkaException):
             partitions = consumer.committed(partitions, timeout=5)
+        with suppress(self._kafka.KafkaException, TypeError):  # None is its word for a timeout
+            if partitions:
+                self._skip_old({(p.topic, p.partition) for p in partitions if p.offset < 0})
         for partition in partitions:
             key = partition.topic, partition.partition
             if key in self._offsets:
@@ -221,7 +235,7 @@ def _settings(job: Job) -> dict[str, Any]:
     if source.group:
         # Only the partitions that move stop, and they do so while the group can take a commit.
         settings["partition.assignment.strategy"] = "cooperative-sticky"
-    return settings | offsets | {"auto.offset.reset": source.start if source.group else "earliest"}
+    return settings | offsets | {"auto.offset.reset": "earliest"}
 
 
 def _flat(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -147,9 +147,9 @@ class Session:
 
     def _new_client(self, client_id: str) -> Any:
         version = {"protocol": self._mqtt.MQTTv5} if self._modern else {"clean_session": False}
-        return new_client(
-            self.broker, self._source, self._folder, client_id=client_id, manual_ack=True, **version
-        )
+        # Left to itself, paho would open a connection of its own to try MQTT 3.1.
+        options = {"client_id": client_id, "manual_ack": True, "reconnect_on_failure": False}
+        return new_client(self.broker, self._source, self._folder, **options, **version)
 
     def _connect(self) -> None:
         self._retry_at = time.monotonic() + self._pause
@@ -188,6 +188,9 @@ class Session:
             if reason.is_failure:
                 self._refuse(f"the subscription to {topic}: {reason}", lasting=True)
                 return
+            if reason.value < self._source.qos:
+                lossy = "so messages could be lost; write qos = 0 to accept that"
+                self._refuse(f"QoS 1 for {topic}, {lossy}", lasting=True)
         self.has_subscribed, self._pause = True, _RETRY_SECONDS[0]
         log.info("subscribed to %s on %s", ", ".join(self.topics), self.broker)
 

@@ -12,6 +12,7 @@ _SETUP = """
     PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
     PRAGMA journal_size_limit = 2097152;
     PRAGMA cache_size = -512;
     PRAGMA secure_delete = OFF;
