@@ -19,6 +19,10 @@ from tamis.units import format_size, parse_duration, parse_size
 
 T = TypeVar("T")
 _SECRET_KEYS = ("password", "token")
+_PATH_KEYS = {
+    "state", "file", "trace", "results", "events", "predictions",
+    "ca", "certificate", "key", "password_file", "token_file",
+}  # fmt: skip
 _OF_BROKERS = {"max_message", "time_unit", "date_order", *Login.__dataclass_fields__}
 _READING = set(ReadOptions.__dataclass_fields__)
 _SOURCE_KEYS = {
@@ -132,6 +136,7 @@ def load_job(path: Path) -> Job:
 
 def job_of(tables: Table, path: Path) -> Job:
     """Check the tables of the job file at `path`."""
+    _check_paths(tables)
     file = settings_of(tables, _File)
     recipe = Recipe(file.mine, file.preprocess, file.sieve)
     tasks, source = recipe.tasks, _table("source", file.source, Source)
@@ -164,7 +169,16 @@ def _table(name: str, table: Table, kind: type[T]) -> T:
     with within(f"[{name}]"):
         for key in filter(table.__contains__, _SECRET_KEYS):
             raise InputError(f"a {key} does not belong in a job file; use {key}_env or {key}_file")
+        _check_paths(table)
         return settings_of(table, kind)
+
+
+def _check_paths(table: Table) -> None:
+    for key, path in table.items():
+        if key.replace("-", "_") in _PATH_KEYS and isinstance(path, str):
+            names = path.encode(errors="replace").split(b"/")
+            if "\0" in path or len(path) > 1024 or max(map(len, names)) > 240:
+                raise InputError(f"{key} is too long for a path, or holds a null character")
 
 
 def _shares(memory: str | None, tasks: list[Task]) -> list[int]:

@@ -12,6 +12,7 @@ from tamis.batch.needs import Needs
 from tamis.batch.numbers import to_numbers
 from tamis.batch.tables import find_column, fold_name
 from tamis.batch.times import NO_TIME, to_nanos
+from tamis.budget.layout import require
 from tamis.errors import InputError
 from tamis.pipeline.account import Account
 from tamis.pipeline.stages.base import RECEIVED_AT, TOPIC, VALUE, Lull, Stage, spelt_as
@@ -113,7 +114,17 @@ class Pivot(Stage):
         return msgspec.msgpack.encode(self._devices)
 
     def restore(self, data: bytes) -> None:
-        self._devices = msgspec.msgpack.decode(data, type=dict[str, _Device])
+        devices = msgspec.msgpack.decode(data, type=dict[str, _Device])
+        for device in devices.values():
+            require(
+                len(device.cells) == len(device.times) == len(self._patterns)
+                and set(device.unsent) <= set(range(len(self._patterns)))
+                and all(NO_TIME < time < -NO_TIME for time in device.times),
+                "its readings do not fit the pivot",
+            )
+            cells = zip(self._is_text, device.cells, strict=True)
+            require(all(text or type(cell) is not str for text, cell in cells), "a reading is text")
+        self._devices = devices
 
     def _place(self, topic: str) -> tuple[str, int] | None:
         """Return the device and the column of a topic."""

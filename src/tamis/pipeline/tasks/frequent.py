@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from tamis.batch.needs import LINE, Needs
@@ -89,12 +90,14 @@ class FrequentTask(Task):
         )
 
     def mine(self, miner: FrequentItems, batch: pa.RecordBatch) -> Mined:
+        from tamis.batch.tables import find_column
         from tamis.miners.frequent.shopping import baskets_in
 
-        items: Any = batch.select(miner.settings.item or [LINE])
+        find = partial(find_column, batch.schema.names)
+        items: Any = batch.select(list(map(find, miner.settings.item or [LINE])))
         if miner.settings.baskets:
             items = baskets_in(items, self.separator)
-        time, weights = (name and batch.column(name) for name in (self.time, self.weight))
+        time, weights = (name and batch.column(find(name)) for name in (self.time, self.weight))
         rows, late = miner.rows, miner.late
         miner.update(items, time, weights, skip_long=True)
         rows, late = miner.rows - rows, miner.late - late
@@ -122,8 +125,8 @@ class FrequentTask(Task):
     def idle(self, miner: FrequentItems, seconds: float) -> None:
         import numpy as np
 
-        if self.time and not self.per and (now := miner.result(1)["now"]):
-            later = np.datetime64(now.removesuffix("Z")) + np.timedelta64(int(seconds * 1e9), "ns")
+        if self.time and not self.per and (now := miner.now) is not None:
+            later = now + np.timedelta64(int(seconds * 1e9), "ns")
             miner.advance(np.array([later, later]))
 
     def conflicts(self, miner: FrequentItems) -> list[str]:
