@@ -17,6 +17,7 @@ SECTIONS = [
     "reading",
     "agent",
     "reports",
+    "endurance",
     "ecosystem",
     "ecosystem_fleet",
 ]

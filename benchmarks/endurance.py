@@ -1,0 +1,150 @@
+"""A billion rows through each miner, and counts past 2^32. It needs no data folder.
+
+Speed is by the CPU time spent inside the miner, so the machine need not be quiet.
+"""
+
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import psutil
+
+import tamis
+from benchmarks.harness import table
+
+ROWS = 10**9
+STAGES = 10
+BATCH = 100_000
+POOL = 40  # batches of noise, which are drawn once since that takes longer than mining them
+HOMES = np.array([[0, 0], [20, 0], [0, 20], [20, 20], [40, 10]], np.float64)
+
+
+class Points:
+    """Five groups that together move by a tenth of their width in each batch, round a circle."""
+
+    def __init__(self):
+        random = np.random.default_rng(0)
+        self.groups = random.integers(len(HOMES), size=(POOL, BATCH))
+        self.pool = HOMES[self.groups] + random.normal(size=(POOL, BATCH, 2))
+
+    def shift(self, number):
+        return 2 * np.array([np.cos(number / 20), np.sin(number / 20)])
+
+    def at(self, number):
+        return self.pool[number % POOL] + self.shift(number)
+
+
+class Clustering(Points):
+    def __init__(self):
+        super().__init__()
+        self.miner = tamis.Clusterer("64KiB")
+
+    def batch(self, number):
+        return (self.at(number),)
+
+    def verdict(self, rows):
+        found = self.miner.clusters(k=len(HOMES))
+        weights = found["weight"].to_numpy()
+        assert abs(weights.sum() / rows - 1) < 1e-6
+        means = np.column_stack([found["x0"], found["x1"]])
+        error = np.linalg.norm(HOMES[:, None] - means, axis=2).min(axis=1).max()
+        return f"worst centre {error:.3f} σ off"
+
+
+class Classifying(Points):
+    """The groups trade labels after every million rows."""
+
+    def __init__(self):
+        super().__init__()
+        self.miner, self.before = tamis.Classifier("8KiB"), (0, 0)
+
+    def batch(self, number):
+        return self.at(number), (self.groups[number % POOL] + number // 10) % 3
+
+    def verdict(self, rows):
+        classes = self.miner.result()["classes"]
+        assert sum(each["rows"] for each in classes) == rows
+        right, before = sum(each["right"] for each in classes), self.before
+        self.before = right, rows
+        return f"{(right - before[0]) / (rows - before[1]):.3%} right"
+
+
+class Counting:
+    """Zipf's law over a thousand lasting items; all rarer ones are new in each batch."""
+
+    def __init__(self):
+        self.pool = np.random.default_rng(0).zipf(1.2, (POOL, BATCH)).clip(max=2**31)
+        self.rare = self.pool > 1000
+        self.counts = np.array([np.bincount(b[b <= 1000], minlength=1001) for b in self.pool])
+        self.miner, self.exact = tamis.FrequentItems("64KiB"), np.zeros(1001, np.int64)
+
+    def batch(self, number):
+        self.exact += self.counts[number % POOL]
+        return (self.pool[number % POOL] + self.rare[number % POOL] * (number << 32),)
+
+    def verdict(self, rows):
+        top = self.miner.top(100).to_pylist()
+        assert all(each["lower"] <= self.exact[each["item"]] <= each["upper"] for each in top)
+        error = max(abs(each["count"] / self.exact[each["item"]] - 1) for each in top)
+        return f"top 100 within {error:.2%}"
+
+
+def endure(kind):
+    """Return each stage's speed, resident memory, bytes held and quality."""
+    trial, stages, each = kind(), [], ROWS // BATCH // STAGES
+    for stage in range(STAGES):
+        spent = 0.0
+        for number in range(stage * each, (stage + 1) * each):
+            batch, start = trial.batch(number), time.thread_time()
+            trial.miner.update(*batch)
+            spent += (time.thread_time() - start) * bool(number)  # the first may compile
+        rows = (stage + 1) * each * BATCH
+        assert trial.miner.rows == rows
+        verdict, resident = trial.verdict(rows), psutil.Process().memory_info().rss / 2**20
+        stages.append((each * BATCH / spent / 1e6, resident, trial.miner.nbytes, verdict))
+    return stages
+
+
+def _billion(kind):
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        stages = process.submit(endure, kind).result()
+    rows = [
+        (f"{place * ROWS // STAGES:,}", speed, f"{resident:.1f}", nbytes, verdict)
+        for place, (speed, resident, nbytes, verdict) in enumerate(stages, start=1)
+    ]
+    header = ["rows", "million rows a second", "process MiB", "nbytes", "answer"]
+    table(f"{kind.__name__} a billion rows", header, rows)
+
+
+def cluster(_):
+    _billion(Clustering)
+
+
+def classify(_):
+    _billion(Classifying)
+
+
+def frequent(_):
+    _billion(Counting)
+
+
+def large_counts(_):
+    """Feed more than 2^32 rows, nearly all of them one item or one point."""
+    batches, rows = 2**32 // 990_000 + 1, []
+    values = (np.arange(10**6) % 100 == 0).astype(np.int64)
+    items, clusterer = tamis.FrequentItems(), tamis.Clusterer()
+    points = values[:, None] * 50.0 + np.random.default_rng(0).normal(size=(10**6, 1))
+    for _ in range(batches):
+        items.update(values)
+        clusterer.update(points)
+    for miner, count in (
+        (items, items.top(1)["count"][0]),
+        (clusterer, clusterer.clusters(k=2)["weight"][0]),
+    ):
+        counts = miner.rows, batches * 990_000, round(count.as_py())
+        rows.append([type(miner).__name__, *(f"{count:,}" for count in counts)])
+    table("Counts past 2^32", ["miner", "rows", "true count", "its count"], rows)
+
+
+PARTS = [cluster, classify, frequent, large_counts]
