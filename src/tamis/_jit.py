@@ -16,6 +16,8 @@ import numba
 from numba.core import caching
 from numba.core.runtime import rtsys
 
+from tamis._compiler import Compiler, Dispatcher
+
 _F = TypeVar("_F", bound=Callable[..., Any])
 _IMPORT = re.compile(rb"^from (tamis[\w.]*) import ([\w, ]*)", re.MULTILINE)
 
@@ -39,8 +41,11 @@ def inline(function: _F) -> _F:
 
 
 def _compile(function: _F, **options: bool) -> _F:
-    decorate = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
-    return cast(_F, decorate(function))
+    if numba.config.DISABLE_JIT:
+        return function
+    options |= {"nopython": True, "nogil": True, "no_cfunc_wrapper": True}
+    settings = {"error_model": "numpy", "boundscheck": None, **options}
+    return cast(_F, Dispatcher(function, targetoptions=settings, pipeline_class=Compiler))
 
 
 def _cached(compiled: _F) -> _F:

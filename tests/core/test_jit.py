@@ -83,3 +83,15 @@ print(len(set(clusterer.predict(X[:50]))), len(clusterer.clusters(5)))
 print(clusterer._model.state["stride"] > 0)
 """
     assert python(code, NUMBA_DISABLE_JIT="1").stdout.split() == ["3", "5", "True"]
+
+
+def extremes(a, b, out):
+    out[0], out[1], out[2], out[3] = min(a, b), max(a, b), min(a, 2, b), max((a, b))
+
+
+@pytest.mark.parametrize("a, b", [(1, 3), (3, 2.5), (np.nan, 1.0), (1.0, np.nan), (True, False)])
+def test_min_and_max_are_pythons(a, b):
+    fast, slow = np.zeros((2, 4))
+    kernel(extremes)(a, b, fast)
+    extremes(a, b, slow)
+    np.testing.assert_array_equal(fast, slow)
