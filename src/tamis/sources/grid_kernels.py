@@ -7,43 +7,58 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis._jit import inline, lean
+from tamis._raw import (
+    LINE,
+    choose,
+    get_byte,
+    get_word,
+    lowest_bit,
+    matches,
+    plus,
+    set_bits,
+    set_half,
+    set_word,
+    times,
+)
 
 Bytes = NDArray[np.uint8]
 Places = NDArray[np.int32]
 
-_QUOTE, _RETURN, _MINUS, _ZERO = b'"\r-0'
+_QUOTE, _FEED, _RETURN, _MINUS, _ZERO = b'"\n\r-0'
 _EXACT_DIGITS = 15
-_POWERS = 10.0 ** np.arange(_EXACT_DIGITS + 1)
-# Multiplying by this constant sends each power of two to a six-bit index of its own.
-_DE_BRUIJN = 0x03F79D71B4CB0A89
-_BIT_PLACES = np.argsort([(_DE_BRUIJN << bit) % 2**64 >> 58 for bit in range(64)]).astype(np.int32)
+_POWERS = 10.0 ** np.arange(_EXACT_DIGITS + 2)
+_EACH_BYTE = 0x0101010101010101
 
 
 @lean
-def list_bits(words: NDArray[np.uint64], places: Places) -> None:
-    """Write the place of each set bit."""
-    count = np.uint64(0)
-    for index in range(len(words)):
-        word = words[index]
-        while word:
-            rest = word & (word - np.uint64(1))
-            bit = _BIT_PLACES[((word ^ rest) * np.uint64(_DE_BRUIJN)) >> np.uint64(58)]
-            places[count] = 64 * index + bit
-            count += np.uint64(1)
-            word = rest
+def find_ends(data: Bytes, delimiter: int, ends: Places) -> int:
+    """Fill `ends`, and return how many cells there are. It stops once under 80 places are left."""
+    found, tail, ends[0] = 1, len(data) - len(data) % LINE, -1
+    for at in range(0, tail, LINE):
+        bits = matches(data, at, delimiter) | matches(data, at, _FEED)
+        stop = found + set_bits(bits)
+        while found < stop:
+            # Twelve at a time, with junk past the last, so that the branch is predictable.
+            for step in range(12):
+                set_half(ends, 4 * (found + step), at + lowest_bit(bits))
+                bits &= plus(bits, -1)
+            found += 12
+        found = stop
+        if found + 80 > len(ends):
+            return found - 1
+    for at in range(tail, len(data)):
+        ends[found] = at
+        found += data[at] == delimiter or data[at] == _FEED
+    return found - 1
 
 
 @inline
 def _cell(data: Bytes, ends: Places, index: int) -> tuple[int, int, bool]:
     """Return where a cell's text starts and stops, and whether quotes were around it."""
-    start, stop = ends[np.uint64(index)] + 1, ends[np.uint64(index + 1)] + 0
-    if stop > start and data[np.uint64(stop - 1)] == _RETURN:
+    start, stop = int(ends[np.uint64(index)]) + 1, int(ends[np.uint64(index + 1)]) + 0
+    if stop > start and get_byte(data, stop - 1) == _RETURN:
         stop -= 1
-    if (
-        data[np.uint64(start)] == _QUOTE
-        and stop > start + 1
-        and data[np.uint64(stop - 1)] == _QUOTE
-    ):
+    if get_byte(data, start) == _QUOTE and stop > start + 1 and get_byte(data, stop - 1) == _QUOTE:
         return start + 1, stop - 1, True
     return start, stop, False
 
@@ -57,6 +72,24 @@ def count_quoted(data: Bytes, ends: Places) -> int:
     return count
 
 
+@inline
+def _eight_digits(word: int, length: int, mark: int) -> tuple[int, int, int]:
+    """Read a word's last bytes, from 1 to 8, all at once.
+
+    Return their digits as a whole number, how many follow the mark, and how many marks there are.
+    Any other byte counts as two marks.
+    """
+    digits = (word ^ _ZERO * _EACH_BYTE) & (-1 << 64 - 8 * length)
+    others = (plus(digits, 0x76 * _EACH_BYTE) | digits) >> 7 & _EACH_BYTE
+    their_bytes = times(others, 0xFF)
+    marks = choose(digits & their_bytes == times(others, mark ^ _ZERO), set_bits(others), 2)
+    before = choose(others != 0, others - 1, 0)
+    digits = digits & ~(before | their_bytes) | (digits & before) << 8
+    digits = (times(digits, 1 + (10 << 8)) >> 8) & 0x00FF00FF00FF00FF
+    digits = (times(digits, 1 + (100 << 16)) >> 16) & 0x0000FFFF0000FFFF
+    return times(digits, 1 + (10_000 << 32)) >> 32, (63 - lowest_bit(others | -1 << 63)) >> 3, marks
+
+
 @lean
 def read_decimals(
     data: Bytes, ends: Places, width: int, mark: int, out: NDArray[np.float64]
@@ -68,18 +101,19 @@ def read_decimals(
     others = 0
     for row in range(len(out)):
         start, stop, _ = _cell(data, ends, row * width)
-        negative = data[np.uint64(start)] == _MINUS
-        start += negative
-        whole, point, marks, plain = 0, stop - 1, 0, True
-        for place in range(start, min(stop, start + _EXACT_DIGITS + 1)):
-            code = int(data[np.uint64(place)])
-            if code == mark:
-                point, marks = place, marks + 1
-            else:
-                plain &= (code >= _ZERO) & (code <= _ZERO + 9)
-                whole = whole * 10 + code - _ZERO
-        if plain and marks < 2 and 0 < stop - start - marks <= _EXACT_DIGITS:
-            out[row] = (1 - 2 * negative) * (whole / _POWERS[np.uint64(stop - 1 - point)])
+        negative = int(get_byte(data, start) == _MINUS)
+        length = stop - start - negative
+        whole, decimals, marks = 0, 0, 2
+        if 0 < length <= 8 <= stop:
+            whole, decimals, marks = _eight_digits(get_word(data, stop - 8), length, mark)
+        elif 8 < length <= 16 <= stop:
+            whole, decimals, marks = _eight_digits(get_word(data, stop - 8), 8, mark)
+            high, its_decimals, its = _eight_digits(get_word(data, stop - 16), length - 8, mark)
+            whole += high * choose(marks > 0, 10**7, 10**8)
+            decimals += choose(its > 0, its_decimals + 8, 0)
+            marks += its
+        if marks < 2 and 0 < length - marks <= _EXACT_DIGITS:
+            out[row] = (1 - 2 * negative) * (whole / _POWERS[np.uint64(decimals)])
         else:
             out[row] = np.nan
             others += 1
@@ -87,12 +121,23 @@ def read_decimals(
 
 
 @lean
-def copy_cells(data: Bytes, ends: Places, cells: Places, offsets: Places, out: Bytes) -> None:
-    """Copy some cells end to end, as Arrow holds strings."""
-    size = 0
+def copy_cells(data: Bytes, ends: Places, cells: Places, offsets: Places, out: Bytes) -> int:
+    """Copy some cells end to end, as Arrow holds strings, and return how many are empty.
+
+    `out` has 16 bytes to spare.
+    """
+    size = empty = 0
     for row in range(len(cells)):
         start, stop, _ = _cell(data, ends, cells[row])
-        for place in range(start, stop):
-            out[np.uint64(size + place - start)] = data[np.uint64(place)]
+        at = start
+        while at < stop and at + 16 <= len(data):  # junk past the end is overwritten
+            set_word(out, size + at - start, get_word(data, at))
+            set_word(out, size + at - start + 8, get_word(data, at + 8))
+            at += 16
+        while at < stop:
+            out[size + at - start] = data[at]
+            at += 1
         size += stop - start
+        empty += stop == start
         offsets[row + 1] = size
+    return empty
