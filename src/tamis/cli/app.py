@@ -45,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Bad usage or input gives one message and status 2."""
     # With its own allocator, Arrow holds tens of MiB more, and more as a stream goes on.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # Our matrices are small, and the threads of NumPy's BLAS would spin on the reader's cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,6 +1,6 @@
 """What commands print. Results go to standard output, and all else to standard error."""
 
-import re
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pkgutil import resolve_name
@@ -8,8 +8,6 @@ from typing import Any
 
 from tamis.units import format_size
 from tamis.wording import format_cell, plain
-
-_UNLIMITED_WIDTH = 100_000
 
 
 def say(text: str = "") -> None:
@@ -42,28 +40,24 @@ def budget_line(result: Mapping[str, Any]) -> str:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], names: int = 1) -> None:
     """Print a table, never cutting a cell. One too wide goes on below, `names` columns repeated."""
-    from rich import box
+    # Rich's own tables take a tenth of a millisecond a cell.
     from rich.cells import cell_len
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
 
     values = list(rows)
     lines = [list(map(plain, header)), *([format_cell(value) for value in row] for row in values)]
-    widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)]
-    room = Console().width if sys.stdout.isatty() else 120
-    for number, part in enumerate(_parts(widths, names, room)):
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for column in part:
-            is_text = all(isinstance(row[column], str) for row in values)
-            is_figure = all(row[column][:1].isdigit() for row in values) if is_text else True
-            table.add_column(Text(lines[0][column]), justify="right" if is_figure else "left")
-        for line in lines[1:]:
-            table.add_row(*(Text(line[column]) for column in part))
-        console = Console(width=_UNLIMITED_WIDTH)
-        with console.capture() as capture:
-            console.print(table)
-        print("\n" * bool(number) + re.sub(r" +\n", "\n", capture.get()), end="")
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for column, width in enumerate(widths):
+        is_text = all(isinstance(row[column], str) for row in values)
+        is_figure = all(row[column][:1].isdigit() for row in values) if is_text else True
+        for line in lines:
+            spaces = " " * (width - cell_len(line[column]))
+            line[column] = spaces + line[column] if is_figure else line[column] + spaces
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else 120
+    dash = "─" if (sys.stdout.encoding or "utf").lower().startswith("utf") else "-"
+    for number, part in enumerate(_parts([width + 2 for width in widths], names, room)):
+        titles, *body = ("  ".join(line[column] for column in part) for line in lines)
+        shown = ["\n" * bool(number) + titles, dash * cell_len(titles), *body]
+        print("\n".join(line.rstrip(" ") for line in shown))
 
 
 def _parts(widths: Sequence[int], names: int, room: int) -> list[list[int]]:
