@@ -17,6 +17,8 @@ def to_numbers(column: pa.Array | pa.ChunkedArray) -> NDArray[np.float64]:
     array([1.5, 2. , nan, nan])
     """
     array = whole(column)
+    if array.type == pa.float64():
+        return values_of(array, np.float64, np.nan)
     try:
         numbers = parse_plain(array) if is_text(array.type) else array.cast("float64", safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):

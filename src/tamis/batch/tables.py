@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,12 @@ _ARROW_REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 def position_names(count: int) -> list[str]:
     """Name columns that came without names."""
-    return [f"x{index}" for index in range(count)]
+    return list(_position_names(count))
+
+
+@lru_cache(8)
+def _position_names(count: int) -> tuple[str, ...]:
+    return tuple(f"x{index}" for index in range(count))
 
 
 def to_table(rows: Any) -> pa.Table:

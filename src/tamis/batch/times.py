@@ -1,6 +1,7 @@
 """Columns as times: nanoseconds since 1970, in UTC."""
 
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,21 @@ from tamis.batch.numbers import to_numbers
 from tamis.batch.tables import to_column
 from tamis.errors import InputError
 
-__all__ = ["NO_TIME", "OrderVotes", "epoch_nanos", "looks_like_time", "text_nanos", "to_nanos"]
+__all__ = [
+    "NO_TIME",
+    "OrderVotes",
+    "epoch_nanos",
+    "looks_like_time",
+    "nanos_of",
+    "text_nanos",
+    "to_nanos",
+]
 
 NANOS_IN = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # Seconds reach the first of these in the year 5138, and milliseconds reached it in 1973.
 _UNIT_STARTS = np.array([1e11, 1e14, 1e17])
 _FEW_VOTES = 3
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def looks_like_time(text: str) -> bool:
@@ -53,6 +63,17 @@ def to_nanos(values: Any) -> NDArray[np.int64]:
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
         return epoch_nanos(to_numbers(array))
     raise InputError(f"times are timestamps, dates, text or numbers, not {kind}")
+
+
+def nanos_of(time: Any) -> int:
+    """Return `to_nanos([time])[0]`, far sooner for seconds since 1970 and for a datetime."""
+    if type(time) in (int, float) and 0 <= time < 9e9:
+        seconds = int(time)
+        return seconds * 10**9 + int(round((time - seconds) * 1e9 / 1000, 0)) * 1000
+    if type(time) is datetime and 1970 < time.year < 2200:
+        aware = time.replace(tzinfo=UTC) if time.utcoffset() is None else time
+        return (aware - _EPOCH) // timedelta(microseconds=1) * 1000
+    return int(to_nanos([time])[0])
 
 
 def epoch_nanos(numbers: NDArray[np.float64], unit: int | None = None) -> NDArray[np.int64]:

@@ -16,6 +16,7 @@ from tamis.miners.classify.state import NO_CLASS, Codes
 Label = str | int | float | bool
 MOST_CLASSES = 4096
 _OBJECT_BYTES = 48
+_FEW = 32  # labels that Python codes sooner than Arrow does
 _ADVICE = "is the label a measurement or an id?"
 
 
@@ -93,6 +94,8 @@ class Labels:
         if getattr(labels, "ndim", 1) == 2 and labels.shape[1] == 1:
             labels = np.asarray(labels)[:, 0]
         is_numbers = type(labels) is np.ndarray and labels.ndim == 1 and labels.dtype.kind in "biu"
+        if is_numbers and len(labels) == rows <= _FEW:
+            return self.code(labels.tolist())
         column = array_of(labels) if is_numbers else whole(to_column(labels))
         if len(column) != rows:
             raise InputError(f"there are {rows:,} rows but {len(column):,} labels")

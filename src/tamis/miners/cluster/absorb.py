@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from tamis._jit import inline, kernel
 from tamis._lanes import LANES, lowest, minimum, tag_of, tagged
-from tamis.miners.cluster.anchors import NO_ROUTE, ROWS_AT_ONCE, first_block, route
+from tamis._raw import LINE, prefetch
+from tamis.miners.cluster.anchors import NO_ROUTE, ROWS_AT_ONCE, first_block, route, route_with_gaps
 from tamis.miners.cluster.state import NO_OWNER, UNKNOWN
 from tamis.miners.features.encoding import Features
 from tamis.miners.features.neighbours import Blocks, Point, distances, nearest
@@ -41,7 +42,8 @@ def absorb(
     stage = min(max(128 // width, 2) * ROWS_AT_ONCE, 64, stop) if stride else 1
     points = np.zeros((-(-stage // ROWS_AT_ONCE) * ROWS_AT_ONCE, width), np.float32)
     routes = np.full(len(points), NO_ROUTE, np.int32)
-    scale = np.empty((2 * stage, width))
+    scale, query = np.empty((2 * stage, width)), np.empty(width + 3, np.float32)
+    query[width] = query[width + 1] = query[width + 2] = np.nan
     row, stale = 0, True
     while row < stop and own["count"] < own["limit"]:
         first, staged = row, min(stage, stop - row)
@@ -56,11 +58,16 @@ def absorb(
             point, routed = points[at], routes[at]
             weight = float(stride if routed > 0 and routed & 1 else 1)
             slot, squared = -1, np.float32(np.inf)
+            gaps = _count_gaps(point) if stride and routed < 0 else 0
+            if 0 < gaps < width:
+                routed = route_with_gaps(anchors, point, query)
             if routed >= 0:
                 slot, squared = _nearest_by_anchor(state, centres, anchors, routed >> 1, point)
             if squared <= within:
                 _join(centres, tallies, slot, point, squared, weight)
-                skip = _SCALER_STRIDE if weight == 1 and seen + row > _ROWS_OBSERVED_WHOLE else 1
+                own["missing"] += gaps
+                usual = weight == 1 and gaps == 0 and seen + row > _ROWS_OBSERVED_WHOLE
+                skip = _SCALER_STRIDE if usual else 1
                 if _is_sampled(seen + row, skip):
                     stale = observe(scaler, rows, row, weight * skip)
             else:
@@ -75,6 +82,14 @@ def absorb(
             row += 1
     control[0]["rows"] = seen + row
     return row if seen + row >= own["due"] or own["count"] == own["limit"] else -1
+
+
+@inline
+def _count_gaps(point: Point) -> int:
+    gaps = 0
+    for feature in range(np.uint64(len(point))):
+        gaps += point[feature] != point[feature]
+    return gaps
 
 
 @inline
@@ -105,6 +120,10 @@ def _route_stage(
     for cell in range(np.uint64(rows.size)):
         scaled[cell] = (values[cell] - offsets[cell]) * factors[cell]
     for row in range(0, len(rows), ROWS_AT_ONCE):
+        # The next stage's rows come from memory while these are routed.
+        ahead = 8 * (rows.size + row * width)
+        for line in range(ahead, ahead + 8 * ROWS_AT_ONCE * width, LINE):
+            prefetch(rows, line)
         route(anchors, points, row, routes)
 
 

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from tamis._jit import inline, lean
 from tamis._lanes import LANES, Lanes, load, lowest, minimum, multiply_add, splat, tag_of, tagged
 from tamis.miners.cluster.centres import Centres, Labels
-from tamis.miners.features.neighbours import Blocks, from_blocks, to_blocks
+from tamis.miners.features.neighbours import Blocks, Point, from_blocks, nearest, to_blocks
 
 LENGTH, START, GATE = -3, -2, -1  # squared length; first slot; squared radius
 ROWS_AT_ONCE = 4
@@ -159,6 +159,14 @@ def route(anchors: Blocks, points: NDArray[np.float32], row: int, out: NDArray[n
     out[row], out[row + 1] = _route(anchors, best_a, length_a), _route(anchors, best_b, length_b)
     out[row + 2] = _route(anchors, best_c, length_c)
     out[row + 3] = _route(anchors, best_d, length_d)
+
+
+@inline
+def route_with_gaps(anchors: Blocks, point: Point, query: Point) -> int:
+    """Route a row by the cells that it has, never inside a gate. `query` ends in three NaNs."""
+    for feature in range(len(point)):
+        query[feature] = -2 * point[feature]
+    return 2 * nearest(anchors, 0, len(anchors) * LANES, query)[0]
 
 
 @inline

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tamis._lanes import LANES
 from tamis.batch.tables import find_column
-from tamis.batch.times import NO_TIME, to_nanos
+from tamis.batch.times import NO_TIME, nanos_of, to_nanos
 from tamis.budget.trace import copy_trace
 from tamis.errors import BudgetError, InputError
 from tamis.miners.cluster import state
@@ -105,6 +105,12 @@ class Clusterer(FeatureMiner[Settings]):
             if (taken := absorb(features, *self._model.kernel_arrays)) >= 0:
                 self._model.end_frame()
                 self._model.learn(features[taken:])
+        elif (
+            time is not None and self._capacity and not self._by_rows and not isinstance(time, str)
+        ):
+            nanos = nanos_of(time)
+            seconds = np.array([np.nan if nanos == NO_TIME else nanos / 1e9])
+            self._model.learn(self._encoding.one(row, True), seconds)
         else:
             rows = Rows.of_one(row)
             named = time is None or (isinstance(time, str) and time in rows.names)
@@ -127,14 +133,16 @@ class Clusterer(FeatureMiner[Settings]):
         """Return a row's tracked cluster, quickly enough to call between single updates.
 
         It is the cluster of the nearest centre at the last integration, so near a border it can
-        differ from `predict`. A row far from those centres gets `predict`'s answer.
+        differ from `predict`. A row that may be in a cluster born since gets `predict`'s answer.
         """
         if self._capacity and (kept := int(self._model.state["kept"])):
-            arrays, slot, squared = self._arrays, np.empty(1, np.int64), np.empty(1)
-            features = self._encoding.one(row, False)
-            assign(features, arrays["scaler"], arrays["centres"], kept, slot, squared)
-            owner = int(arrays["tallies"]["owner"][slot[0]])
-            if owner != NO_OWNER and squared[0] <= self._model.state["near"]:
+            features, own = self._encoding.one(row, False), self._model.state
+            slot, squared = self._nearest(features, kept)
+            owner = int(self._arrays["tallies"]["owner"][slot])
+            if owner != NO_OWNER and (
+                squared <= own["near"]
+                or squared <= 4 * self._nearest(features, int(own["count"]))[1]
+            ):
                 return owner
         return int(self.predict([row])[0])
 
@@ -172,6 +180,11 @@ class Clusterer(FeatureMiner[Settings]):
     def compact(self) -> None:
         if self._capacity:
             self._model.end_frame(integrate=True)
+
+    def _nearest(self, features: Features, count: int) -> tuple[int, float]:
+        slot, squared = np.empty(1, np.int64), np.empty(1)
+        assign(features, self._arrays["scaler"], self._arrays["centres"], count, slot, squared)
+        return slot.item(), squared.item()
 
     def _is_tracked(self, k: int | None) -> bool:
         return k is None or k == self._settings.k

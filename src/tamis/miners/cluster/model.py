@@ -95,11 +95,14 @@ class Model:
                 at += taken
                 self.end_frame()
             return
-        advance(self.arrays["state"], times, 8 * self.control["longest_interval"])
+        control = self.control
+        advance(self.arrays["state"], times, 8 * float(control["longest_interval"]))
         while at < len(rows):
-            if times[at] >= self.control["frame_end"]:
+            if times[at] >= control["frame_end"]:
                 self.end_frame(times[at])
-            stop = max(int(np.searchsorted(times, self.control["frame_end"])), at + 1)
+            stop = at + 1
+            if stop < len(rows):
+                stop = max(int(times.searchsorted(control["frame_end"])), stop)
             taken = absorb(rows[at:stop], *self.kernel_arrays)
             at = stop if taken < 0 else at + taken
             if taken >= 0:

@@ -93,11 +93,14 @@ class Encoding:
         if as_is and rows.matrix is not None and _is_features(rows.matrix):
             yield frozen(rows.matrix[start:])
             return
+        numbers = None if self.categories else rows.plain_numbers(places)
         step = max(_SCRATCH_CELLS // self.width, 1024)
         for at in range(start, rows.count, step):
             if rows.matrix is not None and not self.categories:
                 part = rows.matrix[at : at + step, slice(None) if as_is else places]
                 yield frozen(np.require(part, np.float64, ["C", "A"]))
+            elif numbers is not None:
+                yield frozen(_matrix_of(numbers.slice(at, step)))
             else:
                 yield self._encode(rows, places, at, min(at + step, rows.count), learn)
 
@@ -180,17 +183,18 @@ class Encoding:
     def _encode(
         self, rows: Rows, places: Sequence[int | None], start: int, stop: int, learn: bool
     ) -> Features:
-        # Whole columns are written side by side, then turned once: strided writes are slower.
-        columns = np.empty((self.width, stop - start))
-        for at, place in enumerate(places[: self.numbers]):
-            columns[at] = _numbers_of(_column(rows, place, start, stop))
+        features = np.empty((stop - start, self.width))
+        numbers = [_numbers_of(_column(rows, at, start, stop)) for at in places[: self.numbers]]
+        if numbers:
+            table = pa.Table.from_arrays(list(map(array_of, numbers)), position_names(len(numbers)))
+            features[:, : self.numbers] = _matrix_of(table)
         for (names, part), place in zip(
             self._category_parts(), places[self.numbers :], strict=True
         ):
             distinct, codes = _distinct(_column(rows, place, start, stop))
             points = [names.point(to_category(to_cell(cell)), learn) for cell in distinct]
-            columns[part] = np.array([*points, names.point(None, learn)]).T[:, codes]
-        return frozen(np.ascontiguousarray(columns.T))
+            features[:, part] = np.array([*points, names.point(None, learn)]).take(codes, axis=0)
+        return frozen(features)
 
     def _cells_of_one(self, row: Any) -> list[Cell]:
         if isinstance(row, Mapping):
@@ -226,6 +230,11 @@ def frozen(features: Features) -> Features:
     view = features.view()
     view.flags.writeable = False
     return view
+
+
+def _matrix_of(numbers: pa.Table) -> Features:
+    (batch,) = numbers.combine_chunks().to_batches()
+    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=True))
 
 
 def _column(rows: Rows, place: int | None, start: int, stop: int) -> pa.Array:

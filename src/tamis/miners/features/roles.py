@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from enum import StrEnum
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,8 @@ class Role(StrEnum):
 
 def infer_role(name: str, cells: Sequence[Cell]) -> Role:
     """Return the role that most of the cells suggest."""
+    if set(map(type, cells)) == {float}:
+        return _role_of_numbers(name, cast("list[float]", list(cells)))
     present = [cell for cell in cells if cell is not None]
     if len(floats := [cell for cell in present if type(cell) is float]) == len(present):
         return _role_of_numbers(name, floats)
@@ -55,6 +58,10 @@ def infer_role(name: str, cells: Sequence[Cell]) -> Role:
 
 def _role_of_numbers(name: str, numbers: list[float]) -> Role:
     if len(numbers) < _EVIDENCE:
+        return Role.NUMBER
+    first = numbers[:_EVIDENCE]
+    wanders = sorted(first) not in (first, first[::-1])
+    if wanders and not (_TIME_NAME.fullmatch(name) or _ID_NAME.fullmatch(name)):
         return Role.NUMBER
     values = np.array(numbers)
     with np.errstate(over="ignore"):

@@ -20,6 +20,8 @@ Cell = float | str | bool | None
 """A number, text, `TIME`, `OTHER`, or None where it is missing."""
 TIME = True
 OTHER = False
+_DOUBLE = pa.float64().id
+_PLAIN = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
 
 
 class Rows:
@@ -82,6 +84,14 @@ class Rows:
     def column(self, index: int) -> Any:
         """Return a column as it came."""
         return self.table.column(index) if self.matrix is None else self.matrix[:, index]
+
+    def plain_numbers(self, places: Sequence[int | None]) -> pa.Table | None:
+        """Return these columns of a table if Arrow can make one float64 matrix of them."""
+        if self.matrix is not None or None in places:
+            return None
+        chosen = self.table.select(places)
+        kinds = {kind.id for kind in chosen.schema.types}
+        return chosen if _DOUBLE in kinds and kinds <= _PLAIN else None
 
     def without(self, name: str) -> "Rows":
         """Return the other columns, under the names that they have here."""

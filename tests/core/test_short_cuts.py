@@ -1,0 +1,57 @@
+"""Each quick way in, against the general one that it stands for."""
+
+from datetime import UTC, timedelta, timezone
+from unittest.mock import patch
+
+import numpy as np
+import pyarrow as pa
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tamis
+from tamis.batch.times import nanos_of, to_nanos
+from tamis.sources import dialect
+from tamis.sources.blocks import Block
+
+zones = st.sampled_from([None, UTC, timezone(timedelta(hours=-5.5))])
+
+
+@given(st.integers(-5, 10**13) | st.floats(-5, 1e13) | st.datetimes(timezones=zones) | st.none())
+def test_one_time_reads_as_a_column_does(time):
+    assert nanos_of(time) == to_nanos([time])[0]
+
+
+cells = st.text("ab1.-:/ ~#", max_size=5)
+
+
+@given(
+    st.integers(2, 4).flatmap(lambda n: st.lists(st.tuples(*[cells] * n), min_size=1, max_size=5))
+)
+def test_plain_csv_has_the_dialect_that_clevercsv_finds(rows):
+    head = Block("".join(",".join(row) + "\n" for row in rows).encode())
+    quick = dialect.find_dialect(head, None)
+    with patch.object(dialect, "_is_plain_csv", return_value=False):
+        assert quick == dialect.find_dialect(head, None)
+
+
+def test_a_table_of_mixed_numbers_equals_its_matrix():
+    random = np.random.default_rng(0)
+    X = random.integers(-50, 50, (40_000, 4)) + np.array([0.5, 0, 0.25, 0])
+    gaps = random.random(X.shape) < 0.1
+    kinds = zip(X.T, gaps.T, (np.float64, np.int64, np.float32, np.int32), strict=True)
+    table = pa.table([pa.array(x.astype(t), mask=m) for x, m, t in kinds], ["x0", "x1", "x2", "x3"])
+    from_table, from_matrix = tamis.Clusterer(), tamis.Clusterer()
+    from_table.update(pa.concat_tables([table[:777], table[777:]]))
+    from_matrix.update(np.where(gaps, np.nan, X))
+    assert from_table.to_bytes() == from_matrix.to_bytes()
+    assert from_table.result()["missing"] == gaps.sum()
+
+
+def test_single_timed_rows_equal_their_batch():
+    random = np.random.default_rng(0)
+    X, times = random.normal(size=(3000, 2)), 1.7e9 + random.exponential(size=3000).cumsum()
+    singly, whole = (tamis.Clusterer("16KiB", half_life="5m") for _ in range(2))
+    for row, time in zip(X.tolist(), times.tolist(), strict=True):
+        singly.update_one(row, time=time)
+    whole.update(X, time=times)
+    assert singly.to_bytes() == whole.to_bytes()
