@@ -130,7 +130,7 @@ def stdin_rate(_):
             return run
 
         job = write_job(folder, source={"stdin": True}, mine=[CLASSIFY])
-        for count, features in ((2_000_000, 8), (400_000, 8), (200_000, 64)):
+        for count, features in ((400_000, 8), (50_000, 64), (10_000, 8)):
             data = b"".join(labelled_lines(count, features=features))
             ours = race({"": piped(data, "-m", "tamis", "agent", job)}, repeats=2)[""]
             start = time.perf_counter()
@@ -158,6 +158,10 @@ def quiet(_):
             with path.open("ab") as file:
                 file.writelines(some)
 
+        def pour(some):
+            agent.process.stdin.writelines(some)
+            agent.process.stdin.flush()
+
         ways = {
             "MQTT": (
                 {"mqtt": broker.url, "topic": "rows"},
@@ -168,14 +172,13 @@ def quiet(_):
                 lambda x: kafka.publish("rows", x),
             ),
             "growing file": ({"file": str(path), "follow": True}, append),
-            "standard input": ({"stdin": True}, lambda x: agent.process.stdin.write(b"".join(x))),
+            "standard input": ({"stdin": True}, pour),
         }
         for name, (source, send) in ways.items():
             job = write_job(
                 folder / name, source=source, mine=ALL_THREE, output={"predictions": "-"}
             )
             with AgentProcess(job, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as agent:
-                agent.process.stdin = agent.process.stdin.raw
                 agent.logs("mining")
                 time.sleep(1)
                 delays = []

@@ -8,10 +8,8 @@ restart reads as the first run did.
 import codecs
 import re
 import zlib
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -31,7 +29,6 @@ from tamis.sources.schema import Schema
 from tamis.sources.text import TextParser
 
 HEAD_BYTES = 256 << 10
-_PART_BYTES = 240 << 10
 _KEY_AND_KIND = re.compile(rb'"([^"\n]*)"\s*:\s*(?:(["\[{n])|([tf]))?')
 
 
@@ -131,20 +128,6 @@ class Decoder:
         if self._live and parser.splitter.open_ended:
             batch = batch.replace_schema_metadata(SPARSE)
         return Parsed(batch, rejects, [])
-
-    def parse_ahead(self, place: int, block: Block) -> Iterator[Parsed]:
-        """Parse a large block of JSON in parts, the later ones while the caller mines the first."""
-        is_json = self.settled and self._parsers[place].splitter.open_ended
-        count = len(block.data) // _PART_BYTES if is_json else 0
-        if count < 2:
-            yield self.parse(place, block)
-            return
-        step = -(-len(block) // count)
-        first, *later = (block.part(start, start + step) for start in range(0, len(block), step))
-        with ThreadPoolExecutor(1, "tamis-parse") as thread:
-            parsed = thread.map(partial(self.parse, place), later)
-            yield self.parse(place, first)
-            yield from parsed
 
     def fit(self, place: int, batch: pa.RecordBatch) -> Parsed:
         """Return typed rows as one miner needs them."""

@@ -17,7 +17,7 @@ from tamis.errors import BudgetError, TamisError, UnknownNameError
 from tamis.pipeline.stages.sieves import RandomSieve
 from tamis.pipeline.step import Pipeline
 from tamis.pipeline.tasks.base import Mined
-from tamis.sources.blocks import Block, Parsed, quoted
+from tamis.sources.blocks import Block, quoted
 from tamis.units import format_size, parse_size
 
 Rows: TypeAlias = Block | pa.RecordBatch | Unmade
@@ -38,7 +38,6 @@ class Lane:
         """The CPU seconds so far in the miner, and in all that a sieve would spare."""
         self._gathered: list[Rows] = []
         self._sieved, self._skipped, self._has_line_numbers = False, 0, True
-        self._has_a_whole_core = False
         self._finest, self._wanted, self._complaints = 0, 0, Complaints()
         self._reached, self._most_k = 0.0, 1.0
         self._spans = deque([(time.monotonic(), 0.0)])
@@ -72,18 +71,12 @@ class Lane:
         """Mine what was gathered."""
         if not self.has_rows:
             return []
-        gathered, skipped = self._gathered, self._skipped
+        gathered, skipped, pipeline = self._gathered, self._skipped, self.pipeline
         self._gathered, self._skipped, self.nbytes = [], 0, 0
-        start, rows = time.thread_time(), _joined(gathered)
-        if not isinstance(rows, Block):
-            return self._mine(decoder.fit(self.place, rows), skipped, start)
-        if self._has_a_whole_core and self.pipeline.sieve is None:
-            parts = decoder.parse_ahead(self.place, rows)
-            return [mined for part in parts for mined in self._mine(part, 0, time.thread_time())]
-        return self._mine(decoder.parse(self.place, rows), skipped, start)
-
-    def _mine(self, rows: Parsed, skipped: int, start: float) -> list[Mined]:
-        pipeline, (batch, rejects, _) = self.pipeline, rows
+        start = time.thread_time()
+        rows = _joined(gathered)
+        parse = decoder.parse if isinstance(rows, Block) else decoder.fit
+        batch, rejects, _ = parse(self.place, rows)
         if rejects:
             pipeline.reject(len(rejects))
             line, reason, text = rejects[0][:3]
@@ -130,7 +123,6 @@ class Lane:
         memory_share *= self.own_share
         if sieve:
             sieve.limit(min(plan.k, self._most_k))
-        self._has_a_whole_core = plan.cpu >= 1
         self._finest = (self._finest or miner.nbytes) if plan.coarsened else 0
         wanted = int(self.budget * memory_share)
         wanted = min(wanted, self._finest >> plan.coarsened) if plan.coarsened else wanted
