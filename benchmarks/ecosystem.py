@@ -97,7 +97,7 @@ def river(_):
         engine = neighbors.LazySearch(window_size=1000)
         return preprocessing.StandardScaler() | neighbors.KNNClassifier(engine=engine)
 
-    X, y = rows_of(2500, 1)
+    X, y = rows_of(10_000, 1)
     made = [
         (dict(zip(NAMES, row, strict=True)), label)
         for row, label in zip(X.tolist(), y.tolist(), strict=True)

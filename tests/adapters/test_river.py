@@ -115,3 +115,15 @@ def test_clusters_rows_with_gaps_in_a_pipeline():
             metric.update(group, model.predict_one(x))
         model.learn_one(x)
     assert metric.get() > 0.95
+
+
+def test_the_clusterer_follows_the_stream_and_pickles_between_predictions():
+    model, generator = Clusterer(), np.random.default_rng(0)
+    for groups in (2, 3):
+        for row in range(1500):
+            x = {"a": 20 * (row % groups) + generator.normal(), "b": generator.normal()}
+            model.predict_one(x)
+            model.learn_one(x)
+        found = [model.centers[model.predict_one({"a": 20 * at, "b": 0})] for at in range(groups)]
+        assert [round(centre["a"]) for centre in found] == [0, 20, 40][:groups]
+        model = pickle.loads(pickle.dumps(model))

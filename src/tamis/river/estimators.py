@@ -8,6 +8,8 @@ from river import base
 from tamis.miners import classify, cluster
 from tamis.river.keys import Keys, Row
 
+_MOST_STALE_ROWS = 500
+
 
 class Classifier(base.Classifier):
     """Classifies a drifting stream inside a memory budget, with nothing to tune.
@@ -62,7 +64,7 @@ class Clusterer(base.Clusterer):
     """Clusters a stream inside a memory budget, with no radius to choose.
 
     `n_clusters` is found if left out. The other parameters are those of `tamis.Clusterer`, which
-    `model` holds.
+    `model` holds. Answers may lag the stream by an eighth of its rows, and by 500 at most.
 
     >>> model = Clusterer(n_clusters=2)
     >>> for celsius in [20, 22, 21, 80, 82]:
@@ -97,17 +99,33 @@ class Clusterer(base.Clusterer):
             roles=roles,
         )
         self._keys = Keys(self.model, fixed=columns is not None)
+        self._clustering: cluster.Clustering | None = None
+        self._fresh_rows = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_clustering": None}
 
     @property
     def centers(self) -> dict[int, dict[str, Any]]:
         """Each cluster's mean, in the input's units."""
-        rows = self.model.clusters().to_pylist() if self.model.rows else []
-        return {row["cluster"]: dict(list(row.items())[2:]) for row in rows}
+        if (clustering := self._recent()) is None:
+            return {}
+        (_, ids), _, *means = clustering.columns().items()
+        return {id: {name: values[at] for name, values in means} for at, id in enumerate(ids)}
 
     def learn_one(self, x: Row) -> None:
         """Learn one row."""
         self.model.update_one(self._keys.to_learn(x))
+        self._fresh_rows -= 1
 
     def predict_one(self, x: Row) -> Any:
         """Return the row's cluster, or None before any learning."""
-        return self.model.predict_one(self._keys.to_read(x)) if self.model.rows else None
+        clustering = self._recent()
+        return None if clustering is None else clustering.predict_one(self._keys.to_read(x))
+
+    def _recent(self) -> cluster.Clustering | None:
+        """Return the clusters as they lately were, since working them out takes a millisecond."""
+        if (self._clustering is None or self._fresh_rows < 0) and (rows := self.model.rows):
+            self._clustering = self.model.clustering()
+            self._fresh_rows = min(rows // 8, _MOST_STALE_ROWS)
+        return self._clustering

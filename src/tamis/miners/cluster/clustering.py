@@ -55,6 +55,14 @@ class Clustering:
         """Return the id of each row's nearest cluster."""
         return self._measure(Rows(rows), scored=False)[0]
 
+    def predict_one(self, row: Any) -> int | None:
+        """Like `predict` for a dict or a flat sequence, and None if there is no cluster."""
+        if not len(self):
+            return None
+        slot, features = np.empty(1, np.int64), self._encoding.one(row, False)
+        assign(features, self._scaler, self._blocks, len(self), slot, np.empty(1))
+        return int(self._ids[slot[0]])
+
     def outlier_score(self, rows: Any) -> NDArray[np.float64]:
         """Return each row's distance from its cluster, in radii. Above 3 it is an outlier."""
         return self._measure(Rows(rows), scored=True)[1]
