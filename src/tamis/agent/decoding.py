@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakSet
 
 import msgspec
 import numpy as np
@@ -29,6 +30,7 @@ from tamis.sources.schema import Schema
 from tamis.sources.text import TextParser
 
 HEAD_BYTES = 256 << 10
+_BULK_BYTES = 256 << 10  # only a fast stream fills such a block, and repays loading more kernels
 _KEY_AND_KIND = re.compile(rb'"([^"\n]*)"\s*:\s*(?:(["\[{n])|([tf]))?')
 
 
@@ -52,6 +54,7 @@ class Decoder:
         self._built_on, self._fault = 0, "it is not a JSON object"
         self._complaints, self._noted = Complaints(), set[str]()
         self._schemas: dict[int, Schema] = {}
+        self._hastened = WeakSet[TextParser]()
 
     @property
     def settled(self) -> bool:
@@ -119,6 +122,9 @@ class Decoder:
         if (above := parser.splitter.lines_above + 1 - block.first_line) > 0:
             block, last = block.part(above), block.last
             block.last = last
+        if len(block.data) >= _BULK_BYTES and parser not in self._hastened:
+            parser.hasten()
+            self._hastened.add(parser)
         batch, rejects, notes = parser.parse(block)
         self._tell(notes)
         if self._messages and all(column.null_count for column in batch.columns):

@@ -124,10 +124,10 @@ def _sieve() -> None:
 def _read() -> None:
     """the readers"""
     filled_lines(b"word\n", 1)
-    block = Block(b"a,word\n" + b'1.5,"word"\n' * 300)
-    parser = TextParser(block, Needs(), ReadOptions())
-    parser.hasten()
-    parser.parse(Block(b'1.5,"word"\n' * 300, 302))
+    for header, line in ((b"a,word\n", b'1.5,"word"\n'), (b"", b'{"a": 1.5, "b": "word"}\n')):
+        parser = TextParser(Block(header + line * 300), Needs(), ReadOptions())
+        parser.hasten()
+        parser.parse(Block(line * 300, 302))
 
 
 REHEARSALS: list[Callable[[], None]] = [_cluster, _classify, _frequent, _sieve, _read]

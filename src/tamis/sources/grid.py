@@ -32,7 +32,7 @@ def read_grid(
     columns, firsts = [], np.arange(0, rows * width, width, dtype=np.int32)
     for place, numerals in wanted.items():
         numbers = _numbers(block, ends[place:], width, numerals) if numerals else None
-        columns.append(_texts(block, ends, firsts + place) if numbers is None else numbers)
+        columns.append(cell_texts(block, ends, firsts + place) if numbers is None else numbers)
     return pa.Table.from_arrays(columns, list(map(str, wanted)))
 
 
@@ -43,11 +43,14 @@ def _numbers(block: Block, ends: Places, width: int, numerals: Numerals) -> pa.A
     if not read_decimals(block.codes, ends, width, mark, numbers):
         return array_of(numbers)
     others = np.flatnonzero(np.isnan(numbers))
-    numbers[others], strays = numerals.read(_texts(block, ends, (others * width).astype(np.int32)))
+    numbers[others], strays = numerals.read(
+        cell_texts(block, ends, (others * width).astype(np.int32))
+    )
     return None if strays.any() else array_of(numbers, ~np.isnan(numbers))
 
 
-def _texts(block: Block, ends: Places, cells: Places) -> pa.Array:
+def cell_texts(block: Block, ends: Places, cells: Places) -> pa.Array:
+    """Return some cells as written, without their quotes; an empty one is null."""
     offsets = np.zeros(len(cells) + 1, np.int32)
     data = np.empty(int((ends[1:].take(cells) - ends.take(cells)).sum()) + 16, np.uint8)
     empty = copy_cells(block.codes, ends, cells, offsets, data)

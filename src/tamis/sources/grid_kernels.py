@@ -73,6 +73,13 @@ def count_quoted(data: Bytes, ends: Places) -> int:
 
 
 @inline
+def not_digits(word: int) -> int:
+    """Return 1 in each byte that is no digit. Past a byte that is not ASCII it may err."""
+    values = word ^ _ZERO * _EACH_BYTE
+    return (plus(values, 0x76 * _EACH_BYTE) | values) >> 7 & _EACH_BYTE
+
+
+@inline
 def _eight_digits(word: int, length: int, mark: int) -> tuple[int, int, int]:
     """Read a word's last bytes, from 1 to 8, all at once.
 
@@ -80,7 +87,7 @@ def _eight_digits(word: int, length: int, mark: int) -> tuple[int, int, int]:
     Any other byte counts as two marks.
     """
     digits = (word ^ _ZERO * _EACH_BYTE) & (-1 << 64 - 8 * length)
-    others = (plus(digits, 0x76 * _EACH_BYTE) | digits) >> 7 & _EACH_BYTE
+    others = not_digits(digits ^ _ZERO * _EACH_BYTE)
     their_bytes = times(others, 0xFF)
     marks = choose(digits & their_bytes == times(others, mark ^ _ZERO), set_bits(others), 2)
     before = choose(others != 0, others - 1, 0)

@@ -6,7 +6,7 @@ line, with each value as text.
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -37,6 +37,7 @@ from tamis.sources.jsonkeys import (
     written_cells,
 )
 from tamis.sources.naming import KeyPath, choose, nested_column
+from tamis.sources.numerals import Numerals
 
 _PIECES = 16
 _FEW_LINES = 256
@@ -51,6 +52,7 @@ class JsonSplitter(Splitter):
     """Splits lines that each hold one object, by the keys of the first lines."""
 
     open_ended = True
+    _hastened = False
 
     def __init__(self, head: Block, needs: Needs) -> None:
         rows, rejects = _decoded(head, _TYPED)
@@ -103,6 +105,10 @@ class JsonSplitter(Splitter):
                 raise unknown_name("column", name, self._known)
         return set(required)
 
+    def hasten(self, numbers: Mapping[str, Numerals]) -> None:
+        """Try the compiled short cut first."""
+        self._hastened = not self._lists
+
     def finish(self) -> None:
         """Refuse a name that no line had."""
         for name in sorted(self._unseen):
@@ -145,6 +151,11 @@ class JsonSplitter(Splitter):
         """Split by Arrow, unless some line is blank, malformed or unlike the first ones."""
         if self._schema is None or not block.data or block.decodable()[1]:
             return None
+        if self._hastened:
+            from tamis.sources.jsongrid import read_alike
+
+            if found := read_alike(block, self._paths, self._numbers, self._expected):
+                return Cells(found, block.reject)
         starts = block.codes[block.edges[:-1]]
         filled = np.flatnonzero((starts != ord("\n")) & (starts != ord("\r")))
         if len(filled) == 0 or (starts[filled] != ord("{")).any():

@@ -1,0 +1,176 @@
+"""A short cut through JSON Lines that one program wrote, at several times Arrow's speed.
+
+It takes a block only if every line is the first line with other values: the same keys, order and
+spacing, no lists and no escapes. Every other block is read the usual way.
+"""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tamis._jit import inline, lean
+from tamis._raw import get_byte, get_word, lowest_bit
+from tamis.batch.buffers import array_of
+from tamis.batch.numbers import to_numbers
+from tamis.sources.blocks import Block
+from tamis.sources.grid import cell_texts
+from tamis.sources.grid_kernels import Bytes, Places, not_digits, read_decimals
+from tamis.sources.jsonkeys import leaves
+from tamis.sources.naming import KeyPath
+
+_KEY_OR_VALUE = re.compile(rb'"[^"]*"\s*:|("[^"]*"|[-\w.+]+)')
+_QUOTE, _BACKSLASH, _MINUS, _PLUS, _POINT, _ZERO, _E = b'"\\-+.0e'
+_NULL, _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"null", b"true", b"false"))
+_MOST_OBJECTS = 64
+_NUMBER, _OTHER = 1, 2
+
+
+class _Pattern(NamedTuple):
+    """The text around a line's values, where each piece of it ends, and each key's value."""
+
+    text: Bytes
+    stops: Places
+    places: dict[KeyPath, int]
+
+
+def read_alike(
+    block: Block,
+    paths: Mapping[str, KeyPath],
+    numbers: Collection[str],
+    expected: Collection[KeyPath] | None,
+) -> dict[str, pa.Array] | None:
+    """Return `numbers` as numbers and other columns as written, or None if lines differ."""
+    pattern = _pattern_of(block.data[: block.edges[1]])
+    if pattern is None or any(path not in pattern.places for path in paths.values()):
+        return None
+    if expected is not None and any(path not in expected for path in pattern.places):
+        return None
+    rows, width = len(block), 2 * (len(pattern.stops) - 1)
+    if rows * width > 2 * len(block.data):
+        return None
+    data = np.frombuffer(block.data + bytes(16), np.uint8)  # whole words can be read at the end
+    ends, kinds = np.empty(rows * width, np.int32), np.zeros(width // 2, np.int32)
+    if not _find_values(data, pattern.text, pattern.stops, ends, kinds):
+        return None
+    columns = {}
+    for name, path in paths.items():
+        place = pattern.places[path]
+        if name not in numbers:
+            columns[name] = cell_texts(
+                block, ends, np.arange(2 * place, len(ends), width, np.int32)
+            )
+        elif kinds[place] & _OTHER:
+            return None
+        else:
+            columns[name] = _numbers(block, ends[2 * place :], width)
+    return columns
+
+
+def _numbers(block: Block, ends: Places, width: int) -> pa.Array:
+    numbers = np.empty(len(block))
+    if 4 * read_decimals(block.codes, ends, width, _POINT, numbers) > len(block):
+        return cell_texts(block, ends, np.arange(0, len(ends), width, np.int32)).cast(pa.float64())
+    if len(others := np.flatnonzero(np.isnan(numbers))):
+        numbers[others] = to_numbers(cell_texts(block, ends, (others * width).astype(np.int32)))
+    return array_of(numbers, ~np.isnan(numbers))
+
+
+def _pattern_of(line: bytes) -> _Pattern | None:
+    values = [match.span() for match in _KEY_OR_VALUE.finditer(line) if match[1]]
+    edges = [0, *(edge for span in values for edge in span), len(line)]
+    pieces = [line[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True)]
+    text = b"".join(pieces)
+    if not values or b"\\" in line or b"[" in text or text.count(b"{") > _MOST_OBJECTS:
+        return None
+    numbered = b"".join(b"%s%d" % pair for pair in zip(pieces[:-1], count())) + pieces[-1]
+    try:
+        places = json.loads(numbered.decode())
+    except ValueError:
+        return None
+    if not isinstance(places, dict):
+        return None
+    stops = np.cumsum([len(piece) for piece in pieces], dtype=np.int32)
+    found = {path: place for path, place in leaves(places) if isinstance(place, int)}
+    return _Pattern(np.frombuffer(text + bytes(8), np.uint8), stops, found)
+
+
+@lean
+def _find_values(data: Bytes, text: Bytes, stops: Places, ends: Places, kinds: Places) -> bool:
+    """Write the place before each value and the place after it. Return whether all lines fit."""
+    at = cell = 0
+    size = len(data) - 16
+    while cell < len(ends):
+        start = 0
+        for place in range(len(stops)):
+            stop = int(stops[place]) + 0
+            if at + stop - start > size or not _same(data, at, text, start, stop - start):
+                return False
+            at, start = at + stop - start, stop
+            if place == len(kinds):
+                break
+            first = get_byte(data, at)
+            after = _string_end(data, at) if first == _QUOTE else _number_end(data, at)
+            kind = _OTHER if first == _QUOTE else _NUMBER
+            ends[cell], ends[cell + 1] = at - 1, after
+            if after < 0:
+                word = get_word(data, at)
+                if word & 0xFFFFFFFF == _NULL:
+                    after, kind, ends[cell + 1] = at + 4, 0, at
+                elif word & 0xFFFFFFFF == _TRUE or word & 0xFFFFFFFFFF == _FALSE:
+                    after = at + 4 + (word & 0xFFFFFFFF != _TRUE)
+                    kind, ends[cell + 1] = _OTHER, after
+                else:
+                    return False
+            kinds[place] |= kind
+            at, cell = after, cell + 2
+    return at == size
+
+
+@inline
+def _same(data: Bytes, at: int, text: Bytes, start: int, length: int) -> bool:
+    differs = 0
+    while length >= 8:
+        differs |= get_word(data, at) ^ get_word(text, start)
+        at, start, length = at + 8, start + 8, length - 8
+    differs |= (get_word(data, at) ^ get_word(text, start)) & ((1 << 8 * length) - 1)
+    return differs == 0
+
+
+@inline
+def _string_end(data: Bytes, at: int) -> int:
+    """Return the place after a string with no escape or control character, or -1."""
+    for place in range(at + 1, len(data)):
+        byte = get_byte(data, place)
+        if byte == _QUOTE:
+            return place + 1
+        if byte < 32 or byte == _BACKSLASH:
+            break
+    return -1
+
+
+@inline
+def _number_end(data: Bytes, at: int) -> int:
+    """Return the place after a number as JSON writes them, or -1."""
+    at += get_byte(data, at) == _MINUS
+    after = at + 1 if get_byte(data, at) == _ZERO else _digits_end(data, at)
+    if after >= 0 and get_byte(data, after) == _POINT:
+        after = _digits_end(data, after + 1)
+    if after >= 0 and get_byte(data, after) | 32 == _E:
+        sign = get_byte(data, after + 1)
+        after = _digits_end(data, after + 1 + (sign == _MINUS or sign == _PLUS))  # noqa: SIM109
+    return after
+
+
+@inline
+def _digits_end(data: Bytes, start: int) -> int:
+    for at in range(start, len(data) - 7, 8):
+        others = not_digits(get_word(data, at))
+        if others:
+            end = at + (lowest_bit(others) >> 3)
+            return end if end > start else -1
+    return -1
