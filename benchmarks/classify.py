@@ -145,11 +145,9 @@ def speed(data):
 def against_sam(data):
     rates = {}
     for name, (X, y) in streams(data).items():
-        X, y = X[:SLOW_PEER_ROWS], y[:SLOW_PEER_ROWS]
         seconds = race({"tamis": partial(error, X, y)})["tamis"], moa(MOA["SAM-kNN"], X, y)[1]
         rates[name] = [len(y) / taken for taken in seconds]
-    title = f"`test_then_train` on the first {SLOW_PEER_ROWS:,} rows, rows/s"
-    ratio_table(title, ["tamis", "SAM-kNN"], rates)
+    ratio_table("`test_then_train` beside MOA, rows/s", ["tamis", "SAM-kNN"], rates)
 
 
 def row_by_row(rows, labels):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tamis._jit import kernel
 from tamis.miners.classify import tickets
 from tamis.miners.classify.first_rows import blank_ballots
 from tamis.miners.classify.kernels import learn_rows, predict_rows
@@ -14,6 +13,7 @@ from tamis.miners.classify.state import NO_CLASS, Codes, Records
 from tamis.miners.classify.streaming import Streamer
 from tamis.miners.classify.transfer import follow_scale
 from tamis.miners.features.encoding import Features, frozen
+from tamis.miners.features.rolled import kernel
 from tamis.miners.features.rows import Rows
 
 MOST_DELAY = 1_000_000

@@ -1,6 +1,6 @@
 """Predicting during the first rows, while the columns have no roles yet.
 
-A stand-in model takes its roles from the first row, then from 8 and from 64, and learns each row
+A stand-in model takes its roles from the first row, then from the first 16, and learns each row
 as it is held. Its predictions are the ones that count, so they do not depend on batching.
 """
 
@@ -22,7 +22,7 @@ from tamis.miners.features.roles import Role
 if TYPE_CHECKING:
     from tamis.miners.classify.learner import Learner
 
-_EVIDENCE = (1, 8, 64, FIRST_ROWS + 1)
+_EVIDENCE = (1, 16, FIRST_ROWS + 1)
 _LATE_FIELDS = ["idle", "rows", "guess", "last", "majority"]
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from tamis._jit import inline, kernel
 from tamis._lanes import LANES, splat, store
 from tamis.budget.granularity import end_frame, next_interval
 from tamis.miners.classify import mixing, networks, prototypes, scoring, voting
@@ -33,10 +32,13 @@ from tamis.miners.classify.work import (
     widen,
 )
 from tamis.miners.features.encoding import Features
+from tamis.miners.features.rolled import inline, kernel
 from tamis.miners.features.scaler import observe, standardise
 
+_CONTEST = 30.0  # past this ratio of distances to two classes, a row says little about features
 _CLEAR_ERROR = 0.008
-_NEAR = 2.5  # times the usual distance to the nearest prototype
+_FEW_ROWS = 256  # so early, a far row says nothing against the prototype nearest to it
+_NEAR = 4.0  # times the usual distance to the nearest prototype
 
 
 @kernel
@@ -263,11 +265,12 @@ def _learn_prototypes(model: Model, work: Work, label: int, novel: bool) -> None
         stores |= not agreed or prototypes.is_unsafe(work.votes, label)
         # In a long run of one class, as in a sorted file, the others cannot answer back.
         fair = not mixing.in_runs(state, prototypes.LONG_RUNS)
-        if fair and friend >= 0 and foe >= 0:
+        contested = max(to_friend, to_foe) < min(_CONTEST * min(to_friend, to_foe), FAR / 2)
+        if fair and contested:
             prototypes.learn_relevance(state, points, model.relevance, work.row, pair)
         if agreed:
             prototypes.confirm(points, entries, work.row, friend, to_friend, to_foe, not stores)
-        elif fair and foe >= 0 and (not novel or to_foe < _NEAR * state[0]["usual_distance"]):
+        elif fair and foe >= 0 and (not novel or model.control[0]["rows"] > _FEW_ROWS):
             prototypes.contradict(entries, work, foe, to_friend, label)
     if not agreed:
         prototypes.release_spent(state, points, entries, work)

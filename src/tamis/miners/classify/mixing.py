@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from tamis._jit import inline, lean
 from tamis._lanes import LANES, at_most, first_bit, load, multiply_add, splat, store, total
 from tamis.miners.classify.state import (
     BROAD,
@@ -25,6 +24,7 @@ from tamis.miners.classify.state import (
     Records,
 )
 from tamis.miners.classify.work import BARRED, FAR, SHARES, costs_to_shares, least_cost
+from tamis.miners.features.rolled import inline, lean
 
 ANY_ORDER = 2**62
 """The delay of rows that have no place in the stream."""

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from tamis._jit import inline, lean
 from tamis._lanes import LANES, load, minimum, multiply_add, splat, store
 from tamis.miners.classify.mixing import in_runs
 from tamis.miners.classify.state import SHARP, Floats, Records
@@ -25,6 +24,7 @@ from tamis.miners.classify.work import (
     widen,
 )
 from tamis.miners.features.neighbours import EMPTY, winner
+from tamis.miners.features.rolled import inline, lean
 
 NEWBORN_MERIT = 256
 DOUBTED = 0.0078125  # the weight of a prototype that nothing has confirmed since a drift

@@ -54,7 +54,7 @@ def begin(model: Model, published: bool) -> None:
 def follow_scale(model: Model, always: bool = False) -> None:
     """Move to the running scale, if the stream has left the one that points are stored in."""
     scaler, rows = model.scaler, int(model.control[0]["rows"])
-    model.state[0]["next_scaling"] = rows + min(rows, _SCALING_ROWS)
+    model.state[0]["next_scaling"] = rows + min(2 * rows, _SCALING_ROWS)
     if not scaler.size:
         return
     if scaler[scaling.COUNT].max() > _SCALE_MEMORY:

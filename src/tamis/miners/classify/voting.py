@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tamis._jit import inline
 from tamis._lanes import (
     LANES,
     Lanes,
@@ -49,8 +48,9 @@ from tamis.miners.classify.work import (
     where_equal,
 )
 from tamis.miners.features.neighbours import nearest_in_lanes, stretched_distances
+from tamis.miners.features.rolled import inline
 
-_SHARP_AGREEMENT, _BROAD_AGREEMENT = 0.98, 0.8
+_SHARP_AGREEMENT, _BROAD_AGREEMENT = 0.96, 0.7
 _FARTHEST_CELL = 1e6
 _LARGEST_INPUT = 4.0
 
@@ -156,7 +156,8 @@ def poll_recent(
         return
     before = newest - 1 if newest else filled - 1
     distances, blocks = nearest_in_lanes(points, 0, filled, row[STRETCH], row[SHIFT])
-    newer, older = stretched_distances(points, newest, before, row[STRETCH], row[SHIFT])
+    two = newest, before, newest, before
+    newer, older, _, _ = stretched_distances(points, two, row[STRETCH], row[SHIFT])
 
     nearest = min(lowest(distances), np.float32(FAR))
     closeness, labels = _closeness(distances, nearest), _labels_in(blocks, entries, near)

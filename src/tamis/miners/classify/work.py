@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tamis._jit import inline
 from tamis._lanes import (
     LANES,
     Lanes,
@@ -18,6 +17,7 @@ from tamis._lanes import (
     where_less,
 )
 from tamis.miners.classify.state import EXPERTS, Floats
+from tamis.miners.features.rolled import inline
 
 widen: Any = np.int64
 """Brings an integer to the one type that kernels are compiled for; `int` would keep its width."""

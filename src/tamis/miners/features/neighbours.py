@@ -21,6 +21,7 @@ from tamis._lanes import (
     splat,
     where_less,
 )
+from tamis.miners.features import rolled
 
 Blocks = NDArray[np.float32]
 Point = NDArray[np.float32]
@@ -88,26 +89,31 @@ def winner(best: Lanes, best_block: Lanes) -> tuple[int, np.float32]:
     return int(lane(best_block, best_lane)) * LANES + best_lane, least
 
 
-@inline
+@rolled.inline
 def stretched_distances(
-    blocks: Blocks, one: int, other: int, stretch: Point, shift: Point
-) -> tuple[Lanes, Lanes]:
-    """Like `distances`, with a weight for each feature.
+    blocks: Blocks, four: tuple[int, int, int, int], stretch: Point, shift: Point
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """Like `distances`, for four blocks and with a weight for each feature.
 
     A feature's gap is `stored * stretch + shift`, which weighs it at no further cost.
     """
     size = blocks.shape[1] * LANES
-    first, second = splat(0.0), splat(0.0)
+    a = b = c = d = splat(0.0)
     for feature in range(blocks.shape[1]):
-        factor, term = splat(stretch[feature]), splat(shift[feature])
-        gap = multiply_add(load(blocks, one * size + feature * LANES), factor, term)
-        first = multiply_add(gap, gap, first)
-        gap = multiply_add(load(blocks, other * size + feature * LANES), factor, term)
-        second = multiply_add(gap, gap, second)
-    return first, second
+        factor, term, at = splat(stretch[feature]), splat(shift[feature]), feature * LANES
+        a = _add_square(a, multiply_add(load(blocks, four[0] * size + at), factor, term))
+        b = _add_square(b, multiply_add(load(blocks, four[1] * size + at), factor, term))
+        c = _add_square(c, multiply_add(load(blocks, four[2] * size + at), factor, term))
+        d = _add_square(d, multiply_add(load(blocks, four[3] * size + at), factor, term))
+    return a, b, c, d
 
 
-@inline
+@rolled.inline
+def _add_square(sums: Lanes, gap: Lanes) -> Lanes:
+    return multiply_add(gap, gap, sums)
+
+
+@rolled.inline
 def nearest_in_lanes(
     blocks: Blocks, start: int, stop: int, stretch: Point, shift: Point
 ) -> tuple[Lanes, Lanes]:
@@ -116,10 +122,15 @@ def nearest_in_lanes(
     The 16 winners stand in for the 16 nearest points: they hold the nearest, and most of the
     next few, and need no sorting.
     """
-    best, best_block = splat(np.inf), splat(start)
-    for block in range(start, stop, 2):
-        following = min(block + 1, stop - 1)
-        first, second = stretched_distances(blocks, block, following, stretch, shift)
-        costs, found = better(first, splat(block), second, following)
-        best, best_block = minimum(costs, best), where_less(costs, best, found, best_block)
+    best, best_block, first, last = splat(np.inf), splat(start), splat(start), stop - 1
+    for block in range(start, stop, 4):
+        four = block, min(block + 1, last), min(block + 2, last), min(block + 3, last)
+        a, b, c, d = stretched_distances(blocks, four, stretch, shift)
+        # The last block may be there twice; a tie goes to the earlier place.
+        ab, cd = minimum(b, a), minimum(d, c)
+        in_ab = where_less(b, a, splat(1.0), splat(0.0))
+        place = where_less(cd, ab, where_less(d, c, splat(3.0), splat(2.0)), in_ab)
+        costs = minimum(cd, ab)
+        best, best_block = minimum(costs, best), where_less(costs, best, first + place, best_block)
+        first = first + splat(4.0)
     return best, best_block
