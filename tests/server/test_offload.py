@@ -1,11 +1,17 @@
 """Offload and comparison: the protocol by hand, then whole agents with failures."""
 
 import uuid
+from contextlib import suppress
 
 import pyarrow as pa
 import pytest
 
+from tamis.agent.fleet.link import Link
+from tamis.agent.fleet.offload import Offload
+from tamis.agent.fleet.relay import Relay
+from tamis.errors import TamisError
 from tamis.pipeline.step import Pipeline
+from tamis.wire.messages import Enrolment
 from tamis.wire.packets import pack, unpack
 from tamis.wire.rows import encode_rows
 from tamis.wire.work import Call, Done, Terms, Work
@@ -36,7 +42,10 @@ def open_session(puppet, epoch=1):
 
 @pytest.fixture
 def unbroken(tmp_path, run):
-    """Run a job with no server and no pace, and return its folder."""
+    """Run a job with no server and no pace, and return its folder.
+
+    Call it first: an agent that is still compiling does not offload.
+    """
 
     def unbroken(source, **tables):
         source = {key: value for key, value in source.items() if key != "rate"}
@@ -78,9 +87,10 @@ def test_the_server_preprocesses_and_mines_as_the_device_would(server, job, devi
         "preprocess": [{"filter": "x0 > 0.2"}],
         "mine": [{"task": "classify", "label": "label"}, {"task": "cluster", "ignore": "label"}],
     }
+    here = unbroken(LABELLED, **tables)
     north = device("north", source=LABELLED, server=ALWAYS, **tables)
     north.ends()
-    here, rows = unbroken(LABELLED, **tables), account(north.folder)
+    rows = account(north.folder)
     assert models(north.folder) == models(here)
     assert rows.offloaded and rows.balanced and not rows.queued
     assert (rows.mined + rows.offloaded, rows.filtered) == (
@@ -92,29 +102,43 @@ def test_the_server_preprocesses_and_mines_as_the_device_would(server, job, devi
 
 def test_each_prediction_comes_out_once_through_a_failure(device, wire, unbroken):
     tables = {"mine": [{"task": "classify", "label": "label"}], "output": {"predictions": "out"}}
+    here = unbroken(LABELLED, **tables)
     sprung = wire.trap("/work/9 ", delivered=True, then_cut=True)
     north = device("north", source=LABELLED, server=ALWAYS | {"url": wire.url}, **tables)
     north.ends()
     assert sprung.is_set()
-    assert read_lines(north.folder / "out") == read_lines(unbroken(LABELLED, **tables) / "out")
+    assert read_lines(north.folder / "out") == read_lines(here / "out")
 
 
 @pytest.mark.parametrize("delivered", [False, True])
 @pytest.mark.parametrize("then_cut", [False, True])
 def test_a_lost_packet_or_answer_loses_no_row(device, wire, unbroken, delivered, then_cut, caplog):
     source = ZIPF | {"rate": 40_000}
+    here = unbroken(source, mine=ITEMS)
     sprung = wire.trap("/work/4 ", delivered=delivered, then_cut=then_cut)
     north = device("north", source=source, mine=ITEMS, server=ALWAYS | {"url": wire.url})
     north.ends()
     rows = account(north.folder)
     assert sprung.is_set() and rows.mined + rows.offloaded == rows.received == 60_000
     assert then_cut or "has failed" not in caplog.text
-    assert models(north.folder) == models(unbroken(source, mine=ITEMS))
+    assert models(north.folder) == models(here)
+
+
+def test_rows_that_neither_side_can_mine_are_never_passed_over(server, job):
+    puppet = Puppet(server, job)
+    link = Link(puppet.client, Enrolment(puppet.id, "puppet", ""), None, 0)
+    terms = Terms(job=job, lineage=puppet.lineage, epoch=1, recipe=puppet.about.recipe)
+    offload = Offload(link, terms, [relay := Relay(puppet.pipelines[0], 0)], print)
+    with suppress(TamisError):
+        relay.step(pa.record_batch({"door": [{"a": 1}]}))
+    for _ in range(2):
+        with pytest.raises(TamisError):
+            offload.settle()
 
 
 def test_sigkill_on_either_side_loses_no_row(start_server, tmp_path, job, unbroken):
     server, source = start_server(), ZIPF | {"rows": 160_000}
-    table = ALWAYS | {"url": server.url}
+    table, here = ALWAYS | {"url": server.url}, unbroken(source, mine=ITEMS)
     path = write_job(
         tmp_path / "north",
         name=job,
@@ -136,7 +160,7 @@ def test_sigkill_on_either_side_loses_no_row(start_server, tmp_path, job, unbrok
         agent.logs("mining here again")
         server.start()
         assert agent.process.wait(120) == 0
-    assert models(path.parent) == models(unbroken(source, mine=ITEMS))
+    assert models(path.parent) == models(here)
     with AgentProcess(path) as agent:  # in case it ended before the server was back
         assert agent.process.wait(120) == 0
     assert server.rows(job) == 160_000
@@ -145,7 +169,7 @@ def test_sigkill_on_either_side_loses_no_row(start_server, tmp_path, job, unbrok
 def test_an_overloaded_device_offloads_and_takes_the_job_back(server, job, tmp_path):
     tables = {
         "name": job,
-        "source": {"generate": "labelled", "rate": 20_000, "options": {"features": 30}},
+        "source": {"generate": "labelled", "rate": 60_000, "options": {"features": 30}},
         "mine": [{"task": "classify", "label": "label", "memory": "256KiB"}],
         "server": {"url": server.url},
     }
@@ -168,20 +192,21 @@ def test_a_thin_link_gets_preprocessed_rows(device, unbroken, caplog):
         "preprocess": [{"filter": "x0 < 0.03"}],
         "mine": [{"task": "cluster", "memory": "8KiB"}],
     }
+    here = unbroken(source, **tables)
     north = device("north", source=source, server=ALWAYS | {"bandwidth": "60KB"}, **tables)
     north.ends()
     assert "offloading preprocessed rows" in caplog.text and account(north.folder).offloaded
-    assert models(north.folder) == models(unbroken(source, **tables))
+    assert models(north.folder) == models(here)
 
 
 def test_a_thin_link_gets_sieved_rows_and_bounds_stay_true(server, job, device, unbroken, run):
     source, table = ZIPF | {"rows": 200_000, "rate": 50_000}, ALWAYS | {"bandwidth": "30KB"}
+    exact = unbroken(source, mine=[ITEMS[0] | {"memory": "4MiB", "top": 9999}]) / "state"
     north = device("north", {"error": 0.2}, source=source, mine=ITEMS, server=table)
     north.logs("offloading sieved rows")
     north.ends()
     rows = account(north.folder)
     assert rows.sieved and rows.offloaded and rows.received == 200_000 and not rows.queued
-    exact = unbroken(source, mine=[ITEMS[0] | {"memory": "4MiB", "top": 9999}]) / "state"
     truth = {
         row["item"]: row["count"]
         for row in run("inspect", exact, "--json").json()["miners"][0]["items"]

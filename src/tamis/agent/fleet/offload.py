@@ -31,6 +31,7 @@ class Offload:
         self._base = [relay.to_bytes() for relay in relays]
         self.session = Session(link, terms, self._base, on_answer)
         self.failure: TamisError | None = None
+        self._fault: TamisError | None = None
         self._settle_at = time.monotonic() + _SETTLE_SECONDS
         for relay in relays:
             relay.mode, relay.forward = "rows" if terms.preprocess else "preprocessed", self._add
@@ -78,6 +79,8 @@ class Offload:
         self._settle_at = time.monotonic() + min(max(seconds, _SETTLE_SECONDS), 60)
 
     def _trying(self, action: Callable[[], object]) -> None:
+        if self._fault:
+            raise self._fault
         if self.failure is None:
             try:
                 action()
@@ -88,7 +91,11 @@ class Offload:
         self.failure, bench, untold = failure, Bench(self.session.terms, self._base), []
         self.session.close()
         for packet in self.session.packets:
-            answers = bench.run(packet.calls, packet.parts, trusted=True)
+            try:
+                answers = bench.run(packet.calls, packet.parts, trusted=True)
+            except TamisError as fault:
+                self._fault = fault  # no checkpoint may now pass these rows
+                raise
             untold += answers * (not packet.is_answered)
         self._absorb(bench.settle(), from_server=False)
         self._release()
