@@ -55,3 +55,14 @@ def test_single_timed_rows_equal_their_batch():
         singly.update_one(row, time=time)
     whole.update(X, time=times)
     assert singly.to_bytes() == whole.to_bytes()
+
+
+@given(st.lists(st.text(max_size=40), min_size=1), st.sampled_from([1, 15, 16, 64]), st.booleans())
+def test_short_batches_of_items_equal_one_long_one(items, size, as_arrays):
+    items = items * 20
+    in_parts, whole = tamis.FrequentItems("8KiB"), tamis.FrequentItems("8KiB")
+    for start in range(0, len(items), size):
+        part = items[start : start + size]
+        in_parts.update(pa.array(part) if as_arrays else part)
+    whole.update(pa.array(items).cast(pa.large_string()))
+    assert in_parts.to_bytes() == whole.to_bytes()

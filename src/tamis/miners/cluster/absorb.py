@@ -59,7 +59,7 @@ def absorb(
             weight = float(stride if routed > 0 and routed & 1 else 1)
             slot, squared = -1, np.float32(np.inf)
             gaps = _count_gaps(point) if stride and routed < 0 else 0
-            if 0 < gaps < width:
+            if 0 < 2 * gaps <= width:  # with fewer cells, the anchor is too often the wrong one
                 routed = route_with_gaps(anchors, point, query)
             if routed >= 0:
                 slot, squared = _nearest_by_anchor(state, centres, anchors, routed >> 1, point)

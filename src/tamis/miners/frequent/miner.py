@@ -142,6 +142,8 @@ class FrequentItems(Miner):
         `time` and `weights` hold a value for each row or one for all, or name a column of the
         table. An item too long for the budget is an error, unless `skip_long`.
         """
+        if time is None and weights is None and self._waiting.add_few(values):
+            return
         model = feed(self._current(), values, time, weights, skip_long)
         if model is not self._model:
             self._take(model)

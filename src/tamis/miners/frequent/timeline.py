@@ -138,8 +138,7 @@ class Timeline:
 def _runs_of_present(count: int, present: NDArray[np.bool_] | None) -> tuple[NDArray[Any], int]:
     if present is None:
         return np.array([(0, count, 0, 1.0)], RUN), count
-    gaps = np.flatnonzero(~present)
-    runs = np.zeros(len(gaps) + 1, RUN)
-    runs["start"][1:], runs["factor"] = gaps + 1, 1.0
-    runs["stop"][:-1], runs["stop"][-1] = gaps, count
-    return runs, count - len(gaps)
+    edges = np.flatnonzero(np.diff(present, prepend=False, append=False))
+    runs = np.zeros(len(edges) // 2, RUN)
+    runs["start"], runs["stop"], runs["factor"] = edges[::2], edges[1::2], 1.0
+    return runs, int(np.count_nonzero(present))

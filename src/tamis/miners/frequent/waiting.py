@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from tamis._jit import lean
 from tamis._raw import Bytes, get_byte, get_word, plus, set_byte, set_word, times
@@ -23,6 +24,7 @@ UNPACKABLE = (UnicodeEncodeError, OverflowError)
 _EXACT = 2**53
 _REALS = (int, float, np.float64, np.int64)
 _EXTRAS = 16
+_FEW = 64
 _PADDING = bytes(16)
 
 
@@ -74,6 +76,24 @@ class Waiting:
             self.bare = None
             self._times.append(time if timed else 0)
             self._weights.append(weight)
+        return True
+
+    def add_few(self, values: Any) -> bool:
+        """Let a short batch of bare items wait, if all of them can."""
+        if type(values) not in (list, pa.StringArray, pa.Int64Array) or len(values) > _FEW:
+            return False
+        try:
+            items = values if type(values) is list else values.to_pylist()
+            if set(map(type, items)) != {self.bare}:
+                return False
+            keys = msgspec.msgpack.encode(items)[1 if len(items) < 16 else 3 :]  # less the header
+        except (UnicodeError, OverflowError):
+            return False
+        if len(keys) > self.room:
+            return False
+        if len(self.packed) + len(keys) > self.room:
+            self.flush()
+        self.packed += keys
         return True
 
     def flush(self) -> None:
