@@ -87,9 +87,9 @@ def check_control(control: Control, trace: NDArray[Any]) -> None:
     require(0 < state["least_threshold"] <= state["threshold"], "the threshold is out of range")
     require(0 < state["interval"] <= state["longest_interval"], "the interval is out of range")
     require(0 <= state["rows_before_frame"] <= state["rows"] < 2**62, "rows are out of range")
-    require(
-        min(state["births"], state["frames"], state["integrations"]) >= 0, "a count is negative"
-    )
+    counts = state["births"], state["frames"], state["integrations"]
+    require(all(0 <= count < 2**56 for count in counts), "a count is out of range")
+    require(np.abs([state["log_thresholds"], state["log_rates"]]).max() < 1e3, "its fit is wrong")
     require(0 <= state["traced"] < len(trace), "the trace is out of range")
     require(0 <= state["trace_halvings"] < 62, "the trace is out of range")
 

@@ -38,7 +38,7 @@ class Clock:
     def of(cls, time: str | None, step: str | float | timedelta | None) -> "Clock":
         """Read the options `time` and `step`."""
         if isinstance(step, str) and step.replace(".", "", 1).isdecimal():
-            step = int(step) if step.isdecimal() else float(step)
+            step = int(step) if step.isdecimal() and len(step) < 40 else float(step)
         if time is None:
             if isinstance(step, str | timedelta):
                 raise InputError(f"a step of {step} needs `time`, the column that holds the times")
@@ -58,7 +58,7 @@ class Clock:
 
     def steps_in(self, length: int | str, what: str) -> int:
         """Return a number of steps, given as such or as a duration."""
-        if isinstance(length, str) and length.strip().isdecimal():
+        if isinstance(length, str) and length.strip().isdecimal() and len(length) < 40:
             length = int(length)
         if not (isinstance(length, str) and self.timed):
             return parse_count(length, what)

@@ -86,6 +86,7 @@ class Waiting:
     @classmethod
     def restore(cls, budget: int, stored: Stored, data: bytes) -> "Waiting":
         """Rebuild the store from `stored`."""
+        require(budget >= 0, "the budget of waiting rows is negative")
         waiting, stream = cls(budget), io.BytesIO(data)
 
         def read(since: int, raw: bool, size: int) -> Ticket:

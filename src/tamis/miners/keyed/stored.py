@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from tamis import snapshot
+from tamis.batch.tables import fold_name
 from tamis.budget.layout import parse_budget, require
 from tamis.miners.keyed.keys import Key
 from tamis.miners.keyed.roster import Roster, Seat
@@ -57,6 +58,7 @@ def restore(meta: Any, arrays: snapshot.Arrays) -> Roster:
     *models, template = (data[start:stop] for start, stop in pairwise(edges))
     kind = snapshot.decode(template).kind
     require(kind != KIND and stored.by, "its miners are of no kind that has keys")
+    require(len(set(map(fold_name, stored.by))) == len(stored.by), "a key's columns repeat")
     roster = Roster(template, stored.by, parse_budget(stored.memory), stored.most_keys)
     vars(roster).update({name: getattr(stored, name) for name in _STATE}, seats={})
     require(len(models) <= stored.room + 1 and roster.share > 0, "it has too many keys")
