@@ -293,3 +293,10 @@ def test_what_a_broken_connection_sends_again_counts_once(broker, running, tmp_p
         broker.publish(doors("A"))
         agent.counts(mined=3, duplicate=2)
     assert counts(tmp_path) == {"A": 2, "B": 1}
+
+
+def test_each_topic_has_sequence_numbers_of_its_own(broker, running):
+    with running(source=source(broker), preprocess={"sequence": "n"}, mine=DOORS) as agent:
+        sent = [("a", 7), ("a", 8), ("b", 7), ("b", 8), ("b", 8)]
+        broker.publish([(f"building/{door}", {"door": door, "n": n}) for door, n in sent])
+        agent.counts(mined=4, duplicate=1)

@@ -22,6 +22,8 @@ class Login:
     ca: str | None = None
     certificate: str | None = None
     key: str | None = None
+    cleartext: bool = False
+    """Whether a password may cross a network without TLS."""
 
     def password(self, folder: Path) -> str | None:
         """Read the password."""

@@ -27,7 +27,7 @@ _OF_BROKERS = {"max_message", "time_unit", "date_order", *Login.__dataclass_fiel
 _READING = set(ReadOptions.__dataclass_fields__)
 _SOURCE_KEYS = {
     "mqtt": {"topic", "qos", "protocol", "spool", *_OF_BROKERS},
-    "kafka": {"topic", "group", "start", "options", *_OF_BROKERS},
+    "kafka": {"topic", "group", "start", "options", *_OF_BROKERS} - {"cleartext"},
     "file": {"follow", "max_message", *_READING} - {"strict"},
     "stdin": {"max_message", *_READING} - {"strict"},
     "generate": {"rate", "rows", "seed", "options"},
@@ -136,9 +136,11 @@ def load_job(path: Path) -> Job:
 
 def job_of(tables: Table, path: Path) -> Job:
     """Check the tables of the job file at `path`."""
-    _check_paths(tables)
     file = settings_of(tables, _File)
-    recipe = Recipe(file.mine, file.preprocess, file.sieve)
+    _check_paths(tables)
+    has_topics = "mqtt" in file.source or "kafka" in file.source
+    stages = _by_topic(file.preprocess) if has_topics else file.preprocess
+    recipe = Recipe(file.mine, stages, file.sieve)
     tasks, source = recipe.tasks, _table("source", file.source, Source)
     with within("[source]"):
         keys = {key.replace("-", "_") for key in file.source} - {*_SOURCE_KEYS}
@@ -171,6 +173,20 @@ def _table(name: str, table: Table, kind: type[T]) -> T:
             raise InputError(f"a {key} does not belong in a job file; use {key}_env or {key}_file")
         _check_paths(table)
         return settings_of(table, kind)
+
+
+def _by_topic(tables: list[Table]) -> list[Table]:
+    """Number each topic apart unless told, or one publisher's rows would repeat another's."""
+    stages = []
+    for table in tables:
+        if "sequence" not in table or "by" in table:
+            stages.append(table)
+        elif "aggregate" not in table:
+            stages.append(table | {"by": ["topic"]})
+        else:  # whose keys `by` would also name
+            rest = {key: table[key] for key in table if key != "sequence"}
+            stages += [{"sequence": table["sequence"], "by": ["topic"]}, rest]
+    return stages
 
 
 def _check_paths(table: Table) -> None:

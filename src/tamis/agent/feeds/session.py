@@ -6,6 +6,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
+from itertools import combinations, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,15 @@ def new_client(broker: Broker, login: Login, folder: Path, **options: Any) -> An
     mqtt = need("paho.mqtt.client", "mqtt")
     client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, **options)
     client.connect_timeout = _CONNECT_SECONDS
-    client.username_pw_set(login.username, login.password(folder))
+    client.username_pw_set(login.username, password := login.password(folder))
+    if password and not (broker.secure or login.cleartext):
+        from tamis.wire.client import is_loopback
+
+        if not is_loopback(broker.host):
+            raise InputError(
+                f"{broker} would get the password in the clear; use mqtts://, or on a network "
+                "that you trust write cleartext = true"
+            )
     if broker.secure:
         client.tls_set_context(login.tls(folder))
     elif login.has_certificates:
@@ -50,6 +59,12 @@ class Session:
             raise InputError("the key 'topic' is missing; '#' takes every topic")
         for topic in self.topics:
             _check_filter(topic)
+        for one, other in combinations(self.topics, 2):
+            if _overlap(one, other):
+                raise InputError(
+                    f"a message that matches both {one!r} and {other!r} could count twice; "
+                    "use filters that share no topic"
+                )
         self._source, self._folder = source, folder
         self._mqtt, self._modern = need("paho.mqtt.client", "mqtt"), source.protocol == "5"
         self._client = self._new_client("checked")
@@ -205,6 +220,18 @@ class Session:
             self._refusal = f"{self.broker} refused {what}"
         else:
             self._complaints.warn(f"{self.broker} refused {what}")
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Tell whether some topic matches both filters. A broker may send it once for each."""
+    if one.startswith("$") != other.startswith("$"):  # wildcards do not match a leading $
+        return False
+    for levels in zip_longest(one.split("/"), other.split("/")):
+        if "#" in levels:
+            return True
+        if None in levels or ("+" not in levels and levels[0] != levels[1]):
+            return False
+    return True
 
 
 def _check_filter(topic: str) -> None:

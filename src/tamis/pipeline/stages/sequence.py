@@ -11,7 +11,7 @@ from tamis.batch.needs import Needs
 from tamis.batch.numbers import to_numbers
 from tamis.batch.tables import find_column, fold_name
 from tamis.pipeline.account import Account
-from tamis.pipeline.stages.base import Stage, also_needing
+from tamis.pipeline.stages.base import TOPIC, Stage, also_needing
 
 MOST_PUBLISHERS = 10_000
 MOST_GAPS = 32
@@ -56,7 +56,8 @@ class Deduplicate(Stage):
 
     def needs(self, after: Needs) -> Needs:
         wanted = set(map(fold_name, after.named))
-        self._unwanted = [name for name in self.reads if fold_name(name) not in wanted]
+        own = [self._column, *{TOPIC} & {*self._by}]
+        self._unwanted = [name for name in own if fold_name(name) not in wanted]
         return also_needing(after, self.reads, verbatim=self.reads)
 
     def apply(self, batch: pa.RecordBatch, account: Account) -> pa.RecordBatch:
