@@ -54,7 +54,7 @@ def read_alike(
     if rows * width > 2 * len(block.data):
         return None
     data = np.frombuffer(block.data + bytes(16), np.uint8)  # whole words can be read at the end
-    ends, kinds = np.empty(rows * width, np.int32), np.zeros(width // 2, np.int32)
+    ends, kinds = np.empty(rows * width, dtype=np.int32), np.zeros(width // 2, np.int32)
     if not _find_values(data, pattern.text, pattern.stops, ends, kinds):
         return None
     columns = {}
@@ -62,7 +62,7 @@ def read_alike(
         place = pattern.places[path]
         if name not in numbers:
             columns[name] = cell_texts(
-                block, ends, np.arange(2 * place, len(ends), width, np.int32)
+                block, ends, np.arange(2 * place, len(ends), width, dtype=np.int32)
             )
         elif kinds[place] & _OTHER:
             return None
@@ -74,7 +74,9 @@ def read_alike(
 def _numbers(block: Block, ends: Places, width: int) -> pa.Array:
     numbers = np.empty(len(block))
     if 4 * read_decimals(block.codes, ends, width, _POINT, numbers) > len(block):
-        return cell_texts(block, ends, np.arange(0, len(ends), width, np.int32)).cast(pa.float64())
+        return cell_texts(block, ends, np.arange(0, len(ends), width, dtype=np.int32)).cast(
+            pa.float64()
+        )
     if len(others := np.flatnonzero(np.isnan(numbers))):
         numbers[others] = to_numbers(cell_texts(block, ends, (others * width).astype(np.int32)))
     return array_of(numbers, ~np.isnan(numbers))
