@@ -17,6 +17,7 @@ SECTIONS = [
     "reading",
     "agent",
     "reports",
+    "matrix",
     "endurance",
     "ecosystem",
     "ecosystem_fleet",

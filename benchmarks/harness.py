@@ -4,18 +4,19 @@ import gc
 import subprocess
 import sys
 import time
+from itertools import chain
 
 
-def race(contenders, repeats=5):
+def race(contenders, repeats=5, clock=time.perf_counter):
     """Return each contender's best seconds. They take turns, after one run that is not counted."""
     best = dict.fromkeys(contenders, float("inf"))
     for repeat in range(repeats + 1):
         for name, contender in contenders.items():
             gc.collect()
-            start = time.perf_counter()
+            start = clock()
             contender()
             if repeat:
-                best[name] = min(best[name], time.perf_counter() - start)
+                best[name] = min(best[name], clock() - start)
     return best
 
 
@@ -33,6 +34,6 @@ def python(*arguments):
 def table(title, header, rows):
     """Print a titled table."""
     print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
+    for row in chain([header, ["---"] * len(header)], rows):
         cells = [f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row]
         print(f"| {' | '.join(cells)} |", flush=True)

@@ -11,26 +11,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from benchmarks.harness import command, python, race, table
+from benchmarks.harness import race, table
 from tamis.sources import Needs, read
 
 ROWS = 1_000_000
-_SCRIPT_START = """
-import os, sys
-os.environ.pop("POLARS_MAX_THREADS", None)
-import polars as pl
-rows = pl.scan_{form}(sys.argv[1])
-"""
-_SCRIPTS = {
-    "cluster": """
-from sklearn.cluster import MiniBatchKMeans
-X = rows.drop("time", "device").collect().to_numpy()
-mean, spread, model = X[:8192].mean(0), X[:8192].std(0), MiniBatchKMeans(20, compute_labels=False)
-for start in range(0, len(X), 8192):
-    model.partial_fit((X[start : start + 8192] - mean) / spread)
-""",
-    "frequent": 'rows.group_by("device").len().top_k(10, by="len").collect()',
-}
 _PEAK = """
 import os
 os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # as the commands do
@@ -146,30 +130,6 @@ def speed(data):
     table("Reading ten columns, million rows a second", header, rows)
 
 
-def commands(data):
-    """Run two commands on ten million rows, beside scripts whose Polars has every core too."""
-    rows, columns = [], ",".join(f"v{place}" for place in range(8))
-    with TemporaryDirectory() as folder:
-        frame = sensors(10 * ROWS, groups=20)
-        frame.write_csv(Path(folder, "a.csv"), datetime_format="%Y-%m-%dT%H:%M:%S")
-        frame.write_parquet(Path(folder, "a.parquet"))
-        del frame
-        for form in ("csv", "parquet"):
-            path = Path(folder, f"a.{form}")
-            for job, options in (
-                ("cluster", ["-k", 20, "--columns", columns]),
-                ("frequent", ["--item", "device"]),
-            ):
-                script = _SCRIPT_START.format(form=form) + _SCRIPTS[job]
-                contenders = {
-                    "ours": command(job, path, *options),
-                    "script": python("-c", script, path),
-                }
-                ours, theirs = race(contenders, repeats=1).values()
-                rows.append([job, form, ours, theirs, theirs / ours])
-    table("Ten million rows, end to end", ["job", "file", "tamis, s", "script, s", "ratio"], rows)
-
-
 def memory(data):
     """Pipe ever more rows through a process that only reads them."""
     header, _, body = sensors(100_000).write_csv().encode().partition(b"\n")
@@ -182,4 +142,4 @@ def memory(data):
     table("Reading CSV from a pipe", ["million rows", "peak MiB"], rows)
 
 
-PARTS = [speed, commands, memory]
+PARTS = [speed, memory]

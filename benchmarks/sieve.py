@@ -1,10 +1,8 @@
 """The sieve: its speed beside NumPy, Polars and DuckDB, and its error on data it has not seen."""
 
-import tempfile
 import time
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -13,7 +11,7 @@ from pyarrow import csv, parquet
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import tamis
-from benchmarks.harness import command, python, race, table
+from benchmarks.harness import race, table
 from benchmarks.sieve_peers import PEERS, STEP_MICROS
 from tamis.generators.telescopes import ARRIVALS, telescopes
 from tamis.pipeline.account import Account
@@ -263,25 +261,6 @@ def features(data):
     table("Other queries, σ=60, 100 rows a step", ["query", "million rows/s"], lines)
 
 
-def files(data):
-    script = (
-        "import sys, polars; from benchmarks.sieve_peers import with_polars; path = sys.argv[1]\n"
-        "if path.endswith('csv'): rows = polars.read_csv(path, try_parse_dates=True)\n"
-        "else: rows = polars.read_parquet(path)\n"
-        "with_polars(rows, 60, True)"
-    )
-    lines, rows = [], _stream(100)
-    with tempfile.TemporaryDirectory() as folder:
-        for name, write in (("rows.parquet", parquet.write_table), ("rows.csv", csv.write_csv)):
-            write(rows, path := Path(folder, name))
-            options = ["--time", "time", "--step", "1s", "--query", "avg(value)", "--json"]
-            seconds = race(
-                {"tamis": command("sieve", path, *options), "Polars": python("-c", script, path)}, 2
-            )
-            lines.append([name, *seconds.values()])
-    table("The command on 10 million rows, seconds", ["file", "tamis", "Polars script"], lines)
-
-
 PARTS = [
     speed,
     one_row_a_step,
@@ -292,5 +271,4 @@ PARTS = [
     join,
     online,
     features,
-    files,
 ]

@@ -1,0 +1,75 @@
+"""Every feature on small, large and awkward inputs, each beside a peer or a baseline.
+
+The adapters, the agent and the server are timed by their own sections.
+"""
+
+import gc
+import time
+import tracemalloc
+from functools import partial
+
+from benchmarks import matrix_cases as cases
+from benchmarks.harness import race, table
+from benchmarks.matrix_kernels import kernels
+from benchmarks.matrix_processes import cold_start, end_to_end, start_up
+
+
+def _compare(title, listed):
+    table(title, ["feature", "input", "ms", "beside", "ratio"], _rows(listed))
+
+
+def _rows(listed):
+    for feature, given, ours, peers in listed:
+        gc.freeze()  # or each collection between turns would walk the inputs
+        seconds = race({"tamis": ours} | peers, repeats=2, clock=time.process_time)
+        taken = seconds.pop("tamis")
+        seconds = {name: seconds[name] * getattr(peer, "times", 1) for name, peer in peers.items()}
+        fastest = min(seconds, key=seconds.get)
+        ratio = seconds[fastest] / taken
+        shown = f"{ratio:,.0f}×" if ratio >= 20 else f"{ratio:.2g}×"
+        shown = shown if ratio >= 2 else f"**{shown}**"
+        yield [feature, given, _milliseconds(taken), fastest, shown]
+
+
+def _milliseconds(seconds):
+    return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else seconds * 1e3
+
+
+def cluster(_):
+    _compare("Clusterer", cases.clustering())
+
+
+def classify(_):
+    _compare("Classifier", cases.classifying())
+
+
+def frequent(_):
+    _compare("FrequentItems", cases.counting())
+
+
+def sieve(_):
+    _compare("Sieve", cases.sieving())
+
+
+def models(_):
+    _compare("Whole models", cases.models())
+
+
+def growth(_):
+    """Time each job on ten times the rows, and trace what it allocates beside its input."""
+    rows = []
+    for name, count, run in cases.growing():
+        seconds, peaks = [], []
+        for part in (count, 10 * count):
+            tracemalloc.start()
+            run(part)
+            peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
+            tracemalloc.stop()
+            seconds.append(race({name: partial(run, part)}, 2, time.process_time)[name])
+        memory = f"{peaks[0]:.1f} → {peaks[1]:.1f}"
+        rows.append([name, f"{count:,}", f"{seconds[1] / seconds[0]:.1f}×", memory])
+    table("Ten times the rows", ["job", "rows at first", "time", "peak MiB allocated"], rows)
+
+
+PARTS = [cluster, classify, frequent, sieve, models, growth]
+PARTS += [end_to_end, start_up, kernels, cold_start]
