@@ -134,7 +134,7 @@ def large_counts(_):
     batches, rows = 2**32 // 990_000 + 1, []
     values = (np.arange(10**6) % 100 == 0).astype(np.int64)
     items, clusterer = tamis.FrequentItems(), tamis.Clusterer()
-    points = values[:, None] * 50.0 + np.random.default_rng(0).normal(size=(10**6, 1))
+    points = values[:, None] * 20.0 + np.random.default_rng(0).normal(size=(10**6, 1))
     for _ in range(batches):
         items.update(values)
         clusterer.update(points)
