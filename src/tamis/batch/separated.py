@@ -1,10 +1,12 @@
 """Kernels that split bytes at a separator, several times faster than NumPy and Arrow do."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis._jit import lean
+from tamis._jit import inline, lean
 from tamis._raw import (
     LINE,
     Bytes,
@@ -34,20 +36,27 @@ def filled_lines(data: bytes, count: int) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), filled, buffers)
 
 
+@inline
+def write_places(bits: int, at: int, places: NDArray[Any], found: int, stride: int) -> int:
+    """Write the place of each set bit, counted from `at`, after `found` others. Return the count.
+
+    It writes `stride` at a time, with junk past the last, so that the branch is predictable.
+    """
+    stop = found + set_bits(bits)
+    while found < stop:
+        for step in range(stride):
+            places[np.uint64(found + step)] = at + lowest_bit(bits)
+            bits &= plus(bits, -1)
+        found += stride
+    return stop
+
+
 @lean
 def find_all(data: Bytes, byte: int, places: NDArray[np.int64]) -> int:
     """Write where a byte is, and return how often. It stops once under 64 places are left."""
     found, tail = 0, len(data) - len(data) % LINE
     for at in range(0, tail, LINE):
-        bits = matches(data, at, byte)
-        stop = found + set_bits(bits)
-        while found < stop:
-            # Eight at a time, with junk past the last, so that the branch is predictable.
-            for step in range(8):
-                set_word(places, 8 * (found + step), at + lowest_bit(bits))
-                bits &= plus(bits, -1)
-            found += 8
-        found = stop
+        found = write_places(matches(data, at, byte), at, places, found, 8)
         if found + LINE > len(places):
             return found
     for at in range(tail, len(data)):

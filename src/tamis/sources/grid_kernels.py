@@ -16,10 +16,10 @@ from tamis._raw import (
     matches,
     plus,
     set_bits,
-    set_half,
     set_word,
     times,
 )
+from tamis.batch.separated import write_places
 
 Bytes = NDArray[np.uint8]
 Places = NDArray[np.int32]
@@ -36,14 +36,7 @@ def find_ends(data: Bytes, delimiter: int, ends: Places) -> int:
     found, tail, ends[0] = 1, len(data) - len(data) % LINE, -1
     for at in range(0, tail, LINE):
         bits = matches(data, at, delimiter) | matches(data, at, _FEED)
-        stop = found + set_bits(bits)
-        while found < stop:
-            # Twelve at a time, with junk past the last, so that the branch is predictable.
-            for step in range(12):
-                set_half(ends, 4 * (found + step), at + lowest_bit(bits))
-                bits &= plus(bits, -1)
-            found += 12
-        found = stop
+        found = write_places(bits, at, ends, found, 12)
         if found + 80 > len(ends):
             return found - 1
     for at in range(tail, len(data)):
