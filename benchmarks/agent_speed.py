@@ -130,7 +130,7 @@ def stdin_rate(_):
             return run
 
         job = write_job(folder, source={"stdin": True}, mine=[CLASSIFY])
-        for count, features in ((400_000, 8), (50_000, 64), (10_000, 8)):
+        for count, features in ((2_000_000, 8), (400_000, 8), (50_000, 64), (10_000, 8)):
             data = b"".join(labelled_lines(count, features=features))
             ours = race({"": piped(data, "-m", "tamis", "agent", job)}, repeats=2)[""]
             start = time.perf_counter()

@@ -116,7 +116,8 @@ def single_rows(_):
     for features in (2, 10, 50):
         names = [f"f{index}" for index in range(features)]
         dicts = [dict(zip(names, row, strict=True)) for row in groups(100_000, features).tolist()]
-        trial = {n: lambda p=p, d=dicts: feed(p().learn_one, d[:600]) for n, p in peers.items()}
+        # Past 1,000 rows, which DenStream only stores.
+        trial = {n: lambda p=p, d=dicts: feed(p().learn_one, d[:1500]) for n, p in peers.items()}
         trial = race(trial, repeats=1)
         fastest = min(trial, key=trial.get)
         seconds = race(
@@ -132,7 +133,7 @@ def single_rows(_):
 
 
 LONG_STREAM = """
-import resource, time, numpy as np, tamis
+import psutil, time, numpy as np, tamis
 random, clusterer = np.random.default_rng(0), tamis.Clusterer()
 means = random.uniform(-10, 10, (20, 4))
 for million in range(1, 101):
@@ -143,14 +144,14 @@ for million in range(1, 101):
         clusterer.update(X)
         spent += time.perf_counter() - start
     if million in (1, 2, 10, 100):
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-        print(million, round(spent * 1000), peak, clusterer.nbytes)
+        held = psutil.Process().memory_info().rss >> 20
+        print(million, round(spent * 1000), held, clusterer.nbytes)
 """
 
 
 def long_stream(_):
     rows = [line.split() for line in python("-c", LONG_STREAM)().decode().splitlines()]
-    header = ["million rows", "ms for the last million", "peak process MiB", "nbytes"]
+    header = ["million rows", "ms for the last million", "process MiB", "nbytes"]
     table("A long stream of 4 features", header, rows)
 
 

@@ -13,7 +13,6 @@ from tamis.batch.times import NO_TIME, nanos_of, to_nanos
 from tamis.budget.trace import copy_trace
 from tamis.errors import BudgetError, InputError
 from tamis.miners.cluster import state
-from tamis.miners.cluster.absorb import absorb
 from tamis.miners.cluster.centres import Labels
 from tamis.miners.cluster.clustering import Clustering, assign
 from tamis.miners.cluster.model import Model, Survey, stretch
@@ -59,7 +58,8 @@ class Clusterer(FeatureMiner[Settings]):
     kind = "cluster"
     _settings_type = Settings
     _budgeted = ("anchors", "pools", "events")
-    _model: Model
+    _by_rows = False  # whether it has its roles, and frames count rows
+    _waiting: bytearray | bytes = b""  # single rows, since a kernel call costs more than a row
 
     def __init__(
         self,
@@ -101,10 +101,10 @@ class Clusterer(FeatureMiner[Settings]):
     def update_one(self, row: Any, *, time: Any = None) -> None:
         """Learn from one row: a dict, or a flat sequence."""
         if time is None and self._by_rows:
-            features = self._encoding.one(row, True)
-            if (taken := absorb(features, *self._model.kernel_arrays)) >= 0:
-                self._model.end_frame()
-                self._model.learn(features[taken:])
+            waiting = self._waiting
+            waiting += self._encoding.packed(row, True)
+            if len(waiting) >= self._most_waiting:
+                self._mine_waiting()
         elif (
             time is not None and self._capacity and not self._by_rows and not isinstance(time, str)
         ):
@@ -221,11 +221,30 @@ class Clusterer(FeatureMiner[Settings]):
             raise InputError(f"there are {rows.count} rows and {len(nanos)} times")
         return np.where(nanos == NO_TIME, np.nan, nanos / 1e9)
 
-    _by_rows = False  # whether it has its roles, and frames count rows
+    @property
+    def _model(self) -> Model:
+        """The model, with no row waiting. Every use of the arrays goes through here."""
+        if self._waiting:
+            self._mine_waiting()
+        return self._bound
 
-    def _bind(self) -> None:
-        self._model = Model(self._arrays, self._settings)
+    @property
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        return self._model.arrays
+
+    @_arrays.setter
+    def _arrays(self, arrays: dict[str, NDArray[Any]]) -> None:
+        self._bound, self._waiting = Model(arrays, self._settings), bytearray()
+        self._most_waiting = _waiting_bytes(self._encoding, self._memory)
         self._by_rows = not self._settings.timed
+
+    def _mine_waiting(self) -> None:
+        features = np.frombuffer(bytes(self._waiting)).reshape(-1, self._encoding.width)
+        self._waiting = bytearray()
+        self._bound.learn(features)
+
+    def _size(self, encoding: Encoding, memory: int, capacity: int) -> int:
+        return super()._size(encoding, memory, capacity) + _waiting_bytes(encoding, memory)
 
     def _own_shapes(self, encoding: Encoding, memory: int, capacity: int) -> Shapes:
         return state.shapes(encoding.width, memory, capacity, self._settings.published)
@@ -243,19 +262,16 @@ class Clusterer(FeatureMiner[Settings]):
         return -(-(4 * (self._settings.k or 1)) // (3 * LANES)) * LANES
 
     def _begin(self, first: Features) -> None:
-        self._bind()
         self._model.begin(first)
 
     def _learn(self, features: Features, extras: Any) -> None:
         self._model.learn(features, np.array(extras, np.float64) if self._settings.timed else None)
 
     def _check(self) -> None:
-        self._bind()
         self._model.check()
 
     def _refill(self, old: Self) -> None:
         arrays, old_arrays = self._arrays, old._arrays
-        self._bind()
         for name in ("control", "state", "scaler"):
             arrays[name][...] = old_arrays[name]
         copy_trace(arrays["control"], old_arrays["trace"], arrays["trace"])
@@ -289,6 +305,12 @@ class Clusterer(FeatureMiner[Settings]):
         model.state["missing"] += other._model.state["missing"]
         model.count_merged(other.rows)
         model.integrate(mine.joined(theirs))
+
+
+def _waiting_bytes(encoding: Encoding, memory: int) -> int:
+    """Return the room for single rows: 64 of them, within a sixteenth of the budget."""
+    row = 8 * encoding.width
+    return row * min(memory // (16 * row), 64)
 
 
 def _event(rows: int, kind: int, cluster: int, other: int) -> dict[str, Any]:

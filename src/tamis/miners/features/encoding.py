@@ -1,8 +1,8 @@
 """Rows as float64 features: the number columns first, then each column of categories."""
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -106,19 +106,22 @@ class Encoding:
 
     def one(self, row: Any, learn: bool) -> Features:
         """Encode one row, into a buffer that the next call writes over."""
-        pack, pick, features = self._buffer
+        memory, features = self._buffer
+        memory[:] = self.packed(row, learn)
+        return features
+
+    def packed(self, row: Any, learn: bool) -> bytes:
+        """Return the bytes of one row's features."""
+        pack, pick = self._packing
         try:
             if pick is not None:
                 if type(row) is dict:
-                    pack(*pick(row))
-                    return features
+                    return pack(*pick(row))
                 if len(self.names) == self.width and type(row) in (list, tuple, np.ndarray):
-                    pack(*(row.tolist() if type(row) is np.ndarray else row))
-                    return features
+                    return pack(*(row.tolist() if type(row) is np.ndarray else row))
         except (KeyError, TypeError, OverflowError, struct.error):
             pass  # some cell is not a plain number
-        pack(*self._point(self._cells_of_one(row), learn))
-        return features
+        return pack(*self._point(self._cells_of_one(row), learn))
 
     def of_held(self, held: Sequence[Sequence[Cell]]) -> Features:
         """Encode the first rows, whose cells follow `names`."""
@@ -213,12 +216,15 @@ class Encoding:
         return point
 
     @cached_property
-    def _buffer(self) -> tuple[Any, Any, Features]:
+    def _buffer(self) -> tuple[memoryview, Features]:
         buffer = np.empty((1, self.width))
-        pack = partial(struct.Struct(f"{self.width}d").pack_into, buffer.data, 0)
+        return buffer.data.cast("B"), frozen(buffer)
+
+    @cached_property
+    def _packing(self) -> tuple[Callable[..., bytes], Any]:
         first = self.features[0]
         pick = itemgetter(*self.features) if len(self.features) > 1 else lambda row: (row[first],)
-        return pack, None if self.categories else pick, frozen(buffer)
+        return struct.Struct(f"{self.width}d").pack, None if self.categories else pick
 
 
 def _is_features(matrix: NDArray[Any]) -> bool:
