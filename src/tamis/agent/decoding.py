@@ -1,6 +1,6 @@
 """A stream's text as typed rows, through the reader's parser.
 
-The reader settles columns on a file's first 1,000 lines. A live stream cannot wait for those, so
+The reader settles columns on a file's first 256 lines. A live stream cannot wait for those, so
 here the parsers are built again while the first lines come in. Those lines are saved, so that a
 restart reads as the first run did.
 """

@@ -14,6 +14,7 @@ from tamis.extras import need
 _MOST_MESSAGES = 5000
 _METADATA_SECONDS = (1.0, 60.0)
 _SECRET_WORDS = ("password", "secret", "key.pem", "passphrase", "jaas")
+_MAY_REPEAT = "the next member may count some rows again"
 _TUNING = {
     "queued.max.messages.kbytes": 4096,
     "fetch.max.bytes": 2 << 20,
@@ -91,10 +92,13 @@ class KafkaFeed(Feed):
         self.wants_checkpoint = False
         own = [self._partition(*key) for key in self._assigned if key in self._offsets]
         if self._group and own:
+            last = self._handing_over or self.stopped
             try:
-                self._consumer.commit(offsets=own, asynchronous=not self._handing_over)
+                self._consumer.commit(offsets=own, asynchronous=not last)
             except self._kafka.KafkaException as error:
                 self._trouble(error.args[0])
+                if last:
+                    log.warning("the group refused the last commit; %s", _MAY_REPEAT)
 
     def close(self) -> None:
         self.checkpoint = None  # after an error nothing more is saved
@@ -205,9 +209,14 @@ class KafkaFeed(Feed):
             self._handing_over = True
             self.checkpoint()
             self._handing_over = False
-        self._lost(consumer, partitions)
+        self._release(partitions)
 
     def _lost(self, consumer: Any, partitions: list[Any]) -> None:
+        if partitions:
+            log.warning("the group took partitions before a commit; %s", _MAY_REPEAT)
+        self._release(partitions)
+
+    def _release(self, partitions: list[Any]) -> None:
         self._assigned -= {(partition.topic, partition.partition) for partition in partitions}
 
     def _trouble(self, error: Any) -> None:
