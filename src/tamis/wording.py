@@ -57,7 +57,7 @@ def cluster_remarks(result: Result) -> Iterator[str]:
     if result["clusters"] and result["missing"]:
         yield f"Missing cells: {result['missing']:,}"
     if result["clusters"] and result["outliers"] >= 0.5:
-        yield f"Outliers: about {result['outliers']:,.0f} rows, left out of the means"
+        yield f"Outlying rows, left out of the means: about {result['outliers']:,.0f}"
 
 
 def classify_remarks(result: Result) -> Iterator[str]:

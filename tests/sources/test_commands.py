@@ -127,3 +127,10 @@ def test_a_sensor_that_starts_late_is_a_number(saved, run):
     rows = "".join(f"{row % 7},{row % 5 if row > 400 else 'NA'}\n" for row in range(600))
     result = run("cluster", saved("early,late\n" + rows), "-k", 1)
     assert "Numbers: early, late" in result.out
+
+
+def test_rows_that_a_miner_all_rejects_are_an_error(run, tmp_path):
+    (tmp_path / "empty.csv").write_text("load,door\n1,\n2,\n")
+    done = run("frequent", tmp_path / "empty.csv", "--item", "door")
+    assert (done.status, done.out) == (2, "")
+    assert "no usable row" in done.err
