@@ -165,11 +165,14 @@ def test_at_the_battery_floor_a_job_leaves_with_its_unmined_rows(
     north = device("north", {"battery": 0.2, "trace": "../trace.csv"}, **tables)
     north.logs("subscribed")
     north.logs("no agent that may take it stands by")
-    step = north.agent.intake.feed
-    read, step.read = (
-        step.read,
-        lambda size, wait: step._receive(wait) or step._count(),
-    )  # it spools
+    feed, calls = north.agent.intake.feed, []
+
+    def only_spool(size, wait):
+        calls.append(size)
+        return feed._receive(wait) or feed._count()
+
+    feed.read = only_spool
+    north.wait(lambda: calls)  # a read that began earlier would mine the rows
     broker.publish(("doors", {"item": f"d{n % 7}"}) for n in range(500))
     north.wait(lambda: north.account["queued"] > 400)
     south = device("south", server=STANDBY, **tables)
@@ -177,7 +180,7 @@ def test_at_the_battery_floor_a_job_leaves_with_its_unmined_rows(
     broker.publish(("doors", {"item": "late"}) for _ in range(300))
     south.counts(mined=800)
     south.stop()
-    assert read and read_checkpoint(north.folder / "state").unmined
+    assert read_checkpoint(north.folder / "state").unmined
     assert (account(south.folder).received, server.rows(job)) == (800, 800)
 
 
