@@ -1,26 +1,27 @@
-"""Run benchmarks: `python -m benchmarks [SECTION[.PART] ...] --data FOLDER`.
-
-A section is a module here whose `PARTS` are functions of the data folder.
-"""
+"""Run benchmarks: `python -m benchmarks [SECTION[.PART] ...] --data FOLDER [--write PAGE]`."""
 
 import argparse
 import os
-from importlib import import_module
+import sys
+from multiprocessing import get_context
 from pathlib import Path
 
+from benchmarks.harness import command
+from benchmarks.sections import run
+
 SECTIONS = [
+    "machine",
     "cluster",
     "classify",
     "frequent",
     "sieve",
-    "server",
     "reading",
-    "agent",
-    "reports",
     "matrix",
-    "endurance",
+    "reports",
     "ecosystem",
-    "ecosystem_fleet",
+    "agent",
+    "server",
+    "endurance",
 ]
 
 # Set before any library starts its pool.
@@ -30,9 +31,19 @@ for library in ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMBA_NUM", "POLARS_MAX")
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sections", nargs="*", default=SECTIONS, help=", ".join(SECTIONS))
 parser.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
+parser.add_argument("--write", type=Path, metavar="PAGE", help="replace this page's tables")
 arguments = parser.parse_args()
+if arguments.sections is SECTIONS:
+    command("warmup")()
+failed = []
 for wanted in arguments.sections:
-    section, _, only = wanted.partition(".")
-    module = import_module(f"benchmarks.{section}")
-    for part in [getattr(module, only)] if only else module.PARTS:
-        part(arguments.data)
+    # A process each, so that no section inherits another's heap, settings or crash.
+    process = get_context("spawn").Process(
+        target=run, args=(wanted, arguments.data, arguments.write)
+    )
+    process.start()
+    process.join()
+    if process.exitcode:
+        failed.append(wanted)
+if failed:
+    sys.exit(f"Some tables are not from this run. There were failures in: {', '.join(failed)}")

@@ -1,10 +1,8 @@
 """The classifier beside River, MOA and scikit-learn.
 
-`peers` and `generated` run MOA's slow learners in full and take many minutes, so they run only
-when named.
+`peers` runs MOA's slow learners in full and takes many minutes, so it runs only when named.
 """
 
-import tempfile
 from functools import partial
 from itertools import islice
 from statistics import geometric_mean, mean
@@ -17,7 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import tamis
 from benchmarks.classify_peers import MOA, as_dicts, moa, river_error
-from benchmarks.harness import command, python, race, table
+from benchmarks.harness import race, ratio, table
 
 # The least error in per cent of River's tree and of the learners in `MOA`, as `peers` prints it.
 BEST_PEER = {
@@ -58,7 +56,7 @@ def error_table(title, columns):
     """Print errors by stream, and their means. None is a budget that was refused."""
     rows = [[name, *(errors[name] for errors in columns.values())] for name in BEST_PEER]
     means = [None if None in e.values() else mean(e.values()) for e in columns.values()]
-    rows.append(["**mean**", *means])
+    rows.append(["mean", *means])
     cells = [
         [name, *("too small" if e is None else f"{e:.2f}" for e in row)] for name, *row in rows
     ]
@@ -76,11 +74,11 @@ def accuracy(data):
         "best peer": BEST_PEER,
         "last label": errors(lambda _, y: 100 - 100 * np.sum(y[1:] == y[:-1]) / len(y)),
         "published rule": errors(partial(error, published=True)),
+        "labels 100 rows late": errors(partial(error, delay=100)),
+        "1,000 late": errors(partial(error, delay=1000)),
     }
     error_table("Error in per cent, 64 KiB", columns)
     error_table("Error by budget", {size: errors(partial(error, memory=size)) for size in BUDGETS})
-    delays = {f"{delay:,}": errors(partial(error, delay=delay)) for delay in (0, 100, 1000)}
-    error_table("Error by label delay in rows, 64 KiB", delays)
 
 
 def trained(X, y):
@@ -123,33 +121,6 @@ def held_out(data):
     )
 
 
-def ratio_table(title, header, rates):
-    """Print each stream's two rates and their ratio, then the geometric means."""
-    rates["**geometric mean**"] = list(map(geometric_mean, zip(*rates.values(), strict=True)))
-    rows = [[name, f"{a:,.0f}", f"{b:,.0f}", f"{a / b:.1f}x"] for name, (a, b) in rates.items()]
-    table(title, ["stream", *header, "ratio"], rows)
-
-
-def speed(data):
-    rates = {}
-    for name, (X, y) in streams(data).items():
-        rows, labels = as_dicts(X), y.tolist()
-        contenders = {
-            "tamis": lambda X=X, y=y: tamis.Classifier().test_then_train(X, y),
-            "tree": lambda r=rows, y=labels: river_error(tree.HoeffdingTreeClassifier(), r, y),
-        }
-        rates[name] = [len(y) / seconds for seconds in race(contenders).values()]
-    ratio_table("`test_then_train`, rows/s, from a new model", ["tamis", "River tree"], rates)
-
-
-def against_sam(data):
-    rates = {}
-    for name, (X, y) in streams(data).items():
-        seconds = race({"tamis": partial(error, X, y)})["tamis"], moa(MOA["SAM-kNN"], X, y)[1]
-        rates[name] = [len(y) / taken for taken in seconds]
-    ratio_table("`test_then_train` beside MOA, rows/s", ["tamis", "SAM-kNN"], rates)
-
-
 def row_by_row(rows, labels):
     classifier = tamis.Classifier()
     for row, label in zip(rows, labels, strict=True):
@@ -157,44 +128,38 @@ def row_by_row(rows, labels):
         classifier.update_one(row, label)
 
 
-def single_rows(data):
-    rates = {}
+def batch_rates(X, y):
+    """Return the rows a second of `test_then_train`, and of River's tree."""
+    rows, labels = as_dicts(X), y.tolist()
+    contenders = {
+        "tamis": lambda: tamis.Classifier().test_then_train(X, y),
+        "tree": lambda: river_error(tree.HoeffdingTreeClassifier(), rows, labels),
+    }
+    return [len(y) / seconds for seconds in race(contenders).values()]
+
+
+def single_rates(X, y):
+    """Return the rows a second of `predict_one` with `update_one`, and of River's kNN."""
+    rows, labels = as_dicts(X[:SLOW_PEER_ROWS]), y[:SLOW_PEER_ROWS].tolist()
+    contenders = {
+        "tamis": partial(row_by_row, rows, labels),
+        "kNN": lambda: river_error(neighbors.KNNClassifier(), rows, labels),
+    }
+    return [len(rows) / seconds for seconds in race(contenders, repeats=1).values()]
+
+
+def speed(data):
+    found = {}
     for name, (X, y) in streams(data).items():
-        rows, labels = as_dicts(X[:SLOW_PEER_ROWS]), y[:SLOW_PEER_ROWS].tolist()
-        contenders = {
-            "tamis": partial(row_by_row, rows, labels),
-            "kNN": lambda r=rows, y=labels: river_error(neighbors.KNNClassifier(), r, y),
-        }
-        rates[name] = [len(rows) / seconds for seconds in race(contenders, repeats=1).values()]
-    title = f"`predict_one` and `update_one` on the first {SLOW_PEER_ROWS:,} rows, rows/s"
-    ratio_table(title, ["tamis", "River kNN"], rates)
-
-
-_RIVER_SCRIPT = """
-import sys, polars
-from river import tree
-model = tree.HoeffdingTreeClassifier()
-for row in polars.read_csv(sys.argv[1]).iter_rows(named=True):
-    label = row.pop("label")
-    model.predict_one(row), model.learn_one(row, label)
-"""
-
-
-def commands(_data, rows=1_000_000):
-    random = np.random.default_rng(0)
-    X = random.random((rows, 10))
-    y = (X[:, :3].sum(axis=1) > 1.5) * 2 + (X[:, 3] > X[:, 4])
-    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-        header = ",".join([*"abcdefghij", "label"])
-        np.savetxt(file.name, np.column_stack([X, y]), "%.4g", ",", header=header, comments="")
-        classify = partial(command, "classify", file.name, "--label", "label")
-        contenders = {
-            "`tamis classify`": classify(),
-            "with `--label-delay 100`": classify("--label-delay", 100),
-            "Polars and River's tree": python("-c", _RIVER_SCRIPT, file.name),
-        }
-        seconds = race(contenders, repeats=1)
-    table(f"A CSV file of {rows:,} rows by 10", ["command", "seconds"], seconds.items())
+        sam = len(y) / moa(MOA["SAM-kNN"], X, y)[1]
+        found[name] = *batch_rates(X, y), sam, *single_rates(X, y)
+    found["geometric mean"] = map(geometric_mean, zip(*found.values(), strict=True))
+    rows = []
+    for name, (batch, hoeffding, sam, single, knn) in found.items():
+        batches = [batch / 1000, ratio(batch / hoeffding), ratio(batch / sam, 100)]
+        rows.append([name, *batches, single / 1000, ratio(single / knn, 20)])
+    header = ["stream", "`test_then_train`", "to River's tree", "to SAM-kNN (100×)", "single rows"]
+    table("Thousand rows a second, from a new model", [*header, "to River's kNN (20×)"], rows)
 
 
 def peer_errors(title, loaded, learners):
@@ -233,4 +198,4 @@ def generated(_data):
     peer_errors("Error on River's generators and bundled data, in per cent", loaded, lighter)
 
 
-PARTS = [accuracy, held_out, speed, against_sam, single_rows, commands]
+PARTS = [accuracy, held_out, generated, speed]

@@ -36,7 +36,7 @@ def moa_jar():
         return os.environ["MOA_JAR"]
     if spec := find_spec("capymoa"):
         return Path(spec.origin).parent / "jar" / "moa.jar"
-    raise SystemExit("MOA is missing: run `pip install --no-deps capymoa`, or set MOA_JAR")
+    raise RuntimeError("MOA is missing: run `pip install --no-deps capymoa`, or set MOA_JAR")
 
 
 def moa(learner, X, y):

@@ -1,6 +1,5 @@
 """The clusterer beside scikit-learn and River."""
 
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from sklearn.cluster import KMeans, MiniBatchKMeans
 from sklearn.metrics import pairwise_distances_argmin_min
 
 import tamis
-from benchmarks.harness import command, python, race, table
+from benchmarks.harness import aimed, python, race, ratio, table
 
 SETS = {
     "cluster/s1": 15,
@@ -62,16 +61,18 @@ def quality(data):
         large, small = ([mined(order, memory) for order in orders] for memory in ("64KiB", "8KiB"))
         answers = [means_of(clusterer, k) for clusterer in large + small]
         answers += [mini_batches(order, k, 1024) for order in orders]
-        ratios = [f"{squared_error(X, means) / best:.3f}" for means in answers]
+        errors = [squared_error(X, means) / best for means in answers]
+        aims = [1.03, 1.03, 1.1, 1.1, np.inf, np.inf]
+        ratios = [aimed(f"{e:.3f}", e <= aim) for e, aim in zip(errors, aims, strict=True)]
         found = [str(len(clusterer.clusters())) for clusterer in large]
         pairs = (ratios[:2], ratios[2:4], ratios[4:], found)
         rows.append([Path(name).name, k, *map(" / ".join, pairs)])
-    header = ["data", "k", "64 KiB", "8 KiB", "MiniBatchKMeans", "k found"]
-    table("Squared error over KMeans(n_init=10), shuffled / sorted", header, rows)
+    header = ["data", "k", "64 KiB (1.03)", "8 KiB (1.10)", "MiniBatchKMeans", "k found"]
+    table("Squared error over `KMeans(n_init=10)`, shuffled / sorted", header, rows)
 
 
 def speed(_):
-    rows = []
+    rows, aims = [], {128: 2, GROUPS: 2, "kmeans": 3}
     for features in (2, 10, 50):
         X = groups(1_000_000, features)
         contenders = {
@@ -85,17 +86,17 @@ def speed(_):
             }
             trial = race(sizes, repeats=1)
             contenders[centres] = sizes[min(trial, key=trial.get)]
-        seconds = race(contenders, repeats=3)
+        seconds = race(contenders, repeats=2)
         errors = {
             name: squared_error(X, contenders[name]()) for name in ("tamis", "kmeans", GROUPS)
         }
         rows.append(
             [features, 1 / seconds["tamis"]]
-            + [f"{seconds[name] / seconds['tamis']:.1f}x" for name in (128, GROUPS, "kmeans")]
+            + [ratio(seconds[name] / seconds["tamis"], aim) for name, aim in aims.items()]
             + [f"{errors['tamis'] / errors[name]:.2f}" for name in (GROUPS, "kmeans")]
         )
-    header = ["features", "million rows/s", "vs MiniBatch, 128", "vs MiniBatch, 20", "vs KMeans"]
-    header += ["error / MiniBatch, 20", "error / KMeans"]
+    header = ["features", "million rows/s", "to MiniBatch, 128", "to MiniBatch, 20"]
+    header += ["to KMeans (3×)", "error / MiniBatch, 20", "error / KMeans"]
     table("A million rows in 20 groups, final clusters included", header, rows)
 
 
@@ -127,9 +128,10 @@ def single_rows(_):
             },
             repeats=2,
         )
-        ratio = f"{seconds['river'] / seconds['tamis']:.1f}x"
-        rows.append([features, round(100 / seconds["tamis"]), fastest, ratio])
-    table("update_one on dicts", ["features", "thousand rows/s", "River's fastest", "ratio"], rows)
+        ahead = ratio(seconds["river"] / seconds["tamis"])
+        rows.append([features, round(100 / seconds["tamis"]), fastest, ahead])
+    header = ["features", "thousand rows/s", "River's fastest", "ratio"]
+    table("`update_one` on 100,000 dicts", header, rows)
 
 
 LONG_STREAM = """
@@ -143,7 +145,7 @@ for million in range(1, 101):
         start = time.perf_counter()
         clusterer.update(X)
         spent += time.perf_counter() - start
-    if million in (1, 2, 10, 100):
+    if million in (1, 10, 100):
         held = psutil.Process().memory_info().rss >> 20
         print(million, round(spent * 1000), held, clusterer.nbytes)
 """
@@ -155,14 +157,4 @@ def long_stream(_):
     table("A long stream of 4 features", header, rows)
 
 
-def start_up(_):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "small.csv")
-        np.savetxt(path, groups(1000, 3), "%.3f", ",", header="a,b,c", comments="")
-        imports = "import pandas, sklearn.cluster"
-        seconds = race({"tamis cluster": command("cluster", path), imports: python("-c", imports)})
-    rows = [[f"`{name}`", value] for name, value in seconds.items()]
-    table("A 1,000-row CSV file, warm cache", ["process", "seconds"], rows)
-
-
-PARTS = [quality, speed, single_rows, long_stream, start_up]
+PARTS = [quality, speed, single_rows, long_stream]

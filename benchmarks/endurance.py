@@ -1,6 +1,7 @@
 """A billion rows through each miner, and counts past 2^32. It needs no data folder.
 
 Speed is by the CPU time spent inside the miner, so the machine need not be quiet.
+`large_counts` runs only when named.
 """
 
 import time
@@ -106,27 +107,21 @@ def endure(kind):
     return stages
 
 
-def _billion(kind):
+def _endured(name, kind):
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        stages = process.submit(endure, kind).result()
-    rows = [
-        (f"{place * ROWS // STAGES:,}", speed, f"{resident:.1f}", nbytes, verdict)
-        for place, (speed, resident, nbytes, verdict) in enumerate(stages, start=1)
-    ]
-    header = ["rows", "million rows a second", "process MiB", "nbytes", "answer"]
-    table(f"{kind.__name__} a billion rows", header, rows)
+        speeds, memory, held, verdicts = zip(*process.submit(endure, kind).result(), strict=True)
+    ends = [f"{each[0]:.3g}, {each[-1]:.3g}" for each in (speeds, memory)]
+    return [name, *ends, max(held), verdicts[-1]]
 
 
-def cluster(_):
-    _billion(Clustering)
-
-
-def classify(_):
-    _billion(Classifying)
-
-
-def frequent(_):
-    _billion(Counting)
+def billion(_):
+    trials = {
+        "`Clusterer`, 64 KiB": Clustering,
+        "`Classifier`, 8 KiB": Classifying,
+        "`FrequentItems`, 64 KiB": Counting,
+    }
+    header = ["miner", "million rows/s", "process MiB", "most `nbytes`", "answer at the end"]
+    table("A billion rows", header, map(_endured, trials, trials.values()))
 
 
 def large_counts(_):
@@ -144,7 +139,7 @@ def large_counts(_):
     ):
         counts = miner.rows, batches * 990_000, round(count.as_py())
         rows.append([type(miner).__name__, *(f"{count:,}" for count in counts)])
-    table("Counts past 2^32", ["miner", "rows", "true count", "its count"], rows)
+    table("Counts past 2³²", ["miner", "rows", "true count", "its count"], rows)
 
 
-PARTS = [cluster, classify, frequent, large_counts]
+PARTS = [billion]

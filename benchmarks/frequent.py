@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from river.sketch import HeavyHitters
 
 import tamis
-from benchmarks.harness import race, table
+from benchmarks.harness import aimed, race, ratio, table
 
 ROWS = 2_000_000
 EXPONENTS = 0.8, 1.1, 1.3, 1.5
@@ -75,17 +75,18 @@ def duck(values):
     return lambda: connection.execute("select approx_top_k(item, 10) from rows").fetchall()
 
 
-def speeds(title, streams, contenders, ratios, repeats=5):
+def speeds(title, streams, contenders, aims, repeats=5):
     """Print million rows a second, and tamis against the fastest of each group of peers."""
     rows = []
     for name, values in streams:
         seconds = race(contenders(values), repeats)
         ahead = [
-            min(seconds[peer] for peer in peers) / seconds["tamis"] for peers in ratios.values()
+            ratio(min(map(seconds.get, peers)) / seconds["tamis"], aim)
+            for peers, aim in aims.items()
         ]
-        rates = [len(values) / 1e6 / time for time in seconds.values()]
-        rows.append([name, *rates, *(f"{ratio:.2f}x" for ratio in ahead)])
-    table(f"{title}, million rows/s", ["stream", *seconds, *ratios], rows)
+        rows.append([name, *(len(values) / 1e6 / time for time in seconds.values()), *ahead])
+    ratios = [f"to {'the faster' if each[1:] else each[0]} ({aim}×)" for each, aim in aims.items()]
+    table(title, ["stream", *seconds, *ratios], rows)
 
 
 def integers(data):
@@ -99,7 +100,7 @@ def integers(data):
             "DataSketches": partial(sketched, values.tolist()),
             "DuckDB": duck(values),
         },
-        {"to DataSketches (5x)": ["DataSketches"], "to DuckDB (2x)": ["DuckDB"]},
+        {("DataSketches",): 5, ("DuckDB",): 2},
         repeats=3,
     )
 
@@ -118,8 +119,8 @@ def strings(data):
             "DuckDB": duck(values),
             "value_counts": values.value_counts,
         },
-        {"to the faster (2x)": ["DuckDB", "value_counts"]},
-        repeats=9,
+        {("DuckDB", "value_counts"): 2},
+        repeats=6,
     )
 
 
@@ -132,7 +133,7 @@ def lists(data):
             "DataSketches": partial(sketched, items),
             "Counter": partial(Counter, items),
         },
-        {"to the faster (1x)": ["DataSketches", "Counter"]},
+        {("DataSketches", "Counter"): 1},
         repeats=3,
     )
 
@@ -141,13 +142,13 @@ def single_rows(data):
     streams = [(name, values[:300_000].to_pylist()) for name, values in text_streams(data)]
     streams += [(f"Zipf {e}, integers", zipf(e, 300_000).tolist()) for e in EXPONENTS[::3]]
     speeds(
-        "`update_one`",
+        "Single items",
         streams,
         lambda items: {
             "tamis": lambda: one_by_one(tamis.FrequentItems, "update_one", items).rows,
             "River": partial(one_by_one, HeavyHitters, "update", items),
         },
-        {"to River (2x)": ["River"]},
+        {("River",): 2},
     )
 
 
@@ -200,37 +201,8 @@ def window(_):
             least = truth.most_common(10)[-1][1]
             right.append(sum(truth[item] >= least for item in miner.top(10)["item"].to_pylist()))
             start = stop
-        rows.append([f"Zipf {exponent}", np.mean(right), min(right)])
+        rows.append([f"Zipf {exponent}", np.mean(right), aimed(min(right), min(right) >= 9)])
     table("The top 10 of the last hour in 64 KiB", ["stream", "mean right", "least (9)"], rows)
-
-
-def features(data):
-    """What each option costs."""
-    numbers, random = zipf(1.1), np.random.default_rng(0)
-    text, times = labelled(numbers), (EPOCH * 1000 + np.arange(ROWS) * 10).astype("M8[ms]")
-    baskets = pa.FixedSizeListArray.from_arrays(labelled(zipf(1.1, distinct=1000)), 5)
-    cases = {
-        "plain": (text, {}),
-        "4 KiB": (text, {"memory": "4KiB"}),
-        "16 MiB": (text, {"memory": "16MiB"}),
-        "all distinct": (labelled(np.arange(ROWS)), {}),
-        "items of 50 bytes": (
-            labelled(numbers, ADDRESS),
-            {},
-        ),
-        "weights": (text, None, random.integers(40, 1500, ROWS), {}),
-        "two columns": (flights(data), {"item": ["origin", "dest"]}),
-        "window of an hour": (text, times, {"window": "1h"}),
-        "window of rows": (text, {"window": 100_000}),
-        "half-life": (text, times, {"half_life": "10m"}),
-        "published": (text, {"published": True}),
-        "tolerance, numbers": (random.normal(size=ROWS // 4), {"tolerance": 0.01}),
-        "tolerance, 3 columns": (random.normal(size=(ROWS // 20, 3)), {"tolerance": 0.3}),
-        "baskets of 5": (baskets[:100_000], {"baskets": True}),
-    }
-    seconds = race({name: partial(ours, *case[:-1], **case[-1]) for name, case in cases.items()}, 3)
-    rows = [[name, len(case[0]) / 1e6 / seconds[name]] for name, case in cases.items()]
-    table("Options, million rows/s", ["case", "tamis"], rows)
 
 
 def lines(_):
@@ -250,10 +222,10 @@ def lines(_):
                         file.flush()
                         peaks.append(_shell(ours, path) >> 10)
             commands = {line: partial(_shell, line, path) for line in (ours, theirs)}
-            seconds = race(commands, repeats=1)
-            ratio = f"{seconds[theirs] / seconds[ours]:.1f}x"
-            rows.append([f"Zipf {exponent}", *seconds.values(), ratio, *peaks])
-    header = ["stream", "tamis, s", "shell, s", "ratio (5x)", "MiB at 2M lines", "at 20M"]
+            seconds = race(commands, repeats=0)
+            ahead = ratio(seconds[theirs] / seconds[ours], 5)
+            rows.append([f"Zipf {exponent}", *seconds.values(), ahead, *peaks])
+    header = ["stream", "tamis, s", "shell, s", "ratio (5×)", "MiB at 2M lines", "at 20M"]
     table("20 million addresses, one a line", header, rows)
 
 
@@ -273,4 +245,4 @@ def _shell(line, path):
     return int(subprocess.check_output([sys.executable, "-c", probe, *script], env=environment))
 
 
-PARTS = [integers, strings, lists, single_rows, quality, window, features, lines]
+PARTS = [integers, strings, lists, single_rows, quality, window, lines]

@@ -8,8 +8,12 @@ import time
 import tracemalloc
 from functools import partial
 
-from benchmarks import matrix_cases as cases
-from benchmarks.harness import race, table
+from benchmarks.cases.classifying import classifying
+from benchmarks.cases.clustering import clustering
+from benchmarks.cases.counting import counting
+from benchmarks.cases.models import growing, whole_models
+from benchmarks.cases.sieving import sieving
+from benchmarks.harness import aimed, race, ratio, table
 from benchmarks.matrix_kernels import kernels
 from benchmarks.matrix_processes import cold_start, end_to_end, start_up
 
@@ -25,40 +29,33 @@ def _rows(listed):
         taken = seconds.pop("tamis")
         seconds = {name: seconds[name] * getattr(peer, "times", 1) for name, peer in peers.items()}
         fastest = min(seconds, key=seconds.get)
-        ratio = seconds[fastest] / taken
-        shown = f"{ratio:,.0f}×" if ratio >= 20 else f"{ratio:.2g}×"
-        shown = shown if ratio >= 2 else f"**{shown}**"
-        yield [feature, given, _milliseconds(taken), fastest, shown]
-
-
-def _milliseconds(seconds):
-    return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else seconds * 1e3
+        yield [feature, given, taken * 1e3, fastest, ratio(seconds[fastest] / taken)]
 
 
 def cluster(_):
-    _compare("Clusterer", cases.clustering())
+    _compare("Clusterer", clustering())
 
 
 def classify(_):
-    _compare("Classifier", cases.classifying())
+    _compare("Classifier", classifying())
 
 
 def frequent(_):
-    _compare("FrequentItems", cases.counting())
+    _compare("FrequentItems", counting())
 
 
 def sieve(_):
-    _compare("Sieve", cases.sieving())
+    _compare("Queries", sieving())
 
 
 def models(_):
-    _compare("Whole models", cases.models())
+    _compare("Whole models", whole_models())
 
 
 def growth(_):
     """Time each job on ten times the rows, and trace what it allocates beside its input."""
     rows = []
-    for name, count, run in cases.growing():
+    for name, count, run in growing():
         seconds, peaks = [], []
         for part in (count, 10 * count):
             tracemalloc.start()
@@ -67,8 +64,9 @@ def growth(_):
             tracemalloc.stop()
             seconds.append(race({name: partial(run, part)}, 2, time.process_time)[name])
         memory = f"{peaks[0]:.1f} → {peaks[1]:.1f}"
-        rows.append([name, f"{count:,}", f"{seconds[1] / seconds[0]:.1f}×", memory])
-    table("Ten times the rows", ["job", "rows at first", "time", "peak MiB allocated"], rows)
+        longer = seconds[1] / seconds[0]
+        rows.append([name, count, aimed(f"{longer:.1f}×", longer <= 11), memory])
+    table("Ten times the rows", ["job", "rows at first", "time (11×)", "peak MiB allocated"], rows)
 
 
 PARTS = [cluster, classify, frequent, sieve, models, growth]

@@ -129,5 +129,4 @@ def kernels(_):
     rows = [["peak, billion multiply-adds a second", *(f"{peak:.0f}" for peak, _ in results)]]
     for name in results[0][1]:
         rows.append([name, *("{1} ({0})".format(*found[name]) for _, found in results)])
-    title = f"Share of the peak, at {' / '.join(map(str, WIDTHS))} features"
-    table(title, ["kernel", *TARGETS], rows)
+    table("Kernels", ["kernel", *TARGETS], rows)

@@ -11,7 +11,7 @@ from pyarrow import csv, parquet
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import tamis
-from benchmarks.harness import race, table
+from benchmarks.harness import aimed, race, ratio, table
 from benchmarks.sieve_peers import PEERS, STEP_MICROS
 from tamis.generators.telescopes import ARRIVALS, telescopes
 from tamis.pipeline.account import Account
@@ -47,45 +47,30 @@ def _curve(rows, window, query, **options):
     return tamis.sieve(rows, "time", "1s", window, query, **options).curve["error"].to_numpy()
 
 
-def _race_curves(title, cases, repeats):
-    lines = []
-    for label, rows, window, query in cases:
-        contenders = {"tamis": partial(_curve, rows, window, query)}
-        contenders |= {n: partial(p, rows, window, query != "count(*)") for n, p in PEERS.items()}
-        curves = {}
-        keeping = {
-            n: lambda n=n, c=c, to=curves: to.update({n: c()}) for n, c in contenders.items()
-        }
-        seconds = race(keeping, repeats)
-        assert all(np.allclose(curve, curves["tamis"], atol=1e-6) for curve in curves.values())
-        ratio = min(seconds[name] for name in PEERS) / seconds["tamis"]
-        lines.append(
-            [label, window, query, *(f"{s * 1e3:,.1f}" for s in seconds.values()), f"{ratio:.1f}×"]
-        )
-    table(title, ["rows a step", "σ", "query", "tamis", *PEERS, "against the fastest"], lines)
+def _raced(label, rows, window, query, repeats=3):
+    contenders = {"tamis": partial(_curve, rows, window, query)}
+    contenders |= {n: partial(p, rows, window, query != "count(*)") for n, p in PEERS.items()}
+    curves = {}
+    keeping = {n: lambda n=n, c=c: curves.update({n: c()}) for n, c in contenders.items()}
+    seconds = race(keeping, repeats)
+    assert all(np.allclose(curve, curves["tamis"], atol=1e-6) for curve in curves.values())
+    ahead = ratio(min(seconds[name] for name in PEERS) / seconds["tamis"])
+    return [label, window, f"`{query}`", *(each * 1e3 for each in seconds.values()), ahead]
+
+
+def _races():
+    streams = {"1,000": (1000, 0), "100": (100, 0), "1,000, unsorted": (1000, 2)}
+    for label, (rows_a_step, disorder) in streams.items():
+        rows = _stream(rows_a_step, disorder=disorder)
+        for window, query in product((60, 600), ("count(*)", "avg(value)")):
+            yield _raced(label, rows, window, query)
+    yield _raced("1", _stream(1), 60, "avg(value)", repeats=0)
+    yield _raced("1 (a million rows)", _stream(1, 10**6), 600, "avg(value)", repeats=0)
 
 
 def speed(data):
-    streams = {
-        "1,000": _stream(1000),
-        "100": _stream(100),
-        "1,000, unsorted": _stream(1000, disorder=2),
-    }
-    cases = [
-        (label, rows, window, query)
-        for label, rows in streams.items()
-        for window in (60, 600)
-        for query in ("count(*)", "avg(value)")
-    ]
-    _race_curves("The whole curve of 10 million rows, ms", cases, repeats=5)
-
-
-def one_row_a_step(data):
-    cases = [
-        ("1", _stream(1), 60, "avg(value)"),
-        ("1, a million rows", _stream(1, 10**6), 600, "avg(value)"),
-    ]
-    _race_curves("The whole curve with one row a step, ms", cases, repeats=1)
+    header = ["rows a step", "σ", "query", "tamis", *PEERS, "to the fastest"]
+    table("The whole curve of 10 million rows", header, _races())
 
 
 def _split(data, name):
@@ -117,39 +102,34 @@ def unseen(data):
                 tamis.sieve(late, column, step, 60, query, k=k).saved for k in (chosen.k, best)
             )
             full, sieved = (_forecast(chosen, later, k) for k in (1, chosen.k))
+            error = errors[chosen.k - 1] / bound
             lines.append(
-                [name.split(".")[0][:19], bound, chosen.k, f"{errors[chosen.k - 1] / bound:.2f}δ",
-                 f"{saved:.0%}", best, f"{saved / most:.0%}" if most else "-",
+                [name.split(".")[0][:19], bound, chosen.k, aimed(f"{error:.2f}δ", error <= 1.25),
+                 f"{saved:.0%}", best,
+                 aimed(f"{saved / most:.0%}", saved >= 0.8 * most) if most else "-",
                  f"{full[0]:.3g} → {sieved[0]:.3g}", f"{full[1]:.2f} → {sieved[1]:.2f}"]
             )  # fmt: skip
     header = ["series", "δ", "k", "unseen error", "rows saved", "best k", "of its saving"]
-    table("k from the first 70%, on the last 30%", [*header, "forecast error", "training s"], lines)
+    table("The error on unseen data", [*header, "forecast error", "training s"], lines)
 
 
 def other_windows(data):
     lines = []
     for name, column, step, query in SERIES:
         early, late = _split(data, name)
-        for each_step in ("1m", "5m", "10m", "15m", "30m", step) if "count" in query else (step,):
-            worst, misses = 0.0, []
-            for window, bound in product((24, 48, 60, 96, 168), BOUNDS):
-                chosen, later = (
-                    tamis.sieve(rows, column, each_step, window, query, bound)
-                    for rows in (early, late)
-                )
-                errors, holes = (later.curve[name].to_numpy() for name in ("error", "holes"))
-                worst = max(worst, errors[chosen.k - 1] / bound)
-                saves_little = window - chosen.holes < 0.8 * (window - holes[errors <= bound].min())
-                if saves_little or errors[chosen.k - 1] > 1.25 * bound:
-                    misses.append(f"σ={window} δ={bound} ({'saving' if saves_little else 'error'})")
-            lines.append(
-                [name.split(".")[0][:19], each_step, f"{worst:.2f}δ", ", ".join(misses) or "none"]
+        steps = ("1m", "5m", "10m", "15m", "30m", step) if "count" in query else (step,)
+        shares, stingy = [], 0
+        for each_step, window, bound in product(steps, (24, 48, 60, 96, 168), BOUNDS):
+            chosen, later = (
+                tamis.sieve(rows, column, each_step, window, query, bound) for rows in (early, late)
             )
-    table(
-        "The same at σ=24, 48, 60, 96 and 168",
-        ["series", "step", "worst error", "misses, of 15"],
-        lines,
-    )
+            errors, holes = (later.curve[name].to_numpy() for name in ("error", "holes"))
+            shares.append(errors[chosen.k - 1] / bound)
+            stingy += int(window - chosen.holes < 0.8 * (window - holes[errors <= bound].min()))
+        misses = [aimed(n, not n) for n in (sum(int(share > 1.25) for share in shares), stingy)]
+        lines.append([name.split(".")[0][:19], len(shares), f"{max(shares):.2f}δ", *misses])
+    header = ["series", "cases", "worst error", "miss the error", "miss the saving"]
+    table("The same at other windows and steps", header, lines)
 
 
 def model(data):
@@ -235,40 +215,7 @@ def online(data):
              f"{account.sieved / len(rows):.0%}", f"{offline.saved:.0%}", f"{speed / 1e6:.0f}"]
         )  # fmt: skip
     header = ["arrivals", "error", "rows dropped", "by one k, offline", "million rows/s"]
-    table("The online sieve, count(*) at δ=0.05", header, lines)
+    table("The online sieve", header, lines)
 
 
-def features(data):
-    rows = _sky(2_000_000)
-    queries = {
-        "sum(flux) FILTER (WHERE direction = 'IN') / count(*)": {},
-        "max(flux) - min(flux)": {},
-        "stddev(flux)": {},
-        "count(*) GROUP BY sector, direction": {},
-        "count(*) GROUP BY sector ORDER BY count(*) DESC LIMIT 5": {},
-        "avg(flux)": {"anchor": "clock"},
-        "count(*)": {"distance": "model"},
-    }
-    contenders = {
-        f"`{query}`" + "".join(f", {key}={value}" for key, value in options.items()): partial(
-            _curve, rows, 60, query, **options
-        )
-        for query, options in queries.items()
-    }
-    lines = [
-        [name, f"{len(rows) / seconds / 1e6:.0f}"] for name, seconds in race(contenders, 2).items()
-    ]
-    table("Other queries, σ=60, 100 rows a step", ["query", "million rows/s"], lines)
-
-
-PARTS = [
-    speed,
-    one_row_a_step,
-    unseen,
-    other_windows,
-    model,
-    published,
-    join,
-    online,
-    features,
-]
+PARTS = [speed, unseen, other_windows, model, published, join, online]

@@ -1,0 +1,59 @@
+"""Frequent items beside DuckDB, Arrow, DataSketches and River."""
+
+from collections import Counter
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+from river import sketch
+
+import tamis
+from benchmarks.cases.inputs import RANDOM, fed, sql
+from benchmarks.frequent import EPOCH, duck, labelled, one_by_one, sketched, zipf
+
+
+def counting(count=1_000_000):
+    numbers = zipf(1.1, count)
+    text = labelled(numbers)
+    streams = {
+        "1,000,000 integers": ("64KiB", pa.array(numbers)),
+        "1,000,000 strings": ("64KiB", text),
+        "1,000 strings": ("64KiB", text[:1000]),
+        "all distinct": ("64KiB", labelled(np.arange(count))),
+        "all equal": ("64KiB", labelled(np.zeros(count, int))),
+        "70% missing": (
+            "64KiB",
+            text.take(pa.array(range(count), mask=RANDOM.random(count) < 0.7)),
+        ),
+        "4 KiB": ("4KiB", text),
+        "16 MiB": ("16MiB", text),
+    }
+    for name, (memory, values) in streams.items():
+        peers = {"DuckDB": duck(values), "Arrow, exact": values.value_counts}
+        yield "update", name, partial(fed, partial(tamis.FrequentItems, memory), values), peers
+    items = text[:200_000].to_pylist()
+    for batch, part in ((1, 5000), (10, 50_000), (1000, 200_000)):
+        peers = {"DataSketches": partial(sketched, items[:part])}
+        for form, values in (("lists", items[:part]), ("arrays", text[:part])):
+            ours = partial(fed, tamis.FrequentItems, values, batch=batch)
+            yield "update", f"{part:,} strings in {form} of {batch:,}", ours, peers
+    peers = {"River": partial(one_by_one, sketch.HeavyHitters, "update", items)}
+    ours = partial(one_by_one, tamis.FrequentItems, "update_one", items)
+    yield "update_one", "200,000 strings", ours, peers
+    times = pa.array((EPOCH * 10**6 + np.arange(count) * 20_000).astype("M8[us]"))
+    query = "SELECT approx_top_k(item, 10) FROM t GROUP BY epoch_us(time) // 300000000"
+    peers = {"DuckDB, by five minutes": sql(query, item=text, time=times)}
+    for option in ("window", "half_life"):
+        ours = partial(fed, partial(tamis.FrequentItems, **{option: "1h"}), text, times)
+        yield option, "1,000,000 strings", ours, peers
+    baskets = pa.FixedSizeListArray.from_arrays(labelled(zipf(1.1, 500_000, distinct=1000)), 5)
+    lists = baskets.to_pylist()
+
+    def pairs():
+        return Counter(pair for one in lists for pair in combinations(sorted(set(one)), 2))
+
+    def rules():
+        return fed(partial(tamis.FrequentItems, baskets=True), baskets).rules(10)
+
+    yield "rules", "100,000 baskets of 5", rules, {"Counter of pairs": pairs}
