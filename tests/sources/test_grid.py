@@ -13,9 +13,11 @@ from tamis.sources.text import TextParser
 
 decimals = st.from_regex(r"-?[0-9]{0,17}[.,]?[0-9]{0,17}", fullmatch=True)
 odd = st.sampled_from(
-    ["", "NA", '"1.5"', '""', '"', '"a;b"', 'a"b', " 1", "1e3", "-", "é", "n", "k"]
+    ["", "NA", '"1.5"', '""', '"', '"a;b"', 'a"b', " 1", "1e3", "-", "é", "n", "k", "m", "\t"]
 )
-lines = st.lists(decimals | odd, min_size=3, max_size=3).map(";".join) | odd
+quoted = st.text('; a"', max_size=70).map('"{}"'.format)
+lines = st.lists(decimals | odd | quoted, min_size=3, max_size=3).map(";".join) | odd
+lines |= st.sampled_from(["n;k;m", "n;k;mm", ";;", ' ;"";'])
 
 
 @settings(max_examples=300)
@@ -31,6 +33,12 @@ def test_the_short_cut_changes_nothing(first, lines, end):
     usual = parser.parse(block)
     parser.hasten()
     assert parser.parse(block) == usual
+
+
+def test_a_delimiter_within_quotes_keeps_the_short_cut():
+    cells = [", " * (row % 50) + "x" for row in range(200)]
+    block = Block("".join(f'1,"{cell}"\n' for cell in cells).encode())
+    assert read_grid(block, Dialect(), 2, {1: None})[0].to_pylist() == cells
 
 
 def test_decimals_round_as_python_does():

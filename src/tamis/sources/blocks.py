@@ -90,11 +90,16 @@ class Block:
 
     def decodable(self) -> tuple["Block", list[Reject]]:
         """Empty and reject the lines that are not UTF-8."""
-        if self.data.isascii() or _is_utf8(self.data):
+        if is_ascii(self.data) or _is_utf8(self.data):
             return self, []
         bad = [index for index, line in enumerate(self.data.split(b"\n")) if not _is_utf8(line)]
         reason = "its bytes do not fit the file's encoding, which --encoding sets"
         return self.emptied(bad), [self.reject(index, reason) for index in bad]
+
+
+def is_ascii(data: bytes) -> bool:
+    """Like `bytes.isascii`, at several times its speed and without holding the GIL."""
+    return bool(np.frombuffer(data, np.uint8).max(initial=0) < 128)
 
 
 def _is_utf8(data: bytes) -> bool:

@@ -9,7 +9,7 @@ from threading import Event
 import numpy as np
 
 from tamis.errors import InputError
-from tamis.sources.blocks import MAX_LINE_BYTES, NEWLINE
+from tamis.sources.blocks import MAX_LINE_BYTES, NEWLINE, is_ascii
 from tamis.sources.streams import Chunks
 
 _EVIDENCE_BYTES = 4096
@@ -25,7 +25,7 @@ def to_utf8(chunks: Chunks, encoding: str | None, note: Callable[[str], None]) -
         at_start = True
         for chunk in chunks:
             held += chunk
-            if held.isascii():
+            if is_ascii(held):
                 yield held
                 at_start, held = at_start and not held, b""
             elif _evidence(held):
@@ -77,17 +77,19 @@ def whole_lines(chunks: Chunks, stop: Event) -> Chunks:
         if not chunk:
             yield b""
             continue
-        data = held + chunk
+        if held.endswith(b"\r"):
+            held, chunk = b"", held + chunk
         # A carriage return at the very end may be the first half of CRLF.
-        end = data.rfind(b"\n") + 1
-        end = max(end, data.rfind(b"\r", end, -1) + 1)
-        if len(data) > MAX_LINE_BYTES and not re.search(rb"[\r\n]", data[: MAX_LINE_BYTES + 1]):
+        end = chunk.rfind(b"\n") + 1
+        end = max(end, chunk.rfind(b"\r", end, -1) + 1)
+        room = max(MAX_LINE_BYTES + 1 - len(held), 0)
+        if len(chunk) >= room and not re.search(rb"[\r\n]", chunk[:room]):
             raise InputError(
                 f"a line is longer than {MAX_LINE_BYTES >> 20} MiB, which is the limit"
             )
-        held = data[end:]
         if end:
-            yield _unmarked(with_line_feeds(data[:end]))
+            yield _unmarked(with_line_feeds(held + memoryview(chunk)[:end]))
+        held = chunk[end:] if end else held + chunk
     if held and not stop.is_set():
         yield _unmarked(held) + b"\n"
 

@@ -71,7 +71,7 @@ class DelimitedSplitter(Splitter):
         if self.dialect.quote == '"' and len(wanted) == len(self._chosen):
             wanted = dict(sorted(wanted.items()))
             self._read_grid = partial(
-                read_grid, dialect=self.dialect, width=self.width, wanted=wanted
+                read_grid, dialect=self.dialect, width=self.width, wanted=wanted, header=self.header
             )
 
     def cut(self, data: bytes) -> int:
@@ -96,9 +96,11 @@ class DelimitedSplitter(Splitter):
         if block.last and self.totals and self.totals.fullmatch(block.data):
             faults[0] = "it is a row of totals"
         tidy = self.tidy(valid.emptied(faults))
-        scan, plain, table, misfits = self._rows(tidy)
-        faults |= dict.fromkeys(scan.broken, "a quote is not closed")
         rejects += [block.reject(index, reason) for index, reason in faults.items()]
+        if (table := self._read_grid(tidy)) is not None:
+            return Cells(self._columns(table), block.reject, rejects)
+        scan, plain, table, misfits = self._rows(tidy)
+        rejects += [block.reject(index, "a quote is not closed") for index in scan.broken]
         starts = _first_lines(len(plain), scan)
         for record, count in misfits.items():
             index = int(starts[record])
@@ -112,13 +114,13 @@ class DelimitedSplitter(Splitter):
         def reject(row: int, reason: str) -> Reject:
             return block.reject(int(starts[row]), reason, scan.spans.get(int(starts[row]), 1))
 
-        columns = {name: whole(table[str(place)]) for name, place in self._chosen.items()}
-        return Cells(columns, reject, rejects)
+        return Cells(self._columns(table), reject, rejects)
+
+    def _columns(self, table: pa.Table) -> dict[str, pa.Array]:
+        return {name: whole(table[str(place)]) for name, place in self._chosen.items()}
 
     def _rows(self, block: Block) -> tuple[Scan, Block, pa.Table, dict[int, int]]:
         """Return the lines that are no rows, the block without the broken ones, and its rows."""
-        if (table := self._read_grid(block)) is not None:
-            return Scan({}, [], None), block, table, {}
         for thorough in (False, True):
             scan = self._records.scan(block, thorough)
             plain = block.emptied(scan.broken)

@@ -1,6 +1,6 @@
 """A short cut through the regular blocks of a large CSV file, at over twice Arrow's speed.
 
-It takes a block only if each line has the right count of cells and no quote hides a delimiter.
+It takes a block only if each line has the right count of cells, and no cell holds a quote.
 Every other block, and every unusual number, is read the usual way.
 """
 
@@ -10,29 +10,42 @@ import numpy as np
 import pyarrow as pa
 
 from tamis.batch.buffers import array_of, only
-from tamis.sources.blocks import NEWLINE, Block
+from tamis.sources.blocks import Block
 from tamis.sources.dialect import Dialect
-from tamis.sources.grid_kernels import Places, copy_cells, count_quoted, find_ends, read_decimals
+from tamis.sources.grid_kernels import (
+    Places,
+    copy_cells,
+    count_quoted,
+    find_ends,
+    has_only_rows,
+    read_decimals,
+    room_for,
+)
 from tamis.sources.numerals import Numerals
 
 
 def read_grid(
-    block: Block, dialect: Dialect, width: int, wanted: Mapping[int, Numerals | None]
+    block: Block,
+    dialect: Dialect,
+    width: int,
+    wanted: Mapping[int, Numerals | None],
+    header: bytes = b"",
 ) -> pa.Table | None:
     """Return the wanted columns, named by their places, or None if the block is not regular."""
-    data, rows = block.codes, len(block)
+    data, rows, delimiter = block.codes, len(block), ord(dialect.delimiter)
     ends = np.empty(rows * width + 128, np.int32)
-    if rows == 0 or find_ends(data, ord(dialect.delimiter), ends) != rows * width:
+    cells, quotes = find_ends(data, delimiter, ends)
+    if rows == 0 or cells != rows * width:
         return None
-    ends = ends[: rows * width + 1]
-    if (data[ends[width::width]] != NEWLINE).any():
+    ends = ends[: cells + 1]
+    if not has_only_rows(data, ends, width, delimiter, np.frombuffer(header, np.uint8)):
         return None
-    if b'"' in block.data and np.count_nonzero(data == ord('"')) != 2 * count_quoted(data, ends):
+    if quotes and quotes != 2 * count_quoted(data, ends):
         return None
     columns, firsts = [], np.arange(0, rows * width, width, dtype=np.int32)
     for place, numerals in wanted.items():
         numbers = _numbers(block, ends[place:], width, numerals) if numerals else None
-        columns.append(cell_texts(block, ends, firsts + place) if numbers is None else numbers)
+        columns.append(cell_texts(block, ends[place:], firsts) if numbers is None else numbers)
     return pa.Table.from_arrays(columns, list(map(str, wanted)))
 
 
@@ -52,7 +65,7 @@ def _numbers(block: Block, ends: Places, width: int, numerals: Numerals) -> pa.A
 def cell_texts(block: Block, ends: Places, cells: Places) -> pa.Array:
     """Return some cells as written, without their quotes; an empty one is null."""
     offsets = np.zeros(len(cells) + 1, np.int32)
-    data = np.empty(int((ends[1:].take(cells) - ends.take(cells)).sum()) + 16, np.uint8)
+    data = np.empty(room_for(ends, cells), np.uint8)
     empty = copy_cells(block.codes, ends, cells, offsets, data)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     texts = pa.Array.from_buffers(pa.string(), len(cells), buffers)

@@ -24,25 +24,40 @@ from tamis.batch.separated import write_places
 Bytes = NDArray[np.uint8]
 Places = NDArray[np.int32]
 
-_QUOTE, _FEED, _RETURN, _MINUS, _ZERO = b'"\n\r-0'
+_QUOTE, _FEED, _RETURN, _SPACE, _MINUS, _ZERO = b'"\n\r -0'
 _EXACT_DIGITS = 15
 _POWERS = 10.0 ** np.arange(_EXACT_DIGITS + 2)
 _EACH_BYTE = 0x0101010101010101
 
 
+@inline
+def _odd_so_far(bits: int) -> int:
+    """Set each bit at which an odd count of bits has been met, that one included."""
+    for level in range(6):
+        bits ^= times(bits, 1 << (1 << level))
+    return bits
+
+
 @lean
-def find_ends(data: Bytes, delimiter: int, ends: Places) -> int:
-    """Fill `ends`, and return how many cells there are. It stops once under 80 places are left."""
-    found, tail, ends[0] = 1, len(data) - len(data) % LINE, -1
+def find_ends(data: Bytes, delimiter: int, ends: Places) -> tuple[int, int]:
+    """Fill `ends`, passing over delimiters within quotes. Return the counts of cells and quotes.
+
+    It stops once under 80 places are left.
+    """
+    found, quotes, tail, ends[0] = 1, 0, len(data) - len(data) % LINE, -1
     for at in range(0, tail, LINE):
-        bits = matches(data, at, delimiter) | matches(data, at, _FEED)
-        found = write_places(bits, at, ends, found, 12)
+        bits, marks = matches(data, at, delimiter), matches(data, at, _QUOTE)
+        if marks or quotes & 1:
+            bits &= ~(_odd_so_far(marks) ^ -(quotes & 1))
+            quotes += set_bits(marks)
+        found = write_places(bits | matches(data, at, _FEED), at, ends, found, 12)
         if found + 80 > len(ends):
-            return found - 1
+            return found - 1, quotes
     for at in range(tail, len(data)):
         ends[found] = at
-        found += data[at] == delimiter or data[at] == _FEED
-    return found - 1
+        quotes += int(data[at] == _QUOTE)
+        found += int(data[at] == _FEED or (data[at] == delimiter and quotes & 1 == 0))
+    return found - 1, quotes
 
 
 @inline
@@ -54,6 +69,27 @@ def _cell(data: Bytes, ends: Places, index: int) -> tuple[int, int, bool]:
     if get_byte(data, start) == _QUOTE and stop > start + 1 and get_byte(data, stop - 1) == _QUOTE:
         return start + 1, stop - 1, True
     return start, stop, False
+
+
+@inline
+def _is_row(data: Bytes, start: int, stop: int, delimiter: int, header: Bytes) -> bool:
+    """Tell whether a line has more than blanks, and begins otherwise than the header."""
+    at, like, most = start, 0, min(len(header), stop - start)
+    while at < stop and (data[at] <= _SPACE or data[at] == _QUOTE or data[at] == delimiter):
+        at += 1
+    while like < most and header[like] == data[start + like]:
+        like += 1
+    return at < stop and not 0 < like == len(header)
+
+
+@lean
+def has_only_rows(data: Bytes, ends: Places, width: int, delimiter: int, header: Bytes) -> bool:
+    """Tell whether each line is a row of `width` cells."""
+    for first in range(0, len(ends) - 1, width):
+        start, stop = int(ends[np.uint64(first)]) + 1, int(ends[np.uint64(first + width)]) + 0
+        if get_byte(data, stop) != _FEED or not _is_row(data, start, stop, delimiter, header):
+            return False
+    return True
 
 
 @lean
@@ -121,11 +157,17 @@ def read_decimals(
 
 
 @lean
-def copy_cells(data: Bytes, ends: Places, cells: Places, offsets: Places, out: Bytes) -> int:
-    """Copy some cells end to end, as Arrow holds strings, and return how many are empty.
+def room_for(ends: Places, cells: Places) -> int:
+    """Return how many bytes `copy_cells` may write."""
+    size = 16
+    for row in range(len(cells)):
+        size += int(ends[np.uint64(cells[row] + 1)]) - int(ends[np.uint64(cells[row])])
+    return size
 
-    `out` has 16 bytes to spare.
-    """
+
+@lean
+def copy_cells(data: Bytes, ends: Places, cells: Places, offsets: Places, out: Bytes) -> int:
+    """Copy some cells end to end, as Arrow holds strings, and return how many are empty."""
     size = empty = 0
     for row in range(len(cells)):
         start, stop, _ = _cell(data, ends, cells[row])
