@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from tamis import InputError
-from tamis.sources import Needs, ReadOptions
+from tamis.sources import Needs, ReadOptions, read
 from tamis.sources.blocks import Block
 from tamis.sources.text import TextParser
 from tests.sources.conftest import gather
@@ -169,3 +169,18 @@ def test_later_files_follow_the_first(saved):
     assert result.columns == {"code": ["A1", "B2", "007", "8"], "n": [1, 2, 2.5, 4]}
     with pytest.raises(InputError, match=r"d\.csv: there is no column 'n'"):
         gather([first, saved("code,other\nC,1\n", "d.csv")])
+
+
+def test_coded_items_of_parquet_stay_coded_and_join_other_files(tmp_path):
+    few, many = ["7", None, "8"] * 1000, [f"item {row}" for row in range(30_000)]
+    for name, items in {"few": few, "many": many, "numbers": [7]}.items():
+        parquet.write_table(pa.table({"k": items}), tmp_path / name, row_group_size=20_000)
+    needs = Needs(verbatim=["k"])
+    coded, plain = (gather(tmp_path / name, needs) for name in ("few", "many"))
+    assert (coded.columns["k"], plain.columns["k"]) == (few, many)
+    assert [pa.types.is_dictionary(each.table["k"].type) for each in (coded, plain)] == [
+        True,
+        False,
+    ]
+    with read([tmp_path / "few", tmp_path / "numbers"], needs) as reader:
+        assert [item for batch in reader for item in batch["k"].to_pylist()] == [*few, "7"]

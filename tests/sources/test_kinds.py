@@ -87,6 +87,8 @@ def test_a_doubtful_mark_is_never_guessed_in_silence(load):
     mixed = column(["987", "1.234"], ";")
     with pytest.raises(InputError, match=r"'1\.234' in column 'v' is ambiguous.*--decimal"):
         load(mixed)
+    with pytest.raises(InputError, match="is ambiguous"):
+        load(column(["12.345", "1.234"], ";"))
     assert load(mixed, decimal=",").columns["v"] == [987, 1234]
     assert load(mixed, decimal=".").columns["v"] == [987, 1.234]
     assert load(mixed, Needs(columns=["key"])).columns == {"key": ["k", "k"]}

@@ -79,7 +79,9 @@ def test_numbers_stay_numbers_unless_their_unit_is_given(load):
     assert load(table([0.5, 1]), TIMED).columns["t"] == [0.5, 1]
     assert load(table([1500]), TIMED, time_unit="ms").columns["t"][0].timestamp() == 1.5
     serial = table([45322.0006944444])
-    assert "--time-unit excel" in load(serial, TIMED).notes
+    with pytest.raises(InputError, match="give --time-unit excel or"):
+        load(serial, TIMED)
+    assert load(serial, Needs(times=["t"], plain_times=True)).columns["t"] == [45322.0006944444]
     assert load(serial, TIMED, time_unit="excel").columns["t"] == [
         datetime(2024, 1, 31, 0, 1, tzinfo=UTC)
     ]

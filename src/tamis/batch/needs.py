@@ -35,6 +35,8 @@ class Needs:
     """Names above that a file may lack."""
     others_verbatim: bool = False
     """Treat as verbatim every column that has no role above, as a job that copies them does."""
+    plain_times: bool = False
+    """Times that are numbers are used as they stand, and not as moments."""
     lines: bool = False
     """Read text as plain lines, into the one column `line`."""
 

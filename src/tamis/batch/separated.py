@@ -52,6 +52,17 @@ def write_places(bits: int, at: int, places: NDArray[Any], found: int, stride: i
 
 
 @lean
+def count_all(data: Bytes, byte: int) -> int:
+    """Return how often a byte occurs."""
+    count, tail = 0, len(data) - len(data) % LINE
+    for at in range(0, tail, LINE):
+        count += set_bits(matches(data, at, byte))
+    for at in range(tail, len(data)):
+        count += int(data[at] == byte)
+    return count
+
+
+@lean
 def find_all(data: Bytes, byte: int, places: NDArray[np.int64]) -> int:
     """Write where a byte is, and return how often. It stops once under 64 places are left."""
     found, tail = 0, len(data) - len(data) % LINE

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from tamis.cli.mining import Json, Sources
 from tamis.cli.output import explain_compiling, print_result, print_table, say
-from tamis.cli.reading import Reading, reading
+from tamis.cli.reading import Reading, check_outputs, reading
 from tamis.cli.reporting import Report, check, reporting
 from tamis.errors import InputError
 from tamis.pipeline.tasks import TASKS
@@ -33,7 +33,7 @@ def predict(
     from tamis.cli.writing import writing
 
     miner = _load(model)
-    _refuse_overwriting(Path(out), [model])
+    check_outputs([out], [model])
     needs, answer = per_key(_task(miner, k), miner).predictor(miner)
     with reading(source, needs, options, [out]) as reader, writing(out) as write:
         for batch in reader:
@@ -87,7 +87,7 @@ def merge(
     json: Json = False,
 ) -> None:
     """Combine saved models into one."""
-    _refuse_overwriting(out, list(model))
+    check_outputs([out], model)
     if len({path.resolve() for path in model}) < len(model):
         raise InputError("a model is named twice, which would count its rows twice")
     check(report, model, [out])
@@ -116,8 +116,3 @@ def _task(miner: Any, k: int | None) -> Task:
     if k is not None:
         raise InputError(f"-k is for clusters, and this model is from 'tamis {miner.kind}'")
     return TASKS[miner.kind]()
-
-
-def _refuse_overwriting(out: Path, models: list[Path]) -> None:
-    if any(out.exists() and model.exists() and out.samefile(model) for model in models):
-        raise InputError(f"{out} is also an input; write to another file")

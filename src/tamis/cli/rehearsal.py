@@ -123,7 +123,7 @@ def _sieve() -> None:
 
 def _read() -> None:
     """the readers"""
-    filled_lines(b"word\n", 1)
+    filled_lines(lines := b"word\n" * 500_000, len(Block(lines)))
     for header, line in ((b"a,word\n", b'1.5,"word"\n'), (b"", b'{"a": 1.5, "b": "word"}\n')):
         parser = TextParser(Block(header + line * 300), Needs(), ReadOptions())
         parser.hasten()

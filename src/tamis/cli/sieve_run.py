@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tamis.cli.reading import Reading, reading
+from tamis.cli.reading import Reading, check_outputs, reading
 from tamis.cli.sieve import Outputs
 from tamis.cli.spreading import Spreading
 from tamis.cli.writing import writing
@@ -64,8 +64,8 @@ def _checked(plan: Plan, outputs: Outputs) -> Plan:
         check_figures(outputs.figures)
     for path in (outputs.out, outputs.figures):
         check_folder(path)
-        if path and plan.hypotheses and path.resolve() == Path(str(plan.hypotheses)).resolve():
-            raise InputError(f"{path} is an input, and would be overwritten")
+    if plan.hypotheses:
+        check_outputs([outputs.out, outputs.figures], [str(plan.hypotheses)])
     if not outputs.out or outputs.raw:
         return plan
     if plan.target is None and plan.stated[0].query.groups:
@@ -146,9 +146,8 @@ class _Streams:
                         return
 
     def _checked_options(self, name: str, written: list[Path | None]) -> Reading:
-        inputs, options = {Path(source).resolve() for source in self._all}, self._options
-        for path in (path for path in written if path and path.resolve() in inputs):
-            raise InputError(f"{path} is an input, and would be overwritten")
+        options = self._options
+        check_outputs(written, self._all)
         if name and options.rejects:
             return replace(options, rejects=_raw_files(options.rejects, [name])[name])
         return options

@@ -105,6 +105,7 @@ class Plan:
             columns=None if everything else list(dict.fromkeys(columns)),
             verbatim=[name for name in dict.fromkeys(verbatim) if name not in times],
             times=times,
+            plain_times=not self.clock.timed,
         )
 
     def _stated(self) -> list[Hypothesis]:

@@ -16,6 +16,9 @@ MAX_LINE_BYTES = 8 << 20
 MAX_COLUMNS = 20_000
 MAX_NESTING = 100
 NEWLINE = ord("\n")
+_KERNEL_BYTES = (
+    3 << 19
+)  # only a file's blocks are larger, and a small file would not repay a kernel
 
 
 class Reject(NamedTuple):
@@ -46,7 +49,7 @@ class Block:
 
     def __len__(self) -> int:
         if self._count is None:
-            self._count = int(np.count_nonzero(self.codes == NEWLINE))
+            self._count = _count_lines(self.codes)
         return self._count
 
     @property
@@ -95,6 +98,14 @@ class Block:
         bad = [index for index, line in enumerate(self.data.split(b"\n")) if not _is_utf8(line)]
         reason = "its bytes do not fit the file's encoding, which --encoding sets"
         return self.emptied(bad), [self.reject(index, reason) for index in bad]
+
+
+def _count_lines(codes: NDArray[np.uint8]) -> int:
+    if len(codes) < _KERNEL_BYTES:
+        return int(np.count_nonzero(codes == NEWLINE))
+    from tamis.batch.separated import count_all
+
+    return count_all(codes, NEWLINE)
 
 
 def is_ascii(data: bytes) -> bool:

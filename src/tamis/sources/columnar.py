@@ -4,12 +4,14 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tamis.batch.buffers import whole
+from tamis.batch.buffers import is_text, whole
 from tamis.batch.needs import Needs
 from tamis.batch.tables import fold_name, unique_name
 from tamis.sources.blocks import Cells, Reject, check_width, listed
@@ -18,6 +20,8 @@ from tamis.sources.streams import Chunks, Source, as_file
 
 _BATCH_ROWS = 1 << 16
 _BATCH_CELLS = 1 << 21
+_DICTIONARY_BYTES = 1 << 18
+_CODES = {"PLAIN", "PLAIN_DICTIONARY", "RLE", "RLE_DICTIONARY", "BIT_PACKED"}
 
 
 def columnar_cells(source: Source, start: bytes, chunks: Chunks, needs: Needs) -> Iterator[Cells]:
@@ -42,11 +46,18 @@ def columnar_cells(source: Source, start: bytes, chunks: Chunks, needs: Needs) -
 def _parquet_batches(file: pa.NativeFile, source: Source, needs: Needs) -> Iterator[pa.RecordBatch]:
     from pyarrow import parquet
 
-    reader = parquet.ParquetFile(
-        file, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
+    opened = partial(
+        parquet.ParquetFile,
+        file,
+        pre_buffer=False,
+        buffer_size=1 << 16,
+        page_checksum_verification=True,
     )
+    reader = opened()
     names = reader.schema_arrow.names
     check_width(len(names))
+    if coded := _coded_items(reader, needs):
+        reader = opened(metadata=reader.metadata, read_dictionary=coded)
     wanted = set(map(fold_name, needs.named))
     columns = [name for name in names if fold_name(name) in wanted]
     # A name that is not at the top may be nested or misspelt, which takes every column to tell.
@@ -57,6 +68,28 @@ def _parquet_batches(file: pa.NativeFile, source: Source, needs: Needs) -> Itera
         done += len(batch)
         source.position = (source.size or 0) * done // max(reader.metadata.num_rows, 1)
         yield batch
+
+
+def _coded_items(reader: Any, needs: Needs) -> list[str]:
+    """Name the items and keys stored as short codes, which are ten times as fast left undecoded."""
+    wanted, metadata = set(map(fold_name, needs.verbatim)), reader.metadata
+    texts = {field.name for field in reader.schema_arrow if is_text(field.type)}
+
+    def is_coded(chunk: Any) -> bool:
+        small = (
+            chunk.total_uncompressed_size <= 2 * min(chunk.num_values, 1 << 22) + _DICTIONARY_BYTES
+        )
+        return bool(small and chunk.has_dictionary_page and _CODES.issuperset(chunk.encodings))
+
+    return [
+        path
+        for place in range(metadata.num_columns if wanted else 0)
+        if (path := metadata.schema.column(place).path) in texts
+        and fold_name(path) in wanted
+        and all(
+            is_coded(metadata.row_group(at).column(place)) for at in range(metadata.num_row_groups)
+        )
+    ]
 
 
 def _arrow_batches(file: pa.NativeFile, source: Source) -> Iterator[pa.RecordBatch]:

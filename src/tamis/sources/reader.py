@@ -158,6 +158,7 @@ class Reader:
             return batch
         columns = []
         for name, kind in zip(self._first_types.names, self._first_types.types, strict=True):
+            kind = kind.value_type if pa.types.is_dictionary(kind) else kind
             column = batch[name] if name in batch.schema.names else pa.nulls(len(batch), kind)
             if name in self._needs.verbatim or is_text(kind):
                 with suppress(pa.ArrowException):

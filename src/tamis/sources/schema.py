@@ -161,9 +161,9 @@ class Schema:
         if delimiter == ",":
             self.notes.append(f"the comma of {where} is read as thousands; see --decimal")
             return "."
-        if delimiter == ";" and found.fixed:
-            self.notes.append(f"the mark of {where} is read as decimal; see --decimal")
-            return "," if "," in cell else "."
+        if delimiter == ";" and found.fixed and "," in cell:
+            self.notes.append(f"the comma of {where} is read as decimal; see --decimal")
+            return ","
         raise InputError(
             f"{where} is ambiguous, as its mark could be decimal or part thousands; "
             "give --decimal . or --decimal ,"
@@ -183,8 +183,9 @@ class Schema:
             if options.time_unit is None and _are_compact_dates(texts):
                 return Times()
             ticks = Ticks(self._numerals(name), options.time_unit)
-            if options.time_unit is None:
-                self._note_serial_days(name, to_numbers(ticks.convert(cells).values))
+            from_spreadsheet = self._splitter is None or self._splitter.delimiter
+            if from_spreadsheet and options.time_unit is None and not self._needs.plain_times:
+                _refuse_serial_days(name, to_numbers(ticks.convert(cells).values))
             return ticks
         times = Times(options.date_order)
         times.votes.add(texts)
@@ -196,14 +197,15 @@ class Schema:
             )
         return times
 
-    def _note_serial_days(self, name: str, numbers: NDArray[np.float64]) -> None:
-        numbers = numbers[~np.isnan(numbers)]
-        least, most = _SPREADSHEET_DAYS
-        if len(numbers) and least <= numbers.min() and numbers.max() <= most:
-            self.notes.append(
-                f"column {name!r} is read as plain numbers; if {numbers[0]:g} is a spreadsheet's "
-                "date, give --time-unit excel"
-            )
+
+def _refuse_serial_days(name: str, numbers: NDArray[np.float64]) -> None:
+    numbers = numbers[~np.isnan(numbers)]
+    least, most = _SPREADSHEET_DAYS
+    if len(numbers) and least <= numbers.min() and numbers.max() <= most:
+        raise InputError(
+            f"{numbers[0]:g} in column {name!r} is ambiguous, as it could count a spreadsheet's "
+            "days or seconds; give --time-unit excel or --time-unit s"
+        )
 
 
 def _reason(name: str, kind: Kind, cell: str | None) -> str:

@@ -73,7 +73,7 @@ class Source:
             if self.live and sys.platform != "win32":
                 chunks = _arriving(stream.fileno())
             else:
-                chunks = iter(lambda: stream.read(CHUNK_BYTES), b"")
+                chunks = iter(lambda: stream.read(2 * CHUNK_BYTES), b"")
             for chunk in chunks:
                 self.position += len(chunk)
                 yield chunk
