@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from tamis._raw import LINE
 from tamis.budget import granularity, layout
 from tamis.miners.frequent import transfer
-from tamis.miners.frequent.counting import SCRATCH, Batch, count
+from tamis.miners.frequent.batches import SCRATCH, Batch
+from tamis.miners.frequent.counting import count
 from tamis.miners.frequent.hashing import SECRET, SHORT
 from tamis.miners.frequent.keys import Indices, Keys
 from tamis.miners.frequent.near import MOST_MEANS, count_near, order

@@ -2,7 +2,8 @@
 
 Keys go through in blocks. A block is first signed and hashed, in loops that vectorise; then one
 loop without unpredictable branches adds each row to its counter or takes it from its cell. The
-few rows that need more leave that loop for `_settle`.
+few rows that need more leave that loop for `_settle`. Rows of a dictionary skip all that while
+the records of their codes are remembered.
 """
 
 import math
@@ -22,12 +23,24 @@ from tamis._raw import (
     get_word,
     prefetch,
     set_byte,
-    set_half,
     set_real,
     set_word,
 )
-from tamis.miners.frequent.hashing import READ_AHEAD, SHORT, sign, sign_short, signed_length
-from tamis.miners.frequent.reset import RESET_SCRATCH, Pacing, decrement, pace
+from tamis.miners.frequent.batches import (
+    BLOCK,
+    BUCKETS,
+    CELLS,
+    TAGS,
+    Batch,
+    code_of,
+    key_start,
+    place_block,
+    sign_block,
+    signature_of,
+    weight_of,
+)
+from tamis.miners.frequent.hashing import signed_length
+from tamis.miners.frequent.reset import Pacing, decrement, pace
 from tamis.miners.frequent.table import (
     COUNT,
     FIRST,
@@ -39,7 +52,6 @@ from tamis.miners.frequent.table import (
     cell_of,
     fade,
     find,
-    home,
     link,
     record_size,
     relink,
@@ -49,24 +61,14 @@ from tamis.miners.frequent.table import (
     uncounted,
 )
 
-Batch = tuple[Bytes, Bytes, int, NDArray[np.float64], int]
-"""Data, offsets, gap, weights (empty if all are 1), and the size of an offset: 4 or 8 bytes.
-
-Key `i` is `data[offsets[i] + gap : offsets[i + 1]]`.
-"""
-
 RUN = np.dtype([("start", "i8"), ("stop", "i8"), ("table", "i8"), ("factor", "f8")])
 """Keys that go to one table, whose counts are first multiplied by `factor`."""
 
 _ZERO: Any = np.int64(0)  # for a literal, Numba compiles each callee a second time
-_BLOCK = 128
-_FIRSTS = RESET_SCRATCH
-_SECONDS = _FIRSTS + 8 * _BLOCK
-_BUCKETS = _SECONDS + 8 * _BLOCK
-_TAGS = _BUCKETS + 4 * _BLOCK
-_CELLS = _TAGS + 4 * _BLOCK
-SCRATCH = _CELLS + 4 * _BLOCK
 _FEW_STRANGERS = 0.05
+_CACHED_INDEX = 2**12  # buckets
+_ERA = 2**32
+"""Added to what codes remember whenever records move, which makes all of it stale at once."""
 
 
 @lean
@@ -75,31 +77,42 @@ def count(
 ) -> None:
     state, scratch, weighted = pacing[0][0], pacing[2], len(batch[3]) > 0
     any_long, strangers = False, 0.0  # how the last blocks were, which picks the fastest loop
+    era = _ZERO
     for index in range(len(runs)):
         run = runs[index]
-        table, head = tables[run["table"]], heads[run["table"]]
+        table, head, start = tables[run["table"]], heads[run["table"]], run["start"]
         if run["factor"] != 1:
             fade(table, head, run["factor"])
             relink(table, head)
-        for start in range(run["start"], run["stop"], _BLOCK):
-            size = min(run["stop"] - start, _BLOCK)
-            any_long = _sign(head, scratch, batch, start, size, any_long)
-            guessing = not weighted and strangers < _FEW_STRANGERS
-            _place(head, scratch, size, not (guessing or any_long))
+        era += _ERA * (run["factor"] != 1 or run["table"] != runs[max(index - 1, 0)]["table"])
+        while start < run["stop"]:
+            familiar = strangers < _FEW_STRANGERS
+            # The published rule moves records too often for them to be remembered.
+            recalling = familiar and len(batch[6]) > 0 and not head["published"]
+            if recalling:  # all but the last row due, which may end a frame
+                stop = start + _due(state, run["stop"] - start) - 1
+                reached = _recall(table, batch, era, start, stop)
+                state["rows"] += reached - start
+                start = reached
+            size = min(run["stop"] - start, BLOCK)
+            any_long = sign_block(head, scratch, batch, start, size, any_long)
+            guessing = familiar and not weighted
+            alike = place_block(head, scratch, size, not (guessing or any_long))
+            for row in range(size if head["buckets"] > _CACHED_INDEX else 0):
+                prefetch(table, get_half(scratch, BUCKETS + 4 * row))
             set_real(table, COUNT, 0.0)  # the dummy record counts the rows that have no counter
             row = _ZERO
             while row < size:
-                due = max(math.ceil(min(state["frame_end"] - state["rows"], _BLOCK)), 1)
-                stop = min(row + due, size)
+                stop = row + _due(state, size - row)
                 if any_long:
                     reached = _tally_long(table, head, scratch, batch, start, row, stop)
                 elif guessing:
-                    reached = _tally_familiar(table, head, scratch, row, stop)
+                    reached = _tally_familiar(table, head, scratch, row, stop, alike)
                 else:
                     reached = _tally_short(table, head, scratch, batch[3], start, row, stop)
                 wanted = _ZERO
                 if reached < stop:
-                    signature = _signature(scratch, reached)
+                    signature = signature_of(scratch, reached)
                     wanted = _settle(table, head, state, signature, batch, start + reached)
                     reached += not wanted
                 state["rows"] += reached - row
@@ -107,83 +120,71 @@ def count(
                 pausing = wanted > 0 or state["rows"] >= state["frame_end"]
                 if pausing and pace(table, head, pacing, wanted):
                     relink(table, head)
-            strangers += (get_real(table, COUNT) - strangers * size) / (8 * _BLOCK)
+                    era += _ERA
+            if recalling:
+                _remember(table, head, scratch, batch, era, start, size)
+            strangers += (get_real(table, COUNT) - strangers * size) / (8 * BLOCK)
+            start += size
 
 
 @inline
-def offset(batch: Batch, index: int) -> int:
-    return get_word(batch[1], 8 * index) if batch[4] == 8 else get_half(batch[1], 4 * index)
+def _due(state: Any, rows: int) -> int:
+    """Return how many of these rows belong to the present frame."""
+    return max(math.ceil(min(state["frame_end"] - state["rows"], rows)), 1)
 
 
 @inline
-def _sign(head: Head, scratch: Bytes, batch: Batch, start: int, size: int, wary: bool) -> bool:
-    """Sign a block, and return whether any key is long. Unless `wary`, first hope that none is."""
-    data, offsets, gap, _, step = batch
-    first, last = offset(batch, start), offset(batch, start + size)
-    for ahead in range(0, step * _BLOCK, 64):
-        prefetch(offsets, step * start + READ_AHEAD + ahead)
-    if not wary and last + 16 <= len(data):
-        for ahead in range(first + READ_AHEAD, min(last, first + 16 * _BLOCK) + READ_AHEAD, 64):
-            prefetch(data, ahead)
-        lengths, end = 0, first
-        for row in range(size):
-            at, end = end + gap, offset(batch, start + row + 1)
-            lengths |= end - at
-            _note(scratch, row, sign_short(data, at, end - at & SHORT))
-        if lengths <= SHORT:
-            return False
-    lengths, end = 0, first
+def _recall(table: Bytes, batch: Batch, era: int, row: int, stop: int) -> int:
+    """Count rows while their codes remember a record. Return the first that does not."""
+    while row < stop:
+        record = get_word(batch[6], 8 * code_of(batch, row)) - era
+        if record <= 0:
+            break
+        set_real(table, record + COUNT, get_real(table, record + COUNT) + weight_of(batch, row))
+        row += 1
+    return row
+
+
+@inline
+def _remember(
+    table: Bytes, head: Head, scratch: Bytes, batch: Batch, era: int, start: int, size: int
+) -> None:
     for row in range(size):
-        at, end = end + gap, offset(batch, start + row + 1)
-        lengths |= end - at
-        _note(scratch, row, sign(data, at, end - at, int(head["secret"])))
-    return lengths > SHORT
-
-
-@inline
-def _place(head: Head, scratch: Bytes, size: int, with_cells: bool) -> None:
-    for row in range(size):
-        bucket, tag = home(head, _signature(scratch, row))
-        set_half(scratch, _BUCKETS + 4 * row, bucket)
-        set_half(scratch, _TAGS + 4 * row, tag)
-    for row in range(size if with_cells else 0):
-        set_half(scratch, _CELLS + 4 * row, short_cell(head, _signature(scratch, row)))
-
-
-@inline
-def _note(scratch: Bytes, row: int, signature: Signature) -> None:
-    set_word(scratch, _FIRSTS + 8 * row, signature[0])
-    set_word(scratch, _SECONDS + 8 * row, signature[1])
-
-
-@inline
-def _signature(scratch: Bytes, row: int) -> Signature:
-    return get_word(scratch, _FIRSTS + 8 * row), get_word(scratch, _SECONDS + 8 * row)
+        place = 8 * code_of(batch, start + row)
+        if get_word(batch[6], place) <= era:
+            at = key_start(batch, start + row)
+            record = find(table, head, signature_of(scratch, row), batch[0], at)
+            set_word(batch[6], place, era + record)
 
 
 @inline
 def _probe(table: Bytes, mask: int, scratch: Bytes, row: int) -> tuple[int, int]:
     """Return the likely record (0: surely none), and how its signature differs from the row's."""
-    bucket, tag = get_half(scratch, _BUCKETS + 4 * row), get_half(scratch, _TAGS + 4 * row)
+    bucket, tag = get_half(scratch, BUCKETS + 4 * row), get_half(scratch, TAGS + 4 * row)
     record = get_half(table, bucket + 4 * first_slot(table, bucket, ~mask, tag)) & mask
-    first, second = _signature(scratch, row)
+    first, second = signature_of(scratch, row)
     return record, get_word(table, record + FIRST) ^ first | get_word(
         table, record + SECOND
     ) ^ second
 
 
 @inline
-def _tally_familiar(table: Bytes, head: Head, scratch: Bytes, row: int, stop: int) -> int:
+def _tally_familiar(
+    table: Bytes, head: Head, scratch: Bytes, row: int, stop: int, alike: bool
+) -> int:
     """As `_tally_short`, but branching on the guess that each key has a counter."""
     mask, cost = int(head["mask"]), _cost(1.0, head["unit"])
     while row < stop:
         record, differing = _probe(table, mask, scratch, row)
         if not differing:
-            set_real(table, record + COUNT, get_real(table, record + COUNT) + 1)
-        elif not _tally(
-            table, record, differing, short_cell(head, _signature(scratch, row)), 1.0, cost
-        ):
-            break
+            seen = get_real(table, record + COUNT) + 1
+            while alike and row + 1 < stop:  # each would otherwise wait for the store before it
+                seen, row = seen + 1, row + 1
+            set_real(table, record + COUNT, seen)
+        else:
+            cell = short_cell(head, signature_of(scratch, row))
+            if not (head["bar"] and _tally(table, record, differing, cell, 1.0, cost)):
+                break
         row += 1
     return row
 
@@ -200,7 +201,7 @@ def _tally_short(
         if len(weights):
             weight = get_real(weights, 8 * (start + row))
             cost = _cost(weight, unit)
-        if not _tally(table, record, differing, get_half(scratch, _CELLS + 4 * row), weight, cost):
+        if not _tally(table, record, differing, get_half(scratch, CELLS + 4 * row), weight, cost):
             break
         row += 1
     return row
@@ -211,12 +212,11 @@ def _tally_long(
     table: Bytes, head: Head, scratch: Bytes, batch: Batch, start: int, row: int, stop: int
 ) -> int:
     """As `_tally_familiar`, for keys of any length and weight."""
-    data, _, gap, weights, _ = batch
-    mask = int(head["mask"])
+    data, mask = batch[0], int(head["mask"])
     while row < stop:
         record, differing = _probe(table, mask, scratch, row)
-        signature, at = _signature(scratch, row), offset(batch, start + row) + gap
-        weight = get_real(weights, 8 * (start + row)) if len(weights) else 1.0
+        signature, at = signature_of(scratch, row), key_start(batch, start + row)
+        weight = weight_of(batch, start + row)
         if signature[1] < 0 and not differing:
             differing = text_difference(table, record, data, at, signed_length(signature[1]))
         if not differing:
@@ -250,9 +250,7 @@ def _settle(
     table: Bytes, head: Head, state: Any, signature: Signature, batch: Batch, row: int
 ) -> int:
     """Count any one row and return 0, or return the bytes that must first be freed for it."""
-    data, _, gap, weights, _ = batch
-    at = offset(batch, row) + gap
-    weight = get_real(weights, 8 * row) if len(weights) else 1.0
+    data, at, weight = batch[0], key_start(batch, row), weight_of(batch, row)
     record = find(table, head, signature, data, at)
     cell = cell_of(head, signature, data, at)
     room = get_byte(table, cell) - _cost(weight, head["unit"])

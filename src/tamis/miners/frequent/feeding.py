@@ -1,6 +1,6 @@
 """Checking a batch as a whole, and then counting it a part at a time."""
 
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from tamis.budget.layout import too_small
 from tamis.errors import InputError
 from tamis.miners.frequent.baskets import LARGEST_BASKET, Baskets, groups_of
 from tamis.miners.frequent.items import Columns, columns_of, is_table, read_items
-from tamis.miners.frequent.keys import Keys, Mask, both
+from tamis.miners.frequent.keys import Coded, Keys, Mask, both
 from tamis.miners.frequent.model import Model, budget_for
 from tamis.miners.frequent.settings import Settings
 from tamis.miners.frequent.transfer import Reals
@@ -42,7 +42,7 @@ def feed(model: Model, values: Any, time: Any, weights: Any, skip_long: bool) ->
     """Count a batch. Return the model, which is a new one if these are its first items."""
     settings = model.settings
     columns, time, weights = _split_columns(settings, values, time, weights)
-    pieces: list[Any]
+    pieces: Sequence[Any]
     if settings.baskets:
         pieces = [Baskets(columns)]
         form = pieces[0].form
@@ -54,7 +54,9 @@ def feed(model: Model, values: Any, time: Any, weights: Any, skip_long: bool) ->
     return model
 
 
-def count_pieces(model: Model, pieces: list[Any], extras: Extras, skip_long: bool = False) -> None:
+def count_pieces(
+    model: Model, pieces: Sequence[Any], extras: Extras, skip_long: bool = False
+) -> None:
     """Count keys or baskets of the model's form, once all are known to fit."""
     checked, start = [], 0
     for piece in pieces:
@@ -118,15 +120,20 @@ def note_fractions(model: Model, weights: Reals | None, present: Mask | None) ->
         model.timeline.clock["fractional"] = fractions.any()
 
 
-def _count_keys(model: Model, keys: Keys, extras: Extras) -> None:
+def _count_keys(model: Model, keys: Keys | Coded, extras: Extras) -> None:
     rows, step = len(keys), _ROWS_AT_ONCE
-    if keys.offsets is not None and extras.weights is None and model.timeline.only_counts():
+    if extras.present is None and extras.weights is None and model.timeline.only_counts():
         step = max(rows, 1)  # nothing is then made for each row
     for start in range(0, rows, step):
-        stop = min(start + step, rows)
-        runs, weights = model.timeline.plan(stop - start, *extras.part(start, stop))
-        if model.form:
-            model.counters.count(keys.batch(weights, start, stop), runs)
+        present, times, weights = extras.part(start, start + step)
+        count = min(step, rows - start)
+        if present is not None:
+            count = int(np.count_nonzero(present))
+            times = times if times is None else times.compress(present)
+            weights = weights if weights is None else weights.compress(present)
+        runs, weights = model.timeline.plan(count, None, times, weights)
+        if model.form and count:
+            model.counters.count(keys.batch(weights, start, present), runs)
 
 
 def _count_baskets(model: Model, baskets: Baskets, extras: Extras) -> None:
@@ -180,7 +187,7 @@ def _one_a_row(column: NDArray[Any], given: Any, rows: int, what: str) -> NDArra
 def _too_long(model: Model, piece: Any, present: Mask | None, skip: bool) -> Mask | None:
     """Return the rows that the tables cannot take, or refuse them."""
     longest = model.sizes.geometry.longest
-    if isinstance(piece, Keys) and piece.none_longer_than(longest):
+    if not isinstance(piece, Baskets) and piece.none_longer_than(longest):
         return None
     lengths = piece.lengths() * (True if present is None else present)
     too_long: Mask = lengths > longest

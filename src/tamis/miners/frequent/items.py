@@ -11,7 +11,17 @@ from tamis.batch.buffers import array_of, is_text, whole
 from tamis.batch.numbers import to_numbers
 from tamis.batch.tables import find_column, is_missing, position_names, to_column, to_table
 from tamis.errors import InputError
-from tamis.miners.frequent.keys import Keys, Kind, decode, encode, encode_numbers, join, split
+from tamis.miners.frequent.keys import (
+    Coded,
+    Keys,
+    Kind,
+    decode,
+    encode,
+    encode_numbers,
+    encode_rows,
+    join,
+    split,
+)
 
 Columns = dict[str, Any]
 _LARGE_CHUNK = 8192
@@ -70,7 +80,9 @@ def columns_of(values: Any, wanted: Sequence[str], others: Sequence[str] = ()) -
     return {name: table[name] for name in names if name not in others}
 
 
-def read_items(columns: Columns, form: Form | None, near: bool) -> tuple[Form | None, list[Keys]]:
+def read_items(
+    columns: Columns, form: Form | None, near: bool
+) -> tuple[Form | None, Sequence[Keys | Coded]]:
     """Return the form of these items, None if all are missing, and their keys, in pieces."""
     if form and set(form.names) == set(columns):
         columns = {name: columns[name] for name in form.names}
@@ -117,7 +129,7 @@ def is_list(kind: pa.DataType) -> bool:
     )
 
 
-def _read_flat(values: Any) -> tuple[Kind | None, list[Keys]]:
+def _read_flat(values: Any) -> tuple[Kind | None, Sequence[Keys | Coded]]:
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "iu":
         wide = values.astype("u8" if values.dtype.str[1:] == "u8" else "i8", copy=False)
         return "number" if len(wide) else None, [encode_numbers(wide)]
@@ -126,9 +138,9 @@ def _read_flat(values: Any) -> tuple[Kind | None, list[Keys]]:
     if isinstance(values, list) and (texts := _joined_text(values)):
         return "text", texts
     if isinstance(values, pa.ChunkedArray) and 0 < values.num_chunks <= len(values) / _LARGE_CHUNK:
-        kinds, pieces = zip(*map(encode, values.chunks), strict=True)
-        return next(filter(None, kinds), None), list(pieces)
-    kind, keys = encode(column_of(values))
+        kinds, pieces = zip(*map(encode_rows, values.chunks), strict=True)
+        return next(filter(None, kinds), None), pieces
+    kind, keys = encode_rows(_coded_column(values))
     return kind, [keys]
 
 
@@ -146,8 +158,14 @@ def _joined_text(values: list[Any]) -> list[Keys]:
 
 
 def column_of(values: Any) -> pa.Array:
+    return whole(_coded_column(values))
+
+
+def _coded_column(values: Any) -> pa.Array:
+    if isinstance(values, pa.ChunkedArray):
+        return values.chunk(0) if values.num_chunks == 1 else whole(values)
     try:
-        column = whole(values if isinstance(values, pa.ChunkedArray) else to_column(values))
+        column = to_column(values)
     except UnicodeEncodeError as error:
         raise InputError(f"an item is not valid text: {error}") from error
     of_objects = isinstance(values, list | tuple) or str(getattr(values, "dtype", "")) == "object"

@@ -15,9 +15,10 @@ from tamis._raw import (
     set_half,
 )
 from tamis.batch.buffers import array_of, is_text, present, values_of, whole
+from tamis.batch.codes import codes_of
 from tamis.batch.separated import find_all
 from tamis.errors import InputError
-from tamis.miners.frequent.counting import Batch
+from tamis.miners.frequent.batches import Batch
 from tamis.miners.frequent.transfer import Packed, Reals
 
 Kind = Literal["text", "bytes", "number"]
@@ -27,6 +28,9 @@ Indices = NDArray[np.int64]
 # A whole number that fits int64 is its 8 bytes. Any other number has one of these after them.
 UNSIGNED, _REAL = 1, 2
 _LONG_PREFIX = 255
+_MOST_REMEMBERED = 2**16
+_NO_BYTES, _NO_CODES = np.frombuffer(b"", np.uint8), np.frombuffer(b"", np.uint32)
+_NO_MEMORY = np.empty(0, np.int64)
 
 
 @dataclass(slots=True)
@@ -60,13 +64,18 @@ class Keys:
         return cls(view, offsets[: find_all(view, separator, offsets)], gap=1)
 
     def packed(self) -> Packed:
-        data, offsets = self._part(0, len(self))
-        return _frozen(data), _frozen(offsets.astype(np.int64, copy=False))
+        offsets = np.arange(len(self) + 1) * self.width if self.offsets is None else self.offsets
+        return _frozen(self.data), _frozen(offsets.astype(np.int64, copy=False))
 
-    def batch(self, weights: Reals, start: int = 0, stop: int | None = None) -> Batch:
-        """Return some of the keys, to be counted."""
-        data, offsets = self._part(start, len(self) if stop is None else stop)
-        return _frozen(data), _frozen(offsets.view(np.uint8)), self.gap, weights, offsets.itemsize
+    def batch(self, weights: Reals, start: int = 0, picked: Mask | None = None) -> Batch:
+        """Return the keys from `start` on, or those of them that are picked, to be counted."""
+        codes = _NO_CODES if picked is None else _frozen(np.flatnonzero(picked).astype(np.uint32))
+        if self.offsets is None:
+            data, offsets, step = self.data[start * self.width :], _NO_BYTES, self.width
+        else:
+            data, step = self.data, self.offsets.itemsize
+            offsets = _frozen(self.offsets[start:].view(np.uint8))
+        return _frozen(data), offsets, self.gap, weights, step, codes, _NO_MEMORY
 
     def lengths(self) -> Indices:
         if self.offsets is None:
@@ -95,15 +104,35 @@ class Keys:
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
         return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
 
-    def _part(self, start: int, stop: int) -> Packed:
-        if self.offsets is not None:
-            return self.data[:], self.offsets[start : stop + 1]
-        ends = np.arange(0, (stop - start + 1) * self.width, self.width)
-        return self.data[start * self.width :], ends
+
+@dataclass(slots=True)
+class Coded:
+    """Rows as places in a dictionary of keys."""
+
+    entries: Keys
+    codes: NDArray[np.uint32]
+    present: Mask | None
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def batch(self, weights: Reals, start: int = 0, picked: Mask | None = None) -> Batch:
+        """As `Keys.batch`."""
+        codes = self.codes[start:]
+        codes = codes if picked is None else codes[: len(picked)].compress(picked)
+        remembered = len(self.entries) if len(self.entries) <= _MOST_REMEMBERED else 0
+        return *self.entries.batch(weights)[:5], _frozen(codes), np.zeros(remembered, np.int64)
+
+    def lengths(self) -> Indices:
+        return self.entries.lengths()[self.codes]
+
+    def none_longer_than(self, longest: int) -> bool:
+        return self.entries.none_longer_than(longest)
 
 
-def _frozen(view: NDArray[Any]) -> NDArray[Any]:
-    """Make a view read-only, since Numba compiles apart for arrays that are and are not."""
+def _frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """Return a read-only view, since Numba compiles apart for arrays that are and are not."""
+    view = array[:]
     view.setflags(write=False)
     return view
 
@@ -137,6 +166,16 @@ def encode(column: pa.Array) -> tuple[Kind | None, Keys]:
     if pa.types.is_nested(kind):
         raise InputError(f"an item cannot be a {kind}; for lists of items, count baskets")
     return "text", Keys.of_binary(column if is_text(kind) else column.cast(pa.large_string()))
+
+
+def encode_rows(column: pa.Array) -> tuple[Kind | None, Keys | Coded]:
+    """As `encode`, but a dictionary that is shorter than its rows stays one."""
+    if not isinstance(column, pa.DictionaryArray) or not 0 < len(column.dictionary) < len(column):
+        return encode(column)
+    (kind, entries), codes = encode(column.dictionary), codes_of(column)
+    mask = present(column) if column.null_count else None
+    mask = both(mask, None if entries.present is None else entries.present[codes])
+    return kind if mask is None or mask.any() else None, Coded(entries, codes, mask)
 
 
 def encode_numbers(numbers: NDArray[Any], mask: Mask | None = None) -> Keys:

@@ -21,6 +21,7 @@ from tamis.miners.frequent.feeding import (
     read_weights,
 )
 from tamis.miners.frequent.items import columns_of, read_items
+from tamis.miners.frequent.keys import Keys
 from tamis.miners.frequent.merging import combined
 from tamis.miners.frequent.model import Model
 from tamis.miners.frequent.rules import Pairs
@@ -194,8 +195,9 @@ class FrequentItems(Miner):
             raise InputError("a missing value is not an item")
         if model.form:
             model.form.check(form)
-        keys = pieces[0].without_gaps()
-        return Estimate(*map(answers.number, answers.of_keys(keys)[:, 0]))
+        keys = pieces[0]
+        assert isinstance(keys, Keys)
+        return Estimate(*map(answers.number, answers.of_keys(keys.without_gaps())[:, 0]))
 
     def above(self, share: float, *, certain: bool = False) -> pa.Table:
         """Return the items with more than `share` (0 to 1) of the total.

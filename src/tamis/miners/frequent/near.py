@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from tamis._jit import inline, kernel
 from tamis._raw import Bytes, get_half, get_real, set_half, set_real
-from tamis.miners.frequent.counting import Batch, admit, offset
+from tamis.miners.frequent.batches import Batch, key_start, weight_of
+from tamis.miners.frequent.counting import admit
 from tamis.miners.frequent.hashing import sign
 from tamis.miners.frequent.reset import Pacing, decrement, pace
 from tamis.miners.frequent.table import (
@@ -38,8 +39,8 @@ def count_near(
     width: int,
 ) -> NDArray[np.int64]:
     """Count vectors of `width` bytes. Return the record that each joined, as it then stood."""
-    data, offsets, _, weights, step = batch
-    state, joined = pacing[0][0], np.zeros(len(offsets) // step - 1, np.int64)
+    data, state = batch[0], pacing[0][0]
+    joined = np.zeros(runs[-1]["stop"] if len(runs) else 0, np.int64)
     size = record_size(width)
     for index in range(len(runs)):
         run = runs[index]
@@ -48,7 +49,7 @@ def count_near(
             fade(table, head, run["factor"])
             order(table, head, width)
         for row in range(run["start"], run["stop"]):
-            at, weight = offset(batch, row), weights[row] if len(weights) else 1.0
+            at, weight = key_start(batch, row), weight_of(batch, row)
             state["rows"] += 1
             rank = _nearest(table, head, data, at, width, tolerance)
             full = rank < 0 and weight > 0 and head["used"] + size > head["index_at"]

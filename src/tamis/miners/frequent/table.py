@@ -96,6 +96,8 @@ def short_cell(head: Head, signature: Signature) -> int:
 @inline
 def cell_of(head: Head, signature: Signature, data: Bytes, at: int) -> int:
     """Return the position of the cell for the key at `data[at]`."""
+    if not head["bar"]:  # all cells are spent, so one stands for them and spares the cache
+        return int(head["cells_at"])
     if signature[1] >= 0:
         return short_cell(head, signature)
     hashed = long_cell_hash(data, at, signed_length(signature[1]))

@@ -77,13 +77,16 @@ class Timeline:
         groups: NDArray[np.uint8] | None = None,
         seen: bool = True,
     ) -> tuple[NDArray[Any], Reals]:
-        """Enter rows. Return their runs, and their weights as the tables take them."""
+        """Enter rows. Return their runs, and their weights as the tables take them.
+
+        A run may cover rows that are not `present`, so those must have no keys.
+        """
         settings = self.settings
         if seen and weights is None and groups is None and self.only_counts():
-            runs, rows = _runs_of_present(count, present)
+            rows = count if present is None else int(np.count_nonzero(present))
             self.clock["rows"] += rows
             self.totals[0, 0] += rows
-            return runs, NO_WEIGHTS
+            return np.array([(0, count, 0, 1.0)], RUN), NO_WEIGHTS
         if times is None or not settings.timed:
             times = self._row_numbers(count, present, seen)
         times = times.copy() if present is None else np.where(present, times, NO_TIME)
@@ -133,12 +136,3 @@ class Timeline:
         if not seen:
             return np.full(count, now)
         return np.arange(now + 1, now + count + 1) if present is None else now + np.cumsum(present)
-
-
-def _runs_of_present(count: int, present: NDArray[np.bool_] | None) -> tuple[NDArray[Any], int]:
-    if present is None:
-        return np.array([(0, count, 0, 1.0)], RUN), count
-    edges = np.flatnonzero(np.diff(present, prepend=False, append=False))
-    runs = np.zeros(len(edges) // 2, RUN)
-    runs["start"], runs["stop"], runs["factor"] = edges[::2], edges[1::2], 1.0
-    return runs, int(np.count_nonzero(present))
