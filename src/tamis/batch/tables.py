@@ -37,11 +37,17 @@ def to_table(rows: Any) -> pa.Table:
         raise
     except _ARROW_REFUSALS as error:
         raise InputError(f"these rows cannot be read as a table: {error}") from error
-    names = table.column_names
+    distinct_names(table.schema)
+    return table
+
+
+def distinct_names(schema: pa.Schema) -> list[str]:
+    """Return a table's names, and refuse one that is there twice."""
+    names: list[str] = schema.names
     if len(set(names)) < len(names):
         repeated = next(name for name in names if names.count(name) > 1)
         raise InputError(f"two columns are named {repeated!r}")
-    return table
+    return names
 
 
 def to_column(values: Any) -> pa.Array:

@@ -19,7 +19,16 @@ from tamis.budget.layout import require
 from tamis.errors import InputError
 from tamis.miners.features.categories import OBJECT_BYTES_A_SLOT, TEXT_BYTES_A_SLOT, Categories
 from tamis.miners.features.roles import Role
-from tamis.miners.features.rows import Cell, Rows, to_category, to_cell, to_number
+from tamis.miners.features.rows import (
+    Cell,
+    Places,
+    Rows,
+    is_packed,
+    matrix_of,
+    to_category,
+    to_cell,
+    to_number,
+)
 
 Features = NDArray[np.float64]
 """Rows by features, C-ordered and read-only: the one form that kernels are compiled for."""
@@ -45,13 +54,15 @@ class Encoding:
         self.names, self.roles, self.chosen = names, roles, chosen
         self.categories: list[Categories] = []
         self.numbers = self.width = roles.count(Role.NUMBER)
-        self._places = [
+        self._places: Sequence[int] = [
             place
             for kind in (Role.NUMBER, Role.CATEGORY)
             for place, role in enumerate(roles)
             if role is kind
         ]
         self.features = [names[place] for place in self._places]
+        if self.numbers == len(names):
+            self._places = range(len(names))
 
     def add_categories(self, slots: int, names: Sequence[str]) -> None:
         """Give the next column of categories its slots."""
@@ -89,20 +100,15 @@ class Encoding:
         if start >= rows.count:
             return
         places = self._locate(rows)
-        as_is = places == list(range(len(rows.names))) and not self.categories
-        if as_is and rows.matrix is not None and _is_features(rows.matrix):
-            yield frozen(rows.matrix[start:])
-            return
-        numbers = None if self.categories else rows.plain_numbers(places)
         step = max(_SCRATCH_CELLS // self.width, 1024)
+        if rows.count > step and places == range(len(rows.names)) and not self.categories:
+            step = rows.count if rows.matrix is not None and is_packed(rows.matrix) else step
         for at in range(start, rows.count, step):
-            if rows.matrix is not None and not self.categories:
-                part = rows.matrix[at : at + step, slice(None) if as_is else places]
-                yield frozen(np.require(part, np.float64, ["C", "A"]))
-            elif numbers is not None:
-                yield frozen(_matrix_of(numbers.slice(at, step)))
-            else:
-                yield self._encode(rows, places, at, min(at + step, rows.count), learn)
+            stop = min(at + step, rows.count)
+            numbers = None if self.categories else rows.numbers(places, at, stop)
+            yield (
+                self._encode(rows, places, at, stop, learn) if numbers is None else frozen(numbers)
+            )
 
     def one(self, row: Any, learn: bool) -> Features:
         """Encode one row, into a buffer that the next call writes over."""
@@ -126,10 +132,11 @@ class Encoding:
     def of_held(self, held: Sequence[Sequence[Cell]]) -> Features:
         """Encode the first rows, whose cells follow `names`."""
         if held and not self.categories and set(map(len, held)) == {len(self.names)}:
-            columns = list(zip(*held, strict=True))
-            numbers = [columns[at] for at in self._places]
+            numbers = held
+            if self.numbers < len(self.names):
+                numbers = [[cells[at] for at in self._places] for cells in held]
             if set(map(type, chain(*numbers))) <= {float, type(None)}:
-                return frozen(np.array(numbers, np.float64).T.copy())
+                return frozen(np.array(numbers, np.float64))
         points = [
             self._point([cells[at] if at < len(cells) else None for at in self._places], learn=True)
             for cells in held
@@ -170,7 +177,9 @@ class Encoding:
         numbers = [(None, slice(at, at + 1)) for at in range(self.numbers)]
         return dict(zip(self.features, [*numbers, *self._category_parts()], strict=True))
 
-    def _locate(self, rows: Rows) -> Sequence[int | None]:
+    def _locate(self, rows: Rows) -> Places:
+        if rows.names == self.names:
+            return self._places
         width = len(rows.names)
         nameless = self.names == position_names(len(self.names)) and not self.chosen
         if rows.unnamed and self.chosen and set(self.names) <= set(rows.names):
@@ -183,14 +192,12 @@ class Encoding:
             raise InputError(f"rows have {width} columns, and the model has {len(self.names)}")
         return rows.find(self.features)
 
-    def _encode(
-        self, rows: Rows, places: Sequence[int | None], start: int, stop: int, learn: bool
-    ) -> Features:
+    def _encode(self, rows: Rows, places: Places, start: int, stop: int, learn: bool) -> Features:
         features = np.empty((stop - start, self.width))
         numbers = [_numbers_of(_column(rows, at, start, stop)) for at in places[: self.numbers]]
         if numbers:
             table = pa.Table.from_arrays(list(map(array_of, numbers)), position_names(len(numbers)))
-            features[:, : self.numbers] = _matrix_of(table)
+            features[:, : self.numbers] = matrix_of(table)
         for (names, part), place in zip(
             self._category_parts(), places[self.numbers :], strict=True
         ):
@@ -207,7 +214,7 @@ class Encoding:
         if type(row) in (list, tuple) and len(row) == len(self.names) and not self.chosen:
             return [to_cell(row[place]) for place in self._places]
         rows = Rows.of_one(row)
-        return [rows.cells(place, 0, 1)[0] for place in self._locate(rows)]
+        return rows.cells(self._locate(rows), 0, 1)[0]
 
     def _point(self, cells: Sequence[Cell], learn: bool) -> list[float]:
         point = [to_number(cell) for cell in cells[: self.numbers]]
@@ -227,20 +234,11 @@ class Encoding:
         return struct.Struct(f"{self.width}d").pack, None if self.categories else pick
 
 
-def _is_features(matrix: NDArray[Any]) -> bool:
-    return bool(matrix.dtype == np.float64 and matrix.flags.c_contiguous and matrix.flags.aligned)
-
-
 def frozen(features: Features) -> Features:
     """Return a read-only view, as kernels take it."""
     view = features.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
-
-
-def _matrix_of(numbers: pa.Table) -> Features:
-    (batch,) = numbers.combine_chunks().to_batches()
-    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=True))
 
 
 def _column(rows: Rows, place: int | None, start: int, stop: int) -> pa.Array:

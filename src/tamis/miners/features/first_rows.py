@@ -15,7 +15,7 @@ from tamis.batch.tables import find_column, position_names
 from tamis.errors import InputError, unknown_name
 from tamis.miners.features.encoding import Encoding
 from tamis.miners.features.roles import Role, infer_role
-from tamis.miners.features.rows import Cell, Rows, to_category, to_number
+from tamis.miners.features.rows import Cell, Places, Rows, to_category, to_number
 
 FIRST_ROWS = 256
 MOST_COLUMNS = 20_000
@@ -54,6 +54,8 @@ class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, fr
 
     def read(self, rows: Rows, start: int, stop: int) -> tuple["Columns", list[list[Cell]]]:
         """Return these columns with any new keys, and the rows' cells in their order."""
+        if self.names and tuple(rows.names) == self.names and not self.typed_text:
+            return self, rows.cells(range(len(self.names)), start, stop)
         if self.chosen is not None:
             names = self.chosen
         elif rows.sparse:
@@ -65,19 +67,17 @@ class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, fr
         if self.chosen is None and not rows.sparse and _by_position(rows, names):
             if len(rows.names) != len(names):
                 raise InputError(f"rows have {len(rows.names)} columns, and had {len(names)}")
-            places: Sequence[int | None] = range(len(names))
+            places: Places = range(len(names))
         else:
             places = rows.find(names)
-        columns = [rows.cells(place, start, stop) for place in places]
+        cells, known = rows.cells(places, start, stop), set(self.names)
         typed_text = tuple(
             name
-            for name, place, cells in zip(names, places, columns, strict=True)
-            if (name in self.typed_text or (name not in self.names and _is_text(rows, place)))
-            and not any(_shows_text(cell, _is_coded(rows, place)) for cell in cells)
+            for at, (name, place) in enumerate(zip(names, places, strict=True))
+            if (name in self.typed_text or (name not in known and _is_text(rows, place)))
+            and not any(_shows_text(row[at], _is_coded(rows, place)) for row in cells)
         )
-        seen = Columns(self.chosen, self.roles, names, typed_text)
-        by_row = zip(*columns, strict=True) if columns else [()] * (stop - start)
-        return seen, [list(cells) for cells in by_row]
+        return Columns(self.chosen, self.roles, names, typed_text), cells
 
     def encoding(self, held: Sequence[HeldRow], memory: int) -> Encoding:
         """Give each column its role, and each column of categories its slots."""
@@ -120,7 +120,7 @@ def pack(row: HeldRow) -> bytes:
     end = len(cells)
     while end and cells[end - 1] is None:
         end -= 1
-    return msgspec.msgpack.encode((cells[:end], extra))
+    return msgspec.msgpack.encode(row if end == len(cells) else (cells[:end], extra))
 
 
 def unpack(data: bytes, count: int) -> list[HeldRow]:

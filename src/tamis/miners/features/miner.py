@@ -1,7 +1,9 @@
 """What the miners of raw columns share: first rows, roles, sizing and snapshots."""
 
 from abc import abstractmethod
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import msgspec
@@ -158,17 +160,17 @@ class FeatureMiner(Miner, Generic[S]):
             return 0
         columns, cells = self._columns.read(rows, 0, count)
         new = list(zip(cells, to_extras(extras, 0, count), strict=True))
-        packed = [pack(row) for row in new]
+        packed = list(map(pack, new))
+        data = b"".join(packed)
         room = self._memory - self._held_size(columns) - len(self._held)
-        fitting = int(np.searchsorted(np.cumsum([len(row) for row in packed]), room, "right"))
-        if fitting < count or self._held_rows + count == FIRST_ROWS:
-            count = min(fitting + 1, count)
+        if len(data) > room or self._held_rows + count == FIRST_ROWS:
+            count = min(bisect_right(list(accumulate(map(len, packed))), room) + 1, count)
             held = unpack(self._held, self._held_rows) + new[:count]
             self._become(self._replayed(columns, held, FIRST_ROWS))
             return count
         if not self._held_rows:
             self._check_room_early(columns, new)
-        self._columns, self._held = columns, self._held + b"".join(packed)
+        self._columns, self._held = columns, self._held + data
         self._held_rows += count
         return count
 

@@ -7,44 +7,83 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tamis.batch.buffers import whole
-from tamis.batch.tables import SPARSE, find_column, is_missing, position_names, to_table
+from tamis.batch.tables import (
+    SPARSE,
+    distinct_names,
+    find_column,
+    is_missing,
+    position_names,
+    to_table,
+)
 from tamis.errors import InputError
 
 Cell = float | str | bool | None
 """A number, text, `TIME`, `OTHER`, or None where it is missing."""
+Places = Sequence[int | None]
+"""Where columns are in a batch; None for a key that dict rows lack. All in order is a range."""
 TIME = True
 OTHER = False
 _DOUBLE = pa.float64().id
 _PLAIN = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
 
 
+class _Heading(NamedTuple):
+    """A schema's names, and its types' ids."""
+
+    schema: pa.Schema
+    names: list[str]
+    kinds: list[int]
+
+
+# A stream's batches share a schema, and asking Arrow about it costs more than mining ten rows.
+_latest = [_Heading(pa.schema([]), [], [])]
+
+
+def _heading_of(table: pa.Table) -> _Heading:
+    heading, schema = _latest[0], table.schema
+    if not heading.schema.equals(schema):
+        heading = _Heading(schema, distinct_names(schema), [kind.id for kind in schema.types])
+        _latest[0] = heading
+    return heading
+
+
 class Rows:
-    """A batch. A matrix of numbers stays as it is; all else is an Arrow table."""
+    """A batch. A matrix of numbers stays as it is; all else is an Arrow table.
+
+    `names` is shared between batches, and must not be changed in place.
+    """
+
+    matrix: Any = None
+    sparse = False
+    """The keys of dict rows come and go, while a table that lacks a column is a mistake."""
 
     def __init__(self, rows: Any) -> None:
-        self.matrix: Any = None
         self.table: Any = None
-        # The keys of dict rows come and go, while a table that lacks a column is a mistake.
-        self.sparse = isinstance(rows, list | tuple) and bool(rows) and isinstance(rows[0], Mapping)
-        self.sparse |= isinstance(rows, pa.RecordBatch) and rows.schema.metadata == SPARSE
         if type(rows) is np.ndarray and rows.ndim == 2 and rows.dtype.kind in "biuf":
             self.matrix = rows
             self.count, self.names = len(rows), position_names(rows.shape[1])
-        else:
-            self.table = to_table(rows)
-            self.count, self.names = self.table.num_rows, self.table.column_names
-            if self.sparse and not self.names:
-                self.count = len(rows)
+            return
+        self.table = rows if type(rows) is pa.Table else to_table(rows)
+        self.count, self.names = self.table.num_rows, _heading_of(self.table).names
+        if isinstance(rows, pa.RecordBatch):
+            self.sparse = rows.schema.metadata == SPARSE
+        elif isinstance(rows, (list, tuple)):
+            self.sparse = bool(rows) and isinstance(rows[0], Mapping)
+        if self.sparse and not self.names:
+            self.count = len(rows)
 
     @classmethod
     def of_one(cls, row: Any) -> "Rows":
         """Wrap one row: a dict, or a flat sequence."""
+        if type(row) is dict:
+            return _OneRow(row)
         if hasattr(row, "to_dict"):
             row = row.to_dict()
         if isinstance(row, np.ndarray) and row.ndim == 1:
@@ -60,8 +99,10 @@ class Rows:
         """Whether the columns are known only by position."""
         return not self.sparse and self.names == position_names(len(self.names))
 
-    def find(self, wanted: Sequence[str]) -> list[int | None]:
-        """Return where each wanted column is. It is None for a key that dict rows lack."""
+    def find(self, wanted: Sequence[str]) -> Places:
+        """Return where each wanted column is."""
+        if list(wanted) == self.names:
+            return range(len(wanted))
         places = {name: index for index, name in enumerate(self.names)}
         if self.sparse:
             return [places.get(name) for name in wanted]
@@ -85,46 +126,58 @@ class Rows:
         """Return a column as it came."""
         return self.table.column(index) if self.matrix is None else self.matrix[:, index]
 
-    def plain_numbers(self, places: Sequence[int | None]) -> pa.Table | None:
-        """Return these columns of a table if Arrow can make one float64 matrix of them."""
-        if self.matrix is not None or None in places:
+    def numbers(self, places: Places, start: int, stop: int) -> NDArray[np.float64] | None:
+        """Return part of these columns as a C-ordered matrix, if all are plain numbers."""
+        whole_rows = places == range(len(self.names))
+        if self.matrix is not None:
+            part = self.matrix[start:stop] if whole_rows else self.matrix[start:stop, places]
+            return part if is_packed(part) else np.require(part, np.float64, ["C", "A"])
+        if not whole_rows and None in places:
             return None
-        chosen = self.table.select(places)
-        kinds = {kind.id for kind in chosen.schema.types}
-        return chosen if _DOUBLE in kinds and kinds <= _PLAIN else None
+        kinds = _heading_of(self.table).kinds
+        found = set(kinds) if whole_rows else {kinds[place or 0] for place in places}
+        # Without a column of doubles, Arrow could bring unlike types to a narrower one.
+        if not found <= _PLAIN or (_DOUBLE not in found and len(found) != 1):
+            return None
+        chosen = self.table if whole_rows else self.table.select(places)
+        return matrix_of(chosen if stop - start == self.count else chosen[start:stop])
 
     def without(self, name: str) -> "Rows":
         """Return the other columns, under the names that they have here."""
         rest = copy.copy(self)
         table = self.table if self.matrix is None else to_table(self.matrix)
         rest.matrix, rest.table = None, table.drop_columns(name)
-        rest.names = rest.table.column_names
+        rest.names = [other for other in self.names if other != name]
         return rest
 
-    def cells(self, index: int | None, start: int, stop: int) -> list[Cell]:
-        """Return part of a column as plain values."""
-        if index is None:
+    def cells(self, places: Places, start: int, stop: int) -> list[list[Cell]]:
+        """Return part of these columns as plain values, row by row."""
+        if (numbers := self.numbers(places, start, stop)) is not None:
+            usable = np.isfinite(numbers)
+            plain: list[list[Cell]] = (
+                numbers if usable.all() else np.where(usable, numbers, np.array(None))
+            ).tolist()
+            return plain
+        columns = [self._cells_of(place, start, stop) for place in places]
+        by_row = zip(*columns, strict=True) if columns else [()] * (stop - start)
+        return [list(cells) for cells in by_row]
+
+    def _cells_of(self, place: int | None, start: int, stop: int) -> list[Cell]:
+        if place is None:
             return [None] * (stop - start)
-        if self.matrix is not None:
-            part = self.matrix[start:stop, index].astype(np.float64)
-            values: list[Any] = part.tolist()
-            if np.isfinite(part).all():
-                return values
-        else:
-            column = whole(self.table.column(index).slice(start, stop - start))
-            if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
-                return [TIME if valid else None for valid in column.is_valid().to_pylist()]
-            values = column.to_pylist()
-        return [to_cell(value) for value in values]
+        column = whole(self.table.column(place).slice(start, stop - start))
+        if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
+            return [TIME if valid else None for valid in column.is_valid().to_pylist()]
+        return [to_cell(value) for value in column.to_pylist()]
 
 
 class _OneRow(Rows):
     """A row that becomes a table only if asked: that takes far longer than reading its cells."""
 
     def __init__(self, row: Any) -> None:
-        self.matrix, self.count, self.sparse = None, 1, isinstance(row, Mapping)
+        self.count, self.sparse = 1, isinstance(row, (dict, Mapping))
         keys = row if self.sparse else getattr(row, "_fields", None) or position_names(len(row))
-        self.names = [str(key) for key in keys]
+        self.names = list(map(str, keys))
         self._row, self._values = row, list(row.values() if self.sparse else row)
 
     @cached_property
@@ -135,8 +188,20 @@ class _OneRow(Rows):
         cells = zip(self.names, self._values, strict=True)
         return _OneRow({key: value for key, value in cells if key != name})
 
-    def cells(self, index: int | None, start: int, stop: int) -> list[Cell]:
-        return [None if index is None else to_cell(self._values[index])][start:stop]
+    def cells(self, places: Places, start: int, stop: int) -> list[list[Cell]]:
+        values = self._values
+        return [[None if at is None else to_cell(values[at]) for at in places]][start:stop]
+
+
+def is_packed(matrix: NDArray[Any]) -> bool:
+    """Tell whether kernels can take a matrix as it is."""
+    flags = matrix.flags
+    return bool(matrix.dtype == np.float64 and flags.c_contiguous and flags.aligned)
+
+
+def matrix_of(numbers: pa.Table) -> NDArray[np.float64]:
+    """Return a table of plain numbers as a matrix, with NaN for nulls."""
+    return np.asarray(numbers.to_tensor(null_to_nan=True, row_major=True).to_numpy(), np.float64)
 
 
 def to_cell(value: Any) -> Cell:
