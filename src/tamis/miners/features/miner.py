@@ -1,10 +1,10 @@
-"""What the miners of raw columns share: first rows, roles, sizing and snapshots."""
+"""What the miners of raw columns share: first rows, and the roles that they give."""
 
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
@@ -13,44 +13,27 @@ from numpy.typing import NDArray
 from tamis import snapshot
 from tamis._lanes import LANES
 from tamis.budget import layout
-from tamis.budget.granularity import check_control, control_shapes
 from tamis.budget.trace import TRACE, read_trace
 from tamis.errors import BudgetError, InputError
-from tamis.miners.contract import Miner
-from tamis.miners.features.encoding import Encoding, Features, Stored, frozen
+from tamis.miners.features.encoding import Encoding, Features, frozen
 from tamis.miners.features.first_rows import FIRST_ROWS, Columns, HeldRow, pack, to_extras, unpack
 from tamis.miners.features.rows import Rows
-from tamis.miners.features.scaler import SCALER_ROWS, check_scaler
+from tamis.miners.features.sized import Meta, S, SizedMiner
 from tamis.miners.features.widening import widened
-from tamis.snapshot import Arrays, Shapes
+from tamis.snapshot import Arrays
 from tamis.units import format_size
 
-S = TypeVar("S", bound=msgspec.Struct)
 _ROOMY = 96  # entries that new columns must leave
 
 
-class _Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
-    memory: int
-    settings: Any
-    columns: Columns | None = None
-    held: int = 0
-    encoding: Stored | None = None
-    capacity: int = 0
-
-
-class FeatureMiner(Miner, Generic[S]):
+class FeatureMiner(SizedMiner[S]):
     """A miner that holds its first rows until its columns have roles, and then replays them.
 
     It holds 256 rows, or as many as fit the budget. Until then `_capacity` is 0, and reads work
-    on the twin that `_settled` makes. After it, `_encoding` and `_arrays` are set; the arrays
-    always include the controller's and `scaler`.
+    on the twin that `_settled` makes. After it, `_encoding` and `_arrays` are set.
     """
 
     _settings_type: ClassVar[type[msgspec.Struct]]
-    _budgeted: ClassVar[tuple[str, ...]]  # own arrays whose lengths follow from a sizing rule
-    _settings: S
-    _encoding: Encoding
-    _arrays: dict[str, NDArray[Any]]
 
     def __init__(
         self,
@@ -106,31 +89,12 @@ class FeatureMiner(Miner, Generic[S]):
         self._become(twin)
 
     @abstractmethod
-    def _own_shapes(self, encoding: Encoding, memory: int, capacity: int) -> Shapes:
-        """Return the miner's own arrays for this many entries, a multiple of 16."""
-
-    @abstractmethod
-    def _most_entries(self, memory: int) -> int:
-        """Return how many entries can still help, whatever room there is."""
-
-    def _least_entries(self) -> int:
-        return LANES
-
-    @abstractmethod
     def _begin(self, first: Features) -> None:
         """Prepare the zeroed arrays, and seed the scaler from the rows about to be replayed."""
 
     @abstractmethod
     def _learn(self, features: Features, extras: Any) -> None:
         """Mine encoded rows. `extras` is a slice of what `_feed` got, or a list in a replay."""
-
-    @abstractmethod
-    def _check(self) -> None:
-        """Refuse loaded arrays that break what the kernels trust, and bind them for use."""
-
-    @abstractmethod
-    def _refill(self, old: Self) -> None:
-        """Fill the zeroed arrays of a new budget from `old`, which has the same encoding."""
 
     @abstractmethod
     def _absorb(self, other: Self) -> None:
@@ -183,23 +147,6 @@ class FeatureMiner(Miner, Generic[S]):
         twin._learn(features, [extra for _, extra in held])
         return twin
 
-    def _allocated(self, encoding: Encoding, memory: int, encoding_for: Any = None) -> Self:
-        """Return a twin with zeroed arrays for as many entries as fit and help."""
-        capacity = self._fitting_entries(encoding, memory)
-        if capacity < self._least_entries():
-            raise self._too_small(memory, encoding_for or (lambda _: encoding))
-        twin = self._blank(memory, self._settings)
-        twin._encoding, twin._capacity = encoding, capacity
-        twin._arrays = layout.allocate(self._shapes(encoding, memory, capacity))
-        return twin
-
-    def _fitting_entries(self, encoding: Encoding, memory: int) -> int:
-        return layout.largest(
-            lambda entries: self._size(encoding, memory, entries) <= memory,
-            max(self._most_entries(memory), self._least_entries()),
-            LANES,
-        )
-
     @classmethod
     def _blank(cls, memory: int, settings: Any) -> Self:
         miner = cls.__new__(cls)
@@ -207,29 +154,9 @@ class FeatureMiner(Miner, Generic[S]):
         miner._columns, miner._held, miner._held_rows, miner._capacity = Columns(), b"", 0, 0
         return miner
 
-    def _shapes(self, encoding: Encoding, memory: int, capacity: int) -> Shapes:
-        scaler = (np.dtype("<f8"), (SCALER_ROWS, encoding.numbers))
-        own = self._own_shapes(encoding, memory, capacity)
-        return {**control_shapes(memory), "scaler": scaler, **own}
-
-    def _size(self, encoding: Encoding, memory: int, capacity: int) -> int:
-        shapes = self._shapes(encoding, memory, capacity)
-        stored = encoding.stored(with_names=False)
-        meta = _Meta(memory, self._settings, encoding=stored, capacity=capacity)
-        header = snapshot.overhead(self.kind, meta, shapes)
-        return header + layout.layout_bytes(shapes) + encoding.nbytes
-
     def _held_size(self, columns: Columns) -> int:
-        meta = _Meta(self._memory, self._settings, columns, FIRST_ROWS)
+        meta = Meta(self._memory, self._settings, columns, FIRST_ROWS)
         return snapshot.overhead(self.kind, meta, {"held": (np.dtype("u1"), (self._memory,))})
-
-    def _too_small(self, memory: int, encoding_for: Any) -> Exception:
-        def needed(size: int) -> int:
-            return self._size(encoding_for(size), size, self._least_entries())
-
-        count = len(encoding_for(memory).features)
-        what = "one column" if count == 1 else f"{count} columns"
-        return layout.too_small(memory, what, layout.least_budget(needed, memory))
 
     def _check_room_when_empty(self) -> None:
         """Refuse only what cannot hold even the settings: the least budget hangs on the columns."""
@@ -286,33 +213,16 @@ class FeatureMiner(Miner, Generic[S]):
 
     def _state(self) -> tuple[Any, Arrays]:
         if not self._capacity:
-            meta = _Meta(self._memory, self._settings, self._columns, self._held_rows)
+            meta = Meta(self._memory, self._settings, self._columns, self._held_rows)
             return meta, {"held": np.frombuffer(self._held, np.uint8)}
         stored = self._encoding.stored()
-        meta = _Meta(self._memory, self._settings, encoding=stored, capacity=self._capacity)
+        meta = Meta(self._memory, self._settings, encoding=stored, capacity=self._capacity)
         return meta, self._arrays
-
-    def _holding(self, arrays: Arrays) -> Self:
-        """Take stored arrays. If other rules sized them, move them as `resize` would."""
-        capacity = self._capacity
-        layout.require(capacity > 0 and capacity % LANES == 0, "its capacity is out of range")
-        planned = self._shapes(self._encoding, self._memory, capacity)
-        shapes = layout.as_stored(planned, arrays, ("trace", *self._budgeted))
-        self._arrays = layout.adopt(shapes, arrays)
-        check_control(self._arrays["control"], self._arrays["trace"])
-        check_scaler(self._arrays["scaler"])
-        self._check()
-        if shapes == planned and capacity >= self._least_entries() and self.nbytes <= self._memory:
-            return self
-        twin = self._allocated(self._encoding, self._memory)
-        twin._refill(self)
-        twin._check()
-        return twin
 
     @classmethod
     def _restore(cls, meta: Any, arrays: Arrays, **known: Any) -> Self:
         """`known` holds attributes of the subclass that its shapes depend on."""
-        stored = msgspec.convert(meta, _Meta)
+        stored = msgspec.convert(meta, Meta)
         settings = msgspec.convert(stored.settings, cls._settings_type)
         miner = cls._blank(layout.parse_budget(stored.memory), settings)
         vars(miner).update(known)
