@@ -13,7 +13,27 @@ from tamis.sources.text import TextParser
 
 decimals = st.from_regex(r"-?[0-9]{0,17}[.,]?[0-9]{0,17}", fullmatch=True)
 odd = st.sampled_from(
-    ["", "NA", '"1.5"', '""', '"', '"a;b"', 'a"b', " 1", "1e3", "-", "é", "n", "k", "m", "\t"]
+    [
+        "",
+        "NA",
+        '"1.5"',
+        '""',
+        '"',
+        '"a;b"',
+        'a"b',
+        " 1",
+        "1e3",
+        "-",
+        "é",
+        "n",
+        "k",
+        "m",
+        "\t",
+        "NA\0",
+        "nan",
+        "null",
+        "nul",
+    ]
 )
 quoted = st.text('; a"', max_size=70).map('"{}"'.format)
 lines = st.lists(decimals | odd | quoted, min_size=3, max_size=3).map(";".join) | odd

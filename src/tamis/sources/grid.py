@@ -53,13 +53,12 @@ def _numbers(block: Block, ends: Places, width: int, numerals: Numerals) -> pa.A
     """Return a column as numbers, unless it has a cell that must be shown as it was written."""
     numbers = np.empty(len(block))
     mark = ord(numerals.mark) if numerals.mark else -1
-    if not read_decimals(block.codes, ends, width, mark, numbers):
-        return array_of(numbers)
-    others = np.flatnonzero(np.isnan(numbers))
-    numbers[others], strays = numerals.read(
-        cell_texts(block, ends, (others * width).astype(np.int32))
-    )
-    return None if strays.any() else array_of(numbers, ~np.isnan(numbers))
+    if read_decimals(block.codes, ends, width, mark, numbers):
+        others = np.flatnonzero(np.isnan(numbers)).astype(np.int32)
+        numbers[others], strays = numerals.read(cell_texts(block, ends, others * width))
+        if strays.any():
+            return None
+    return array_of(numbers, ~np.isnan(numbers))
 
 
 def cell_texts(block: Block, ends: Places, cells: Places) -> pa.Array:

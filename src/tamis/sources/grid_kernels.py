@@ -11,6 +11,7 @@ from tamis._raw import (
     LINE,
     choose,
     get_byte,
+    get_half,
     get_word,
     lowest_bit,
     matches,
@@ -25,6 +26,7 @@ Bytes = NDArray[np.uint8]
 Places = NDArray[np.int32]
 
 _QUOTE, _FEED, _RETURN, _SPACE, _MINUS, _ZERO = b'"\n\r -0'
+_MISSING = tuple(int.from_bytes(word, "little") for word in (b"NA", b"NaN", b"nan", b"null"))
 _EXACT_DIGITS = 15
 _POWERS = 10.0 ** np.arange(_EXACT_DIGITS + 2)
 _EACH_BYTE = 0x0101010101010101
@@ -126,13 +128,23 @@ def _eight_digits(word: int, length: int, mark: int) -> tuple[int, int, int]:
     return times(digits, 1 + (10_000 << 32)) >> 32, (63 - lowest_bit(others | -1 << 63)) >> 3, marks
 
 
+@inline
+def _is_missing(data: Bytes, start: int, stop: int) -> bool:
+    """Tell whether a cell is one of the commonest words for a missing number."""
+    if not stop - start <= 4 <= len(data) - start:
+        return False
+    word = get_half(data, start) & (1 << 8 * (stop - start)) - 1
+    return start == stop or (get_byte(data, stop - 1) > 0 and word in _MISSING)
+
+
 @lean
 def read_decimals(
     data: Bytes, ends: Places, width: int, mark: int, out: NDArray[np.float64]
 ) -> int:
-    """Read every `width`th cell. Return how many are NaN, for not being short plain decimals.
+    """Read every `width`th cell. Return how many are neither short plain decimals nor missing.
 
-    With 15 digits at most, the digits and their power of ten are exact, and so is the rounding.
+    Both kinds are NaN. With 15 digits at most, the digits and their power of ten are exact, and so
+    is the rounding.
     """
     others = 0
     for row in range(len(out)):
@@ -152,7 +164,7 @@ def read_decimals(
             out[row] = (1 - 2 * negative) * (whole / _POWERS[np.uint64(decimals)])
         else:
             out[row] = np.nan
-            others += 1
+            others += 1 - _is_missing(data, start, stop)
     return others
 
 

@@ -73,11 +73,13 @@ def read_alike(
 
 def _numbers(block: Block, ends: Places, width: int) -> pa.Array:
     numbers = np.empty(len(block))
-    if 4 * read_decimals(block.codes, ends, width, _POINT, numbers) > len(block):
+    unread = read_decimals(block.codes, ends, width, _POINT, numbers)
+    if 4 * unread > len(block):
         return cell_texts(block, ends, np.arange(0, len(ends), width, dtype=np.int32)).cast(
             pa.float64()
         )
-    if len(others := np.flatnonzero(np.isnan(numbers))):
+    if unread:
+        others = np.flatnonzero(np.isnan(numbers))
         numbers[others] = to_numbers(cell_texts(block, ends, (others * width).astype(np.int32)))
     return array_of(numbers, ~np.isnan(numbers))
 
