@@ -16,7 +16,7 @@ import numba
 from numba.core import caching
 from numba.core.runtime import rtsys
 
-from tamis._compiler import Compiler, Dispatcher
+from tamis._compiler import Compiler, Dispatcher, RolledCompiler
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _IMPORT = re.compile(rb"^from (tamis[\w.]*) import ([\w, ]*)", re.MULTILINE)
@@ -35,17 +35,27 @@ def lean(function: _F) -> _F:
     return _cached(_compile(function, _nrt=False))
 
 
+def rolled(function: _F) -> _F:
+    """Like `lean`, for a kernel whose loops, and its helpers', are too short to unroll."""
+    return _cached(_compile(function, RolledCompiler, _nrt=False))
+
+
+def helper(function: _F) -> _F:
+    """Like `inline`, for a helper so long that a kernel should hold it only once."""
+    return _compile(function, _nrt=False, no_cpython_wrapper=True)
+
+
 def inline(function: _F) -> _F:
     """Compile a `lean` helper into each kernel that calls it. Python cannot call it."""
     return _compile(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 
-def _compile(function: _F, **options: bool) -> _F:
+def _compile(function: _F, compiler: type = Compiler, **options: bool) -> _F:
     if numba.config.DISABLE_JIT:
         return function
     options |= {"nopython": True, "nogil": True, "no_cfunc_wrapper": True}
     settings = {"error_model": "numpy", "boundscheck": None, **options}
-    return cast(_F, Dispatcher(function, targetoptions=settings, pipeline_class=Compiler))
+    return cast(_F, Dispatcher(function, targetoptions=settings, pipeline_class=compiler))
 
 
 def _cached(compiled: _F) -> _F:
@@ -83,12 +93,18 @@ class _Installed(caching.InTreeCacheLocator):  # type: ignore[misc]
 
 
 class _Places(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    _locator_classes = (
+    _locator_classes: tuple[type, ...] = (
         caching.UserProvidedCacheLocator, caching.InTreeCacheLocator, _Home, _Installed,
     )  # fmt: skip
 
+    def rebuild(self, target_context: Any, payload: Any) -> Any:
+        _, _, (machine_code, _) = payload[0]
+        if b"NRT_" in machine_code:  # Numba's runtime takes 20 ms to start, and few kernels call it
+            rtsys.initialize(target_context)
+        return super().rebuild(target_context, payload)
 
-class _InstalledOnly(caching.CompileResultCacheImpl):  # type: ignore[misc]
+
+class _InstalledOnly(_Places):
     _locator_classes = (_Installed,)
 
 
@@ -97,7 +113,6 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # Numba would first import its whole compiler, and SciPy: 0.2 s that a hit never needs.
-        rtsys.initialize(target_context)
         for place in (self, _InstalledCache(self._py_func)):
             with suppress(OSError):
                 if (compiled := place._load_overload(sig, target_context)) is not None:

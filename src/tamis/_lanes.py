@@ -17,6 +17,8 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
+from tamis._lowering import part_of
+
 LANES = 16
 Lanes = NDArray[np.float32]
 
@@ -54,13 +56,13 @@ def _lowered(returns: Any, takes: tuple[Any, ...], emit: Callable[..., Any]) -> 
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         operands = [
-            context.make_array(given)(context, builder, value).data
+            part_of(context, builder, given, value, "data")
             if taken is _ARRAY
             else context.cast(builder, value, given, taken)
             for value, given, taken in zip(values, signature.args, takes, strict=True)
         ]
         if context.enable_boundscheck and takes[0] is _ARRAY:
-            size = context.make_array(signature.args[0])(context, builder, values[0]).nitems
+            size = part_of(context, builder, signature.args[0], values[0], "nitems")
             starts = builder.sub(size, size.type(LANES - 1))
             cgutils.do_boundscheck(context, builder, operands[1], starts)
         result = emit(builder, *operands)

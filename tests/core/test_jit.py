@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tamis import _lanes as lanes
-from tamis._jit import kernel
+from tamis._jit import kernel, rolled
 
 
 def python(code, cwd=None, **environment):
@@ -95,3 +95,26 @@ def test_min_and_max_are_pythons(a, b):
     kernel(extremes)(a, b, fast)
     extremes(a, b, slow)
     np.testing.assert_array_equal(fast, slow)
+
+
+def elements(grid, records, row, column, out):
+    grid[row, column] += 1
+    grid[-1, 0] = int(out[0]) + grid.shape[1] ** 2
+    records[row]["count"] += grid[np.uint32(1), column] // 2
+    out[0], out[-1] = grid[row][column], grid.T[column, row]
+
+
+@given(st.integers(-3, 2), st.integers(-4, 3), st.floats(-9, 9))
+def test_elements_are_indexed_as_in_numpy(indexing, row, column, value):
+    def after(function):
+        grid, out = np.arange(12, dtype=np.int16).reshape(3, 4), np.full(3, value)
+        records = np.zeros(3, [("flag", "u1"), ("count", "<i8")])
+        function(grid, records, row, column, out)
+        return grid.tolist(), records.tolist(), out.tolist()
+
+    assert after(indexing) == after(elements)
+
+
+@pytest.fixture(scope="module", params=[kernel, rolled])
+def indexing(request):
+    return request.param(elements)

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from tamis._jit import rolled
 from tamis.miners.classify import tickets
 from tamis.miners.classify.first_rows import blank_ballots
-from tamis.miners.classify.kernels import learn_rows, predict_rows
 from tamis.miners.classify.labels import Label
-from tamis.miners.classify.state import NO_CLASS, Codes, Records
+from tamis.miners.classify.predicting import predict_rows
+from tamis.miners.classify.state import NO_CLASS, NO_SHARES, Codes, Floats, Records
 from tamis.miners.classify.streaming import Streamer
+from tamis.miners.classify.training import learn_rows
 from tamis.miners.classify.transfer import follow_scale
+from tamis.miners.classify.work import Scratch, scratch_for
 from tamis.miners.features.encoding import Features, frozen
-from tamis.miners.features.rolled import kernel
 from tamis.miners.features.rows import Rows
 
 MOST_DELAY = 1_000_000
@@ -81,7 +83,13 @@ class Delayer(Streamer):
         while at < count:
             stop = self._admit(codes, at, new) if new else count
             done, self._idle, due = _alternate(
-                self._bound, features[at:], codes[at:stop], ballots[at:], (lag, delay, self._idle)
+                self._bound,
+                scratch_for(self._bound),
+                features[at:],
+                codes[at:stop],
+                ballots[at:],
+                (lag, delay, self._idle),
+                (np.empty(1, np.int16), NO_SHARES),
             )
             at += done
             if due:
@@ -93,23 +101,25 @@ class Delayer(Streamer):
         return guesses
 
 
-@kernel
+@rolled
 def _alternate(
     arrays: tuple[Any, ...],
+    scratch: Scratch,
     rows: Features,
     labels: Codes,
     ballots: Records,
     timing: tuple[int, int, int],
+    unused: tuple[Codes, Floats],
 ) -> tuple[int, int, bool]:
     """For each label, predict the row `lag` further on, and then learn the label's own."""
-    lag, delay, idle = timing
-    guess, no_shares = np.empty(1, np.int16), np.empty((0, 0), np.float32)
+    (lag, delay, idle), (guess, no_shares) = timing, unused
     for row in range(len(labels)):
         new, end = row + lag, row + 1
-        predict_rows(arrays, rows[new : new + 1], idle, guess, no_shares, ballots[new:])
+        predict_rows(arrays, scratch, rows[new : new + 1], idle, guess, no_shares, ballots[new:])
         idle += 1
         if labels[row] != NO_CLASS:
             idle = min(idle, delay)
-            if learn_rows(arrays, rows[row:end], labels[row:], ballots[row:], guess, idle)[2]:
+            late = rows[row:end]
+            if learn_rows(arrays, scratch, late, labels[row:], ballots[row:], guess, idle)[2]:
                 return row + 1, idle, True
     return len(labels), idle, False

@@ -10,9 +10,10 @@ from tamis.budget import layout
 from tamis.errors import InputError
 from tamis.miners.classify import merging, state, tickets, transfer, waiting
 from tamis.miners.classify.first_rows import StandIn, from_extras
-from tamis.miners.classify.kernels import learn_rows
 from tamis.miners.classify.labels import Label, Labels, too_many
 from tamis.miners.classify.state import NO_BALLOTS, Codes, Model, Records
+from tamis.miners.classify.training import learn_rows
+from tamis.miners.classify.work import scratch_for
 from tamis.miners.features.encoding import Encoding, Features
 from tamis.miners.features.first_rows import Columns, HeldRow, unpack
 from tamis.miners.features.miner import FeatureMiner
@@ -115,6 +116,7 @@ class Learner(FeatureMiner[Settings]):
                 rows = slice(at, stop)
                 done, idle, due = learn_rows(
                     self._bound,
+                    scratch_for(self._bound),
                     features[rows],
                     codes[rows],
                     ballots[rows],

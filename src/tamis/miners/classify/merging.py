@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.miners.classify import transfer
-from tamis.miners.classify.kernels import predict_rows, rehearse
 from tamis.miners.classify.mixing import ANY_ORDER
+from tamis.miners.classify.predicting import predict_rows
 from tamis.miners.classify.state import (
     LINEAR,
     MISTAKE,
@@ -21,6 +21,8 @@ from tamis.miners.classify.state import (
     Model,
     Records,
 )
+from tamis.miners.classify.training import rehearse
+from tamis.miners.classify.work import scratch_for
 from tamis.miners.features import scaler as scaling
 from tamis.miners.features.encoding import Encoding, Features, frozen
 
@@ -125,7 +127,7 @@ def _retrain(model: Model, points: Floats, entries: Records) -> None:
     drawn = np.searchsorted(weights, evenly_scattered * weights[-1])
     rows = frozen(scaling.unscale(model.scaler, points[drawn]))
     model.state[0]["linear_energy"] = 0
-    rehearse(tuple(model), rows, entries["label"][drawn], True)
+    rehearse(tuple(model), scratch_for(model), rows, entries["label"][drawn], True)
     model.mixers[TIMELESS:] = 0
     model.mixers["weights"][TIMELESS, :TIMELESS_EXPERTS] = _EVEN_TRUST
 
@@ -144,6 +146,8 @@ def _errors(model: Model, rows: Features, labels: Codes) -> NDArray[np.int64]:
     for expert in (LINEAR, NETWORK):
         alone = model._replace(state=model.state.copy(), mixers=np.zeros_like(model.mixers))
         alone.state["prototypes"], alone.mixers["weights"][:, expert] = 0, 1
-        predict_rows(tuple(alone), rows, ANY_ORDER, guesses, NO_SHARES, NO_BALLOTS)
+        predict_rows(
+            tuple(alone), scratch_for(model), rows, ANY_ORDER, guesses, NO_SHARES, NO_BALLOTS
+        )
         errors.append((guesses != labels).sum())
     return np.array(errors)

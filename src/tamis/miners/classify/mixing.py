@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from tamis._jit import helper, inline
 from tamis._lanes import LANES, at_most, first_bit, load, multiply_add, splat, store, total
 from tamis.miners.classify.state import (
     BROAD,
@@ -24,7 +25,6 @@ from tamis.miners.classify.state import (
     Records,
 )
 from tamis.miners.classify.work import BARRED, FAR, SHARES, costs_to_shares, least_cost
-from tamis.miners.features.rolled import inline, lean
 
 ANY_ORDER = 2**62
 """The delay of rows that have no place in the stream."""
@@ -65,7 +65,7 @@ def delay_mixer(state: Records, idle: int) -> int:
     return mixer
 
 
-@lean
+@helper
 def mix(votes: Floats, mixers: Records, mixer: int, classes: int) -> int:
     """Write each class's probability into `SHARES`, and return the likeliest."""
     stride, weights = votes.shape[1], mixers[mixer]["weights"]
@@ -111,7 +111,7 @@ def train_mixers(
     return guess
 
 
-@lean
+@helper
 def _train(votes: Floats, mixers: Records, mixer: int, label: int, classes: int) -> None:
     if mixer == PRIOR or not 0 <= label < classes:
         return

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from tamis._jit import inline
 from tamis._lanes import LANES, load, minimum, multiply_add, splat, store, total, where_less
 from tamis.miners.classify.state import LINEAR, NETWORK, Floats, Records
 from tamis.miners.classify.work import (
@@ -19,7 +20,6 @@ from tamis.miners.classify.work import (
     costs_to_shares,
     least_cost,
 )
-from tamis.miners.features.rolled import inline
 
 _LINEAR_RATE = 0.5
 _NETWORK_RATE = 0.5

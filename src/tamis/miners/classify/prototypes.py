@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tamis._jit import helper, inline, rolled
 from tamis._lanes import LANES, load, minimum, multiply_add, splat, store
 from tamis.miners.classify.mixing import in_runs
 from tamis.miners.classify.state import SHARP, Floats, Records
@@ -24,7 +25,6 @@ from tamis.miners.classify.work import (
     widen,
 )
 from tamis.miners.features.neighbours import EMPTY, winner
-from tamis.miners.features.rolled import inline, lean
 
 NEWBORN_MERIT = 256
 DOUBTED = 0.0078125  # the weight of a prototype that nothing has confirmed since a drift
@@ -121,7 +121,7 @@ def store_row(state: Records, points: Floats, entries: Records, row: Floats, lab
         state[0]["prototypes"] += 1
 
 
-@lean
+@helper
 def _release(state: Records, points: Floats, entries: Records, slot: int) -> None:
     state[0]["prototypes"] -= 1
     last = state[0]["recent_slots"] + state[0]["prototypes"]
@@ -131,7 +131,7 @@ def _release(state: Records, points: Floats, entries: Records, slot: int) -> Non
     entries[slot] = entries[last]
 
 
-@lean
+@rolled
 def integrate(state: Records, points: Floats, entries: Records, classes: Records) -> None:
     """Free an eighth of the room, from the least merit up. Each class keeps a fair share."""
     first, counts = widen(state[0]["recent_slots"]), state[0]

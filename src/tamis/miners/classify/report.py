@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from tamis._lanes import LANES
 from tamis.batch.tables import unique_name
-from tamis.miners.classify.kernels import voters_of
 from tamis.miners.classify.labels import Labels
+from tamis.miners.classify.predicting import poll_first
 from tamis.miners.classify.state import Model
 from tamis.miners.classify.transfer import drift_events, prototypes_of
-from tamis.miners.classify.work import BLOCKS, CLOSENESS, DISTANCES
+from tamis.miners.classify.work import BLOCKS, CLOSENESS, DISTANCES, Work, scratch_for
 from tamis.miners.features.encoding import Encoding, Features
 from tamis.miners.features.scaler import readable
 
@@ -79,7 +79,9 @@ def _history(model: Model) -> list[dict[str, Any]]:
 
 def voters(model: Model, encoding: Encoding, labels: Labels, row: Features) -> pa.Table:
     """Return the prototypes that vote on a row, the strongest vote first."""
-    work = voters_of(tuple(model), row)
+    scratch = scratch_for(model)
+    poll_first(tuple(model), scratch, row)
+    work = Work(*scratch[:3])
     points, entries = prototypes_of(model)
     voted = np.flatnonzero(work.near[CLOSENESS])
     places = work.near[BLOCKS, voted].astype(int) * LANES + voted - model.state[0]["recent_slots"]

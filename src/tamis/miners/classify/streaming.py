@@ -9,12 +9,14 @@ import numpy as np
 
 from tamis.miners.classify import tickets
 from tamis.miners.classify.first_rows import blank_ballots, to_extra
-from tamis.miners.classify.kernels import learn_rows, predict_rows
 from tamis.miners.classify.labels import Label, Labels, to_label
 from tamis.miners.classify.learner import Learner
+from tamis.miners.classify.predicting import predict_rows
 from tamis.miners.classify.state import NO_BALLOTS, NO_CLASS, NO_SHARES, Codes, Floats, Records
+from tamis.miners.classify.training import learn_rows
 from tamis.miners.classify.transfer import follow_scale
 from tamis.miners.classify.waiting import Ticket
+from tamis.miners.classify.work import scratch_for
 from tamis.miners.features.first_rows import FIRST_ROWS
 from tamis.miners.features.rows import Rows
 
@@ -50,7 +52,7 @@ class Streamer(Learner):
         reader, at = self._reader(), 0
         for features in reader._encoding.chunks(rows, learn=False):
             part = Forecast._make(array[at:] for array in forecast)
-            predict_rows(reader._bound, features, idle + at, *part)
+            predict_rows(reader._bound, scratch_for(reader._bound), features, idle + at, *part)
             at += len(features)
         return forecast
 
@@ -59,7 +61,15 @@ class Streamer(Learner):
             return NO_CLASS, NO_SHARES
         reader, guess = self._reader(), np.empty(1, np.int16)
         out = np.empty((1, len(self._labels)), np.float32) if shares else NO_SHARES
-        predict_rows(reader._bound, reader._encoding.one(row, False), idle, guess, out, NO_BALLOTS)
+        predict_rows(
+            reader._bound,
+            scratch_for(reader._bound),
+            reader._encoding.one(row, False),
+            idle,
+            guess,
+            out,
+            NO_BALLOTS,
+        )
         return guess.item(), out
 
     def _take(self, rows: Rows, codes: Codes, new: list[Label], answer: bool) -> Codes:
@@ -76,7 +86,15 @@ class Streamer(Learner):
         if self._capacity and code != NO_CLASS and type(values[code]) is type(label):
             codes, guess = np.empty(1, np.int16), np.empty(1, np.int16)
             codes[0], features = code, self._encoding.one(row, True)
-            due = learn_rows(self._bound, features, codes, NO_BALLOTS, guess, self._idle)[2]
+            due = learn_rows(
+                self._bound,
+                scratch_for(self._bound),
+                features,
+                codes,
+                NO_BALLOTS,
+                guess,
+                self._idle,
+            )[2]
             self._idle = 0
             self._waiting.clock += 1
             if due:

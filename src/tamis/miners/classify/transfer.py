@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 from tamis._lanes import LANES
 from tamis.budget.granularity import start
 from tamis.budget.trace import copy_trace
-from tamis.miners.classify.kernels import rehearse
 from tamis.miners.classify.mixing import seed_mixers
 from tamis.miners.classify.networks import seed_network
 from tamis.miners.classify.state import (
@@ -19,6 +18,8 @@ from tamis.miners.classify.state import (
     Records,
     recent_slots,
 )
+from tamis.miners.classify.training import rehearse
+from tamis.miners.classify.work import scratch_for
 from tamis.miners.features import scaler as scaling
 from tamis.miners.features.encoding import frozen
 from tamis.miners.features.neighbours import EMPTY, from_blocks, to_blocks
@@ -167,7 +168,7 @@ def set_prototypes(model: Model, points: Floats, entries: Records) -> None:
     model.entries[first : first + len(kept)], state["prototypes"] = entries[kept], len(kept)
     if others is not None:
         rows = frozen(scaling.unscale(model.scaler, points[others[::-1]]))
-        rehearse(tuple(model), rows, entries["label"][others[::-1]], False)
+        rehearse(tuple(model), scratch_for(model), rows, entries["label"][others[::-1]], False)
 
 
 def _best_first(entries: Records, room: int) -> NDArray[np.intp]:

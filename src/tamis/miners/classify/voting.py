@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tamis._jit import inline
 from tamis._lanes import (
     LANES,
     Lanes,
@@ -48,7 +49,6 @@ from tamis.miners.classify.work import (
     where_equal,
 )
 from tamis.miners.features.neighbours import nearest_in_lanes, stretched_distances
-from tamis.miners.features.rolled import inline
 
 _SHARP_AGREEMENT, _BROAD_AGREEMENT = 0.96, 0.7
 _FARTHEST_CELL = 1e6

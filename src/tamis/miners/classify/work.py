@@ -1,9 +1,12 @@
 """A kernel call's scratch space, and the softmax over it."""
 
+from functools import lru_cache
+from threading import get_ident
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tamis._jit import inline
 from tamis._lanes import (
     LANES,
     Lanes,
@@ -16,8 +19,8 @@ from tamis._lanes import (
     total,
     where_less,
 )
-from tamis.miners.classify.state import EXPERTS, Floats
-from tamis.miners.features.rolled import inline
+from tamis.budget.layout import allocate
+from tamis.miners.classify.state import EXPERTS, Floats, Model
 
 widen: Any = np.int64
 """Brings an integer to the one type that kernels are compiled for; `int` would keep its width."""
@@ -32,6 +35,7 @@ TOUCHING = 1e-9  # added to distances, so that their ratios are defined
 POINT, STRETCH, SHIFT, INPUTS, SLOPES = range(5)
 # Rows of `Work.near`: the prototype of each lane, the hidden units, and spare room.
 DISTANCES, BLOCKS, CLOSENESS, LABELS, WEIGHTS, HIDDEN, SPARE = range(7)
+_CLASSES, _RELEVANCE = map(Model._fields.index, ("classes", "relevance"))
 
 
 class Work(NamedTuple):
@@ -40,6 +44,28 @@ class Work(NamedTuple):
     votes: Floats
     row: Floats
     near: Floats
+
+
+Scratch = tuple[Floats, Floats, Floats, Floats]
+"""The arrays of `Work`, and one for the votes on a ballot."""
+
+
+def scratch_for(arrays: tuple[Any, ...]) -> Scratch:
+    """Return this thread's scratch space for a model's arrays. Models of one shape share it."""
+    return _scratch(get_ident(), len(arrays[_CLASSES]) // LANES, arrays[_RELEVANCE].shape[1])
+
+
+@lru_cache(16)
+def _scratch(_thread: int, class_lanes: int, inputs: int) -> Scratch:
+    shapes = {
+        "votes": (VOTE_ROWS, (class_lanes + 1) * LANES),
+        "row": (SLOPES + 1, inputs),
+        "near": (SPARE + 1, LANES),
+        "recalled": (VOTE_ROWS, LANES),
+    }
+    floats = np.dtype(np.float32)
+    arrays = allocate({name: (floats, shape) for name, shape in shapes.items()})
+    return arrays["votes"], arrays["row"], arrays["near"], arrays["recalled"]
 
 
 @inline
@@ -56,10 +82,15 @@ def where_equal(numbers: Lanes, number: float | np.float32, then: Lanes, otherwi
 
 
 @inline
-def bar_padding(votes: Floats, classes: int) -> None:
-    """Let only the first `classes` columns win."""
-    for label in range(votes.shape[1]):
-        votes[BARRED, label] = 0.0 if label < classes else FAR
+def begin_work(scratch: Scratch, classes: int) -> Work:
+    """Clear what an earlier call left, and let only the first `classes` columns win."""
+    votes, row, near, recalled = scratch
+    for floats in (votes, row, near, recalled):
+        for at in range(0, floats.size, LANES):
+            store(floats, at, splat(0.0))
+    for label in range(classes, votes.shape[1]):
+        votes[BARRED, label] = FAR
+    return Work(votes, row, near)
 
 
 @inline

@@ -21,7 +21,6 @@ from tamis._lanes import (
     splat,
     where_less,
 )
-from tamis.miners.features import rolled
 
 Blocks = NDArray[np.float32]
 Point = NDArray[np.float32]
@@ -89,7 +88,7 @@ def winner(best: Lanes, best_block: Lanes) -> tuple[int, np.float32]:
     return int(lane(best_block, best_lane)) * LANES + best_lane, least
 
 
-@rolled.inline
+@inline
 def stretched_distances(
     blocks: Blocks, four: tuple[int, int, int, int], stretch: Point, shift: Point
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
@@ -108,12 +107,12 @@ def stretched_distances(
     return a, b, c, d
 
 
-@rolled.inline
+@inline
 def _add_square(sums: Lanes, gap: Lanes) -> Lanes:
     return multiply_add(gap, gap, sums)
 
 
-@rolled.inline
+@inline
 def nearest_in_lanes(
     blocks: Blocks, start: int, stop: int, stretch: Point, shift: Point
 ) -> tuple[Lanes, Lanes]:

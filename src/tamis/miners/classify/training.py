@@ -1,14 +1,14 @@
-"""The loops over rows: one that predicts, and one that predicts, scores and learns."""
+"""The loop that predicts, scores and learns rows."""
 
 from typing import Any
 
 import numpy as np
 
-from tamis._lanes import LANES, splat, store
+from tamis._jit import inline, rolled
 from tamis.budget.granularity import end_frame, next_interval
 from tamis.miners.classify import mixing, networks, prototypes, scoring, voting
+from tamis.miners.classify.predicting import is_clear, poll
 from tamis.miners.classify.state import (
-    EXPERTS,
     MIXERS,
     NO_CLASS,
     SHARP,
@@ -22,104 +22,23 @@ from tamis.miners.classify.work import (
     BARRED,
     FAR,
     LINEAR_SHARES,
-    POINT,
-    SHARES,
-    SLOPES,
-    SPARE,
-    VOTE_ROWS,
+    Scratch,
     Work,
-    bar_padding,
+    begin_work,
     widen,
 )
 from tamis.miners.features.encoding import Features
-from tamis.miners.features.rolled import inline, kernel
-from tamis.miners.features.scaler import observe, standardise
+from tamis.miners.features.scaler import observe
 
 _CONTEST = 30.0  # past this ratio of distances to two classes, a row says little about features
-_CLEAR_ERROR = 0.008
 _FEW_ROWS = 256  # so early, a far row says nothing against the prototype nearest to it
 _NEAR = 4.0  # times the usual distance to the nearest prototype
 
 
-@kernel
-def new_work(classes: int, inputs: int) -> Work:
-    """Return scratch space for this many classes and inputs."""
-    votes = np.zeros((VOTE_ROWS, (classes // LANES + 1) * LANES), np.float32)
-    row, near = np.zeros((SLOPES + 1, inputs), np.float32), np.zeros((SPARE + 1, LANES), np.float32)
-    return Work(votes, row, near)
-
-
-@inline
-def poll(model: Model, work: Work, rows: Features, row: int, idle: int) -> tuple[np.float32, int]:
-    """Gather the experts' votes on a row. Return what `poll_prototypes` does.
-
-    Where `is_clear`, only the prototypes are asked, which halves the time of an easy stream.
-    """
-    state, width, votes = model.state, rows.shape[1], work.votes
-    classes = widen(state[0]["classes"])
-    for at in range(0, EXPERTS * votes.shape[1], LANES):
-        store(votes, at, splat(0.0))
-    blank = standardise(model.scaler, rows, row, work.row[POINT]) == width
-    voting.prepare_row(work.row, model.relevance, width)
-    nearest, unanimous = voting.poll_prototypes(state, model.points, model.entries, work, blank)
-    if classes and nearest == np.float32(FAR):
-        votes[SHARP, state[0]["majority"]] = 0.25
-    if not classes or state[0]["published"] or is_clear(state, unanimous):
-        return nearest, unanimous
-    if len(model.linear):
-        networks.poll_linear(model.linear, work, classes)
-    if len(model.network):
-        networks.poll_network(model.network, work, width, classes)
-    if mixing.delay_mixer(state, idle) < MIXERS:
-        voting.poll_labels(state, model.classes, votes)
-        if not blank:
-            voting.poll_recent(state, model.points, model.entries, work, nearest)
-    return nearest, unanimous
-
-
-@inline
-def is_clear(state: Records, unanimous: int) -> bool:
-    """Tell whether the prototypes agree, at a time when such agreement is hardly ever wrong."""
-    return bool(unanimous != NO_CLASS and state[0]["unanimous_error"] < _CLEAR_ERROR)
-
-
-@kernel
-def predict_rows(
-    arrays: tuple[Any, ...],
-    rows: Features,
-    idle: int,
-    guesses: Codes,
-    shares: Floats,
-    ballots: Records,
-) -> None:
-    """Predict rows that follow `idle` unlabelled ones. `shares` and `ballots` may be empty."""
-    model = Model(*arrays)
-    state, classes = model.state, widen(model.state[0]["classes"])
-    work = new_work(classes, model.relevance.shape[1])
-    bar_padding(work.votes, classes)
-    for row in range(len(rows)):
-        _, unanimous = poll(model, work, rows, row, idle + row)
-        clear = is_clear(state, unanimous)
-        guess = unanimous
-        if not clear:
-            mixer = mixing.mixer_to_use(state, model.mixers, idle + row)
-            guess = mixing.mix(work.votes, model.mixers, mixer, classes)
-        guesses[row] = guess
-        for label in range(classes if len(shares) else 0):
-            doubt = _CLEAR_ERROR / 2
-            sure = (label == guess) * (1 - doubt) + doubt / classes
-            shares[row, label] = sure if clear else work.votes[SHARES, label]
-        if len(ballots):
-            ballot = ballots[row]
-            ballot["rows"], ballot["idle"] = model.control[0]["rows"], idle + row
-            ballot["last"], ballot["majority"] = state[0]["last"], state[0]["majority"]
-            ballot["guess"], ballot["unanimous"] = guess, unanimous
-            mixing.keep_votes(work.votes, 0 if clear else classes, ballots, row)
-
-
-@kernel
+@rolled
 def learn_rows(
     arrays: tuple[Any, ...],
+    scratch: Scratch,
     rows: Features,
     labels: Codes,
     ballots: Records,
@@ -133,9 +52,7 @@ def learn_rows(
     """
     model = Model(*arrays)
     state = model.state
-    work = new_work(len(model.classes), model.relevance.shape[1])
-    recalled = np.zeros((VOTE_ROWS if len(ballots) else 0, LANES), np.float32)
-    bar_padding(work.votes, state[0]["classes"])
+    work, recalled = begin_work(scratch, widen(state[0]["classes"])), scratch[3]
     row, scored = 0, False
     while row < len(rows):
         label, idle = widen(labels[row]), ballots[row]["idle"] if len(ballots) else idle
@@ -187,7 +104,7 @@ def _judge_late(
     place, candidates = mixing.recall_votes(votes, ballots, row, label)
     if place != NO_CLASS:
         mixing.train_mixers(votes, state, mixers, late["idle"], place, candidates)
-    scoring.tally_rivals(state, label, late["last"], late["majority"], late["unanimous"])
+    scoring.tally_rivals(state, label, late["last"], late["majority"], widen(late["unanimous"]))
     return int(late["guess"])
 
 
@@ -278,18 +195,19 @@ def _learn_prototypes(model: Model, work: Work, label: int, novel: bool) -> None
         prototypes.store_row(state, points, entries, work.row, label)
 
 
-@kernel
-def rehearse(arrays: tuple[Any, ...], rows: Features, labels: Codes, for_networks: bool) -> None:
+@rolled
+def rehearse(
+    arrays: tuple[Any, ...], scratch: Scratch, rows: Features, labels: Codes, for_networks: bool
+) -> None:
     """Go over prototypes again: to teach the networks, or to fold in those that had no room.
 
     Each of these joins a neighbour, or is stored if the neighbours miss it.
     """
     model = Model(*arrays)
     state, points, entries = model.state, model.points, model.entries
-    work = new_work(len(model.classes), model.relevance.shape[1])
-    bar_padding(work.votes, state[0]["classes"])
+    work = begin_work(scratch, widen(state[0]["classes"]))
     for row in range(len(rows)):
-        poll(model, work, rows, row, widen(mixing.ANY_ORDER))
+        poll(model, work, rows, row, mixing.ANY_ORDER)
         if for_networks:
             _train_networks(model, work, widen(labels[row]))
             continue
@@ -300,13 +218,3 @@ def rehearse(arrays: tuple[Any, ...], rows: Features, labels: Codes, for_network
             prototypes.store_row(state, points, entries, work.row, labels[row])
         if state[0]["recent_slots"] + state[0]["prototypes"] == len(entries):
             prototypes.integrate(state, points, entries, model.classes)
-
-
-@kernel
-def voters_of(arrays: tuple[Any, ...], rows: Features) -> Work:
-    """Return the scratch space as polling the first row leaves it."""
-    model = Model(*arrays)
-    work = new_work(len(model.classes), model.relevance.shape[1])
-    bar_padding(work.votes, model.state[0]["classes"])
-    poll(model, work, rows, widen(0), widen(mixing.ANY_ORDER))
-    return work
