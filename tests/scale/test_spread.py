@@ -17,6 +17,7 @@ from pyarrow import parquet
 import tamis
 from tamis import scale
 from tamis.scale.spread import Spread
+from tests.agent.rig import until
 from tests.scale.rig import local_cluster
 
 SIEVE = {"time": "time", "step": "1m", "window": 30, "query": "avg(page)", "error": 0.2}
@@ -245,3 +246,44 @@ def test_a_worker_killed_midway_costs_no_row_and_counts_none_twice(files, client
             (tmp_path / "killed").touch()
         assert running.result().to_bytes() == expected
     assert len((tmp_path / "started").read_text().split()) > 3
+
+
+def test_an_adaptive_cluster_is_given_tasks_before_it_has_workers(files, table, run, monkeypatch):
+    with local_cluster(0) as cluster:
+        with monkeypatch.context() as patch:
+            patch.setattr("tamis.scale.workers._WORKER_SECONDS", 0.2)
+            done = run("cluster", *files, "--scheduler", cluster.scheduler_address)
+        assert (done.status, "has had no worker" in done.err) == (2, True)
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=1000)
+        assert scale.frequent(files, cluster, item="page").rows == len(table)
+
+
+def test_a_worker_with_another_release_is_refused(files, client, monkeypatch):
+    monkeypatch.setitem(vars(tamis), "__version__", "0.0.1")
+    with pytest.raises(tamis.InputError, match=r"a Dask worker has tamis .*, and this is 0\.0\.1"):
+        scale.frequent(files, client, item="page")
+
+
+def test_a_scheduler_that_cannot_unpickle_the_tasks(files, client, monkeypatch):
+    class Foreign:
+        def __reduce__(self):
+            return __import__, ("a_module_that_the_scheduler_lacks",)
+
+    monkeypatch.setitem(vars(tamis), "__version__", Foreign())
+    with pytest.raises(tamis.TamisError, match="scheduler and workers need tamis"):
+        scale.frequent(files, client, item="page")
+
+
+def test_a_cluster_that_is_closed_during_the_run_or_before_it(files):
+    with (
+        local_cluster(0) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        running = pool.submit(scale.frequent, files[:1], client, item="page")
+        until(lambda: len(cluster.scheduler.tasks) == 2)
+        cluster.close()
+        with pytest.raises(tamis.TamisError, match="cluster was lost"):
+            running.result(60)
+    with pytest.raises(tamis.InputError, match="must be running"):
+        scale.frequent(files, client, item="page")
