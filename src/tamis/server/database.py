@@ -12,17 +12,22 @@ APPLICATION_ID = int.from_bytes(b"tams")
 
 STEPS = [
     """
-    CREATE TABLE agents (id TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT;
-    CREATE TABLE lineages (id TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT;
+    CREATE TABLE agents (id TEXT NOT NULL PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE lineages (id TEXT NOT NULL PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE snapshots (
-        lineage TEXT PRIMARY KEY REFERENCES lineages ON DELETE CASCADE, packet BLOB NOT NULL
-    ) STRICT;
+        lineage TEXT NOT NULL PRIMARY KEY REFERENCES lineages ON DELETE CASCADE,
+        packet BLOB NOT NULL
+    );
     CREATE TABLE parcels (
-        lineage TEXT PRIMARY KEY REFERENCES lineages ON DELETE CASCADE, packet BLOB NOT NULL
-    ) STRICT;
+        lineage TEXT NOT NULL PRIMARY KEY REFERENCES lineages ON DELETE CASCADE,
+        packet BLOB NOT NULL
+    );
     """,
 ]
-"""Step n takes schema n - 1 to schema n. A released step is never edited: add another."""
+"""Step n takes schema n - 1 to schema n. A released step is never edited: add another.
+
+Python uses the system's SQLite, so nothing here is newer than 3.24.
+"""
 
 _SETUP = """
     PRAGMA journal_mode = WAL;
@@ -62,7 +67,7 @@ def read_packet(database: sqlite3.Connection, table: str, lineage: str) -> bytes
 
 def _upgrade(database: sqlite3.Connection, steps: Sequence[str]) -> None:
     version, application, tables = database.execute(
-        "SELECT *, (SELECT count(*) FROM sqlite_schema) "
+        "SELECT *, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_user_version, pragma_application_id"
     ).fetchone()
     if tables and application != APPLICATION_ID:

@@ -116,5 +116,6 @@ class Store:
 
 
 def _upsert(table: str, record: Agent | Lineage) -> _Statement:
-    sql = f"INSERT INTO {table} VALUES (?, ?) ON CONFLICT DO UPDATE SET record = excluded.record"
+    sql = f"INSERT INTO {table} VALUES (?, ?) "
+    sql += "ON CONFLICT (id) DO UPDATE SET record = excluded.record"
     return sql, [record.id, msgspec.json.encode(record).decode()]
