@@ -1,8 +1,13 @@
+import sys
+import time
+from itertools import islice
+
 import pytest
 
 from tamis.agent.optimizer import Resources
 from tamis.agent.probes import Cgroups, Device, Trace
 from tamis.errors import InputError
+from tamis.generators.device import device
 
 
 def lay_out(root, membership, files):
@@ -66,3 +71,55 @@ def test_a_bad_trace_is_refused(tmp_path, text, cause):
     (tmp_path / "day.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         Trace(tmp_path / "day.csv")
+
+
+def test_cache_that_is_active_and_not_mapped_is_free(tmp_path):
+    files = {
+        "memory.max": 9000, "memory.current": 9000,
+        "memory.stat": "file_mapped 2000\ninactive_file 100\nactive_file 5000",
+    }  # fmt: skip
+    assert Cgroups(lay_out(tmp_path, "0::/", files)).free_memory() == 3100
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the files are Linux's")
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"capacity": 40, "status": "Discharging"}, (0.4, False)),
+        ({"capacity": 80, "status": "Not charging"}, (0.8, True)),
+        ({"charge_now": 5200, "charge_full": 5000, "status": "Full"}, (1, True)),
+        ({"charge_now": "", "charge_full": 5000}, (None, True)),
+        ({"capacity": ""}, (None, True)),
+        ({}, (None, True)),
+    ],
+)
+def test_what_psutil_makes_of_a_batterys_files(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr("psutil._pslinux.POWER_SUPPLY_PATH", str(tmp_path / "supplies"))
+    for name, text in files.items():
+        (tmp_path / "supplies/BAT0").mkdir(parents=True, exist_ok=True)
+        (tmp_path / "supplies/BAT0" / name).write_text(f"{text}\n")
+    resources = Device().measure(0, 0)
+    assert (resources.battery, resources.plugged) == expected
+
+
+def test_a_floor_with_no_battery_to_read_is_warned_of(finish, caplog, monkeypatch):
+    monkeypatch.setattr("psutil.sensors_battery", lambda: None)
+    mine = {"task": "frequent", "item": "item"}
+    finish(source={"generate": "zipf", "rows": 5}, mine=mine, budget={"battery": 0.2})
+    assert "battery floor has no effect" in caplog.text
+
+
+def test_a_kernel_without_smaps(finish, monkeypatch):
+    monkeypatch.delattr("psutil.Process.memory_maps", raising=False)
+    found = finish(
+        source={"generate": "zipf", "rows": 5}, mine={"task": "frequent", "item": "item"}
+    )
+    assert found["account"]["mined"] == 5
+
+
+def test_the_devices_cpu_is_measured_over_a_tenth_of_a_second_or_more(monkeypatch):
+    times = []
+    monkeypatch.setattr("psutil.cpu_percent", lambda: times.append(time.monotonic()) or 50.0)
+    assert [batch["cpu"][0].as_py() for batch in islice(device(), 20)] == [0.5] * 20
+    assert times[1] - times[0] >= 0.1
+    assert len(times) <= 2 + (times[-1] - times[0]) / 0.1

@@ -9,6 +9,7 @@ import psutil
 from tamis._jit import before_compiling
 from tamis.agent.intake import Intake
 from tamis.agent.job import Job
+from tamis.agent.log import log
 from tamis.agent.meter import Throttle
 from tamis.agent.optimizer import Load, Resources, first_plan, next_plan
 from tamis.agent.probes import Device, Probe, Trace
@@ -58,6 +59,8 @@ class Governor:
         before_compiling.append(self._note_compiling)
         self._began, self._totals = time.monotonic(), self._read_totals()
         self.resources = self._probe.measure(0, self._held())
+        if self.job.limits.battery is not None and self.resources.battery is None:
+            log.warning("no battery can be read here, so the job's battery floor has no effect yet")
         self.plan = first_plan(self.job.limits, self.resources)
         self._follow()
         self.throttle.forgive()

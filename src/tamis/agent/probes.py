@@ -5,7 +5,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any, Protocol
+from typing import Protocol
 
 import psutil
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tamis.agent.optimizer import Resources
 from tamis.batch.needs import Needs
 from tamis.errors import InputError, unknown_name
-from tamis.generators.device import read_battery
+from tamis.generators.device import Battery, read_battery
 from tamis.sources.options import ReadOptions
 from tamis.units import parse_size
 
@@ -21,8 +21,12 @@ _MODELS_SHARE = 0.75
 _BATTERY_SECONDS = 10
 _TRACED = ("seconds", "memory", "cpu", "battery", "plugged")
 _MEMORY_FILES = {
-    "v2": (("memory.max", "memory.high"), "memory.current", "inactive_file"),
-    "v1": (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_inactive_file"),
+    "v2": (("memory.max", "memory.high"), "memory.current"),
+    "v1": (("memory.limit_in_bytes",), "memory.usage_in_bytes"),
+}
+_CACHE_COUNTS = {
+    "v2": ("inactive_file", "active_file", "file_mapped"),
+    "v1": ("total_inactive_file", "total_active_file", "total_mapped_file"),
 }
 _NO_LIMIT = 2**60  # v1 writes the largest whole number of pages
 
@@ -45,11 +49,16 @@ class Cgroups:
         """Return the bytes left under the tightest limit. Cache that can be dropped is free."""
         free = math.inf
         for version, folder in self._memory:
-            limits, usage, cache = _MEMORY_FILES[version]
+            limits, usage = _MEMORY_FILES[version]
             limit = min(_number(_words(folder / name), 0) for name in limits)
             if limit < _NO_LIMIT:
                 stat = _words(folder / "memory.stat")
-                cached = _number(stat, stat.index(cache) + 1) if cache in stat else 0
+                idle, active, mapped = (
+                    _number(stat, stat.index(name) + 1, 0) if name in stat else 0
+                    for name in _CACHE_COUNTS[version]
+                )
+                # A file that was read twice is "active", and is dropped as readily unless mapped.
+                cached = idle + max(active - mapped, 0)
                 free = min(free, limit - _number(_words(folder / usage), 0, 0) + cached)
         return free
 
@@ -68,7 +77,7 @@ class Device:
 
     def __init__(self, root: Path = Path("/")) -> None:
         self._cgroups, self._battery_due = Cgroups(root), -math.inf
-        self._battery: Any = None
+        self._battery: Battery | None = None
 
     def measure(self, seconds: float, held: int) -> Resources:
         """Return the resources now. The models may take three quarters of what they could."""
@@ -79,8 +88,8 @@ class Device:
         return Resources(
             memory=max(_MODELS_SHARE * (held + free), 0),
             cpu=min(cores, self._cgroups.cores()),
-            battery=self._battery and self._battery.percent / 100,
-            plugged=self._battery is None or self._battery.power_plugged is not False,
+            battery=self._battery.charge if self._battery else None,
+            plugged=self._battery is None or self._battery.plugged,
         )
 
 

@@ -43,7 +43,8 @@ def shed_compiler() -> None:
 
     They are unchanged copies of the file, so Linux reads them again if they are wanted.
     """
-    if sys.platform != "linux":
+    # psutil has no such method on a kernel that was built without smaps, as some boards' are.
+    if sys.platform != "linux" or not hasattr(psutil.Process, "memory_maps"):
         return
     for part in psutil.Process().memory_maps(grouped=False):
         if "libllvmlite" in part.path and "w" not in part.perms and not part.anonymous + part.swap:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -11,36 +11,52 @@ import pyarrow as pa
 
 from tamis.batch.buffers import array_of
 
+_SHORTEST_SECONDS = 0.1  # over less, the kernel's counters have not moved
+
+
+class Battery(NamedTuple):
+    """A battery's state."""
+
+    charge: float
+    plugged: bool
+
 
 def device() -> Iterator[pa.RecordBatch]:
     """Return a row for each moment at which one is asked for. Rates cover the time since the last.
 
-    `cpu`, `memory` and `battery` are shares; the battery is missing where there is none.
+    `cpu`, `memory` and `battery` are shares; the battery is missing where there is none. A row
+    that comes within a tenth of a second of the last readings repeats them.
 
     >>> next(device()).schema.names[:4]
     ['time', 'cpu', 'memory', 'battery']
     """
     psutil.cpu_percent()
     then, before = time.monotonic(), _counters()
+    readings = dict[str, float]()
+    time.sleep(_SHORTEST_SECONDS)
     while True:
-        now, totals, battery = time.monotonic(), _counters(), read_battery()
-        readings = {
-            "cpu": psutil.cpu_percent() / 100,
-            "memory": psutil.virtual_memory().percent / 100,
-            "battery": battery.percent / 100 if battery else np.nan,
-            "load": psutil.getloadavg()[0],
-        } | {name: max(totals[name] - before[name], 0) / (now - then) for name in totals}
-        then, before = now, totals
+        if (now := time.monotonic()) - then >= _SHORTEST_SECONDS or not readings:
+            totals, battery = _counters(), read_battery()
+            readings = {
+                "cpu": psutil.cpu_percent() / 100,
+                "memory": psutil.virtual_memory().percent / 100,
+                "battery": battery.charge if battery else np.nan,
+                "load": psutil.getloadavg()[0],
+            } | {name: max(totals[name] - before[name], 0) / (now - then) for name in totals}
+            then, before = now, totals
         values = np.array(list(readings.values())).round(4)[:, None]
         stamp = array_of(np.array([time.time_ns() // 1000]), kind=pa.timestamp("us", "UTC"))
         columns = [stamp, *(array_of(value, ~np.isnan(value)) for value in values)]
         yield pa.RecordBatch.from_arrays(columns, ["time", *readings])
 
 
-def read_battery() -> Any:
-    """Return psutil's reading, or None where there is no battery to read."""
-    with suppress(OSError):  # a container may have no power_supply folder at all
-        return psutil.sensors_battery()
+def read_battery() -> Battery | None:
+    """Return the battery's state, or None where there is none to read."""
+    # A container may have no power_supply folder, and psutil trips over a driver's blank file.
+    with suppress(OSError, TypeError, ValueError):
+        if found := psutil.sensors_battery():
+            # A worn battery can hold more than its "full". None is "not charging" or "unknown".
+            return Battery(min(max(found.percent / 100, 0), 1), found.power_plugged is not False)
     return None
 
 
