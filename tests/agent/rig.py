@@ -9,10 +9,12 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 
 from tamis.agent.state import read_checkpoint, summary
 
 MOSQUITTO = shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin")
+QUICK_GROUP = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 200}
 
 
 def until(condition, seconds=60, what="the condition"):
@@ -190,3 +192,10 @@ class Kafka:
             data = payload if isinstance(payload, bytes | None) else json.dumps(payload)
             self._producer.produce(topic, data, partition=partition)
         assert self._producer.flush(30) == 0
+
+    def committed(self, group, topic):
+        """Return a group's offset in a topic's first partition."""
+        from confluent_kafka import Consumer, TopicPartition
+
+        with closing(Consumer({"bootstrap.servers": self.servers, "group.id": group})) as consumer:
+            return consumer.committed([TopicPartition(topic, 0)], timeout=30)[0].offset

@@ -1,11 +1,14 @@
 """Against librdkafka's mock cluster, or the brokers that TAMIS_TEST_KAFKA names."""
 
 import os
+import shutil
 import uuid
 
 import pytest
 
+from tamis.agent.feeds.kafka_group import GroupFeed
 from tests.agent.rig import (
+    QUICK_GROUP,
     AgentProcess,
     Kafka,
     account,
@@ -73,23 +76,66 @@ def test_it_can_start_at_the_end(kafka, topic, running):
 
 
 def test_a_group_is_told_what_the_checkpoint_holds(kafka, topic, running):
-    from confluent_kafka import Consumer, TopicPartition
-
     kafka.publish(topic, [{"door": "A"}] * 5)
     with running(
         source={"kafka": kafka.servers, "topic": topic, "group": topic}, mine=DOORS
     ) as agent:
         agent.counts(mined=5)
-    consumer = Consumer({"bootstrap.servers": kafka.servers, "group.id": topic})
-    assert consumer.committed([TopicPartition(topic, 0)], timeout=10)[0].offset == 5
-    consumer.close()
+    assert kafka.committed(topic, topic) == 5
 
 
 def test_a_group_that_starts_at_the_end_misses_nothing_while_it_is_stopped(kafka, topic, running):
     source = {"kafka": kafka.servers, "topic": topic, "group": topic, "start": "latest"}
+    source["options"] = QUICK_GROUP
     kafka.publish(topic, [{"door": "A"}] * 5)
     with running(source=source, mine=DOORS) as agent:
         agent.logs("partitions")
     kafka.publish(topic, [{"door": "B"}])
     with running(source=source, mine=DOORS) as agent:
         agent.counts(received=1)
+
+
+@pytest.fixture
+def member(kafka, topic, running, tmp_path):
+    """Run a new member of the topic's group until it has mined a row with this door."""
+
+    def member(door):
+        source = {"kafka": kafka.servers, "topic": topic, "group": topic, "options": QUICK_GROUP}
+        shutil.rmtree(tmp_path / "state", ignore_errors=True)
+        kafka.publish(topic, [{"door": door}])
+        with running(source=source, mine=DOORS) as agent:
+            agent.wait(lambda: door in counts(tmp_path))
+        return counts(tmp_path)
+
+    def counts(folder):
+        state = inspect(folder)
+        return {row["item"]: row["count"] for row in state["miners"][0]["items"]} if state else {}
+
+    return member
+
+
+def test_the_next_member_starts_after_a_commit_that_was_refused(member, kafka, topic, monkeypatch):
+    from confluent_kafka import KafkaError, KafkaException
+
+    def refusing(feed, consumer, partitions, wait):
+        if consumer is feed._consumer:
+            raise KafkaException(KafkaError(KafkaError.REBALANCE_IN_PROGRESS))
+        commit(feed, consumer, partitions, wait)
+
+    commit = GroupFeed._commit
+    monkeypatch.setattr(GroupFeed, "_commit", refusing)
+    assert [member("A"), member("B")] == [{"A": 1}, {"B": 1}]
+    assert kafka.committed(topic, topic) < 0
+
+
+def test_a_member_reads_nothing_until_it_knows_where_the_group_is(member, monkeypatch, caplog):
+    from confluent_kafka import KafkaError, KafkaException
+
+    def failing_once(feed, keys):
+        monkeypatch.undo()
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+
+    member("A")
+    monkeypatch.setattr(GroupFeed, "_reached", failing_once)
+    assert member("B") == {"B": 1}
+    assert "joining it again" in caplog.text

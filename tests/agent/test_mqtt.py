@@ -1,11 +1,11 @@
 import socket
-import sqlite3
 import subprocess
 import time
 
 import pytest
 
 from tamis.agent.feeds.spool import Spool
+from tamis.errors import InputError
 from tests.agent.rig import AgentProcess, account, inspect, read_lines, until, write_job
 
 DOORS = [{"task": "frequent", "item": "door"}]
@@ -138,7 +138,7 @@ def test_sigkill_loses_no_message(broker, tmp_path):
 def test_nothing_is_acknowledged_while_the_disk_is_full(broker, running, tmp_path, monkeypatch):
     def full(spool):
         if spool.fresh_bytes:
-            raise sqlite3.OperationalError("database or disk is full")
+            raise InputError("database or disk is full")
 
     with monkeypatch.context() as patch:
         patch.setattr(Spool, "commit", full)

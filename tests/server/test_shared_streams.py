@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 
-from tests.agent.rig import Kafka, until
+from tests.agent.rig import QUICK_GROUP, Kafka, account, until
 
 DOORS = [{"task": "frequent", "item": "door"}]
 
@@ -38,10 +38,9 @@ def test_an_mqtt_shared_subscription(broker, device, server, job):
     assert [part["rows"] for part in server.job(job)["miners"][1]["keys"]] == [500, 500]
 
 
-def test_a_kafka_group_counts_each_row_once_as_members_come_and_go(device, server, job, caplog):
+def test_a_kafka_group_counts_each_row_once_as_members_come_and_go(device, server, job):
     kafka, rows = Kafka(os.environ.get("TAMIS_TEST_KAFKA")), []
-    timing = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 200}
-    source = {"kafka": kafka.servers, "topic": job, "group": job, "options": timing}
+    source = {"kafka": kafka.servers, "topic": job, "group": job, "options": QUICK_GROUP}
 
     def publish_until(condition):
         def published():
@@ -61,8 +60,15 @@ def test_a_kafka_group_counts_each_row_once_as_members_come_and_go(device, serve
     publish_until(lambda: True)
     until(lambda: server.rows(job) >= len(rows), what="every row at the server")
     second.stop()
-    # Two rebalances can overlap, and the broker then refuses the commit of a handover.
-    if "may count some rows again" in caplog.text:
-        assert len(rows) <= server.rows(job) < 2 * len(rows)
-    else:
-        assert_fleet_counts(server, job, rows)
+    assert_fleet_counts(server, job, rows)
+
+
+def test_a_members_upload_holds_no_row_past_its_checkpoint(device, server, job, monkeypatch):
+    monkeypatch.setattr("tamis.agent.runner._UPTIME_PER_CHECKPOINT", 1e-9)
+    kafka = Kafka(os.environ.get("TAMIS_TEST_KAFKA"))
+    kafka.publish(job, openings(50))
+    member = device("a", source={"kafka": kafka.servers, "topic": job, "group": job}, mine=DOORS)
+    member.wait(lambda: server.rows(job) == 50)
+    assert account(member.folder).mined == 50
+    member.wait(lambda: kafka.committed(job, job) == 50)
+    member.stop()

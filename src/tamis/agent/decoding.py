@@ -9,8 +9,9 @@ import codecs
 import re
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 from weakref import WeakSet
 
 import msgspec
@@ -22,7 +23,7 @@ from tamis.batch.buffers import array_of, present
 from tamis.batch.needs import Needs
 from tamis.batch.tables import SPARSE, fold_name
 from tamis.errors import InputError
-from tamis.sources.blocks import SAMPLE_LINES, Block, Cells, Parsed, Reject
+from tamis.sources.blocks import MAX_LINE_BYTES, SAMPLE_LINES, Block, Cells, Parsed, Reject
 from tamis.sources.decoding import to_utf8, with_line_feeds
 from tamis.sources.naming import choose
 from tamis.sources.options import ReadOptions
@@ -30,6 +31,7 @@ from tamis.sources.schema import Schema
 from tamis.sources.text import TextParser
 
 HEAD_BYTES = 256 << 10
+_MOST_HEAD_BYTES = 10 * MAX_LINE_BYTES  # three lines, which UTF-8 can make three times as long
 _BULK_BYTES = 256 << 10  # only a fast stream fills such a block, and repays loading more kernels
 _KEY_AND_KIND = re.compile(rb'"([^"\n]*)"\s*:\s*(?:(["\[{n])|([tf]))?')
 
@@ -39,15 +41,17 @@ class _State(msgspec.Struct):
     """The first lines, compressed."""
     complete: bool = False
     held: bytes = b""
-    line: int = 1
+    line: Annotated[int, msgspec.Meta(ge=1, le=2**53)] = 1
     """The number of the first line held."""
 
 
 class Decoder:
     """Gives each miner the columns that it needs. `admit` text once; `parse` it for each miner."""
 
-    def __init__(self, needs: Sequence[Needs], options: ReadOptions, *, live: bool, messages: bool):
-        self._needs, self._live, self._messages = needs, live, messages
+    def __init__(self, needs: Sequence[Needs], options: ReadOptions, *, messages: bool) -> None:
+        self._needs, self._messages = needs, messages
+        self.live = True
+        """Whether keys may yet come that no line has had."""
         self._options = replace(options, format="jsonl") if messages else options
         self._parsers: list[TextParser] = []
         self._state, self._head, self._keys = _State(), Block(b""), set[Any]()
@@ -71,12 +75,18 @@ class Decoder:
         return msgspec.msgpack.encode(self._state)
 
     def restore(self, data: bytes) -> None:
-        """Go on from `to_bytes`."""
-        self._state = msgspec.msgpack.decode(data, type=_State)
-        if self._state.head:
-            self._head = Block(zlib.decompress(self._state.head))
-            self._keys = set(_KEY_AND_KIND.findall(self._head.data))
-            self._build(self._head, final=False)
+        """Go on from `to_bytes`, or raise a ValueError."""
+        self._state = state = msgspec.msgpack.decode(data, type=_State)
+        self._head = head = Block(_inflated(state.head) if state.head else b"")
+        if len(head) > SAMPLE_LINES or any(
+            text[-1:].strip(b"\n") for text in (head.data, state.held)
+        ):
+            raise ValueError("its lines are cut or too many")
+        if state.head:
+            self._keys = set(_KEY_AND_KIND.findall(head.data))
+            self._build(head, final=False)
+        if state.complete and not self._parsers:
+            raise InputError(f"the stream's saved first lines do not suit the job: {self._fault}")
 
     def start_file(self, data: bytes) -> None:
         """Begin another file. A table with another header gets its columns afresh."""
@@ -131,7 +141,7 @@ class Decoder:
             filled = np.logical_or.reduce([present(column) for column in batch.columns])
             rejects += [Reject(0, "it has none of the job's columns", "")] * int((~filled).sum())
             batch = batch.filter(array_of(filled))
-        if self._live and parser.splitter.open_ended:
+        if self.live and parser.splitter.open_ended:
             batch = batch.replace_schema_metadata(SPARSE)
         return Parsed(batch, rejects, [])
 
@@ -230,6 +240,15 @@ def _first_lines(data: bytes, before: Block) -> Block:
     block = Block(before.data + data)
     fitting = int(block.edges.searchsorted(HEAD_BYTES, "right")) - 1
     return block.part(0, min(max(fitting, len(before), 3), SAMPLE_LINES))
+
+
+def _inflated(data: bytes) -> bytes:
+    inflater = zlib.decompressobj()
+    with suppress(zlib.error):
+        lines = inflater.decompress(data, _MOST_HEAD_BYTES)
+        if inflater.eof:
+            return lines
+    raise ValueError("its first lines are damaged")
 
 
 def _nested(name: str) -> Any:

@@ -4,14 +4,16 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+import msgspec
+
 from tamis.agent.decoding import HEAD_BYTES, Decoder
 from tamis.agent.feeds import feed_for
 from tamis.agent.feeds.base import Chunk
-from tamis.agent.job import Job
+from tamis.agent.job import Job, Source
 from tamis.agent.lane import Lane, Rows, size_of
 from tamis.agent.log import Complaints
 from tamis.agent.state import Checkpoint
-from tamis.errors import InputError
+from tamis.errors import InputError, SnapshotError
 from tamis.pipeline.stages.base import Lull
 from tamis.pipeline.tasks.base import Mined
 from tamis.sources.options import ReadOptions
@@ -33,7 +35,9 @@ class Intake:
             for place, (name, task) in enumerate(zip(recipe.names, job.tasks, strict=True))
         ]
         mentioned = {name for lane in self.lanes for name in lane.mentioned}
-        self.feed = feed_for(job, [lane.needs for lane in self.lanes], mentioned)
+        needs = [lane.needs for lane in self.lanes]
+        self.feed = feed_for(job, needs, mentioned)
+        self.decoder = Decoder(needs, _options_of(job.source), messages=self.feed.of_messages)
         self.on_mined: Callable[[Lane, Mined], None] = lambda lane, mined: None
         self.rows = 0
         """The lines and rows taken from the feed so far."""
@@ -49,7 +53,7 @@ class Intake:
         return self.feed.queued + self.decoder.held_rows
 
     def restore(self, saved: Checkpoint) -> None:
-        """Take a checkpoint's models, or refuse it if the job has changed too much."""
+        """Take a checkpoint's models and place, or refuse it if the job has changed too much."""
         header = saved.header
         changes = self._job.recipe.changes_from(header.recipe)
         if header.source != self.feed.name:
@@ -62,21 +66,22 @@ class Intake:
         for lane, data in zip(self.lanes, saved.pipelines, strict=True):
             lane.pipeline.restore(data)
             lane.pipeline.task.resume(lane.pipeline.miner)
+        try:
+            self.feed.restore(header.position, self.lanes[0].pipeline.account.received)
+            self.decoder.restore(saved.decoder)
+        except InputError:
+            raise
+        except (ValueError, msgspec.DecodeError) as error:
+            raise SnapshotError(f"the saved place in the source cannot be used: {error}") from error
         self._resumed = True
 
-    def open(self, saved: Checkpoint | None, lineage: str) -> None:
-        """Open the feed, where the checkpoint left it."""
-        feed, source = self.feed, self._job.source
-        feed.open(saved and saved.header.position, lineage)
-        options = ReadOptions(**{key: getattr(source, key) for key in vars(ReadOptions())})
-        if not options.format and (source.file or "").lower().endswith(_SUFFIXES):
-            options = replace(options, format="jsonl")
-        needs = [lane.needs for lane in self.lanes]
-        self.decoder = Decoder(needs, options, live=feed.live, messages=feed.of_messages)
-        if saved:
-            self.decoder.restore(saved.decoder)
-            if saved.unmined:
-                feed.adopt(saved.unmined)
+    def open(self, lineage: str, unmined: bytes) -> None:
+        """Open the feed, and queue the rows that came with a checkpoint from another device."""
+        feed = self.feed
+        feed.open(lineage)
+        self.decoder.live = feed.live
+        if unmined:
+            feed.adopt(unmined)
         for lane in self.lanes * feed.live:
             lane.forgive_refusals(always=feed.of_messages)
 
@@ -183,6 +188,12 @@ class Intake:
         if seconds > aim or full:
             size = int(size * min(max(aim / max(seconds, 1e-4), 0.25), 2))
             self._size = min(max(size, _STEP_BYTES[0]), _STEP_BYTES[1])
+
+
+def _options_of(source: Source) -> ReadOptions:
+    options = ReadOptions(**{key: getattr(source, key) for key in vars(ReadOptions())})
+    is_json = not options.format and (source.file or "").lower().endswith(_SUFFIXES)
+    return replace(options, format="jsonl") if is_json else options
 
 
 def _about(reason: str) -> str:

@@ -80,7 +80,7 @@ class Agent:
                 recipe=job.recipe,
                 source=intake.feed.name,
             )
-            intake.open(saved, self.header.lineage)
+            intake.open(self.header.lineage, saved.unmined if saved else b"")
             stack.callback(intake.feed.close)
             self.outputs.open()
             stack.callback(self.outputs.close)
@@ -204,9 +204,8 @@ class Agent:
             while intake.step(0, 1.0, plan.k) and time.monotonic() < deadline:
                 pass
         intake.lull()
-        account = intake.lanes[0].pipeline.account
-        if intake.feed.ended and account.rejected and account.rejected == account.received:
-            raise InputError(f"there is no usable row in {intake.feed.name}")
+        if intake.feed.ended:
+            intake.lanes[0].pipeline.account.check_usable()
         self.governor.plan = replace_fields(plan, reasons=())
         self._announce()
         self.save()

@@ -12,6 +12,7 @@ from tamis.errors import InputError, SnapshotError
 from tamis.files import lock_folder, replacing
 from tamis.pipeline.recipe import Recipe
 from tamis.pipeline.step import Pipeline
+from tamis.wire.messages import Count, Id
 
 _KIND = "checkpoint"
 _FILE = "checkpoint"
@@ -21,18 +22,18 @@ class Header(msgspec.Struct, kw_only=True):
     """All of a checkpoint that is not a model or rows."""
 
     job: str
-    lineage: str
+    lineage: Id
     """Names this running job, wherever it moves."""
-    epoch: int = 0
+    epoch: Count = 0
     """How often the job has changed its owner."""
-    sequence: int = 0
+    sequence: Count = 0
     recipe: Recipe
     source: str
     position: Any = None
-    queued: int = 0
+    queued: Count = 0
     """The rows that the source had taken, and not yet handed over."""
     status: dict[str, Any] = {}
-    given_to: list[str] | None = None
+    given_to: list[Id] | None = None
     """Set once the job is given up: the agents that may take it, or none once it has been sent."""
 
 

@@ -13,7 +13,6 @@ from tamis.cli.output import explain_compiling, print_result
 from tamis.cli.reading import Reading, reading
 from tamis.cli.reporting import Report, check, reporting
 from tamis.cli.spreading import Spreading
-from tamis.errors import InputError
 from tamis.files import check_folder
 from tamis.pipeline.tasks.base import Mined, Task
 from tamis.pipeline.tasks.keyed import per_key
@@ -79,11 +78,7 @@ def mine(
                     after_step(pipeline, batch, mined)
         pipeline.reject(reader.rejected)
     task.finish(pipeline.miner)
-    if 0 < pipeline.account.rejected == pipeline.account.received:
-        raise InputError(
-            f"there is no usable row: all {pipeline.account.rejected:,} lack a needed cell, "
-            "or hold one too long for the budget"
-        )
+    pipeline.account.check_usable()
     if mining.save:
         pipeline.miner.save(mining.save)
     result = pipeline.result() | spread

@@ -27,8 +27,9 @@ def feed_for(job: Job, needs: list[Needs], mentioned: set[str]) -> Feed:
         payloads = Payloads(source, needs, mentioned)
         if source.kind == "kafka":
             from tamis.agent.feeds.kafka import KafkaFeed
+            from tamis.agent.feeds.kafka_group import GroupFeed
 
-            return KafkaFeed(job, payloads)
+            return (GroupFeed if source.group else KafkaFeed)(job, payloads)
         from tamis.agent.feeds.mqtt import MqttFeed
 
         return MqttFeed(job, payloads)

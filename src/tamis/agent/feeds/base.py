@@ -47,6 +47,8 @@ class Feed(ABC):
     """Whether its lines come from many senders, none of whom may stop the agent."""
     portable = False
     """Whether another device could read it."""
+    shared = False
+    """Whether other agents may go on from its last `saved` position."""
 
     most_bytes = 1 << 19
     """The largest `size` to read: what stays in a processor's cache."""
@@ -65,9 +67,12 @@ class Feed(ABC):
     checkpoint: Callable[[], None] | None = None
     """Mines the chunks read so far and saves, for a feed that cannot wait until `read` returns."""
 
+    def restore(self, position: Any, received: int) -> None:  # noqa: B027
+        """Take the `position` that was saved after so many rows, or raise a ValueError."""
+
     @abstractmethod
-    def open(self, position: Any, lineage: str) -> None:
-        """Start after a saved `position`, or at the beginning."""
+    def open(self, lineage: str) -> None:
+        """Start after the restored position, or at the beginning."""
 
     def subscribe(self) -> None:  # noqa: B027
         """Have a broker begin to keep rows, if it answers at once."""
@@ -89,8 +94,7 @@ class Feed(ABC):
 
     def adopt(self, unmined: bytes) -> None:
         """Queue what another device's `unmined` returned. Call it right after `open`."""
-        if unmined:
-            raise InputError(f"{self.name} has no queue for another device's rows")
+        raise InputError(f"{self.name} has no queue for another device's rows")
 
     def stop(self) -> None:
         """Take nothing new, so that `read` gives only what would otherwise be left waiting."""

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from tamis.agent.feeds.base import Chunk, Feed
@@ -18,6 +19,7 @@ from tamis.errors import InputError
 from tamis.sources.jsonarray import NOT_BY_LINE
 from tamis.sources.options import ReadOptions
 from tamis.sources.streams import CHUNK_BYTES, source_status
+from tamis.wire.messages import Count
 
 _TYPED_STARTS = (b"PAR1", b"ARROW1", b"BZh")
 
@@ -44,6 +46,12 @@ def file_feed(job: Job, needs: list[Needs]) -> Feed:
     return WholeFeed(name, path, source, _joined(needs), zlib.crc32(start))
 
 
+class _Place(msgspec.Struct):
+    mark: int
+    rows: Count
+    rejected: Count
+
+
 class WholeFeed(Feed):
     """Parquet, Arrow, or text that is compressed or not UTF-8. To resume, it skips rows."""
 
@@ -57,13 +65,16 @@ class WholeFeed(Feed):
         self._resources, self._reasons = ExitStack(), list[str]()
         self._rest: pa.RecordBatch | None = None
 
-    def open(self, position: Any, lineage: str) -> None:
+    def restore(self, position: Any, received: int) -> None:
+        mark, self._rows, self._rejected = msgspec.structs.astuple(
+            msgspec.convert(position, _Place)
+        )
+        if mark != self._mark:
+            raise InputError(f"{self._path} is not the file that the saved model has read")
+
+    def open(self, lineage: str) -> None:
         from tamis.sources.reader import read
 
-        if position is not None:
-            if position.get("mark") != self._mark:
-                raise InputError(f"{self._path} is not the file that the saved model has read")
-            self._rows, self._rejected = position["rows"], position["rejected"]
         reader = self._resources.enter_context(read(self._path, self._needs, self._options))
 
         def keep(rejects: list[Any]) -> None:
@@ -86,7 +97,7 @@ class WholeFeed(Feed):
         return Chunk(batch[:count], reasons)
 
     def position(self) -> Any:
-        return {"mark": self._mark, "rows": self._rows, "rejected": self._rejected}
+        return msgspec.to_builtins(_Place(self._mark, self._rows, self._rejected))
 
     def close(self) -> None:
         self._resources.close()

@@ -4,6 +4,7 @@ import inspect
 import time
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -15,6 +16,7 @@ from tamis.generators.catalogue import generator_named
 from tamis.generators.numbered import Numbered
 from tamis.generators.pacing import checked_rate
 from tamis.units import parse_count
+from tamis.wire.messages import Count
 
 _POLL_SECONDS = 0.01
 
@@ -42,10 +44,15 @@ class GeneratedFeed(Feed):
         self._most = float("inf") if source.rows is None else parse_count(source.rows, "rows")
         self.waits, self.live, self.portable = not self._rate, bool(self._rate), kind != "device"
         options = "".join(f" {key}={value}" for key, value in sorted(self._options.items()))
-        self.name = f"the generator {kind}{options}"
+        self.name, self._rows = f"the generator {kind}{options}", 0
 
-    def open(self, position: Any, lineage: str) -> None:
-        self._first = self._rows = position or 0
+    def restore(self, position: Any, received: int) -> None:
+        self._rows = msgspec.convert(position, Count)
+        if self._rows > received:
+            raise ValueError("it is past the rows received")
+
+    def open(self, lineage: str) -> None:
+        self._first = self._rows
         self._batches = rows_between(self._stream, self._rows if self.portable else 0)
         self._rest: pa.RecordBatch | None = None
         self._began, self.arrived = time.monotonic(), self._rows

@@ -1,8 +1,9 @@
 """Kafka. The log is the spool, and the checkpoint holds an offset for each partition."""
 
 import time
-from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from tamis.agent.feeds.base import Chunk, Feed
 from tamis.agent.feeds.payloads import Payloads, chunk_of
@@ -10,11 +11,15 @@ from tamis.agent.job import Job
 from tamis.agent.log import Complaints, log
 from tamis.errors import InputError
 from tamis.extras import need
+from tamis.wire.messages import Count
+
+Key = tuple[str, int]
+"""A topic, and the number of one of its partitions."""
+_Place = tuple[str, Count, Annotated[int, msgspec.Meta(ge=0)]]
 
 _MOST_MESSAGES = 5000
 _METADATA_SECONDS = (1.0, 60.0)
 _SECRET_WORDS = ("password", "secret", "key.pem", "passphrase", "jaas")
-_MAY_REPEAT = "the next member may count some rows again"
 _TUNING = {
     "queued.max.messages.kbytes": 4096,
     "fetch.max.bytes": 2 << 20,
@@ -26,7 +31,7 @@ _TUNING = {
 
 
 class KafkaFeed(Feed):
-    """Reads every partition of its topics, or with a `group` those that the group gives it."""
+    """Reads every partition of its topics."""
 
     of_messages = portable = True
 
@@ -40,39 +45,33 @@ class KafkaFeed(Feed):
         self._servers = str(source.kafka).removeprefix("kafka://")
         self.name = f"kafka://{self._servers} {' '.join(self._topics)}"
         self._settings, self._skips_old = _settings(job), source.start == "latest"
-        self._new_consumer("checked", {"bootstrap.servers": ""}).close()
-        self._offsets: dict[tuple[str, int], int] = {}
-        self._assigned: set[tuple[str, int]] = set()
-        self._ends: dict[tuple[str, int], int] = {}
+        self._new_consumer("checked", servers="").close()
+        self._offsets: dict[Key, int] = {}
+        self._assigned: set[Key] = set()
+        self._ends: dict[Key, int] = {}
         self._complaints, self._look_at, self._refusal = Complaints(), 0.0, ""
         self._mean_bytes, self._rows_a_message = 1024.0, 1.0
-        self._count_at, self.arrived, self._handing_over = 0.0, 0, False
+        self._count_at, self.arrived = 0.0, 0
 
-    def open(self, position: Any, lineage: str) -> None:
-        self._offsets = {(topic, number): offset for topic, number, offset in position or ()}
+    def restore(self, position: Any, received: int) -> None:
+        places = msgspec.convert(position, list[_Place])
+        self._offsets = {(topic, number): offset for topic, number, offset in places}
         self._skips_old &= not self._offsets
+
+    def open(self, lineage: str) -> None:
         self._consumer = self._new_consumer(
-            f"tamis-{lineage}",
-            {
-                "bootstrap.servers": self._servers,
-                "error_cb": self._trouble,
-                "on_commit": lambda error, _: self._trouble(error) if error else None,
-            },
+            self._group or f"tamis-{lineage}",
+            error_cb=self._trouble,
+            on_commit=lambda error, _: self._trouble(error) if error else None,
         )
-        if self._group:
-            self._consumer.subscribe(
-                self._topics, on_assign=self._given, on_revoke=self._taken, on_lost=self._lost
-            )
 
     def subscribe(self) -> None:
-        if not self._group:
-            self._find_partitions()
+        self._find_partitions()
 
     def read(self, size: int, wait: float) -> Chunk | None:
         if self.stopped:
             return None
-        start = time.monotonic()
-        if not self._group and start >= self._look_at:
+        if (start := time.monotonic()) >= self._look_at:
             self._find_partitions()
         most = int(min(size / self._mean_bytes + 1, _MOST_MESSAGES))
         if not (messages := self._consumer.consume(most, 0)):
@@ -90,25 +89,17 @@ class KafkaFeed(Feed):
 
     def saved(self) -> None:
         self.wants_checkpoint = False
-        own = [self._partition(*key) for key in self._assigned if key in self._offsets]
-        if self._group and own:
-            last = self._handing_over or self.stopped
-            try:
-                self._consumer.commit(offsets=own, asynchronous=not last)
-            except self._kafka.KafkaException as error:
-                self._trouble(error.args[0])
-                if last:
-                    log.warning("the group refused the last commit; %s", _MAY_REPEAT)
 
     def close(self) -> None:
-        self.checkpoint = None  # after an error nothing more is saved
         self._consumer.close()
 
-    def _new_consumer(self, name: str, settings: dict[str, Any]) -> Any:
+    def _new_consumer(self, group: str, servers: str | None = None, **callbacks: Any) -> Any:
+        own = {
+            "group.id": group,
+            "bootstrap.servers": self._servers if servers is None else servers,
+        }
         try:
-            return self._kafka.Consumer(
-                {"group.id": self._group or name} | self._settings | settings
-            )
+            return self._kafka.Consumer(self._settings | own | callbacks)
         except self._kafka.KafkaException as error:
             raise InputError(f"Kafka's client refuses a setting: {error.args[0].str()}") from None
         except (TypeError, ValueError):
@@ -120,15 +111,15 @@ class KafkaFeed(Feed):
             if (error := message.error()) is not None:
                 self._trouble(error)
                 continue
-            if self._group and (message.topic(), message.partition()) not in self._assigned:
+            if (key := (message.topic(), message.partition())) not in self._assigned:
                 continue  # its partition was handed over while it waited
             # The broker's time, unlike this clock's, is the same when a message is read again.
-            topic, (kind, milliseconds) = message.topic(), message.timestamp()
+            kind, milliseconds = message.timestamp()
             seconds = (
                 (milliseconds + 0.5) / 1000 if kind and 0 < milliseconds < 2**43 else time.time()
             )
-            lines += self._payloads.lines(topic, message.value() or b"", seconds)
-            key, offset = (topic, message.partition()), message.offset()
+            lines += self._payloads.lines(key[0], message.value() or b"", seconds)
+            offset = message.offset()
             if self._offsets.get(key, offset) != offset:
                 self._explain_jump(key, offset)
             self._offsets[key] = offset + 1
@@ -138,7 +129,7 @@ class KafkaFeed(Feed):
             self._rows_a_message = len(lines) / len(messages)
         return data
 
-    def _explain_jump(self, key: tuple[str, int], offset: int) -> None:
+    def _explain_jump(self, key: Key, offset: int) -> None:
         """Warn of lost messages. Compaction and transactions also leave gaps, which are no loss."""
         wanted, place = self._offsets[key], f"partition {key[1]} of {key[0]}"
         first, _ = self._consumer.get_watermark_offsets(self._partition(*key), cached=True)
@@ -181,43 +172,12 @@ class KafkaFeed(Feed):
             self._assigned |= new
             log.info("reading %d partitions of %s", len(self._assigned), self.name)
 
-    def _skip_old(self, keys: set[tuple[str, int]]) -> None:
+    def _skip_old(self, keys: set[Key]) -> None:
         """Start at the end, once. `auto.offset.reset` would also skip what comes during a stop."""
         if self._skips_old:
             ends = self._consumer.get_watermark_offsets
             self._offsets |= {key: ends(self._partition(*key), timeout=5)[1] for key in keys}
             self._skips_old, self.wants_checkpoint = False, bool(keys)
-
-    def _given(self, consumer: Any, partitions: list[Any]) -> None:
-        """Go on from the checkpoint, unless another member of the group has come further."""
-        with suppress(self._kafka.KafkaException):
-            partitions = consumer.committed(partitions, timeout=5)
-        with suppress(self._kafka.KafkaException, TypeError):  # None is its word for a timeout
-            if partitions:
-                self._skip_old({(p.topic, p.partition) for p in partitions if p.offset < 0})
-        for partition in partitions:
-            key = partition.topic, partition.partition
-            if key in self._offsets:
-                partition.offset = self._offsets[key] = max(partition.offset, self._offsets[key])
-            self._assigned.add(key)
-        consumer.incremental_assign(partitions)
-        log.info("reading %d partitions of %s", len(self._assigned), self.name)
-
-    def _taken(self, consumer: Any, partitions: list[Any]) -> None:
-        """Save and commit first, so that the next member starts where this one's model ends."""
-        if self.checkpoint and partitions:
-            self._handing_over = True
-            self.checkpoint()
-            self._handing_over = False
-        self._release(partitions)
-
-    def _lost(self, consumer: Any, partitions: list[Any]) -> None:
-        if partitions:
-            log.warning("the group took partitions before a commit; %s", _MAY_REPEAT)
-        self._release(partitions)
-
-    def _release(self, partitions: list[Any]) -> None:
-        self._assigned -= {(partition.topic, partition.partition) for partition in partitions}
 
     def _trouble(self, error: Any) -> None:
         refused = error.code() == self._kafka.KafkaError._AUTHENTICATION and not self._assigned
@@ -239,6 +199,8 @@ def _settings(job: Job) -> dict[str, Any]:
     for name, value in _flat(source.options).items():
         if any(word in name for word in _SECRET_WORDS):
             raise InputError(f"{name} does not belong in a job file; use password_env or _file")
+        if name == "group.id":
+            raise InputError("a consumer group is named by the key 'group', not among the options")
         settings[name] = value
     offsets = {"enable.auto.commit": False, "enable.auto.offset.store": False}
     if source.group:

@@ -1,10 +1,11 @@
 """MQTT. A message is mined at once, but acknowledged only when it is in the spool on disk."""
 
-import sqlite3
 import time
 import zlib
 from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from tamis.agent.access import parse_broker
 from tamis.agent.feeds.base import Chunk, Feed
@@ -16,6 +17,7 @@ from tamis.agent.job import Job
 from tamis.agent.log import Complaints, log
 from tamis.errors import InputError
 from tamis.units import parse_size
+from tamis.wire.messages import Count
 
 _LEAST_SPOOL = 64 << 10
 _MOST_TOPICS = 4096
@@ -23,6 +25,12 @@ _RECEIVING_SECONDS, _QUIET_SECONDS, _PARTING_SECONDS = 0.03, 0.05, 1.0
 _MOST_FRESH_BYTES = 1 << 20
 # A slow stream is written seldom, to spare flash. A broker may stop at 20 unacknowledged, though.
 _SLOW_SECONDS, _MANY, _BUSY_SECONDS, _STALLED_SECONDS = 5.0, 10, 0.05, 0.005
+
+
+class _Place(msgspec.Struct):
+    rows: Count
+    """The spool's lines that have been read."""
+    topics: dict[str, int]
 
 
 class MqttFeed(Feed):
@@ -45,9 +53,12 @@ class MqttFeed(Feed):
         self._oldest = self._newest = self._retry_at = 0.0
         self._complaints, self._saving = Complaints(), 0
 
-    def open(self, position: Any, lineage: str) -> None:
-        position = position or {"rows": 0, "topics": {}}
-        self._spool, self._last = Spool(self._path, position["rows"]), dict(position["topics"])
+    def restore(self, position: Any, received: int) -> None:
+        place = msgspec.convert(position, _Place)
+        self._saving, self._last = place.rows, dict(place.topics)
+
+    def open(self, lineage: str) -> None:
+        self._spool = Spool(self._path, self._saving)
         self._count()
         self._session.open(f"tamis{lineage[:18]}", self._take, self._connected)
 
@@ -71,11 +82,12 @@ class MqttFeed(Feed):
     def position(self) -> Any:
         self._commit()
         self._saving = self._spool.position
-        self._last = {topic: _checksum(last) for topic, last in self._last.items()}
-        return {"rows": self._saving, "topics": dict(self._last)}
+        topics = {topic: _checksum(last) for topic, last in self._last.items()}
+        self._last.update(topics)
+        return msgspec.to_builtins(_Place(self._saving, topics))
 
     def saved(self) -> None:
-        with suppress(sqlite3.Error):  # the next checkpoint tries again
+        with suppress(InputError):  # the next checkpoint tries again
             self._spool.forget(self._saving)
         self._count()
 
@@ -152,8 +164,8 @@ class MqttFeed(Feed):
             return
         try:
             self._spool.commit()
-        except sqlite3.Error as error:
-            self._complaints.warn(f"cannot write the spool, so nothing is acknowledged: {error}")
+        except InputError as error:
+            self._complaints.warn(f"{error}, so nothing is acknowledged")
             self._retry_at = time.monotonic() + 1
             return
         self._oldest = self._retry_at = 0.0

@@ -5,7 +5,6 @@ import select
 import stat
 import sys
 import time
-from typing import Any
 
 from tamis.agent.feeds.base import Chunk, Feed
 from tamis.agent.feeds.cutting import LineCutter, size_limit
@@ -23,7 +22,7 @@ class PipeFeed(Feed):
         self._cutter, self._first = LineCutter(size_limit(source)), True
         self._left_to_drain = 2 * CHUNK_BYTES
 
-    def open(self, position: Any, lineage: str) -> None:
+    def open(self, lineage: str) -> None:
         if sys.stdin is None:
             raise InputError("standard input is closed")
         self._descriptor = sys.stdin.fileno()

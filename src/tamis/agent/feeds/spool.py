@@ -1,6 +1,8 @@
 """Lines that were acknowledged to their sender, kept on disk until a checkpoint covers them."""
 
 import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tamis.errors import InputError
@@ -32,13 +34,15 @@ class Spool:
     """
 
     def __init__(self, path: Path, position: int) -> None:
-        try:
+        self._path = path
+        with self._using("open"):
             self._database = sqlite3.connect(path, isolation_level=None)
             self._database.executescript(_SETUP)
-            stop, self.nbytes = self._one("SELECT max(stop), total(length(data)) FROM lines")
-        except sqlite3.Error as error:
-            raise InputError(f"cannot open the spool {path}: {error}") from error
-        self.position, self.end = position, max(stop or 0, position)
+            query = "SELECT min(stop - count), max(stop), total(length(data)) FROM lines"
+            start, stop, self.nbytes = self._one(query)
+        # A checkpoint that was deleted, or restored from a backup, is behind what was forgotten.
+        self.position = max(start or 0, position)
+        self.end = max(stop or 0, position)
         self._committed = self.end
         self._fresh: list[bytes] = []
         self.fresh_bytes = self.read_bytes = 0
@@ -51,10 +55,11 @@ class Spool:
         self.fresh_bytes += sum(map(len, lines)) + len(lines)
 
     def commit(self) -> None:
-        """Put the new lines on disk, or raise `sqlite3.Error` and keep them."""
+        """Put the new lines on disk, or raise an InputError and keep them."""
         if self._fresh:
             entry = self.end, len(self._fresh), b"\n".join([*self._fresh, b""])
-            self._database.execute("INSERT INTO lines VALUES (?, ?, ?)", entry)
+            with self._using("write"):
+                self._database.execute("INSERT INTO lines VALUES (?, ?, ?)", entry)
             self.nbytes += self.fresh_bytes
             self._committed, self._fresh, self.fresh_bytes = self.end, [], 0
 
@@ -72,27 +77,37 @@ class Spool:
         parts, total = [], 0
         if self.position < self._committed:
             query = "SELECT stop - count, data FROM lines WHERE stop > ? ORDER BY stop"
-            for start, data in self._database.execute(query, [self.position]):
-                skipped = self.position - start
-                parts.append(Block(data).part(skipped).data if skipped > 0 else data)
-                if (total := total + len(parts[-1])) >= size:
-                    return b"".join(parts)
+            # A cursor that is left open would keep the log from being reused.
+            with self._using("read"), closing(self._database.cursor()) as cursor:
+                for start, data in cursor.execute(query, [self.position]):
+                    skipped = self.position - start
+                    parts.append(Block(data).part(skipped).data if skipped > 0 else data)
+                    if (total := total + len(parts[-1])) >= size:
+                        return b"".join(parts)
         fresh = self._fresh[max(self.position - self._committed, 0) :]
         return b"".join([*parts, b"\n".join([*fresh, b""])])
 
     def forget(self, position: int) -> None:
         """Delete the lines before `position`."""
-        (size,) = self._one("SELECT total(length(data)) FROM lines WHERE stop <= ?", position)
-        if size:
-            self._database.execute("DELETE FROM lines WHERE stop <= ?", [position])
-            self.nbytes -= size
-            if (spare := self._one("PRAGMA freelist_count")[0] - _SPARE_PAGES) > 0:
-                self._database.executescript(f"PRAGMA incremental_vacuum({spare})")
+        with self._using("write"):
+            (size,) = self._one("SELECT total(length(data)) FROM lines WHERE stop <= ?", position)
+            if size:
+                self._database.execute("DELETE FROM lines WHERE stop <= ?", [position])
+                self.nbytes -= size
+                if (spare := self._one("PRAGMA freelist_count")[0] - _SPARE_PAGES) > 0:
+                    self._database.executescript(f"PRAGMA incremental_vacuum({spare})")
         self.read_bytes = 0
 
     def close(self) -> None:
         """Close the file."""
         self._database.close()
+
+    @contextmanager
+    def _using(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise InputError(f"cannot {verb} the spool {self._path}: {error}") from error
 
     def _one(self, query: str, *values: int) -> tuple[int, ...]:
         row: tuple[int, ...] = self._database.execute(query, values).fetchone()

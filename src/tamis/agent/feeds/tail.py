@@ -15,16 +15,20 @@ from tamis.agent.feeds.cutting import LineCutter, size_limit
 from tamis.agent.job import Source
 from tamis.agent.log import log
 from tamis.errors import InputError
+from tamis.wire.messages import Count
 
 _MARK_BYTES = 1024
 _POLL_SECONDS = 0.04
 
 
-class _Place(msgspec.Struct):
-    inode: int = 0
-    offset: int = 0
-    mark: int = 0
+class _Place(msgspec.Struct, frozen=True):
+    inode: int
+    offset: Count
+    mark: int
     """A checksum of the file's first bytes and of those before `offset`."""
+
+
+_START = _Place(0, 0, 0)
 
 
 class TailFeed(Feed):
@@ -34,22 +38,23 @@ class TailFeed(Feed):
 
     def __init__(self, name: str, path: Path, source: Source) -> None:
         self.name, self._path, self.live = name, path, source.follow
-        self._limit, self._place = size_limit(source), _Place()
+        self._limit, self._place = size_limit(source), _START
         self._cutter, self._descriptor, self._seen = LineCutter(self._limit), -1, (0, 0)
         stem, suffix = map(re.escape, (path.stem, path.suffix))
         self._rotated = re.compile(
             rf"{stem}(?:{suffix}[.\-_]([\d\-_.T:]+)|[.\-_]([\d\-_.T:]+){suffix})"
         )
 
-    def open(self, position: Any, lineage: str) -> None:
+    def restore(self, position: Any, received: int) -> None:
+        self._place = msgspec.convert(position, _Place)
+
+    def open(self, lineage: str) -> None:
         try:
-            if position is not None:
-                self._place = msgspec.convert(position, _Place)
-                if not self._find_place():
-                    raise InputError(f"{self._path} is not the file that the saved model has read")
-            elif not self._path.exists():
+            if self._place != _START and not self._find_place():
+                raise InputError(f"{self._path} is not the file that the saved model has read")
+            if self._descriptor < 0 and not self._path.exists():
                 log.info("waiting for %s to appear", self._path)
-        except (msgspec.ValidationError, OSError) as error:
+        except OSError as error:
             raise InputError(f"cannot go on in {self._path}: {error}") from error
 
     def read(self, size: int, wait: float) -> Chunk | None:
@@ -75,7 +80,7 @@ class TailFeed(Feed):
         self._descriptor = -1
 
     def _next(self, size: int) -> Chunk | None:
-        if self._descriptor < 0 and not self._start(self._path, _Place()):
+        if self._descriptor < 0 and not self._start(self._path, _START):
             self.ended = not self.live
             return None
         status, place = os.fstat(self._descriptor), self._place
@@ -98,13 +103,12 @@ class TailFeed(Feed):
         if (last := self._cutter.finish()) is not None:
             return self._advance(last, at)
         self.ended = following is None
-        return Chunk() if following and self._start(following, _Place()) else None
+        return Chunk() if following and self._start(following, _START) else None
 
     def _advance(self, chunk: Chunk, end: int) -> Chunk:
-        place, first = self._place, self._place.offset == 0
-        place.offset = end - self._cutter.pending
-        place.mark = _mark(self._descriptor, place.offset)
-        return chunk._replace(starts_file=first and place.offset > 0)
+        before, offset = self._place, end - self._cutter.pending
+        self._place = _Place(before.inode, offset, _mark(self._descriptor, offset))
+        return chunk._replace(starts_file=before.offset == 0 < offset)
 
     def _start(self, path: Path, place: _Place) -> bool:
         """Go on in a file, if it exists and has the bytes that were read up to `place`."""
@@ -128,7 +132,7 @@ class TailFeed(Feed):
         if any(self._start(path, place) for path in [*renamed, self._path, *copies]):
             return True
         self.close()
-        self._place = _Place()
+        self._place = _START
         if self.live and place.offset:
             log.warning("%s was replaced and the old file is gone; reading the new one", self._path)
         return self.live or not place.offset

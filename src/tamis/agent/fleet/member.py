@@ -174,6 +174,11 @@ class Member(Agent):
         return waited >= self._every / _UPLOADS_A_PERIOD and integrations != self._integrations
 
     def _offer(self) -> None:
+        # If this agent is lost, another goes on from its last commit: no upload may be past that.
+        if self.intake.feed.shared and self._state() != self._saved_state:
+            self._try_saving()
+            if self._state() != self._saved_state:
+                return
         self._turn += 1
         self._offered, self._offered_at = self._progress(), time.monotonic()
         self._integrations = [relay.miner.integrations for relay in self._relays]
@@ -226,6 +231,8 @@ class Member(Agent):
 
     def _give_up(self, to: list[str]) -> None:
         self.intake.feed.stop()
+        if to:
+            self.save()  # so that a source which others share learns what the job has mined
         self.header.epoch += 1
         self.header.given_to = to
         self.folder.write(self.checkpoint(with_unmined=True))
