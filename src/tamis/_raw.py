@@ -6,6 +6,7 @@ Positions count bytes and need no alignment. `NUMBA_BOUNDSCHECK=1` checks them.
 
 import struct
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, TypeVar
 
 from llvmlite import ir
@@ -198,6 +199,12 @@ def plus(x: int, y: int) -> int:
 def times(x: int, y: int) -> int:
     """Multiply modulo 2^64."""
     return _signed(int(x) * int(y))
+
+
+@_lowered(lambda b, *operands: b.fma(*operands), types.float64, *[types.float64] * 3)
+def fused(x: float, y: float, z: float) -> float:
+    """Return x * y + z, rounded once."""
+    return float(Fraction(x) * Fraction(y) + Fraction(z))
 
 
 def _emit_fold(builder: Any, x: Any, y: Any) -> Any:

@@ -11,7 +11,7 @@ from tamis.sources.grid import read_grid
 from tamis.sources.numerals import Numerals
 from tamis.sources.text import TextParser
 
-decimals = st.from_regex(r"-?[0-9]{0,17}[.,]?[0-9]{0,17}", fullmatch=True)
+decimals = st.from_regex(r"-?[0-9]{0,20}[.,]?[0-9]{0,23}", fullmatch=True)
 odd = st.sampled_from(
     [
         "",
@@ -36,6 +36,7 @@ odd = st.sampled_from(
     ]
 )
 quoted = st.text('; a"', max_size=70).map('"{}"'.format)
+quoted |= st.text('; a"', max_size=70).map(lambda text: '"' + text.replace('"', '""') + '"')
 lines = st.lists(decimals | odd | quoted, min_size=3, max_size=3).map(";".join) | odd
 lines |= st.sampled_from(["n;k;m", "n;k;mm", ";;", ' ;"";'])
 
@@ -50,14 +51,14 @@ def test_the_short_cut_changes_nothing(first, lines, end):
     head = Block(f"n;k;m\n{first};a;{first}\n".encode())
     parser = TextParser(head, Needs(verbatim=["k"]), ReadOptions(delimiter=";"))
     block = Block("".join(line + end for line in lines).encode())
-    usual = parser.parse(block)
+    usual = parser.splitter.cut(block.data), parser.parse(block)
     parser.hasten()
-    assert parser.parse(block) == usual
+    assert (parser.splitter.cut(block.data), parser.parse(block)) == usual
 
 
-def test_a_delimiter_within_quotes_keeps_the_short_cut():
-    cells = [", " * (row % 50) + "x" for row in range(200)]
-    block = Block("".join(f'1,"{cell}"\n' for cell in cells).encode())
+def test_delimiters_and_quotes_within_a_cell_keep_the_short_cut():
+    cells = [', "' * (row % 50) + "x" * (row % 3 + 1) for row in range(200)]
+    block = Block("".join('1,"{}"\n'.format(cell.replace('"', '""')) for cell in cells).encode())
     assert read_grid(block, Dialect(), 2, {1: None})[0].to_pylist() == cells
 
 
@@ -65,6 +66,8 @@ def test_decimals_round_as_python_does():
     random = np.random.default_rng(0)
     values = random.normal(size=20_000) * 10.0 ** random.integers(-4, 12, 20_000)
     texts = [f"{value:.{place % 17}f}" for place, value in enumerate(values)]
+    texts += map(repr, random.normal(size=20_000).tolist())
+    texts += [f"{2**53 + step}{end}" for step in range(8) for end in ("", ".0", ".01", ".99")]
     table = read_grid(Block("\n".join([*texts, ""]).encode()), Dialect(), 1, {0: Numerals()})
     assert table[0].to_pylist() == list(map(float, texts))
 

@@ -1,5 +1,7 @@
 """The compiled short cut through JSON Lines gives what the usual way gives."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -67,6 +69,20 @@ def test_an_odd_value_reads_as_usual(odd, column, row):
     rows[row][column] = odd
     usual, short = both_ways([LINE.format(*row) for row in rows])
     assert short == usual
+
+
+@settings(max_examples=300)
+@given(st.text('\\"nux0F', max_size=9), st.integers(0, 1))
+def test_escapes_in_a_column_that_is_not_read_are_checked(text, row):
+    lines = [LINE.format(1, 2, '"\\u00e9\\\\"', 7)] * 2
+    lines[row] = LINE.format(1, 2, f'"{text}"', 7)
+    found = read_alike(Block("".join(lines).encode()), {"a": ("a",)}, {"a"}, None)
+    try:
+        json.loads(lines[row])
+    except ValueError:
+        assert found is None
+    else:
+        assert found["a"].to_pylist() == [1, 1]
 
 
 @pytest.mark.parametrize("odd", ["\n", '{"a": 1}\n', '{"a": 1, "in"\n', "7\n", '{"new": 1}\n'])

@@ -51,6 +51,7 @@ class DelimitedSplitter(Splitter):
         )
         self._blank = rf'^[\s"{re.escape(self.delimiter.strip())}]*$'
         self._read_grid: Callable[[Block], pa.Table | None] = lambda block: None
+        self._is_balanced: Callable[[Block], bool] = lambda block: False
         self.header = b""
         """The header's line, which is skipped where files were joined end to end."""
         self.faults: dict[int, str] = {}
@@ -65,11 +66,11 @@ class DelimitedSplitter(Splitter):
 
     def hasten(self, numbers: Mapping[str, Numerals]) -> None:
         """Read regular blocks with compiled kernels, which a small file would not repay."""
-        from tamis.sources.grid import read_grid
+        from tamis.sources.grid import has_balanced_quotes, read_grid
 
         wanted = {place: numbers.get(name) for name, place in self._chosen.items()}
         if self.dialect.quote == '"' and len(wanted) == len(self._chosen):
-            wanted = dict(sorted(wanted.items()))
+            wanted, self._is_balanced = dict(sorted(wanted.items())), has_balanced_quotes
             self._read_grid = partial(
                 read_grid, dialect=self.dialect, width=self.width, wanted=wanted, header=self.header
             )
@@ -77,9 +78,11 @@ class DelimitedSplitter(Splitter):
     def cut(self, data: bytes) -> int:
         """Hold back a row whose quote is still open, and a row of totals that may be the last."""
         if self._records.quote and self._records.quote in data:
-            block = Block(data)
+            block, start = Block(data), 0
+            if self._is_balanced(self.tidy(block)):  # then only the last line can be open
+                block = Block(data[(start := data.rfind(b"\n", 0, -1) + 1) :])
             if (unfinished := self._records.scan(self.tidy(block)).unfinished) is not None:
-                return int(block.edges[unfinished])
+                return start + int(block.edges[unfinished])
         tail = data[-_TAIL_BYTES:]
         end = len(data) - len(tail) + len(tail.rstrip(b" \r\n" + self.delimiter.encode()))
         start = data.rfind(b"\n", 0, end) + 1

@@ -1,7 +1,8 @@
 """A short cut through JSON Lines that one program wrote, at several times Arrow's speed.
 
 It takes a block only if every line is the first line with other values: the same keys, order and
-spacing, no lists and no escapes. Every other block is read the usual way.
+spacing, no lists, and no escapes in the columns read.
+Every other block is read the usual way.
 """
 
 import json
@@ -18,16 +19,20 @@ from tamis._raw import get_byte, get_word, lowest_bit
 from tamis.batch.buffers import array_of
 from tamis.batch.numbers import to_numbers
 from tamis.sources.blocks import Block
+from tamis.sources.decimal_kernels import not_digits, read_decimals
 from tamis.sources.grid import cell_texts
-from tamis.sources.grid_kernels import Bytes, Places, not_digits, read_decimals
+from tamis.sources.grid_kernels import Bytes, Places
 from tamis.sources.jsonkeys import leaves
 from tamis.sources.naming import KeyPath
 
-_KEY_OR_VALUE = re.compile(rb'"[^"]*"\s*:|("[^"]*"|[-\w.+]+)')
-_QUOTE, _BACKSLASH, _MINUS, _PLUS, _POINT, _ZERO, _E = b'"\\-+.0e'
+_KEY_OR_VALUE = re.compile(rb'"(?:[^"\\]|\\.)*+"\s*:|("(?:[^"\\]|\\.)*+"|[-\w.+]+)')
+_QUOTE, _BACKSLASH, _MINUS, _PLUS, _POINT, _ZERO, _E, _U = b'"\\-+.0eu'
 _NULL, _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"null", b"true", b"false"))
 _MOST_OBJECTS = 64
-_NUMBER, _OTHER = 1, 2
+_NUMBER, _OTHER, _ESCAPED = 1, 2, 4
+_SHORT_ESCAPE, _HEX_DIGIT = (
+    np.isin(np.arange(256), list(codes)) for codes in (b'"\\/bfnrt', b"0123456789abcdefABCDEF")
+)
 
 
 class _Pattern(NamedTuple):
@@ -60,6 +65,8 @@ def read_alike(
     columns = {}
     for name, path in paths.items():
         place = pattern.places[path]
+        if kinds[place] & _ESCAPED:
+            return None
         if name not in numbers:
             columns[name] = cell_texts(
                 block, ends, np.arange(2 * place, len(ends), width, dtype=np.int32)
@@ -89,7 +96,7 @@ def _pattern_of(line: bytes) -> _Pattern | None:
     edges = [0, *(edge for span in values for edge in span), len(line)]
     pieces = [line[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True)]
     text = b"".join(pieces)
-    if not values or b"\\" in line or b"[" in text or text.count(b"{") > _MOST_OBJECTS:
+    if not values or b"[" in text or text.count(b"{") > _MOST_OBJECTS:
         return None
     numbered = b"".join(b"%s%d" % pair for pair in zip(pieces[:-1], count())) + pieces[-1]
     try:
@@ -118,8 +125,9 @@ def _find_values(data: Bytes, text: Bytes, stops: Places, ends: Places, kinds: P
             if place == len(kinds):
                 break
             first = get_byte(data, at)
-            after = _string_end(data, at) if first == _QUOTE else _number_end(data, at)
-            kind = _OTHER if first == _QUOTE else _NUMBER
+            after, kind = (
+                _string_end(data, at) if first == _QUOTE else (_number_end(data, at), _NUMBER)
+            )
             ends[cell], ends[cell + 1] = at - 1, after
             if after < 0:
                 word = get_word(data, at)
@@ -146,15 +154,28 @@ def _same(data: Bytes, at: int, text: Bytes, start: int, length: int) -> bool:
 
 
 @inline
-def _string_end(data: Bytes, at: int) -> int:
-    """Return the place after a string with no escape or control character, or -1."""
+def _string_end(data: Bytes, at: int) -> tuple[int, int]:
+    """Return the place after a string, or -1, and its kind."""
+    kind, escaped = _OTHER, -1
     for place in range(at + 1, len(data)):
         byte = get_byte(data, place)
-        if byte == _QUOTE:
-            return place + 1
-        if byte < 32 or byte == _BACKSLASH:
+        if byte == _QUOTE and place != escaped:
+            return place + 1, kind
+        if byte < 32:
             break
-    return -1
+        if byte == _BACKSLASH and place != escaped:
+            kind, escaped = _OTHER | _ESCAPED, place + 1
+            if not _is_escape(data, escaped):
+                break
+    return -1, kind
+
+
+@inline
+def _is_escape(data: Bytes, at: int) -> bool:
+    digits = 0
+    for place in range(at + 1, at + 5):
+        digits += _HEX_DIGIT[data[place]]
+    return bool(_SHORT_ESCAPE[data[at]] or (data[at] == _U and digits == 4))
 
 
 @inline
