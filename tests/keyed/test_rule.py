@@ -84,9 +84,10 @@ def test_an_idle_key_stays_while_there_is_room():
     assert keyed.keys() == ["stays", "new", "old"]
 
 
-def test_keys_come_and_go_alike_in_any_batches():
+@pytest.mark.parametrize("calm", [0, 11_000])
+def test_keys_come_and_go_alike_in_any_batches(calm):
     random = np.random.default_rng(0)
-    devices = np.arange(30_000) // 1500 + random.integers(3, size=30_000)
+    devices = (np.arange(30_000) - calm).clip(0) // 1500 + random.integers(3, size=30_000)
     table = pa.table({"device": devices, "door": random.integers(5, size=30_000)})
     whole, parts, single = (PerKey(tamis.FrequentItems(), "device", "40KiB") for _ in range(3))
     whole.update(table)

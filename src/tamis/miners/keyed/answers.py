@@ -5,14 +5,41 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tamis.batch.buffers import array_of
 from tamis.batch.tables import unique_name
+from tamis.budget.trace import TRACE, trace_length
 from tamis.miners.keyed.keys import Key, Places
 from tamis.miners.keyed.roster import Roster
-from tamis.miners.keyed.routing import naming
+from tamis.miners.keyed.routing import by_seat, naming
 
 _BULKY = ("task", "trace", "map", "history")
+
+
+def ask_each(
+    roster: Roster,
+    keys: list[Key | None],
+    codes: Places,
+    rows: pa.RecordBatch,
+    ask: Callable[[Any, pa.RecordBatch], pa.RecordBatch],
+) -> pa.RecordBatch:
+    """Have each row answered by the miner of its seat, or with nulls if that has learnt nothing."""
+    parts, unanswered = [], []
+    for key, places in by_seat(roster, keys, codes):
+        if (miner := roster.seats[key].miner).rows:
+            with naming(key):
+                parts.append((places, ask(miner, rows.take(array_of(places)))))
+        else:
+            unanswered.append(places)
+    if not parts:
+        learned = next(seat.miner for seat in roster.seats.values() if seat.miner.rows)
+        parts = [(codes[:0], ask(learned, rows[:0]))]
+    schema = parts[0][1].schema
+    for places in unanswered:
+        nulls = [pa.nulls(len(places), kind) for kind in schema.types]
+        parts.append((places, pa.RecordBatch.from_arrays(nulls, schema=schema)))
+    return in_row_order(parts)
 
 
 def in_row_order(parts: list[tuple[Places, pa.RecordBatch]]) -> pa.RecordBatch:
@@ -55,6 +82,16 @@ def results(roster: Roster, result_of: Callable[[Any], dict[str, Any]]) -> dict[
         right = sum(row["right"] for found in used for row in found["classes"])
         whole["accuracy"] = right / sum(found["rows"] for found in used) if used else None
     return whole
+
+
+def arrivals(roster: Roster) -> NDArray[Any]:
+    """Return a trace of how the keys now seated came, with their share as the threshold."""
+    firsts = sorted(seat.first for key, seat in roster.seats.items() if key)
+    frames = np.zeros(len(firsts) + 1, TRACE)
+    frames["rows"], frames["threshold"] = [*firsts, roster.clock], roster.share
+    frames["entries"] = np.minimum(np.arange(len(frames)) + 1, len(firsts))
+    step = -(-len(frames) // trace_length(roster.memory))
+    return frames[::-step][::-1] if roster.clock else frames[:0]
 
 
 def busiest_first(roster: Roster) -> list[Key]:

@@ -8,20 +8,22 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis import snapshot
-from tamis.batch.buffers import array_of, whole
-from tamis.batch.tables import find_column, fold_name, to_column, to_table
+from tamis.batch.buffers import array_of
+from tamis.batch.tables import find_column, fold_name
 from tamis.budget.layout import parse_budget
-from tamis.budget.trace import TRACE, trace_length
 from tamis.errors import BudgetError, InputError, unknown_name
 from tamis.miners.contract import Miner
 from tamis.miners.keyed import answers, stored
+from tamis.miners.keyed.arguments import as_batch, for_rows, taken
 from tamis.miners.keyed.keys import Key, Places, key_of, read_keys
-from tamis.miners.keyed.roster import Roster, Seat
-from tamis.miners.keyed.routing import by_seat, deal, naming
+from tamis.miners.keyed.merging import merge_into
+from tamis.miners.keyed.roster import Roster
+from tamis.miners.keyed.routing import deal
 from tamis.units import format_size, parse_count
 
 T = TypeVar("T")
 DEFAULT_TOTAL = "16MiB"
+_ONE = np.zeros(1, np.int64)
 _FEATURES = ("number", "category")
 
 
@@ -129,13 +131,13 @@ class PerKey(Miner):
 
         Those that hold a value for each row, such as labels, are parted with the rows.
         """
-        batch = _as_batch(rows)
-        given = [_for_rows(value, len(batch)) for value in values]
-        options = {name: _for_rows(value, len(batch)) for name, value in named.items()}
+        batch = as_batch(rows)
+        given = [for_rows(value, len(batch)) for value in values]
+        options = {name: for_rows(value, len(batch)) for name, value in named.items()}
 
         def learn(miner: Any, part: pa.RecordBatch, places: Places) -> None:
-            taken = {name: _taken(value, places) for name, value in options.items()}
-            miner.update(part, *(_taken(value, places) for value in given), **taken)
+            own = {name: taken(value, places) for name, value in options.items()}
+            miner.update(part, *(taken(value, places) for value in given), **own)
 
         self.deal(batch, learn)
 
@@ -172,24 +174,11 @@ class PerKey(Miner):
         self, rows: Any, ask: Callable[[Any, pa.RecordBatch], pa.RecordBatch]
     ) -> pa.RecordBatch:
         """Have each row answered by its key's miner or else `others`; null if that has no rows."""
-        batch, roster = _as_batch(rows), self._roster
+        batch = as_batch(rows)
         if not self.rows:
             raise InputError("the model has not learnt from any row yet")
-        rest, parts, unanswered = self._without_keys(batch), [], []
-        keys, codes = read_keys(batch, roster.by) if len(batch) else ([], _ONE[:0])
-        for key, places in by_seat(roster, keys, codes):
-            if (miner := roster.seats[key].miner).rows:
-                with naming(key):
-                    parts.append((places, ask(miner, rest.take(array_of(places)))))
-            else:
-                unanswered.append(places)
-        if not parts:
-            parts = [(_ONE[:0], ask(next(m for m in self.miners() if m.rows), rest[:0]))]
-        for places in unanswered:
-            schema = parts[0][1].schema
-            nulls = [pa.nulls(len(places), kind) for kind in schema.types]
-            parts.append((places, pa.RecordBatch.from_arrays(nulls, schema=schema)))
-        return answers.in_row_order(parts)
+        keyed = read_keys(batch, self._roster.by) if len(batch) else ([], _ONE[:0])
+        return answers.ask_each(self._roster, *keyed, self._without_keys(batch), ask)
 
     def predict(self, rows: Any, **options: Any) -> pa.Table:
         """Return `cluster` and the outlier score, or `prediction` and its probability."""
@@ -233,14 +222,7 @@ class PerKey(Miner):
         return batch.drop_columns([name for name in names if fold_name(name) not in items])
 
     def _frames(self) -> NDArray[Any]:
-        """Return how the keys that are seated now came, with their share as the threshold."""
-        roster = self._roster
-        firsts = sorted(seat.first for key, seat in roster.seats.items() if key)
-        frames = np.zeros(len(firsts) + 1, TRACE)
-        frames["rows"], frames["threshold"] = [*firsts, roster.clock], roster.share
-        frames["entries"] = np.minimum(np.arange(len(frames)) + 1, len(firsts))
-        step = -(-len(frames) // trace_length(self.memory))
-        return frames[::-step][::-1] if roster.clock else frames[:0]
+        return answers.arrivals(self._roster)
 
     def _resize(self, memory: int) -> None:
         if memory != self.memory:
@@ -249,24 +231,7 @@ class PerKey(Miner):
             self._roster = roster
 
     def _merge(self, other: Self) -> None:
-        mine, theirs = self._roster, other._roster
-        if list(map(fold_name, mine.by)) != list(map(fold_name, theirs.by)):
-            raise InputError(
-                f"one model is by {','.join(mine.by)} and the other by {','.join(theirs.by)}"
-            )
-        self.others.merge(other.others)
-        for key in mine.seats.keys() - theirs.seats.keys():
-            mine.seats[key].partial |= theirs.spilled
-        for key, seat in theirs.seats.items():
-            if key not in mine.seats:
-                mine.seats[key] = Seat(seat.miner.copy(), mine.clock + seat.first, 0, mine.spilled)
-            elif key is not None:
-                with naming(key):
-                    mine.seats[key].miner.merge(seat.miner)
-            mine.seats[key].last = mine.clock + seat.last
-            mine.seats[key].partial |= seat.partial
-        mine.clock, mine.spilled = mine.clock + theirs.clock, mine.spilled or theirs.spilled
-        mine.refit(mine.memory)
+        merge_into(self._roster, other._roster)
 
     def _state(self) -> tuple[Any, snapshot.Arrays]:
         return stored.dump(self._roster)
@@ -276,25 +241,3 @@ class PerKey(Miner):
         miner = cls.__new__(cls)
         miner._roster = stored.restore(meta, arrays)
         return miner
-
-
-_ONE = np.zeros(1, np.int64)
-
-
-def _as_batch(rows: Any) -> pa.RecordBatch:
-    if isinstance(rows, pa.RecordBatch):
-        return rows
-    table = to_table(rows)
-    return pa.RecordBatch.from_arrays(list(map(whole, table.columns)), table.column_names)
-
-
-def _for_rows(value: Any, count: int) -> Any:
-    if isinstance(value, str) or not hasattr(value, "__len__"):
-        return value
-    if len(column := to_column(value)) != count:
-        raise InputError(f"there are {count:,} rows but {len(column):,} values beside them")
-    return column
-
-
-def _taken(value: Any, places: Places) -> Any:
-    return value.take(array_of(places)) if isinstance(value, pa.Array) else value

@@ -63,9 +63,9 @@ class Roster:
         held = sum(each.memory if 0 < each.rows < young else each.nbytes for each in miners)
         return int(self._fixed + self.keys * self.seat_bytes + held)
 
-    @property
-    def rows_to_sweep(self) -> int:
-        return self._period - self.clock % self._period
+    def next_sweep(self, after: int = 0) -> int:
+        """Return how many rows from now a period ends, at the first end past so many rows."""
+        return after + self._period - (self.clock + after) % self._period
 
     def fork(self) -> Self:
         """Return a twin that holds the same miners in seats of its own."""

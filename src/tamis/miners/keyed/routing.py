@@ -14,6 +14,7 @@ from tamis.miners.registry import from_bytes
 T = TypeVar("T")
 Visit = Callable[[Any, Places], T]
 """Is given a miner, and the numbers of its rows."""
+_LOOK_AHEAD = 65_536  # rows; while all keys have room, a period's end need not cut a batch
 
 
 def deal(
@@ -24,7 +25,7 @@ def deal(
     done, start = list[tuple[Places, T]](), 0
     try:
         while start < len(codes):
-            stop = start + _seat_newcomers(roster, keys, codes[start:][: roster.rows_to_sweep])
+            stop = start + _seat_newcomers(roster, keys, codes[start:])
             for key, rows in by_seat(roster, keys, codes[start:stop]):
                 seat = roster.seats[key]
                 is_old = key in before.seats and seat.miner is before.seats[key].miner
@@ -72,6 +73,7 @@ def naming(key: Key | None) -> Iterator[None]:
 
 def _seat_newcomers(roster: Roster, keys: list[Key | None], codes: Places) -> int:
     """Seat new keys. Return how many rows come before shares must be cut, or a sweep is due."""
+    codes = codes[: roster.next_sweep(0 if roster.crowded else _LOOK_AHEAD)]
     for row in first_rows(codes).tolist():
         key = keys[codes[row]]
         if key is None or key in roster.seats:
@@ -80,9 +82,9 @@ def _seat_newcomers(roster: Roster, keys: list[Key | None], codes: Places) -> in
             if row:
                 return int(row)
             roster.grow()
-            return _seat_newcomers(roster, keys, codes[: roster.rows_to_sweep])
+            return _seat_newcomers(roster, keys, codes)
         if roster.keys >= roster.room:
             roster.spilled = roster.crowded = True
-            break
+            return min(len(codes), roster.next_sweep(row))
         roster.admit(key, roster.clock + row)
     return len(codes)
