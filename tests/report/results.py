@@ -37,6 +37,12 @@ def counted(values, time=None, **options):
     return items
 
 
+def by_key(miner, rows, *labels):
+    keyed = tamis.PerKey(miner, "site", max_keys=20)
+    keyed.update(rows, *labels)
+    return keyed
+
+
 def sieved(window=24, **options):
     values = 10 + np.sin(np.arange(4000) / 5) + np.random.default_rng(0).normal(0, 0.3, 4000)
     return tamis.sieve(pa.table({"x": values}), window=window, query="avg(x)", **options)
@@ -52,6 +58,7 @@ def model(name):
     drifting = np.where((noise[:, 0] > 0) ^ (np.arange(6000) > 3000), "up", "down")
     hostile = np.array(HOSTILE, object)[many % len(HOSTILE)].tolist()
     baskets = [["tea", "milk"] if each else ["tea", "jam"] for each in group]
+    sites = {"site": [f"site-{each % 30}" for each in many]}
     return {
         "cluster": lambda: clustered(pumps | {"flow": noise[:, 2] + 9 * (group == 0)}),
         "two columns": lambda: clustered(pumps),
@@ -77,6 +84,13 @@ def model(name):
         "sieve": lambda: sieved(error=0.01),
         "long window": lambda: sieved(1000, error=1e-3, distance="absolute"),
         "one step": lambda: sieved(1),
+        "cluster by key": lambda: by_key(tamis.Clusterer(), sites | pumps),
+        "classify by key": lambda: by_key(tamis.Classifier(), sites | pumps, drifting),
+        "frequent by key": lambda: by_key(tamis.FrequentItems(), sites | {"way": drifting}),
+        "hostile keys": lambda: by_key(
+            tamis.FrequentItems(), {"site": [each[:200] for each in hostile], "item": hostile[::-1]}
+        ),
+        "no keys": lambda: tamis.PerKey(tamis.Clusterer(), "site"),
         "no clusters": tamis.Clusterer,
         "no classes": tamis.Classifier,
         "no items": tamis.FrequentItems,
@@ -84,8 +98,15 @@ def model(name):
 
 
 JOBS = ["cluster", "classify", "frequent", "sieve"]
-EMPTY = ["no clusters", "no classes", "no items"]
-UNTRUSTED = ["hostile columns", "hostile categories", "hostile labels", "hostile items"]
+EMPTY = ["no clusters", "no classes", "no items", "no keys"]
+BY_KEY = ["cluster by key", "classify by key", "frequent by key"]
+UNTRUSTED = [
+    "hostile columns",
+    "hostile categories",
+    "hostile labels",
+    "hostile items",
+    "hostile keys",
+]
 AWKWARD = [
     "two columns", "one column", "one cluster", "one row", "256 clusters", "many columns",
     "categories", "taken names", "one label", "100 classes", "few items", "window", "rules",

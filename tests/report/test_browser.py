@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tamis.report import write_report
-from tests.report.results import AWKWARD, EMPTY, HOSTILE, JOBS, UNTRUSTED, model
+from tests.report.results import AWKWARD, BY_KEY, EMPTY, HOSTILE, JOBS, UNTRUSTED, model
 
 BUDGET = ["Memory over time", "Threshold over time"]
 PHONE, DESKTOP = 360, 1280
@@ -60,6 +60,8 @@ def visit(browser, tmp_path_factory):
         ),
         ("frequent", ["Commonest items", *BUDGET], ["counters"]),
         ("sieve", ["Error curve of avg(x)", "Holes in the sieve"], ["δ = 1%"]),
+        ("cluster by key", ["Rows of each key"], []),
+        ("classify by key", ["Accuracy of each key", "Rows of each key"], []),
     ],
 )
 def test_each_job_shows_its_pictures(visit, name, titles, words):
@@ -71,14 +73,24 @@ def test_each_job_shows_its_pictures(visit, name, titles, words):
         assert chart.locator("path").count() > 1
 
 
-@pytest.mark.parametrize("name", [*JOBS, *AWKWARD, *UNTRUSTED])
+@pytest.mark.parametrize("name", [*JOBS, *AWKWARD, *BY_KEY, *UNTRUSTED])
 def test_a_page_fits_a_phone_and_a_desktop(visit, name):
     page = visit(name, PHONE)
-    assert page.locator("svg").count() >= 2
+    assert page.locator("svg").count() >= (1 if "key" in name else 2)
     for width in (PHONE, DESKTOP):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate(TEXT_OUTSIDE_ITS_CHART) == []
+
+
+@pytest.mark.parametrize("name", BY_KEY)
+def test_a_page_by_key_lists_each_key_and_the_others(visit, name):
+    page, keys = visit(name), model(name).keys()
+    listed = page.locator("table").first.locator("td:first-child").all_inner_texts()
+    assert page.locator("h2").inner_text().endswith("by site")
+    assert [key.rstrip("*") for key in listed[:-1]] == keys
+    assert "other" in listed[-1]
+    assert keys[0] in page.locator("svg text").all_text_contents()
 
 
 def test_chart_text_can_be_read_on_a_phone(visit):

@@ -6,7 +6,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 from tamis.pictures.names import shorten
-from tamis.pictures.svg import to_svg
+from tamis.pictures.svg import to_svgs
 from tamis.pictures.view import Chart, Result, Table, view_of
 from tamis.wording import format_cell, plain
 
@@ -35,7 +35,7 @@ def section(result: Result, *, charts: bool = True) -> Element:
     if not result["rows"]:
         parts.append(tag("p", "No rows have been mined yet.", "remarks"))
     parts.append(tag("ul", (tag("li", remark) for remark in view.remarks), "remarks"))
-    cards = [_figure(chart) for chart in view.charts if charts]
+    cards = list(map(_figure, view.charts, to_svgs(view.charts))) if charts and view.charts else []
     cards += [table_card(table) for table in view.tables if table.rows]
     parts.append(tag("div", cards, "cards"))
     return tag("section", parts, "tamis")
@@ -63,8 +63,8 @@ def serialise(element: Element) -> str:
     return tostring(element, "unicode", method="html")
 
 
-def _figure(chart: Chart) -> Element:
-    return tag("figure", [tag("h3", chart.title), to_svg(chart), tag("figcaption", chart.caption)])
+def _figure(chart: Chart, svg: Element) -> Element:
+    return tag("figure", [tag("h3", chart.title), svg, tag("figcaption", chart.caption)])
 
 
 def _cell(name: str, value: Any, is_text: bool) -> Element:

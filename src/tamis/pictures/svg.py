@@ -1,6 +1,7 @@
-"""A chart as SVG that can stand inside a page."""
+"""Charts as SVG that can stand inside a page."""
 
 import re
+from collections.abc import Sequence
 from io import BytesIO
 from xml.etree.ElementTree import Element, fromstring
 
@@ -12,15 +13,22 @@ _LEFT_TO_THE_PAGE = ("font-family", "white-space")
 _UNSEEN = re.compile(r"(?<=\.\d\d)\d+|\s+(?=[A-Za-z])")  # in a path: fine digits, and spaces
 
 
-def to_svg(chart: Chart) -> Element:
-    """Draw a chart that takes its width, font and ink from the page around it."""
-    stream = BytesIO()
+def to_svgs(charts: Sequence[Chart]) -> list[Element]:
+    """Draw charts that take their width, font and ink from the page around them."""
     with drawing():
-        from matplotlib.figure import Figure
+        return list(map(_to_svg, charts))
 
-        figure = Figure((WIDTH, chart.height), layout="constrained", frameon=False)
-        draw(chart, figure.add_subplot())
-        figure.savefig(stream, format="svg")
+
+def _to_svg(chart: Chart) -> Element:
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
+    from matplotlib.figure import Figure
+    from matplotlib.layout_engine import TightLayoutEngine
+
+    canvas = FigureCanvasSVG(figure := Figure((WIDTH, chart.height), dpi=72, frameon=False))
+    draw(chart, figure.add_subplot())
+    # A figure that keeps a layout engine is measured twice and drawn twice.
+    TightLayoutEngine(pad=0.3).execute(figure)
+    canvas.print_svg(stream := BytesIO())
     root = fromstring(stream.getvalue())
     for element in root.iter():
         _adapt(element)
