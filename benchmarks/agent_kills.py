@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from benchmarks.agent_rig import ALL_THREE, labelled_lines, scratch
@@ -57,14 +58,13 @@ def _finish(job, rows):
         agent.stop()
 
 
-def _report(title, folder, places, rows):
+def _compared(folder, places, rows):
     same = models(folder / "killed") == models(folder / "unbroken")
-    header = ["kills", "different checkpoints", "rows", "mined", "models equal, byte for byte"]
-    table(title, header, [[KILLS, places, rows, account(folder / "killed").mined, same]])
-    assert same
+    surplus = account(folder / "killed").mined - rows
+    return rows, places, max(-surplus, 0), max(surplus, 0), same
 
 
-def file_kills(_):
+def _from_a_file():
     """A file, three miners."""
     rows = 4_000_000
     with scratch() as folder:
@@ -78,10 +78,10 @@ def file_kills(_):
         places = _kill_often(killed)
         with AgentProcess(write_job(folder / "killed", **job)) as agent:
             assert agent.process.wait() == 0, agent.log
-        _report("Kills, from a file", folder, places, rows)
+        return _compared(folder, places, rows)
 
 
-def kafka_kills(_):
+def _from_kafka():
     """One partition of the mock cluster, which keeps about 5 MB."""
     kafka, lines = Kafka(), [line.strip() for line in labelled_lines(50_000)]
     share, sent = len(lines) // KILLS, 0
@@ -98,7 +98,7 @@ def kafka_kills(_):
         places = _kill_often(killed, publish)
         _finish(killed, len(lines))
         _finish(write_job(folder / "unbroken", **job), len(lines))
-        _report("Kills, from Kafka", folder, places, len(lines))
+        return _compared(folder, places, len(lines))
 
 
 @contextmanager
@@ -120,7 +120,7 @@ def _publishing(broker, sent):
         thread.join()
 
 
-def mqtt_kills(_):
+def _from_mqtt():
     """Each message is an item of its own, so the counts show every loss and every repeat."""
     mine = [{"task": "frequent", "item": "n", "top": 10**6, "memory": "32MiB", "interval": 10**9}]
     with scratch() as folder, Mosquitto(folder / "broker", persistent=True) as broker:
@@ -129,7 +129,7 @@ def mqtt_kills(_):
         with AgentProcess(job) as agent:
             agent.logs("subscribed")
         with _publishing(broker, sent):
-            _kill_often(job)
+            places = _kill_often(job)
         with AgentProcess(job) as agent:
             agent.logs("subscribed")
             broker.stop()
@@ -140,8 +140,20 @@ def mqtt_kills(_):
             time.sleep(5)
             agent.stop()
         counts = [row["lower"] for row in inspect(folder)["miners"][0]["items"]]
-        lost, twice = len(sent) - len(counts), sum(counts) - len(counts)
-        header = ["kills", "broker restarts", "messages", "lost", "counted twice", "balanced"]
-        row = [KILLS, 1, len(sent), lost, twice, account(folder).balanced]
-        table("Kills, from MQTT at QoS 1", header, [row])
-        assert not lost
+        assert account(folder).balanced
+        return len(sent), places, len(sent) - len(counts), sum(counts) - len(counts), "-"
+
+
+def kills(_):
+    """Nothing here is timed, so the sources are tried side by side."""
+    trials = {
+        "a file": _from_a_file,
+        "one Kafka partition": _from_kafka,
+        "MQTT at QoS 1, and a broker restart": _from_mqtt,
+    }
+    with ThreadPoolExecutor(len(trials)) as threads:
+        found = threads.map(lambda trial: trial(), trials.values())
+        rows = [[name, *row] for name, row in zip(trials, found, strict=True)]
+    header = ["source", "rows", "different checkpoints", "lost", "counted twice", "models equal"]
+    table("50 kills with SIGKILL", header, rows)
+    assert all(same and not lost for *_, lost, _, same in rows)

@@ -11,7 +11,7 @@ import psutil
 
 import tamis
 from benchmarks.agent_rig import CLASSIFY, labelled_rows, scrape, scratch
-from benchmarks.harness import table
+from benchmarks.harness import aimed, table
 from tamis.batch.text_forms import json_lines
 from tests.agent.rig import AgentProcess, account, free_port, models, until, write_job
 
@@ -61,12 +61,12 @@ def _flood(folder, source, rate, lines=None):
                 (used, max(lag, 0), process.memory_info().rss / 2**20, metrics["sieve_k"])
             )
         agent.stop()
-    print(agent.log, file=sys.stderr)
     used, lag, memory, k = np.array(frames)[10:].T
     cpu = np.diff(used) * 100
+    spread = f"{cpu.mean():.1f}% ({cpu.min():.0f} to {cpu.max():.0f})"
     return [
         f"{rate:,.0f}",
-        f"{cpu.mean():.1f}% ({cpu.min():.0f} to {cpu.max():.0f})",
+        aimed(spread, abs(cpu.mean() - 100 * CPU) <= 5),
         f"{lag.max():.1f} s",
         f"{memory[0]:.0f} to {memory[-1]:.0f} MiB",
         f"{k.mean():.1f}",
@@ -101,14 +101,20 @@ def overload(_):
         rows = [["generator", *_flood(folder / "a", generated(None) | {"rate": rate}, rate)]]
         piped = TIMES * _capacity(folder, written)
         rows.append(["JSON Lines in a pipe", *_flood(folder / "b", {"stdin": True}, piped, lines)])
-        header = ["source", "rows/s offered", "CPU, frames 11 to 25", "most lag", "memory", "k"]
-        table("Ten times too many rows, in 25% of a core", [*header, "account balances"], rows)
+        header = ["source", "rows/s offered", "CPU, mean and range", "most lag", "memory"]
+        table("Ten times too many rows", [*header, "keeps 1 row in", "account balances"], rows)
 
         unseen, rows = labelled_rows(20_000, start=2**40, **STREAM), []
         seconds = range(0, account(folder / "a").received, int(rate))
         streams = {
-            "at random": ("a", (labelled_rows(int(rate), start=at, **STREAM) for at in seconds)),
-            "class by class": ("b", [burst] * (account(folder / "b").received // len(burst))),
+            "at random (the generator)": (
+                "a",
+                (labelled_rows(int(rate), start=at, **STREAM) for at in seconds),
+            ),
+            "class by class (the pipe)": (
+                "b",
+                [burst] * (account(folder / "b").received // len(burst)),
+            ),
         }
         for order, (name, bursts) in streams.items():
             blind, whole = (tamis.Classifier(MEMORY, target="label") for _ in range(2))
@@ -119,7 +125,7 @@ def overload(_):
             agent = tamis.from_bytes(models(folder / name)[0])
             rows.append([order, *(_accuracy(model, unseen) for model in (whole, agent, blind))])
         header = ["rows come", "full model, no CPU limit", "agent", "dropping blindly"]
-        table("Accuracy on unseen rows", header, rows)
+        table("The accuracy that is kept", header, rows)
 
 
 def memory_cut(_):

@@ -1,5 +1,6 @@
-"""What the agent's scenarios share."""
+"""What the agent's and the server's scenarios share."""
 
+import os
 import tempfile
 import urllib.request
 from contextlib import contextmanager
@@ -10,6 +11,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tamis.batch.text_forms import json_lines
 from tamis.generators.drifting import labelled
+from tests.server.rig import SECRETS
+
+os.environ |= SECRETS  # for agents that enrol
 
 CLASSIFY = {"task": "classify", "label": "label"}
 ALL_THREE = [

@@ -14,7 +14,7 @@ import psutil
 from paho.mqtt import client as paho
 
 from benchmarks.agent_rig import ALL_THREE, CLASSIFY, labelled_lines, scratch
-from benchmarks.harness import race, table
+from benchmarks.harness import aimed, race, ratio, table
 from tamis.agent.job import load_job
 from tamis.agent.runner import Agent
 from tests.agent.rig import AgentProcess, Kafka, Mosquitto, account, until, write_job
@@ -110,9 +110,9 @@ def mqtt_rate(_):
                 bare = max(bare, _paho_rate(broker, payloads, qos, protocol))
             knn = _paho_rate(broker, payloads[:2000], qos, paho.MQTTv311, river())
             rates = [f"{rate:,.0f}" for rate in (agent, bare, knn)]
-            rows.append([qos, *rates, f"{agent / bare:.0%}", f"{agent / knn:.1f}x"])
-    header = ["QoS", "agent", "bare paho", "paho and River's kNN", "of bare paho", "River's kNN"]
-    table("JSON over MQTT, messages a second", header, rows)
+            rows.append([qos, *rates, ratio(agent / bare, 0.8), ratio(agent / knn)])
+    header = ["QoS", "agent", "bare paho", "paho and River's kNN", "to paho (0.8×)", "to River"]
+    table("Messages a second over MQTT", header, rows)
 
 
 def stdin_rate(_):
@@ -132,14 +132,14 @@ def stdin_rate(_):
         job = write_job(folder, source={"stdin": True}, mine=[CLASSIFY])
         for count, features in ((2_000_000, 8), (400_000, 8), (50_000, 64), (10_000, 8)):
             data = b"".join(labelled_lines(count, features=features))
-            ours = race({"": piped(data, "-m", "tamis", "agent", job)}, repeats=2)[""]
+            ours = race({"": piped(data, "-m", "tamis", "agent", job)}, repeats=1)[""]
             start = time.perf_counter()
             piped(data, "-c", _RIVER_TREE)()
             theirs = time.perf_counter() - start
             rates = [f"{count / seconds:,.0f}" for seconds in (ours, theirs)]
-            rows.append([f"{count:,}", features, *rates, f"{theirs / ours:.1f}x"])
-    header = ["rows", "columns", "agent", "json.loads and River's tree", "ratio"]
-    table("JSON Lines on standard input, rows a second", header, rows)
+            rows.append([f"{count:,}", features, *rates, ratio(theirs / ours, 5)])
+    header = ["rows", "columns", "agent", "json.loads and River's tree", "ratio (5×)"]
+    table("Rows a second on standard input", header, rows)
 
 
 def _peak_mib(process):
@@ -194,18 +194,20 @@ def quiet(_):
                 until(lambda: account(job.parent).mined == len(lines))  # noqa: B023
                 process = psutil.Process(agent.process.pid)
                 before = sum(process.cpu_times()[:2])
-                time.sleep(6)
-                idle = (sum(process.cpu_times()[:2]) - before) / 6
-                spread = [f"{delay:.0f}" for delay in np.percentile(delays, [50, 99, 100])]
-                rows.append([name, *spread, f"{idle:.1%}", _peak_mib(process)])
-    header = ["source", "prediction, median ms", "99%", "longest", "idle CPU", "peak MiB"]
-    table("A slow stream, with all three miners", header, rows)
+                time.sleep(5)
+                idle = (sum(process.cpu_times()[:2]) - before) / 5
+                spread = [aimed(f"{ms:.0f}", ms <= 100) for ms in np.percentile(delays, [50, 100])]
+                peak = _peak_mib(process)
+                costs = [aimed(f"{idle:.1%}", idle < 0.01), aimed(peak, peak < 200)]
+                rows.append([name, *spread, *costs])
+    header = ["source", "median delay, ms", "longest (100)", "idle CPU (1%)", "peak MiB (200)"]
+    table("A slow stream", header, rows)
 
 
 def wear(_):
     """What the kernel writes for one classifier of 64 KiB on MQTT, scaled to a day."""
     lines, rows = labelled_lines(6000, features=8), []
-    for rate, seconds in ((0, 5), (1, 30), (100, 15)):
+    for rate, seconds in ((1, 20), (100, 10)):
         with scratch() as folder, Mosquitto(folder / "broker") as broker:
             source, client = {"mqtt": broker.url, "topic": "rows"}, broker.client()
             with Agent(load_job(write_job(folder, source=source, mine=[CLASSIFY]))) as agent:
@@ -220,8 +222,7 @@ def wear(_):
                     while (left := start + (number + 1) / rate - time.monotonic()) > 0:
                         agent.intake.step(left, 1, 1)
                 marks.append(process.io_counters().write_bytes)
-                if rate:
-                    agent.save()
+                agent.save()
                 spool, checkpoint = np.diff([*marks, process.io_counters().write_bytes])
             day = spool * 86_400 / seconds / 1e6, checkpoint * 1440 / 1e6
             rows.append([rate, *(f"{part:,.0f}" for part in (*day, sum(day)))])

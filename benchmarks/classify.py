@@ -28,7 +28,7 @@ BEST_PEER = {
     "shuttle": 0.11,
     "weather": 20.47,
 }
-BUDGETS = ["4KiB", "8KiB", "16KiB", "64KiB", "256KiB", "1MiB"]
+OTHER_BUDGETS = ["4KiB", "8KiB", "16KiB", "256KiB", "1MiB"]
 SLOW_PEER_ROWS = 4000
 
 
@@ -70,15 +70,14 @@ def accuracy(data):
         return {name: measure(X, y) for name, (X, y) in loaded.items()}
 
     columns = {
-        "tamis": errors(error),
+        "tamis, 64KiB": errors(error),
         "best peer": BEST_PEER,
         "last label": errors(lambda _, y: 100 - 100 * np.sum(y[1:] == y[:-1]) / len(y)),
         "published rule": errors(partial(error, published=True)),
-        "labels 100 rows late": errors(partial(error, delay=100)),
-        "1,000 late": errors(partial(error, delay=1000)),
     }
-    error_table("Error in per cent, 64 KiB", columns)
-    error_table("Error by budget", {size: errors(partial(error, memory=size)) for size in BUDGETS})
+    columns |= {size: errors(partial(error, memory=size)) for size in OTHER_BUDGETS}
+    columns |= {f"delay {rows:,}": errors(partial(error, delay=rows)) for rows in (100, 1000)}
+    error_table("Error in per cent", columns)
 
 
 def trained(X, y):

@@ -1,5 +1,6 @@
 """The clusterer beside scikit-learn and River."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.cluster import KMeans, MiniBatchKMeans
 from sklearn.metrics import pairwise_distances_argmin_min
 
 import tamis
+from benchmarks.classify_peers import as_dicts
 from benchmarks.harness import aimed, python, race, ratio, table
 
 SETS = {
@@ -71,67 +73,51 @@ def quality(data):
     table("Squared error over `KMeans(n_init=10)`, shuffled / sorted", header, rows)
 
 
-def speed(_):
-    rows, aims = [], {128: 2, GROUPS: 2, "kmeans": 3}
-    for features in (2, 10, 50):
-        X = groups(1_000_000, features)
-        contenders = {
-            "tamis": lambda X=X: means_of(mined(X), GROUPS),
-            "kmeans": lambda X=X: KMeans(GROUPS, n_init=1, random_state=0).fit(X).cluster_centers_,
-        }
-        for centres in (128, GROUPS):
-            sizes = {
-                size: lambda X=X, centres=centres, size=size: mini_batches(X, centres, size)
-                for size in (1024, 4096, 16_384, 65_536)
-            }
-            trial = race(sizes, repeats=1)
-            contenders[centres] = sizes[min(trial, key=trial.get)]
-        seconds = race(contenders, repeats=2)
-        errors = {
-            name: squared_error(X, contenders[name]()) for name in ("tamis", "kmeans", GROUPS)
-        }
-        rows.append(
-            [features, 1 / seconds["tamis"]]
-            + [ratio(seconds[name] / seconds["tamis"], aim) for name, aim in aims.items()]
-            + [f"{errors['tamis'] / errors[name]:.2f}" for name in (GROUPS, "kmeans")]
-        )
-    header = ["features", "million rows/s", "to MiniBatch, 128", "to MiniBatch, 20"]
-    header += ["to KMeans (3×)", "error / MiniBatch, 20", "error / KMeans"]
-    table("A million rows in 20 groups, final clusters included", header, rows)
-
-
-def single_rows(_):
-    peers = {
-        "KMeans": river.KMeans,
-        "STREAMKMeans": river.STREAMKMeans,
-        "DBSTREAM": river.DBSTREAM,
-        "DenStream": river.DenStream,
-        "CluStream": river.CluStream,
+def batch_speed(X):
+    contenders = {
+        "tamis": lambda: means_of(mined(X), GROUPS),
+        "kmeans": lambda: KMeans(GROUPS, n_init=1, random_state=0).fit(X).cluster_centers_,
     }
+    for centres in (128, GROUPS):
+        sizes = {n: partial(mini_batches, X, centres, n) for n in (1024, 4096, 16_384, 65_536)}
+        trial = race(sizes, repeats=1)
+        contenders[centres] = sizes[min(trial, key=trial.get)]
+    seconds, aims = race(contenders, repeats=2), {128: 2, GROUPS: 2, "kmeans": 3}
+    ours, *theirs = (squared_error(X, contenders[name]()) for name in ("tamis", GROUPS, "kmeans"))
+    return [
+        len(X) / 1e6 / seconds["tamis"],
+        *(ratio(seconds[name] / seconds["tamis"], aim) for name, aim in aims.items()),
+        " / ".join(f"{ours / error:.2f}" for error in theirs),
+    ]
 
-    def feed(learn, dicts):
-        for row in dicts:
+
+def single_speed(X):
+    def feed(make, method, rows):
+        learn = getattr(make(), method)
+        for row in rows:
             learn(row)
 
-    rows = []
-    for features in (2, 10, 50):
-        names = [f"f{index}" for index in range(features)]
-        dicts = [dict(zip(names, row, strict=True)) for row in groups(100_000, features).tolist()]
-        # Past 1,000 rows, which DenStream only stores.
-        trial = {n: lambda p=p, d=dicts: feed(p().learn_one, d[:1500]) for n, p in peers.items()}
-        trial = race(trial, repeats=1)
-        fastest = min(trial, key=trial.get)
-        seconds = race(
-            {
-                "tamis": lambda d=dicts: feed(tamis.Clusterer().update_one, d),
-                "river": lambda d=dicts, p=peers[fastest]: feed(p().learn_one, d),
-            },
-            repeats=2,
-        )
-        ahead = ratio(seconds["river"] / seconds["tamis"])
-        rows.append([features, round(100 / seconds["tamis"]), fastest, ahead])
-    header = ["features", "thousand rows/s", "River's fastest", "ratio"]
-    table("`update_one` on 100,000 dicts", header, rows)
+    dicts = as_dicts(X)
+    peers = river.KMeans, river.STREAMKMeans, river.DBSTREAM, river.DenStream, river.CluStream
+    # Past 1,000 rows, which DenStream only stores.
+    trial = race({peer: partial(feed, peer, "learn_one", dicts[:1500]) for peer in peers}, 1)
+    fastest = min(trial, key=trial.get)
+    contenders = {
+        "tamis": partial(feed, tamis.Clusterer, "update_one", dicts),
+        "river": partial(feed, fastest, "learn_one", dicts),
+    }
+    ours, theirs = race(contenders, repeats=2).values()
+    return [len(X) / 1e6 / ours, f"{ratio(theirs / ours)} {fastest.__name__}"]
+
+
+def speed(_):
+    rows = (
+        [width, *batch_speed(groups(1_000_000, width)), *single_speed(groups(100_000, width))]
+        for width in (2, 10, 50)
+    )
+    header = ["features", "million rows/s", "to MiniBatch, 128", "to MiniBatch, 20"]
+    header += ["to KMeans (3×)", "error", "`update_one`", "to River"]
+    table("A million rows in 20 groups, final clusters included", header, rows)
 
 
 LONG_STREAM = """
@@ -157,4 +143,4 @@ def long_stream(_):
     table("A long stream of 4 features", header, rows)
 
 
-PARTS = [quality, speed, single_rows, long_stream]
+PARTS = [quality, speed, long_stream]

@@ -75,81 +75,50 @@ def duck(values):
     return lambda: connection.execute("select approx_top_k(item, 10) from rows").fetchall()
 
 
-def speeds(title, streams, contenders, aims, repeats=5):
-    """Print million rows a second, and tamis against the fastest of each group of peers."""
-    rows = []
-    for name, values in streams:
-        seconds = race(contenders(values), repeats)
-        ahead = [
-            ratio(min(map(seconds.get, peers)) / seconds["tamis"], aim)
-            for peers, aim in aims.items()
-        ]
-        rows.append([name, *(len(values) / 1e6 / time for time in seconds.values()), *ahead])
-    ratios = [f"to {'the faster' if each[1:] else each[0]} ({aim}×)" for each, aim in aims.items()]
-    table(title, ["stream", *seconds, *ratios], rows)
+def raced(values, tamis_at_work, peers, aim=2, repeats=3):
+    """Return tamis's million rows a second, and its ratio to the fastest peer, which is named."""
+    seconds = race({"tamis": tamis_at_work} | peers, repeats)
+    fastest = min(peers, key=seconds.get)
+    ahead = ratio(seconds[fastest] / seconds["tamis"], aim)
+    return [len(values) / 1e6 / seconds["tamis"], ahead + f" {fastest}" * (len(peers) > 1)]
+
+
+def singly(items):
+    peers = {"River": partial(one_by_one, HeavyHitters, "update", items)}
+    return raced(items, lambda: one_by_one(tamis.FrequentItems, "update_one", items).rows, peers)
+
+
+def _integer_speeds(name, values):
+    contenders = {
+        "tamis": partial(ours, values),
+        "DataSketches": partial(sketched, values.tolist()),
+        "DuckDB": duck(values),
+    }
+    taken, sketch, database = race(contenders, repeats=3).values()
+    ahead = ratio(sketch / taken, 5), ratio(database / taken)
+    return [name, len(values) / 1e6 / taken, *ahead, *singly(values[:300_000].tolist())]
 
 
 def integers(data):
-    streams = [(f"Zipf {exponent}", zipf(exponent)) for exponent in EXPONENTS]
-    streams.append(("flights distance", flights(data)["distance"].to_numpy()))
-    speeds(
-        "Integers from NumPy",
-        streams,
-        lambda values: {
-            "tamis": partial(ours, values),
-            "DataSketches": partial(sketched, values.tolist()),
-            "DuckDB": duck(values),
-        },
-        {("DataSketches",): 5, ("DuckDB",): 2},
-        repeats=3,
-    )
+    streams = {f"Zipf {exponent}": zipf(exponent) for exponent in EXPONENTS}
+    streams["flights distance"] = flights(data)["distance"].to_numpy()
+    header = ["stream", "NumPy", "to DataSketches (5×)", "to DuckDB", "`update_one`", "to River"]
+    table("Integers", header, map(_integer_speeds, streams, streams.values()))
+
+
+def _string_speeds(name, values):
+    peers = {"DuckDB": duck(values), "Arrow": values.value_counts}
+    row = [name, *raced(values, partial(ours, values), peers, repeats=6)]
+    items = values[:1_000_000].to_pylist()
+    peers = {"DataSketches": partial(sketched, items), "Counter": partial(Counter, items)}
+    return [*row, *raced(items, partial(ours, items), peers, aim=1), *singly(items[:300_000])]
 
 
 def strings(data):
-    streams = list(text_streams(data))
-    streams += [
-        (f"{name}, 6 times over", pa.concat_arrays([one] * 6)) for name, one in streams[-3:]
-    ]
-    streams += [(f"Zipf {e}, 50 bytes", labelled(zipf(e), ADDRESS)) for e in (1.1, 1.5)]
-    speeds(
-        "Arrow strings",
-        streams,
-        lambda values: {
-            "tamis": partial(ours, values),
-            "DuckDB": duck(values),
-            "value_counts": values.value_counts,
-        },
-        {("DuckDB", "value_counts"): 2},
-        repeats=6,
-    )
-
-
-def lists(data):
-    speeds(
-        "A Python list of strings",
-        ((name, values[:1_000_000].to_pylist()) for name, values in text_streams(data)),
-        lambda items: {
-            "tamis": partial(ours, items),
-            "DataSketches": partial(sketched, items),
-            "Counter": partial(Counter, items),
-        },
-        {("DataSketches", "Counter"): 1},
-        repeats=3,
-    )
-
-
-def single_rows(data):
-    streams = [(name, values[:300_000].to_pylist()) for name, values in text_streams(data)]
-    streams += [(f"Zipf {e}, integers", zipf(e, 300_000).tolist()) for e in EXPONENTS[::3]]
-    speeds(
-        "Single items",
-        streams,
-        lambda items: {
-            "tamis": lambda: one_by_one(tamis.FrequentItems, "update_one", items).rows,
-            "River": partial(one_by_one, HeavyHitters, "update", items),
-        },
-        {("River",): 2},
-    )
+    streams = dict(text_streams(data))
+    streams |= {f"Zipf {e}, 50 bytes": labelled(zipf(e), ADDRESS) for e in (1.1, 1.5)}
+    header = ["stream", "Arrow", "to the faster", "a list", "to the faster (1×)", "`update_one`"]
+    table("Strings", [*header, "to River"], map(_string_speeds, streams, streams.values()))
 
 
 def quality(data):
@@ -245,4 +214,4 @@ def _shell(line, path):
     return int(subprocess.check_output([sys.executable, "-c", probe, *script], env=environment))
 
 
-PARTS = [integers, strings, lists, single_rows, quality, window, lines]
+PARTS = [integers, strings, quality, window, lines]

@@ -28,6 +28,11 @@ def command(*arguments):
     return python("-m", "tamis", *arguments)
 
 
+def flags(options):
+    """Return a command's words for the options of a job file."""
+    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+
+
 def python(*arguments):
     """Return a contender that runs Python as a process of its own."""
     line = [sys.executable, *map(str, arguments)]

@@ -1,7 +1,4 @@
-"""Every feature on small, large and awkward inputs, each beside a peer or a baseline.
-
-The adapters, the agent and the server are timed by their own sections.
-"""
+"""Every feature through every interface, on small, large and awkward inputs, beside a peer."""
 
 import gc
 import time
@@ -14,6 +11,8 @@ from benchmarks.cases.counting import counting
 from benchmarks.cases.models import growing, whole_models
 from benchmarks.cases.sieving import sieving
 from benchmarks.harness import aimed, race, ratio, table
+from benchmarks.matrix_adapters import keys, river, sklearn
+from benchmarks.matrix_interfaces import mining, saved_models
 from benchmarks.matrix_kernels import kernels
 from benchmarks.matrix_processes import cold_start, end_to_end, start_up
 
@@ -70,4 +69,5 @@ def growth(_):
 
 
 PARTS = [cluster, classify, frequent, sieve, models, growth]
+PARTS += [keys, mining, saved_models, sklearn, river]
 PARTS += [end_to_end, start_up, kernels, cold_start]

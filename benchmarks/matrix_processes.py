@@ -10,7 +10,7 @@ from unittest.mock import patch
 import polars as pl
 
 import tamis
-from benchmarks.harness import command, python, race, table
+from benchmarks.harness import command, python, race, ratio, table
 from benchmarks.reading import sensors
 
 ROWS = 10_000_000
@@ -98,7 +98,7 @@ def _large_runs():
                 runs = [(_timed(ours[1]), sum(_timed(script))) for _ in range(turns)]
                 (seconds, peak), theirs = map(min, zip(*runs, strict=True))
                 peaks = f"{small_peak / 1024:.0f} → {peak / 1024:.0f}"
-                yield [job, large.suffix[1:], seconds, theirs, theirs / seconds, peaks]
+                yield [job, large.suffix[1:], seconds, theirs, ratio(theirs / seconds), peaks]
 
 
 def start_up(_):
@@ -108,7 +108,7 @@ def start_up(_):
         for job, options in JOBS.items():
             script = python("-c", _READ + _SCRIPTS[job].replace("8192", "256"), path)
             ours, theirs = race({0: command(job, path, *options), 1: script}, 3).values()
-            rows.append([job, ours, theirs, theirs / ours])
+            rows.append([job, ours, theirs, ratio(theirs / ours)])
     table("A CSV file of 1,000 rows", ["job", "tamis, s", "script, s", "ratio"], rows)
 
 
@@ -121,4 +121,4 @@ def cold_start(_):
                 start = time.perf_counter()
                 command(job, path, *options)()
                 rows.append([job, time.perf_counter() - start])
-    table("The first run, with nothing compiled", ["job", "seconds"], rows)
+    table("Cold start", ["job", "seconds"], rows)

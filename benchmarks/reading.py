@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from benchmarks.harness import race, table
+from benchmarks.harness import race, ratio, table
 from tamis.sources import Needs, read
 
 ROWS = 1_000_000
@@ -123,18 +123,18 @@ def speed(data):
     with TemporaryDirectory() as folder, one_core():
         for name, *contenders in _cases(Path(folder)):
             assert contenders[0]() == ROWS
-            ours, pandas, polars = race(dict(enumerate(contenders)), repeats=2).values()
+            ours, pandas, polars = race(dict(enumerate(contenders)), repeats=1).values()
             rates = [ROWS / seconds / 1e6 for seconds in (ours, pandas, polars)]
-            rows.append([name, *rates, pandas / ours, polars / ours])
-    header = ["input", "tamis", "pandas", "Polars", "× pandas", "× Polars"]
-    table("Reading ten columns, million rows a second", header, rows)
+            rows.append([name, *rates, ratio(pandas / ours), ratio(polars / ours)])
+    header = ["input", "tamis", "pandas", "Polars", "to pandas", "to Polars"]
+    table("A million rows into typed columns", header, rows)
 
 
 def memory(data):
     """Pipe ever more rows through a process that only reads them."""
     header, _, body = sensors(100_000).write_csv().encode().partition(b"\n")
     rows = []
-    for millions in (1, 10, 30):
+    for millions in (1, 30):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen([sys.executable, "-c", _PEAK], **pipes) as process:
             process.stdin.writelines([header + b"\n", *[body] * (10 * millions)])

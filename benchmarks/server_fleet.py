@@ -1,15 +1,14 @@
 """The model merged from 8 agents with unlike data, against one miner that saw all their rows."""
 
-import tempfile
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tamis
-from benchmarks.harness import command, table
+from benchmarks.agent_rig import scratch
+from benchmarks.harness import aimed, command, table
 from tamis.pipeline.recipe import Recipe
 from tamis.wire.packets import pack
 from tamis.wire.rows import encode_rows
@@ -52,8 +51,8 @@ def merge(data):
     """Run the agents in turn, each on a Parquet file, through a link that counts bytes."""
     truth, plain = Counter(), 0
     alone = [Recipe(MINE).pipeline(place) for place in range(2)]
-    with tempfile.TemporaryDirectory() as name, ServerProcess(Path(name)) as server:
-        folder, parts = Path(name), [rows_of(agent, ROWS) for agent in range(AGENTS)]
+    with scratch() as folder, ServerProcess(folder) as server:
+        parts = [rows_of(agent, ROWS) for agent in range(AGENTS)]
         with Wire(server) as wire:
             for agent, rows in enumerate(parts):
                 pq.write_table(pa.table(rows), folder / "rows.parquet")
@@ -76,18 +75,16 @@ def merge(data):
     one_error, one_accuracy = quality(*(pipeline.miner for pipeline in alone), test)
     true = sum(row["lower"] <= truth[row["item"]] <= row["upper"] for row in items)
     moved = wire.sent + wire.received
-    table(
-        f"{AGENTS} agents of {ROWS:,} rows each, in 64KiB a miner",
-        ["", "fleet", "one miner", "difference"],
-        [
-            ["squared error", error, one_error, f"{error / one_error - 1:+.2%}"],
-            [
-                "accuracy",
-                f"{accuracy:.2%}",
-                f"{one_accuracy:.2%}",
-                f"{100 * (accuracy - one_accuracy):+.2f} points",
-            ],
-            ["true count bounds", f"{true} of {len(items)}", "", ""],
-            ["bytes, both ways", f"{moved:,}", f"{plain:,} as zstd Arrow", f"{moved / plain:.2%}"],
-        ],
-    )
+    worse, points = error / one_error - 1, 100 * (accuracy - one_accuracy)
+    gaps = [
+        aimed(f"{worse:+.2%}", worse <= 0.05),
+        aimed(f"{points:+.2f} points", points >= -1),
+        aimed(f"{moved / plain:.2%}", moved < plain / 100),
+    ]
+    rows = [
+        ["squared error (5%)", error, one_error, gaps[0]],
+        ["accuracy (1 point)", f"{accuracy:.2%}", f"{one_accuracy:.2%}", gaps[1]],
+        ["bytes, both ways (1%)", moved, f"{plain:,} of compressed Arrow", gaps[2]],
+        ["true count bounds", aimed(f"{true:,} of {len(items):,}", true == len(items)), "", ""],
+    ]
+    table("A fleet against one miner", ["", "fleet", "one miner", "difference"], rows)

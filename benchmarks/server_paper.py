@@ -1,15 +1,14 @@
 """The whole of RA-UDM in one run: three agents on Mosquitto, a server, and a link that drops."""
 
 import json
-import tempfile
 import threading
 import time
 from contextlib import ExitStack
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks.agent_rig import scratch
 from benchmarks.harness import table
 from tamis.generators.drifting import labelled
 from tests.agent.rig import AgentProcess, Mosquitto, account, until, write_job
@@ -52,7 +51,7 @@ class Sensors(threading.Thread):
 def paper(data):
     """Play each step, and account for every row at the end."""
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = stack.enter_context(scratch())
         broker = stack.enter_context(Mosquitto(folder / "broker"))
         server = stack.enter_context(ServerProcess(folder / "server"))
         wire = stack.enter_context(Wire(server))
@@ -72,7 +71,6 @@ def paper(data):
             "spare": start("spare", "south", {}, standby=True),
         }
         sensors = Sensors(broker)
-        print("\n### The whole paper\n")
         _play(agents, sensors, server, wire)
         _balance(folder, server, sensors.sent)
 
@@ -137,7 +135,7 @@ def _balance(folder, server, sent):
     rows = [[name, *(getattr(each, fate) for fate in fates)] for name, each in own.items()]
     miners = server.job(JOB)["miners"]
     rows += [[f"fleet: {m['name']}", *(m["account"][fate] for fate in fates)] for m in miners]
-    table(f"The account of {sent:,} rows", ["", *fates], rows)
+    table("The whole paper", [f"of {sent:,} rows sent", *fates], rows)
     assert sum(each.mined + each.offloaded for each in own.values()) == sent
     assert [miner["rows"] for miner in miners] == [sent] * len(MINE)
     print("\nEvery row is accounted for, and is in each of the fleet's models once.")

@@ -126,24 +126,20 @@ def other_windows(data):
             errors, holes = (later.curve[name].to_numpy() for name in ("error", "holes"))
             shares.append(errors[chosen.k - 1] / bound)
             stingy += int(window - chosen.holes < 0.8 * (window - holes[errors <= bound].min()))
+        model = _by_model((early, late), column, step, query)
         misses = [aimed(n, not n) for n in (sum(int(share > 1.25) for share in shares), stingy)]
-        lines.append([name.split(".")[0][:19], len(shares), f"{max(shares):.2f}δ", *misses])
+        lines.append([name.split(".")[0][:19], len(shares), f"{max(shares):.2f}δ", *misses, *model])
     header = ["series", "cases", "worst error", "miss the error", "miss the saving"]
-    table("The same at other windows and steps", header, lines)
+    header += ["model distance: k", "rows saved", "forecast error"]
+    table("Other windows, and the model distance", header, lines)
 
 
-def model(data):
-    lines = []
-    for name, column, step, query in SERIES:
-        seen, later = (
-            tamis.sieve(rows, column, step, 60, query, 0.1, distance="model")
-            for rows in _split(data, name)
-        )
-        full, sieved = (_forecast(seen, later, k)[0] for k in (1, seen.k))
-        lines.append(
-            [name.split(".")[0][:19], seen.k, f"{seen.saved:.0%}", f"{full:.3g} → {sieved:.3g}"]
-        )
-    table("The model distance at δ=0.1", ["series", "k", "rows saved", "forecast error"], lines)
+def _by_model(parts, column, step, query):
+    seen, later = (
+        tamis.sieve(rows, column, step, 60, query, 0.1, distance="model") for rows in parts
+    )
+    full, sieved = (_forecast(seen, later, k)[0] for k in (1, seen.k))
+    return [seen.k, f"{seen.saved:.0%}", f"{full:.3g} → {sieved:.3g}"]
 
 
 def published(data):
@@ -218,4 +214,4 @@ def online(data):
     table("The online sieve", header, lines)
 
 
-PARTS = [speed, unseen, other_windows, model, published, join, online]
+PARTS = [speed, unseen, other_windows, published, join, online]

@@ -37,6 +37,12 @@ def classifying():
     yield "test_then_train", "100,000 × 5 words", partial(_tested, "64KiB", text, y), peers
     y = labels_of(X := groups(100_000, 10))
     dicts = as_dicts(X[:5000])
+    options = {
+        "labels 100 rows late": lambda: tamis.Classifier().test_then_train(X, y, delay=100),
+        "published": lambda: tamis.Classifier(published=True).test_then_train(X, y),
+    }
+    for given, ours in options.items():
+        yield "test_then_train", given, ours, _river_tree(dicts, y, len(y))
     for batch, count in ((1, 3000), (10, 20_000), (1000, 100_000)):
         for form, rows in (("matrices", X[:count]), ("tables", as_table(X[:count]))):
             ours = partial(_tested, "64KiB", rows, y[:count], batch)
@@ -54,3 +60,5 @@ def classifying():
     for count in (10, 20_000):
         peers = {"scikit-learn kNN of 1,000 rows": partial(model.predict, X[:count])}
         yield "predict", f"{count:,} rows", partial(miner.predict, X[:count]), peers
+    peers = {"scikit-learn kNN of 1,000 rows": partial(model.predict_proba, X[:20_000])}
+    yield "predict_proba", "20,000 rows", partial(miner.predict_proba, X[:20_000]), peers

@@ -32,6 +32,12 @@ def clustering():
     peers = {"MiniBatchKMeans": partial(mini_batches, frame, 128, 16_384, encoder.transform)}
     yield "update", "200,000 × 5 words", partial(fed, tamis.Clusterer, text), peers
     X = groups(1_000_000, 10)
+    peers = {"MiniBatchKMeans": partial(mini_batches, X)}
+    for given, options in (
+        ("a half-life", {"half_life": 100_000}),
+        ("published", {"published": True}),
+    ):
+        yield "update", given, partial(fed, partial(tamis.Clusterer, **options), X), peers
     for batch, count in ((1, 3000), (10, 20_000), (1000, 300_000)):
         peers = {"MiniBatchKMeans": partial(mini_batches, X[: count // 3], 20, batch)}
         peers["MiniBatchKMeans"].times = 3

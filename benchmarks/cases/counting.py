@@ -6,10 +6,11 @@ from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
+from datasketches import frequent_items_error_type
 from river import sketch
 
 import tamis
-from benchmarks.cases.inputs import RANDOM, fed, sql
+from benchmarks.cases.inputs import RANDOM, as_table, fed, sql, words
 from benchmarks.frequent import EPOCH, duck, labelled, one_by_one, sketched, zipf
 
 
@@ -47,6 +48,7 @@ def counting(count=1_000_000):
     for option in ("window", "half_life"):
         ours = partial(fed, partial(tamis.FrequentItems, **{option: "1h"}), text, times)
         yield option, "1,000,000 strings", ours, peers
+    yield from _options(text)
     baskets = pa.FixedSizeListArray.from_arrays(labelled(zipf(1.1, 500_000, distinct=1000)), 5)
     lists = baskets.to_pylist()
 
@@ -57,3 +59,33 @@ def counting(count=1_000_000):
         return fed(partial(tamis.FrequentItems, baskets=True), baskets).rules(10)
 
     yield "rules", "100,000 baskets of 5", rules, {"Counter of pairs": pairs}
+
+
+def _options(text):
+    def ours(*columns, **options):
+        return partial(fed, partial(tamis.FrequentItems, **options), *columns)
+
+    def exact(query, **columns):
+        return {"DuckDB, exact": sql(f"SELECT {query} FROM t GROUP BY ALL", **columns)}
+
+    count, given = len(text), f"{len(text):,} strings"
+    weights = RANDOM.integers(40, 1500, count)
+    peers = exact("item, sum(weight)", item=text, weight=weights)
+    yield "weights", given, lambda: tamis.FrequentItems().update(text, weights=weights), peers
+    peers = exact("item, place // 10000, count(*)", item=text, place=np.arange(count))
+    yield "window of 100,000 rows", given, ours(text, window=100_000), peers
+    yield "published", given, ours(text, published=True), {"DuckDB": duck(text)}
+    pairs = words(count, 2)
+    peers = exact("w0, w1, count(*)", rows=pairs)
+    yield "two columns", f"{count:,} pairs of words", ours(pairs), peers
+    for rows, width, tolerance in ((count // 2, 1, 0.01), (count // 10, 3, 0.3)):
+        X = RANDOM.normal(size=(rows, width))
+        cells = ", ".join(f"floor(v{place} / {2 * tolerance})" for place in range(width))
+        peers = {
+            "DuckDB, on a grid": sql(f"SELECT {cells}, count(*) FROM t GROUP BY ALL", as_table(X))
+        }
+        yield "tolerance", f"{rows:,} × {width}", ours(X, tolerance=tolerance), peers
+    miner, peer = fed(tamis.FrequentItems, text), sketched(text[:200_000].to_pylist())
+    rule = frequent_items_error_type.NO_FALSE_NEGATIVES
+    peers = {"DataSketches": lambda: peer.get_frequent_items(rule)[:100]}
+    yield "top", "100 items", partial(miner.top, 100), peers

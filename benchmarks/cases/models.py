@@ -18,10 +18,15 @@ from benchmarks.sieve import SECONDS, _stream
 from tamis.report import to_page
 
 
-def _chart():
-    figure = Figure()
-    figure.subplots().plot(RANDOM.normal(size=200))
-    figure.savefig(io.StringIO(), format="svg")
+def _charts(count):
+    for _ in range(count):
+        figure = Figure()
+        figure.subplots().plot(RANDOM.normal(size=200))
+        figure.savefig(io.StringIO(), format="svg")
+
+
+def _page(miner):
+    return to_page([miner.result()])
 
 
 def whole_models():
@@ -46,12 +51,9 @@ def whole_models():
         merges = {name: lambda: type(counts)(12).merge(counts)} if peer is counts else again
         yield "copy and merge", given, lambda m=miner: m.copy().merge(m), merges
         yield "copy and resize", given, lambda m=miner: m.copy().resize("16KiB"), again
-        yield (
-            "report",
-            given,
-            lambda m=miner: to_page([m.result()], "report"),
-            {"one Matplotlib chart": _chart},
-        )
+        count = _page(miner).count("<svg")
+        peers = {f"{count} plain Matplotlib charts": partial(_charts, count)}
+        yield "report", given, partial(_page, miner), peers
 
 
 def growing():

@@ -19,13 +19,19 @@ def sieving():
         "`max`, `min`": ("max(flux) - min(flux)", ""),
         "`stddev`": ("stddev(flux)", ""),
         "`GROUP BY`": ("count(*)", "sector, direction"),
+        "`ORDER BY`, `LIMIT`": ("count(*)", "sector"),
     }
+    ranking = " ORDER BY count(*) DESC LIMIT 5"
     for name, (select, keys) in queries.items():
-        query = select + f" GROUP BY {keys}" * bool(keys)
+        query = select + f" GROUP BY {keys}" * bool(keys) + ranking * ("LIMIT" in name)
         binned = sql(
             f"SELECT epoch_us(time) // 1000000, {select}, {keys or 0} FROM t GROUP BY ALL", sky
         )
         yield name, "1,000,000 rows", partial(_curve, sky, 60, query), {binning: binned}
+    binned = sql("SELECT epoch_us(time) // 1000000, avg(flux) FROM t GROUP BY ALL", sky)
+    for option, value in (("anchor", "clock"), ("distance", "model")):
+        ours = partial(_curve, sky, 60, "avg(flux)", **{option: value})
+        yield f"`{option}={value}`", "1,000,000 rows", ours, {binning: binned}
     sides = {"a": sky[:200_000], "b": _sky(200_000, seed=1)}
     ours = partial(_curve, sides, 60, "SELECT count(*) FROM a JOIN b USING (sector)")
     binned = sql(

@@ -1,16 +1,15 @@
 """What one device costs a server. docs/scaling.md multiplies these figures."""
 
-import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import psutil
 import pyarrow as pa
 
-from benchmarks.ecosystem import NAMES, rows_of
+from benchmarks.agent_rig import scratch
 from benchmarks.harness import table
+from benchmarks.scale import NAMES, rows_of
 from tests.server.rig import Puppet, ServerProcess
 
 DEVICES, ROWS, REPORTS = 100, 30_000, 5
@@ -50,8 +49,8 @@ def costs(_):
     lines = []
     for kind, mine in MINES.items():
         with (
-            tempfile.TemporaryDirectory() as folder,
-            ServerProcess(Path(folder), "--max-rate", 10_000) as server,
+            scratch() as folder,
+            ServerProcess(folder, "--max-rate", 10_000) as server,
         ):
             for seed in range(3):  # loads the server's kernels
                 Puppet(server, "warm", mine).mine(device_rows(seed)).upload()
@@ -65,7 +64,4 @@ def costs(_):
             size = f"{np.mean([len(packet) for packet in packets]) / 1000:.0f}"
             lines.append([kind, size, upload, report, merge, f"{used(server)[1] / 2**20:.0f}"])
     header = ["job", "upload, kB", "its CPU, ms", "a report, ms", "a merge, ms", "server, MiB"]
-    table(f"A server's cost for each of {DEVICES} devices with a 64 KiB model", header, lines)
-
-
-PARTS = [costs]
+    table("A device at the server", header, lines)
