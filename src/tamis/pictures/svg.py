@@ -24,11 +24,12 @@ def _to_svg(chart: Chart) -> Element:
     from matplotlib.figure import Figure
     from matplotlib.layout_engine import TightLayoutEngine
 
-    canvas = FigureCanvasSVG(figure := Figure((WIDTH, chart.height), dpi=72, frameon=False))
+    figure = Figure((WIDTH, chart.height), dpi=72, frameon=False)
+    FigureCanvasSVG(figure)  # so that the layout measures text as the SVG has it
     draw(chart, figure.add_subplot())
     # A figure that keeps a layout engine is measured twice and drawn twice.
     TightLayoutEngine(pad=0.3).execute(figure)
-    canvas.print_svg(stream := BytesIO())
+    figure.savefig(stream := BytesIO(), format="svg")
     root = fromstring(stream.getvalue())
     for element in root.iter():
         _adapt(element)
