@@ -34,7 +34,7 @@ def main():
     from tamis import TamisError, _jit
 
     targets = {}
-    for module in ("models", "jobs", "queries", "wire"):
+    for module in ("models", "jobs", "resuming", "queries", "wire"):
         targets |= import_module(f"tests.fuzz.{module}").TARGETS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*", default=list(targets), help=", ".join(targets))

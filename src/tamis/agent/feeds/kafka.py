@@ -3,7 +3,7 @@
 import time
 from typing import Annotated, Any
 
-import msgspec
+from msgspec import Meta, convert
 
 from tamis.agent.feeds.base import Chunk, Feed
 from tamis.agent.feeds.payloads import Payloads, chunk_of
@@ -11,11 +11,10 @@ from tamis.agent.job import Job
 from tamis.agent.log import Complaints, log
 from tamis.errors import InputError
 from tamis.extras import need
-from tamis.wire.messages import Count
 
 Key = tuple[str, int]
 """A topic, and the number of one of its partitions."""
-_Place = tuple[str, Count, Annotated[int, msgspec.Meta(ge=0)]]
+_Place = tuple[str, Annotated[int, Meta(ge=0, lt=2**31)], Annotated[int, Meta(ge=0, lt=2**63 - 1)]]
 
 _MOST_MESSAGES = 5000
 _METADATA_SECONDS = (1.0, 60.0)
@@ -54,7 +53,7 @@ class KafkaFeed(Feed):
         self._count_at, self.arrived = 0.0, 0
 
     def restore(self, position: Any, received: int) -> None:
-        places = msgspec.convert(position, list[_Place])
+        places = convert(position, list[_Place])
         self._offsets = {(topic, number): offset for topic, number, offset in places}
         self._skips_old &= not self._offsets
 
