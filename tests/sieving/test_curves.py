@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import tamis
-from tamis.sieving import shelf, summary, tally
+from tamis.sieving import shelf, summary, tally, window_kernels
 from tamis.sieving.outcome import Sieve
 from tamis.sieving.plan import Plan
 from tamis.sieving.runs import sort_out
@@ -97,6 +97,19 @@ def test_windows_by_rows_over_many_blocks(monkeypatch, anchor, rows_a_step):
     later = twin[len(twin) * 7 // 10 :, found.k - 1]
     assert found.k > 1
     assert found.later == pytest.approx((found.k, later.mean(), np.percentile(later, 95)))
+
+
+@pytest.mark.parametrize("anchor", ["end", "clock"])
+@pytest.mark.parametrize("name", naive.AGGREGATES)
+def test_groups_in_most_steps_over_many_tiles_and_chunks(monkeypatch, anchor, name):
+    monkeypatch.setattr(window_kernels, "_TILE", 1)
+    monkeypatch.setattr(summary, "SLICE_ROWS", 7)
+    random, steps = np.random.default_rng(0), np.repeat(np.arange(90), 6).tolist()
+    values, groups = random.integers(1, 60, 540) / 8, random.choice(list("abc"), 540).tolist()
+    table, query = pa.table({"t": steps, "x": values, "g": groups}), f"{name}(x) GROUP BY g"
+    curve = raw_curve(table, time="t", step=1, window=4, query=query, anchor=anchor)
+    answer = naive.by_group(name, steps, values.tolist(), groups)
+    assert_same(curve, naive.errors(steps, 4, answer, anchor, distance=naive.grouped))
 
 
 @pytest.mark.parametrize("misplaced", [3, 900])

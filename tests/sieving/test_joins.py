@@ -29,7 +29,9 @@ def streams(rows, steps, keys=3, seed=0):
 
 @pytest.mark.parametrize("anchor", ["start", "end", "clock"])
 @pytest.mark.parametrize("query", [SHARED, CHAIN, PAIR])
-def test_join_curve_equals_duckdb(monkeypatch, query, anchor):
+@pytest.mark.parametrize("grid_cells", [0, 1000], ids=["list", "grid"])
+def test_join_curve_equals_duckdb(monkeypatch, query, anchor, grid_cells):
+    monkeypatch.setattr(joins, "_GRID_CELLS", grid_cells)
     monkeypatch.setattr(joins, "_BLOCK_CELLS", 1)
     tables = streams(50, 19)
     with duckdb.connect(config={"threads": 1}) as connection:
@@ -54,6 +56,16 @@ def test_the_scaled_count_of_independent_streams_is_right(query):
     assert errors_of(found)[1] < 0.03
     assert errors_of(found).max() < 0.15
     assert found.saved > 0.8
+
+
+@pytest.mark.parametrize("query", [SHARED, CHAIN, PAIR])
+def test_a_grid_and_a_list_agree_over_many_tiles(monkeypatch, query):
+    options = {"time": "t", "step": 1, "window": 6, "query": query}
+    tables = streams(40_000, 2500)
+    tables = {"a": tables["a"]} if query == PAIR else tables
+    as_grid = raw_curve(tables, **options)
+    monkeypatch.setattr(joins, "_GRID_CELLS", 0)
+    np.testing.assert_allclose(as_grid, raw_curve(tables, **options))
 
 
 def test_the_scaled_count_is_right_when_rows_match_only_within_a_step():

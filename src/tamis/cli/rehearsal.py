@@ -116,8 +116,9 @@ def _sieve() -> None:
             sieve(rows, query=query, **clock).result()
     for options in _SIEVE_OPTIONS:
         sieve(table, query="avg(a)", **clock | options).training_set()
-    join = "select count(*) from x join y using (word)"
-    sieve({"x": table, "y": table}, query=join, **clock).result()
+    for key in ("word", '"group"'):
+        join = f"select count(*) from x join y using ({key})"
+        sieve({"x": table, "y": table}, query=join, **clock).result()
     AuditedSieve("avg(a)", 0.1, "time", "1s", 12).keeps(table.to_batches()[0])
 
 

@@ -18,7 +18,7 @@ from tamis.sieving.tally_kernels import (
     lanes_for,
     sum_counted_rows,
 )
-from tamis.sieving.window_kernels import answer_sieves, hide_absent
+from tamis.sieving.window_kernels import answer_sieves, hide_absent, work_for
 
 
 class Block(Protocol):
@@ -95,7 +95,12 @@ class StepBlock(Cells):
     def __init__(self, query: Query, groups: int, length: int) -> None:
         super().__init__(query, groups * length)
         self.groups, self.length = groups, length
-        self._work = np.empty((4, 3, length))
+        parts = [(kind, self.planes[span]) for kind, span in self._parts]
+        if query.groups:
+            # Only a count or a formula would otherwise answer for a group that has no rows.
+            needed = query.formula or parts[0][0] == kinds.COUNT
+            parts = [*parts[:-1], (kinds.PRESENT, parts[-1][1])] if needed else parts[:1]
+        self._answered = parts
 
     @property
     def is_empty(self) -> bool:
@@ -109,28 +114,24 @@ class StepBlock(Cells):
     def each_step(self) -> Floats:
         """Return the answer on each step alone, where a sum of no rows is 0."""
         each = self._aggregates(ONE_STEP, self.length, 0)
-        for (kind, _), out in zip(self._parts, each, strict=True):
+        for (kind, _), out in zip(self._parts, each, strict=False):
             if kind == kinds.SUM:
                 out[np.isnan(out)] = 0
         answers: Floats = self._finish(each)[0, 0]
         return answers
 
     def _aggregates(self, sieves: Ints, windows: int, scaled_to: int) -> list[Floats]:
-        each = []
-        for kind, span in self._parts:
+        work, each = work_for(self.length, windows), []
+        for kind, planes in self._answered:
             each.append(np.empty((len(sieves), self.groups, windows)))
-            answer_sieves(kind, self.planes[span], sieves, scaled_to, self._work, each[-1])
+            answer_sieves(kind, planes, sieves, scaled_to, work, each[-1])
         return each
 
     def _finish(self, each: list[Floats]) -> Floats:
         answers = each[0]
         if formula := self.query.formula:
-            # The least of nothing is held as infinity, which arithmetic could turn into a number.
-            for (kind, _), out in zip(self._parts, each, strict=True):
-                if kind in (kinds.MIN, kinds.MAX):
-                    out[np.isinf(out)] = np.nan
             answers = number(formula.evaluate({name: each[int(name)] for name in formula.columns}))
-        if self.query.groups:
+        if self.query.groups and answers is not each[-1]:
             hide_absent(each[-1].ravel(), answers.ravel())
         return answers
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tamis._jit import inline, lean
 from tamis.batch.times import NO_TIME
-from tamis.sieving.tally_kernels import Floats, Ints
+from tamis.sieving.tally_kernels import Floats, Ints, read_ahead
 
 LAST_STEP = 2**61
 SHORTEST_RUN = 16
@@ -47,6 +47,7 @@ def find_runs(ticks: Ints, width: int, steps: Ints, bounds: Ints) -> int:
 def _end_of_run(ticks: Ints, row: int, start: int, width: int) -> int:
     while row + _STRETCH <= len(ticks):
         stretch = ticks[row : row + _STRETCH]
+        read_ahead(stretch)
         farthest = np.uint64(0)
         for index in range(_STRETCH):
             farthest = max(farthest, np.uint64(stretch[index] - start))

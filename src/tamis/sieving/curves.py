@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tamis.sieving import distance_kernels
 from tamis.sieving.blocks import Block
@@ -94,30 +93,24 @@ class Judge:
         self._windows, self._top = windows, query.top
         self._grouped, self._absolute = bool(query.groups), distance == "absolute"
         self._full = full = windows.answers(np.ones(1, np.int64))[0]
-        finite = np.isfinite(full)
-        self.answered: NDArray[np.bool_] = finite.any(axis=0)
-        """Which windows have a full answer. The others are left out of every mean."""
-        with np.errstate(divide="ignore", over="ignore"):
-            self._inverse = self.answered / np.abs(full).sum(axis=0, where=finite, initial=5e-324)
+        self._inverse, self.weights = np.empty((2, windows.size))
+        """1 for a window that has a full answer. The others are left out of every mean."""
+        distance_kernels.inverse_sizes(full, self._inverse, self.weights)
 
     def errors(self, ks: Ints) -> Floats:
         """Return [k, window]."""
         full, sieved = self._full, self._windows.answers(ks)
+        if not (self._grouped or self._absolute):
+            distance_kernels.relative_errors(full, self._inverse, sieved)
+            return sieved[:, 0]
         errors = np.empty((len(ks), self._windows.size))
         if self._top:
             full, sieved = (full, sieved) if self._top > 0 else (-full, -sieved)
             work = np.empty((3, min(abs(self._top), len(full)) + 1, _LISTS_AT_ONCE))
             distance_kernels.missed_shares(full, sieved, work, errors)
-        elif self._absolute:
-            distance_kernels.summed_gaps(full, sieved, errors)
-            errors *= self.answered
-        elif self._grouped:
-            distance_kernels.summed_gaps(full, sieved, errors)
-            with np.errstate(over="ignore"):
-                np.multiply(errors, self._inverse, out=errors, where=errors > 0)
-            np.minimum(errors, 1, out=errors)
         else:
-            distance_kernels.relative_errors(full, self._inverse, sieved, errors)
+            scales, most = (self.weights, np.inf) if self._absolute else (self._inverse, 1.0)
+            distance_kernels.summed_gaps(full, sieved, scales, most, errors)
         return errors
 
 
@@ -127,8 +120,8 @@ def measure(stretches: Iterator[Windows], query: Query, edges: Ints, distance: s
     for windows in stretches:
         ks, judge = windows.mesh.ks, Judge(windows, query, distance)
         sums = sums if sums.size else np.zeros((len(ks), len(edges) - 1))
-        local = (edges - windows.start).clip(0, windows.size)
-        distance_kernels.add_by_part(judge.answered[None].astype(np.float64), local, weights)
+        local = edges - windows.start
+        distance_kernels.add_by_part(judge.weights[None], local, weights)
         if not windows.block.is_empty:
             # Each batch of a top list works out the full list afresh.
             for batch in windows.batches(ks, least=4 if query.top else 1):
@@ -144,7 +137,7 @@ def percentile(
     needed, largest = min(int(rank) + 2, count), [np.empty(0)]
     for windows in stretches:
         judge = Judge(windows, query, distance)
-        largest.append(judge.errors(np.array([k]))[0, judge.answered])
+        largest.append(judge.errors(np.array([k]))[0, judge.weights > 0])
         if sum(map(len, largest)) > 4 * needed:
             largest = [np.partition(np.concatenate(largest), -needed)[-needed:]]
     pair = np.partition(

@@ -15,21 +15,35 @@ def _or_zero(answer: float) -> float:
 
 
 @lean
-def relative_errors(full: Floats, inverse: Floats, sieved: Floats, errors: Floats) -> None:
-    """|full − sieved| / |full|, capped at 1. `inverse` is 1 / |full|, and 0 for no answer."""
-    truth = full[0]
-    for sieve in range(len(errors)):
-        answers, out = sieved[sieve, 0], errors[sieve]
-        for window in range(len(out)):
-            gap = abs(truth[window] - answers[window])
-            error = gap * inverse[window]
-            error = error if error < 1.0 else 1.0
-            out[window] = 0.0 if (gap == 0) | (inverse[window] == 0) else error
+def inverse_sizes(full: Floats, inverse: Floats, answered: Floats) -> None:
+    """Fill 1 / the sum over groups of |full|, and whether any has an answer; else both are 0."""
+    for window in range(len(inverse)):
+        inverse[window], answered[window] = 5e-324, 0.0
+    for group in range(len(full)):
+        answers = full[group]
+        for window in range(len(inverse)):
+            inverse[window] += abs(_or_zero(answers[window]))
+            answered[window] = 1.0 if abs(answers[window]) < math.inf else answered[window]
+    for window in range(len(inverse)):
+        inverse[window] = answered[window] / inverse[window]
 
 
 @lean
-def summed_gaps(full: Floats, sieved: Floats, errors: Floats) -> None:
-    """The sum over groups of |full − sieved|, where a missing answer counts as 0."""
+def relative_errors(full: Floats, inverse: Floats, sieved: Floats) -> None:
+    """Replace the answers of one group by |full − sieved| / |full|, capped at 1."""
+    truth = full[0]
+    for sieve in range(len(sieved)):
+        answers = sieved[sieve, 0]
+        for window in range(len(answers)):
+            gap = abs(truth[window] - answers[window])
+            error = gap * inverse[window]
+            error = error if error < 1.0 else 1.0
+            answers[window] = 0.0 if (gap == 0) | (inverse[window] == 0) else error
+
+
+@lean
+def summed_gaps(full: Floats, sieved: Floats, scales: Floats, most: float, errors: Floats) -> None:
+    """The sum over groups of |full − sieved|, scaled and capped. A missing answer counts as 0."""
     for sieve in range(len(errors)):
         out = errors[sieve]
         for window in range(len(out)):
@@ -38,6 +52,9 @@ def summed_gaps(full: Floats, sieved: Floats, errors: Floats) -> None:
             truth, answers = full[group], sieved[sieve, group]
             for window in range(len(out)):
                 out[window] += abs(_or_zero(truth[window]) - _or_zero(answers[window]))
+        for window in range(len(out)):
+            scaled = min(out[window] * scales[window], most)
+            out[window] = 0.0 if (out[window] == 0) | (scales[window] == 0) else scaled
 
 
 @lean
@@ -116,8 +133,9 @@ def _insert(
 def add_by_part(errors: Floats, edges: Ints, sums: Floats) -> None:
     """Add errors[sieve, window] to sums[sieve, part], for parts that start at `edges`."""
     for part in range(len(edges) - 1):
-        for sieve in range(len(errors) if edges[part] < edges[part + 1] else 0):
-            stretch = errors[sieve, edges[part] : edges[part + 1]]
+        start, stop = max(edges[part], 0), min(edges[part + 1], errors.shape[1])
+        for sieve in range(len(errors) if start < stop else 0):
+            stretch = errors[sieve, start:stop]
             total = 0.0
             for window in range(len(stretch)):
                 total = add_in_any_order(total, stretch[window])

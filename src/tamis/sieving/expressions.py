@@ -57,8 +57,8 @@ class Expression:
 
     def holds(self, rows: Rows) -> NDArray[np.bool_]:
         """Return where the condition is true; NULL is not."""
-        true: NDArray[np.bool_] = _for_each(condition(self._on(rows)), rows) == 1
-        return true
+        truths = condition(self._on(rows))
+        return _for_each(truths if operators.are_booleans(truths) else truths == 1, rows)
 
     def numbers(self, rows: Rows) -> Numbers:
         """Return float64 values, NaN for NULL."""
@@ -66,8 +66,7 @@ class Expression:
 
     def present(self, rows: Rows) -> NDArray[np.bool_]:
         """Return where the value is not NULL."""
-        there: NDArray[np.bool_] = _for_each(operators.is_null(self._on(rows)), rows) == 0
-        return there
+        return _for_each(~operators.is_null(self._on(rows)), rows)
 
     def evaluate(self, columns: _Columns) -> Value:
         """Run on Arrow or NumPy arrays, given under the names in `columns`."""
@@ -86,6 +85,14 @@ def column_of(rows: Rows, name: str) -> pa.Array:
     return whole(rows.column(find_column(rows.schema.names, name)))
 
 
+def coded_column_of(rows: Rows, name: str) -> pa.Array:
+    """As `column_of`, but a dictionary array stays one."""
+    column = rows.column(find_column(rows.schema.names, name))
+    if isinstance(column, pa.ChunkedArray) and column.num_chunks == 1:
+        column = column.chunk(0)
+    return column if isinstance(column, pa.DictionaryArray) else whole(column)
+
+
 def rows_at(rows: Rows, indices: NDArray[np.int64]) -> Rows:
     """Return some rows."""
     # Arrow cannot take from the view types that Polars hands over.
@@ -95,7 +102,7 @@ def rows_at(rows: Rows, indices: NDArray[np.int64]) -> Rows:
     return rows.take(array_of(indices))
 
 
-def _for_each(values: Numbers, rows: Rows) -> Numbers:
+def _for_each(values: NDArray[Any], rows: Rows) -> NDArray[Any]:
     return values if values.shape == (rows.num_rows,) else np.full(rows.num_rows, values.item())
 
 
@@ -183,5 +190,5 @@ def _in_order(node: exp.Expr) -> list[exp.Expr]:
     return [side for side in (node.this, node.expression) if side is not None]
 
 
-def _between(value: Value, low: Value, high: Value) -> Numbers:
+def _between(value: Value, low: Value, high: Value) -> operators.Truths:
     return operators.both(compare("greater_equal", value, low), compare("less_equal", value, high))

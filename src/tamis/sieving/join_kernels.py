@@ -5,21 +5,59 @@ across steps. Matches are therefore counted by how many steps they span, and sca
 """
 
 from tamis._jit import inline, lean
+from tamis.sieving.kinds import COUNT
 from tamis.sieving.tally_kernels import Floats, Ints
+from tamis.sieving.window_kernels import fold, plane_of, tile_of
+
+_Sum = tuple[Floats, Floats]
+
+
+@lean
+def add_products(grids: Floats, sieves: Ints, work: Floats, out: Floats) -> None:
+    """Add to out[sieve, window], for each key, the product of every stream's rows in the holes.
+
+    `grids` is [stream, key, step], for one to three streams.
+    """
+    tile = tile_of(work, grids.shape[2], out.shape[1])
+    for done in range(0, out.shape[1], tile):
+        windows = min(tile, out.shape[1] - done)
+        for index in range(len(sieves)):
+            k, holes, first = sieves[index, 0], sieves[index, 1], done + sieves[index, 2]
+            total = out[index, done : done + windows]
+            for key in range(grids.shape[1]):
+                a = b = c = (total, total)
+                for side in range(len(grids)):
+                    steps, spare = grids[side, key : key + 1], work[side]
+                    halves = fold(COUNT, steps, first, k, holes, windows, spare[:1], spare[1:2])
+                    a, b, c = plane_of(halves, 0), a, b
+                _add_product(len(grids), a, b, c, total)
+
+
+@inline
+def _add_product(factors: int, a: _Sum, b: _Sum, c: _Sum, total: Floats) -> None:
+    if factors == 1:
+        for at in range(len(total)):
+            total[at] += a[0][at] + a[1][at]
+    elif factors == 2:
+        for at in range(len(total)):
+            total[at] += (a[0][at] + a[1][at]) * (b[0][at] + b[1][at])
+    else:
+        for at in range(len(total)):
+            total[at] += (a[0][at] + a[1][at]) * (b[0][at] + b[1][at]) * (c[0][at] + c[1][at])
 
 
 @lean
 def count_matches(
     bounds: Ints, keys: Ints, counts: Floats, sieve: Ints, sums: Floats, out: Floats
 ) -> None:
-    """Fill out[window] with the matches that span one, two and three steps.
+    """Fill out[span, window] with the matches that span one, two and three steps.
 
     Cells bounds[t] to bounds[t + 1] are step t's, each with a key and its rows in each stream.
     `sums` is zeroed scratch space, a row of 8 for each key, and is left zeroed.
     """
     k, holes, first = sieve[0], sieve[1], sieve[2]
-    for phase in range(min(k, len(out))):
-        windows = (len(out) - phase + k - 1) // k
+    for phase in range(min(k, out.shape[1])):
+        windows = (out.shape[1] - phase + k - 1) // k
         every = paired = same = 0.0
         for turn in range(2 * (windows + holes - 1)):
             # Each step enters once and leaves once; between the two, `holes` steps are held.
@@ -29,7 +67,7 @@ def count_matches(
                 more = _enter(sums[keys[cell]], counts[cell], sign)
                 every, paired, same = every + more[0], paired + more[1], same + more[2]
             if window >= 0:
-                matches = out[phase + window * k]
+                matches = out[:, phase + window * k]
                 two = paired - 3 * same if counts.shape[1] == 3 else every - same
                 matches[0], matches[1], matches[2] = same, two, every - two - same
 

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of, only, values_of
+from tamis.batch.buffers import array_of, only, values_of, whole
+from tamis.batch.codes import codes_of
 from tamis.batch.numbers import to_numbers
 from tamis.errors import InputError
-from tamis.sieving.expressions import Rows, column_of
+from tamis.sieving.expressions import Rows, coded_column_of
+from tamis.sieving.numbering import number_by_arrival
+from tamis.sieving.short_texts import as_words
 from tamis.sieving.tally_kernels import Ints
 
 Key = tuple[str | None, ...]
@@ -26,17 +29,12 @@ class Keys:
 
     def of_rows(self, rows: Rows) -> Ints:
         """Return the number of each row's key."""
-        codes = np.zeros(rows.num_rows, np.int64)
-        parts: list[list[str | None]] = []
-        for name in self.columns:
-            indices, texts = _encode(column_of(rows, name), name)
-            if not parts:
-                codes, parts = indices, [texts]
-                continue
-            codes, pairs = _distinct(array_of(codes * len(texts) + indices))
-            earlier, latest = np.divmod(values_of(pairs, np.int64, 0), len(texts))
-            parts = [_take(part, earlier) for part in parts] + [_take(texts, latest)]
-        return self.of_keys(zip(*parts, strict=True))[codes]
+        columns = {name: coded_column_of(rows, name) for name in self.columns}
+        codes, firsts = number_by_arrival(
+            [_words(column, name) for name, column in columns.items()]
+        )
+        texts = [_texts(column, firsts, name) for name, column in columns.items()]
+        return self.of_keys(zip(*texts, strict=True)).take(codes)
 
     def of_keys(self, keys: Iterable[Key]) -> Ints:
         """Return the number of each key."""
@@ -55,20 +53,30 @@ class Keys:
         return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
 
 
-def _take(texts: list[str | None], indices: Ints) -> list[str | None]:
-    return [texts[index] for index in indices.tolist()]
-
-
-def _distinct(column: pa.Array) -> tuple[Ints, pa.Array]:
-    encoded = column.dictionary_encode(null_encoding="encode")
-    return values_of(encoded.indices, np.int32, 0).astype(np.int64), encoded.dictionary
-
-
-def _encode(column: pa.Array, name: str) -> tuple[Ints, list[str | None]]:
-    if pa.types.is_floating(column.type):
-        column = only(column, ~np.isnan(to_numbers(column)))
+def _words(column: pa.Array, name: str) -> Ints:
+    """Return a number for each row. Rows with the same number have the same key."""
+    if isinstance(column, pa.DictionaryArray):
+        return codes_of(column, missing=len(column.dictionary)).astype(np.int64)
+    if pa.types.is_integer(column.type) and not column.null_count:
+        return values_of(column, str(column.type), 0).astype(np.int64, copy=False)
+    if (words := as_words(column)) is not None:
+        return words
     try:
-        indices, distinct = _distinct(column)
-        return indices, distinct.cast(pa.large_string()).to_pylist()
+        return values_of(column.dictionary_encode("encode").indices, np.int32, 0).astype(np.int64)
     except pa.ArrowException:
-        raise InputError(f"column {name!r} holds {column.type}, which cannot be a key") from None
+        raise _no_key(column, name) from None
+
+
+def _texts(column: pa.Array, rows: Ints, name: str) -> list[str | None]:
+    values = whole(column.take(array_of(rows)))
+    if pa.types.is_floating(values.type):
+        values = only(values, ~np.isnan(to_numbers(values)))
+    try:
+        texts: list[str | None] = values.cast(pa.large_string()).to_pylist()
+    except pa.ArrowException:
+        raise _no_key(values, name) from None
+    return texts
+
+
+def _no_key(column: pa.Array, name: str) -> InputError:
+    return InputError(f"column {name!r} holds {column.type}, which cannot be a key")

@@ -7,6 +7,8 @@ greatest; for `stddev`, their mean and the sum of squared deviations from it.
 import math
 
 COUNT, SUM, AVG, MIN, MAX, STDDEV = range(6)
+PRESENT = 6
+"""A count that has no answer where it is 0, as a group without rows has none."""
 
 EMPTY_PLANES = {
     COUNT: (0.0,),

@@ -1,7 +1,8 @@
 """SQL's operators on whole columns.
 
-A number is float64 with NaN for NULL, and a condition is the number 0, 1 or NaN. A column stays in
-Arrow until an operator needs numbers, so text, times and long integers are compared exactly.
+A number is float64 with NaN for NULL, and a condition is 0, 1 or NaN, or booleans if it has no
+NULL. A column stays in Arrow until an operator needs numbers, so text, times and long integers are
+compared exactly.
 """
 
 import operator
@@ -16,8 +17,10 @@ from tamis.batch.buffers import is_text, present, text_array, text_scalar, truth
 from tamis.batch.numbers import to_numbers
 from tamis.batch.times import NO_TIME, looks_like_time, to_nanos
 from tamis.errors import InputError
+from tamis.sieving.short_texts import as_words
 
 Numbers = NDArray[np.float64]
+Truths = NDArray[Any]
 Value = Any  # an Arrow array, NumPy numbers, or a literal: str, int, float or bool
 
 _COMPARISONS = {
@@ -36,8 +39,10 @@ def number(value: Value) -> Numbers:
         raise InputError(f"{value!r} is used as a number, and is not one") from None
 
 
-def condition(value: Value) -> Numbers:
-    """Return a value as 0, 1 or NaN."""
+def condition(value: Value) -> Truths:
+    """Return a value as a condition."""
+    if are_booleans(value):
+        return np.asarray(value)
     if _is_text_column(value):
         words = pc.utf8_lower(value)
         value = np.select(
@@ -48,26 +53,33 @@ def condition(value: Value) -> Numbers:
     return np.abs(np.sign(number(value)))
 
 
-def is_null(value: Value) -> Numbers:
+def are_booleans(value: Value) -> bool:
+    """Tell a condition that has no NULL."""
+    return isinstance(value, np.ndarray | np.bool_) and value.dtype == np.bool_
+
+
+def is_null(value: Value) -> Truths:
     """IS NULL; a NaN is missing too."""
-    if isinstance(value, pa.Array) and not pa.types.is_floating(value.type):
-        return number(~present(value))
-    return number(not isinstance(value, str) and np.isnan(number(value)))
+    return np.asarray(_nulls(value))
 
 
-def both(left: Value, right: Value) -> Numbers:
+def both(left: Value, right: Value) -> Truths:
     """AND, where false outweighs NULL."""
     left, right = condition(left), condition(right)
+    if are_booleans(left) and are_booleans(right):
+        return np.asarray(left & right)
     return np.where((left == 0) | (right == 0), 0.0, left * right)
 
 
-def either(left: Value, right: Value) -> Numbers:
+def either(left: Value, right: Value) -> Truths:
     """OR, where true outweighs NULL."""
     left, right = condition(left), condition(right)
+    if are_booleans(left) and are_booleans(right):
+        return np.asarray(left | right)
     return np.where((left == 1) | (right == 1), 1.0, left + right)
 
 
-def compare(how: str, left: Value, right: Value) -> Numbers:
+def compare(how: str, left: Value, right: Value) -> Truths:
     """Compare as times, text, whole numbers or numbers, whichever both sides are."""
     sides, holds = (left, right), _COMPARISONS[how]
     if any(_is_time(side, ordered=how not in ("equal", "not_equal")) for side in sides):
@@ -76,35 +88,35 @@ def compare(how: str, left: Value, right: Value) -> Numbers:
     if all(isinstance(side, str) for side in sides):
         return number(holds(left, right))
     if all(isinstance(side, str) or _is_text_column(side) for side in sides):
-        texts = [text_scalar(side) if isinstance(side, str) else side for side in sides]
-        return to_numbers(pc.call_function(how, texts))
+        return _compare_texts(how, *sides)
     if all(type(side) is int or _is_whole_column(side) for side in sides):
         answer = holds(*(side if type(side) is int else _wholes(side) for side in sides))
     else:
         convert = condition if any(isinstance(side, bool) for side in sides) else number
         left, right = convert(left), convert(right)
         answer = holds(left, right)
-    return np.where(is_null(left) + is_null(right), np.nan, answer)
+    return _unless_null(answer, left, right)
 
 
-def among(value: Value, *choices: Value) -> Numbers:
+def among(value: Value, *choices: Value) -> Truths:
     """IN."""
     if _is_text_column(value) and all(isinstance(choice, str) for choice in choices):
         found = pc.is_in(value, text_array(choices).cast(value.type))
-        return np.where(present(value), truths(found), np.nan)
-    answer = number(0)
+        return _unless_null(truths(found), value)
+    answer = np.asarray(False)
     for choice in choices:
         answer = either(answer, compare("equal", value, choice))
     return answer
 
 
-def like(value: Value, pattern: Value, *, ignore_case: bool) -> Numbers:
+def like(value: Value, pattern: Value, *, ignore_case: bool) -> Truths:
     """LIKE and ILIKE."""
     if not isinstance(value, pa.Array) or not isinstance(pattern, str):
         raise InputError("LIKE takes a column and a pattern in quotes")
     literal_backslashes = pattern.replace("\\", "\\\\")
     texts = value.cast(pa.large_string())
-    return to_numbers(pc.match_like(texts, literal_backslashes, ignore_case=ignore_case))
+    found = pc.match_like(texts, literal_backslashes, ignore_case=ignore_case)
+    return _unless_null(truths(found), found)
 
 
 def first_present(*values: Value) -> Numbers:
@@ -113,6 +125,31 @@ def first_present(*values: Value) -> Numbers:
     for value in values[1:]:
         answer = np.where(np.isnan(answer), number(value), answer)
     return answer
+
+
+def _compare_texts(how: str, left: Value, right: Value) -> Truths:
+    column, other = (right, left) if isinstance(left, str) else (left, right)
+    if how in ("equal", "not_equal") and isinstance(other, str):
+        word = as_words(text_array([other]))
+        if word is not None and (words := as_words(column)) is not None:
+            return _unless_null(_COMPARISONS[how](words, word), column)
+    texts = [text_scalar(side) if isinstance(side, str) else side for side in (left, right)]
+    found = pc.call_function(how, texts)
+    return _unless_null(truths(found), found)
+
+
+def _nulls(value: Value) -> Any:
+    if isinstance(value, pa.Array) and not pa.types.is_floating(value.type):
+        return value.null_count > 0 and ~present(value)
+    return not isinstance(value, str) and np.isnan(number(value))
+
+
+def _unless_null(answer: Any, *operands: Value) -> Truths:
+    """Return booleans as a condition that is NULL wherever an operand is."""
+    for nulls in map(_nulls, operands):
+        if np.any(nulls):
+            answer = np.where(nulls, np.nan, answer)
+    return np.asarray(answer)
 
 
 def _is_text_column(value: Value) -> bool:

@@ -37,7 +37,7 @@ class Aggregate:
         return [part for part in (self.argument, self.condition) if part]
 
     def values(self, rows: Rows) -> Numbers:
-        """Return each row's value, NaN where it is left out; nothing for a bare `count(*)`."""
+        """Return each row's value, not finite where it is left out; nothing for `count(*)`."""
         if not self.reads:
             return np.empty(0)
         if self.argument is None:
@@ -46,7 +46,10 @@ class Aggregate:
             values = np.where(self.argument.present(rows), 0.0, np.nan)
         else:
             values = self.argument.numbers(rows)
-        return np.where(self.condition.holds(rows), values, np.nan) if self.condition else values
+        if not self.condition:
+            return values
+        with np.errstate(all="ignore"):  # dividing has no branch to mispredict, as `np.where` has
+            return values / self.condition.holds(rows)
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,10 @@ class Runs(NamedTuple):
     timed: NDArray[np.bool_] | None = None
     """Which of the rows given had a time, if any lacked one."""
 
-    def row_places(self) -> Ints:
-        """Return each row's place in `steps`."""
-        return self.places if self.bounds is None else np.repeat(self.places, np.diff(self.bounds))
+    def row_places(self, times: int = 1) -> Ints:
+        """Return each row's place in `steps`, multiplied."""
+        places = self.places * times
+        return places if self.bounds is None else places.repeat(self.bounds[1:] - self.bounds[:-1])
 
     def by_row(self) -> Ints:
         """Return the step of each row."""

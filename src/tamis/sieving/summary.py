@@ -14,12 +14,12 @@ from tamis.sieving.query import Query, parse_query
 from tamis.sieving.shelf import IN_MEMORY, Shelf
 from tamis.sieving.tally import Tally
 
-SLICE_ROWS = 2**18
+SLICE_ROWS = 2**17
 """The rows summed up at once, which bounds the scratch space."""
 
 _ROWS = parse_query("count(*)")
 _SAMPLE_ROWS = 2**15
-_LIGHT_SLICES = 8
+_LIGHT_SLICES = 16
 
 
 class Summary:

@@ -1,19 +1,21 @@
 """Where a stream's rows lie in time: its span, its gaps, and its parts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from tamis.errors import InputError
 from tamis.sieving.shelf import fetch
 from tamis.sieving.summary import Summary
-from tamis.sieving.tally import Chunk, Tally
+from tamis.sieving.tally import Chunk
 from tamis.sieving.tally_kernels import Floats, Ints
 
 PARTS = 40
 MOST_EMPTY_STEPS = 100_000_000
 
-_PAGE = 2**16
+_PAGE = 2**15
 _SAMPLE = 100_000
 _FAR = 100
 
@@ -41,13 +43,19 @@ class Survey:
 def survey(summary: Summary, window: int, since: int | None, until: int | None) -> Survey:
     """Look over the steps from `since` up to `until`; refuse a stream that cannot be sieved."""
     first, last = _span(summary, window, since, until)
-    counts, starts = summary.counts, range(first, last + 1, _PAGE)
-    held, rows, longest, previous = [], 0, 0, first
+    starts, stop = range(first, last + 1, _PAGE), last - window + 2
+
+    @lru_cache(1)
+    def page_at(start: int) -> tuple[Floats, Ints]:
+        rows = summary.counts.block(start, min(_PAGE, last + 1 - start)).planes[0]
+        return rows, (rows > 0).nonzero()[0]
+
+    held, opening, rows, longest, previous = 0, [], 0, 0, first
     usual, like_usual = 0, 0
     for start in starts:
-        page = _page(counts, start, last)
-        places = np.flatnonzero(page > 0)
-        held.append(len(places))
+        page, places = page_at(start)
+        held += len(places)
+        opening.append(int(places.searchsorted(stop - start)))
         if len(places):
             unbroken = places[-1] - places[0] < len(places)
             inside = 1 if unbroken else int(np.diff(places).max())
@@ -58,27 +66,22 @@ def survey(summary: Summary, window: int, since: int | None, until: int | None) 
     steps = last - first + 1
     # The first and last steps are usually cut short, so they may differ.
     regular = like_usual == steps or (steps > 10 and like_usual >= 0.99 * (steps - 2))
-    edges = _edges(counts, starts, held, last, window)
-    return Survey(first, last, rows, steps - sum(held), longest, usual * regular, edges)
+    edges = [
+        starts[page] + page_at(starts[page])[1].item(rank) for page, rank in _even_ranks(opening)
+    ]
+    return Survey(
+        first, last, rows, steps - held, longest, usual * regular, np.array([*edges, stop])
+    )
 
 
-def _page(counts: Tally, start: int, last: int) -> Floats:
-    page: Floats = counts.block(start, min(_PAGE, last + 1 - start)).planes[0]
-    return page
-
-
-def _edges(counts: Tally, starts: range, held: list[int], last: int, window: int) -> Ints:
-    """Cut the windows into parts with as many occupied steps each, so that no gap fills one."""
-    stop = last - window + 2
-    total = sum(held) - int(np.count_nonzero(counts.block(stop, window - 1).planes))
-    before = np.cumsum([0, *held])
-    ranks = total * np.arange(PARTS) // PARTS
-    pages = before.searchsorted(ranks, side="right") - 1
-    edges = np.full(PARTS + 1, stop)
-    for page in set(pages.tolist()):
-        places, here = np.flatnonzero(_page(counts, starts[page], last) > 0), pages == page
-        edges[:-1][here] = starts[page] + places[ranks[here] - before[page]]
-    return edges
+def _even_ranks(held: list[int]) -> Iterator[tuple[int, int]]:
+    """Yield the page and rank of each part's first occupied step, so that no gap fills a part."""
+    total, page, before = sum(held), 0, 0
+    for part in range(PARTS):
+        rank = total * part // PARTS
+        while rank >= before + held[page]:
+            page, before = page + 1, before + held[page]
+        yield page, rank - before
 
 
 def _inside(chunk: Chunk, since: int | None, until: int | None) -> range | Ints:

@@ -18,24 +18,33 @@ MOST_KEYS = 5_000_000
 MOST_IN_BLOCK = 2**27
 """Numbers in the dense form of one stretch of windows: 1 GiB."""
 
+_GRID_CELLS = 2
+"""The most cells of a grid for each that holds rows."""
+_FEW_CHUNKS = 64
 _BLOCK_WINDOWS = 8192
-_BLOCK_ANSWERS = 2**19
+_BLOCK_ANSWERS = 2**16
 
 
 class Chunk(NamedTuple):
-    """The cells of one batch of rows, in order of step."""
+    """The cells of one batch of rows, in order of step.
+
+    It lists the step and group of each cell, or is a grid: each of its groups in every step.
+    """
 
     first: int
     last: int
     cells: int
     steps: Kept | None
-    """Counted from `first`; None where each step from first to last has one cell."""
+    """Counted from `first`; None for a grid."""
     groups: Kept | None
     planes: Kept
 
 
 class Piece(NamedTuple):
-    """The cells of a chunk that lie in a stretch of steps: those of `planes` from `first` on."""
+    """The cells of a chunk that lie in a stretch of steps: those of `planes` from `first` on.
+
+    `places` and `groups` broadcast against each other, to a value for each cell.
+    """
 
     places: Ints
     groups: Ints
@@ -50,29 +59,35 @@ class Tally:
         self.query, self._shelf = query, shelf
         self.keys = Keys(query.groups, MOST_KEYS)
         self.chunks: list[Chunk] = []
-        self._index: tuple[Ints, Ints] | None = None
+        self._spans: Ints | None = None
+        self._ranks = _NONE
 
     def read(self, runs: Runs) -> Chunk:
         """Sum up rows, ready for `add`."""
         values = [aggregate.values(runs.rows) for aggregate in self.query.aggregates]
-        if self.query.groups:
-            codes = self._checked(self.keys.of_rows(runs.rows))
-            size = int(codes.max()) + 1
-            pairs, cells = number_distinct(runs.row_places() * size + codes)
-            steps, groups, sums = (
-                runs.steps[pairs // size],
-                pairs % size,
-                Cells(self.query, len(pairs)),
-            )
-            sums.add_rows(values, cells)
-        else:
-            steps, groups, sums = runs.steps, None, Cells(self.query, len(runs.steps))
+        first, last = int(runs.steps[0]), int(runs.steps[-1])
+        unbroken = last - first + 1 == len(runs.steps)
+        if not self.query.groups:
+            sums = Cells(self.query, len(runs.steps))
             sums.add_runs(values, runs)
-        first, last = int(steps[0]), int(steps[-1])
-        unbroken = groups is None and last - first + 1 == len(steps)
-        return Chunk(
-            first, last, len(steps), None if unbroken else steps - first, groups, sums.planes
-        )
+            steps = None if unbroken else runs.steps - first
+            return Chunk(first, last, len(runs.steps), steps, None, sums.planes)
+        cells, size = self.keys.of_rows(runs.rows), len(self.keys.known)
+        self._check_keys(cells)
+        cells += runs.row_places(times=size)
+        count, pairs = len(runs.steps) * size, None
+        if count > 2 * len(cells):
+            pairs, cells = number_distinct(cells)
+        sums = Cells(self.query, count if pairs is None else len(pairs))
+        sums.add_rows(values, cells)
+        planes = sums.planes
+        if pairs is None:
+            held = planes[-1] > 0
+            if unbroken and count <= _GRID_CELLS * np.count_nonzero(held):
+                return Chunk(first, last, count, None, np.arange(size), planes)
+            pairs, planes = np.flatnonzero(held), planes.compress(held, axis=1)
+        places, groups = np.divmod(pairs, size)
+        return Chunk(first, last, len(pairs), runs.steps[places] - first, groups, planes)
 
     def add(self, chunk: Chunk) -> None:
         """Keep a chunk."""
@@ -80,11 +95,12 @@ class Tally:
         self.chunks.append(
             chunk._replace(steps=steps, groups=groups, planes=self._keep(chunk.planes))
         )
-        self._index = None
+        self._spans = None
 
     def merge(self, other: "Tally", shift: int) -> None:
         """Take in another tally of the same query, `shift` steps later than it says."""
-        codes = self._checked(self.keys.of_keys(list(other.keys.known)))
+        codes = self.keys.of_keys(list(other.keys.known))
+        self._check_keys(codes)
         for chunk in list(other.chunks):
             groups = None if chunk.groups is None else codes[fetch(chunk.groups)]
             self.add(
@@ -93,19 +109,17 @@ class Tally:
 
     def pieces(self, start: int, length: int) -> Iterator[Piece]:
         """Yield the cells in a stretch of steps, with places counted from its start."""
-        spans, _ = self._indexed()
-        for index in np.flatnonzero((spans[0] < start + length) & (spans[1] >= start)):
-            chunk = self.chunks[index]
-            offset = start - chunk.first
+        for chunk in self._chunks_in(start, length):
+            offset, planes = start - chunk.first, fetch(chunk.planes)
+            groups = _NONE if chunk.groups is None else fetch(chunk.groups)
             if chunk.steps is None:
-                low, high = max(offset, 0), min(offset + length, chunk.cells)
-                places = np.arange(low - offset, high - offset)
+                places = np.arange(max(-offset, 0), min(length, chunk.last + 1 - start))
+                first = max(offset, 0) * max(len(groups), 1)
+                yield Piece(places[:, None] if len(groups) else places, groups, planes, first)
             else:
                 steps = fetch(chunk.steps)
                 low, high = steps.searchsorted([offset, offset + length]).tolist()
-                places = steps[low:high] - offset
-            groups = _NONE if chunk.groups is None else fetch(chunk.groups)[low:high]
-            yield Piece(places, groups, fetch(chunk.planes), low)
+                yield Piece(steps[low:high] - offset, groups[low:high], planes, low)
 
     def block(self, start: int, length: int) -> StepBlock:
         """Return a stretch of steps, with the groups that it holds in order of their keys."""
@@ -114,8 +128,9 @@ class Tally:
             for piece in self.pieces(start, length):
                 block.add_cells(piece.planes, piece.first, piece.places)
             return block
-        pieces, ranks = list(self.pieces(start, length)), self._indexed()[1]
-        held, rows = number_distinct(ranks[np.concatenate([_NONE, *(p.groups for p in pieces)])])
+        pieces = list(self.pieces(start, length))
+        groups = np.concatenate([_NONE, *(piece.groups for piece in pieces)])
+        held, rows = number_distinct(self._ranked()[groups] if self.query.top else groups)
         if len(held) * length * width_of(self.query) > MOST_IN_BLOCK:
             raise InputError(
                 f"{self.query.text!r} has {len(held):,} groups within {length:,} steps, which is "
@@ -123,14 +138,15 @@ class Tally:
             )
         block = StepBlock(self.query, max(len(held), 1), length)
         for piece in pieces:
-            mine, rows = np.split(rows, [len(piece.places)])
-            block.add_cells(piece.planes, piece.first, mine * length + piece.places)
+            mine, rows = rows[: len(piece.groups)], rows[len(piece.groups) :]
+            block.add_cells(piece.planes, piece.first, (mine * length + piece.places).ravel())
         return block
 
     def block_windows(self, window: int) -> int:
         """Return how many windows to take at a time, so that the work stays in the cache."""
         fitting = _BLOCK_ANSWERS // max(len(self.keys.known), 1)
-        return max(min(_BLOCK_WINDOWS, fitting), window, 16)
+        # Blocks overlap by a window, so where the cache is too small anyway they are made longer.
+        return max(min(_BLOCK_WINDOWS, max(fitting, min(4 * window, 8 * fitting))), window, 16)
 
     def breadth(self, window: int) -> float:
         """Estimate how many groups one answer goes through."""
@@ -145,17 +161,22 @@ class Tally:
     def _keep(self, part: Kept) -> Kept:
         return self._shelf.keep(fetch(part))
 
-    def _indexed(self) -> tuple[Ints, Ints]:
-        if self._index is None:
-            spans = np.array([chunk[:2] for chunk in self.chunks], np.int64).reshape(-1, 2).T
-            ranks = self.keys.ranks() if self.query.top else np.arange(len(self.keys.known))
-            self._index = spans, ranks
-        return self._index
+    def _chunks_in(self, start: int, length: int) -> list[Chunk]:
+        if len(self.chunks) <= _FEW_CHUNKS:
+            return [one for one in self.chunks if one.first - length < start <= one.last]
+        if self._spans is None:
+            self._spans = np.array([chunk[:2] for chunk in self.chunks], np.int64).T.copy()
+        inside = (self._spans[0] < start + length) & (self._spans[1] >= start)
+        return [self.chunks[index] for index in inside.nonzero()[0].tolist()]
 
-    def _checked(self, codes: Ints) -> Ints:
-        if codes.min(initial=0) < 0:
+    def _ranked(self) -> Ints:
+        if len(self._ranks) != len(self.keys.known):
+            self._ranks = self.keys.ranks()
+        return self._ranks
+
+    def _check_keys(self, codes: Ints) -> None:
+        if len(self.keys.known) == MOST_KEYS and codes.min(initial=0) < 0:
             raise InputError(f"{', '.join(self.query.groups)} has more than {MOST_KEYS:,} values")
-        return codes
 
 
 _NONE = np.empty(0, np.int64)

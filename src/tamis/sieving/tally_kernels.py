@@ -8,10 +8,14 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from tamis._jit import inline, lean
+from tamis._raw import LINE, prefetch
 from tamis.sieving.kinds import COUNT, MAX, MIN, STDDEV
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+
+_READ_AHEAD = 2**15
+_STRETCH = 128
 
 
 def frozen(array: Any) -> Any:
@@ -30,6 +34,19 @@ def lanes_for(cells: int, rows: int) -> int:
 def add_in_any_order(total: float, value: float) -> float:
     """Add, and let the compiler reorder the sum, which it must do to vectorise one."""
     return total + value
+
+
+@register_jitable(fastmath={"nnan", "nsz"})  # type: ignore[untyped-decorator]
+def _lesser(first: float, second: float) -> float:
+    """Take the lesser of two that are not NaN, which the compiler must know to vectorise it."""
+    return float(np.fmin(first, second))
+
+
+@inline
+def read_ahead(stretch: NDArray[Any]) -> None:
+    """Ask for as much of a column as this, further on than the processor would by itself."""
+    for line in range(0, 8 * len(stretch), LINE):
+        prefetch(stretch, _READ_AHEAD + line)
 
 
 @lean
@@ -75,28 +92,46 @@ def add_cells(kind: int, source: Floats, first: int, cells: Ints, planes: Floats
 
 @inline
 def _sum_up(kind: int, values: Floats) -> tuple[float, float, float]:
-    count, total, squares = 0, 0.0, 0.0
+    if kind in (MIN, MAX):
+        count, least = _least(values, 1.0 if kind == MIN else -1.0)
+        return count, least if kind == MIN else -least, 0.0
+    if kind != STDDEV:
+        count, total = _sum(values, 0.0)
+        return count, total, 0.0
+    origin = 0.0  # one of the values, so that equal ones give exactly no spread
+    for index in range(len(values)):
+        if abs(values[index]) < math.inf:
+            origin = values[index]
+            break
+    count, total = _sum(values, origin)
+    mean, squares = origin + total / max(count, 1.0), 0.0
+    for index in range(len(values)):
+        gap = values[index] - mean if abs(values[index]) < math.inf else 0.0
+        squares = add_in_any_order(squares, gap * gap)
+    return count, mean, squares
+
+
+@inline
+def _sum(values: Floats, origin: float) -> tuple[float, float]:
+    count, total = 0, 0.0
+    for start in range(0, len(values), _STRETCH):
+        stretch = values[start : start + _STRETCH]
+        read_ahead(stretch)
+        for index in range(len(stretch)):
+            finite = abs(stretch[index]) < math.inf
+            count += finite
+            total = add_in_any_order(total, stretch[index] - origin if finite else 0.0)
+    return float(count), total
+
+
+@inline
+def _least(values: Floats, sign: float) -> tuple[float, float]:
+    count, least = 0, math.inf
     for index in range(len(values)):
         finite = abs(values[index]) < math.inf
         count += finite
-        total = add_in_any_order(total, values[index] if finite else 0.0)
-    if kind in (MIN, MAX):
-        sign = 1.0 if kind == MIN else -1.0
-        least = math.inf
-        for index in range(len(values)):
-            signed = sign * values[index]
-            least = signed if -math.inf < signed < least else least
-        total = sign * least
-    elif kind == STDDEV:
-        # Welford's update, since equal values must give exactly no spread.
-        seen, total = 0.0, 0.0
-        for index in range(len(values)):
-            if math.isfinite(values[index]):
-                seen += 1.0
-                gap = values[index] - total
-                total += gap * (1.0 / seen)
-                squares += gap * (values[index] - total)
-    return float(count), total, squares
+        least = _lesser(least, sign * values[index] if finite else math.inf)
+    return float(count), least
 
 
 @inline

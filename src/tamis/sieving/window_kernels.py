@@ -9,11 +9,27 @@ import math
 import numpy as np
 
 from tamis._jit import inline, lean
-from tamis.sieving.kinds import AVG, COUNT, MAX, MIN, STDDEV, SUM
+from tamis.sieving.kinds import AVG, COUNT, MAX, MIN, PRESENT, STDDEV, SUM
 from tamis.sieving.tally_kernels import Floats, Ints, pool
 
 BY_K = -1
 """In place of the steps to scale counts and sums to: multiply them by k."""
+_TILE = 1024
+
+Halves = tuple[Floats, int, Floats, int]
+"""Two sets of planes, each with the place at which its windows start."""
+
+
+def work_for(length: int, windows: int) -> Floats:
+    """Return scratch space for folding a stretch of steps, as much at a time as stays in cache."""
+    reach = length - windows
+    return np.empty((4, 3, min(max(_TILE, 8 * reach), windows) + reach))
+
+
+@inline
+def tile_of(work: Floats, length: int, windows: int) -> int:
+    """Return how many windows that space takes at a time."""
+    return int(work.shape[2]) - length + windows
 
 
 @lean
@@ -22,28 +38,29 @@ def answer_sieves(
 ) -> None:
     """Fill out[sieve, group, window], for sieves given as rows of (k, holes, first hole).
 
-    `planes` holds one group's steps after another's. `work` is [4, 3, a group's steps].
+    `planes` holds one group's steps after another's.
     """
-    length, windows = work.shape[2], out.shape[2]
+    length, none = planes.shape[1] // out.shape[1], math.nan if kind == PRESENT else 0.0
+    tile, kind = tile_of(work, length, out.shape[2]), COUNT if kind == PRESENT else kind
     for group in range(out.shape[1]):
-        start = group * length
-        steady = _steady_count(planes[0, start : start + length])
-        for index in range(len(sieves)):
-            k, holes, first = sieves[index, 0], sieves[index, 1], start + sieves[index, 2]
-            answers = out[index, group]
-            scale = float(k) if scaled_to == BY_K else scaled_to / holes if scaled_to else 1.0
-            if kind == STDDEV:
-                moments, at = _fold(kind, planes, first, k, holes, windows, work[0], work[1])
-                _deviations(moments[0, at:], moments[2, at:], answers)
-                continue
-            source = planes[:1] if kind == COUNT else planes[1:]
-            folded, at = _fold(kind, source, first, k, holes, windows, work[0], work[1])
-            if kind in (SUM, AVG) and steady == 0:
-                counts, since = _fold(COUNT, planes, first, k, holes, windows, work[2], work[3])
-                _by_counts(kind, folded[0, at:], counts[0, since:], scale, answers)
-            else:
-                scale = scale if kind <= SUM else 1 / (steady * holes) if kind == AVG else 1.0
-                _scaled(folded[0, at:], scale, answers)
+        counts = planes[0, group * length : (group + 1) * length]
+        steady = _steady_count(counts) if kind in (SUM, AVG) else 1.0
+        for done in range(0, out.shape[2], tile):
+            start, windows = group * length + done, min(tile, out.shape[2] - done)
+            for index in range(len(sieves)):
+                k, holes, first = sieves[index, 0], sieves[index, 1], start + sieves[index, 2]
+                answers = out[index, group, done : done + windows]
+                scale = float(k) if scaled_to == BY_K else scaled_to / holes if scaled_to else 1.0
+                source = planes if kind in (COUNT, STDDEV) else planes[1:]
+                halves = fold(kind, source, first, k, holes, windows, work[0], work[1])
+                if kind >= MIN:
+                    _combine(kind, halves, work[2], windows)
+                    _finish(kind, work[2], answers)
+                elif steady == 0:
+                    rows = fold(COUNT, planes, first, k, holes, windows, work[2], work[3])
+                    _by_counts(kind, halves, rows, scale, answers)
+                else:
+                    _scaled(halves, 1 / (steady * holes) if kind == AVG else scale, none, answers)
 
 
 @inline
@@ -56,32 +73,44 @@ def _steady_count(counts: Floats) -> float:
 
 
 @lean
-def _fold(
+def fold(
     kind: int, steps: Floats, first: int, k: int, holes: int, windows: int, a: Floats, b: Floats
-) -> tuple[Floats, int]:
-    """Combine steps first + w, first + w + k, … for each window w; return where the results are."""
+) -> Halves:
+    """Combine steps first + w, first + w + k, … for each window w, until two halves are left.
+
+    The caller combines those in the pass that uses them.
+    """
+    if holes == 1:
+        if kind in (MIN, MAX):
+            return steps, first, steps, first
+        for plane in range(len(a)):
+            for window in range(windows):
+                a[plane, window] = 0.0
+        return steps, first, a, 0
     bit = 1
     while bit * 2 <= holes:
         bit *= 2
     held, at, done = steps, first, 1
-    while done < holes:
+    while True:
         if done == holes // bit:
-            other, other_at, more = held, at, done
-            bit //= 2
+            halves, done, bit = (held, at, held, at + done * k), 2 * done, bit // 2
         else:
-            other, other_at, more = steps, first, 1
-        length = windows + (holes - done - more) * k
-        _combine(kind, held, at, other, other_at + done * k, a, length)
-        held, at, done = a, 0, done + more
-        a, b = b, a
-    return held, at
+            halves, done = (held, at, steps, first + done * k), done + 1
+        if done == holes:
+            return halves
+        _combine(kind, halves, a, windows + (holes - done) * k)
+        held, at, a, b = a, 0, b, a
 
 
 @inline
-def _combine(
-    kind: int, left: Floats, at: int, right: Floats, right_at: int, out: Floats, length: int
-) -> None:
-    x, y, z = left[0, at:], right[0, right_at:], out[0]
+def plane_of(halves: Halves, plane: int) -> tuple[Floats, Floats]:
+    """Return one plane of each half."""
+    return halves[0][plane, halves[1] :], halves[2][plane, halves[3] :]
+
+
+@inline
+def _combine(kind: int, halves: Halves, out: Floats, length: int) -> None:
+    (x, y), z = plane_of(halves, 0), out[0]
     if kind == MIN:
         for index in range(length):
             z[index] = x[index] if x[index] < y[index] else y[index]
@@ -92,35 +121,44 @@ def _combine(
         for index in range(length):
             z[index] = x[index] + y[index]
     if kind == STDDEV:
-        x_mean, y_mean, z_mean, z_squares = left[1, at:], right[1, right_at:], out[1], out[2]
+        (x_mean, y_mean), z_mean, z_squares = plane_of(halves, 1), out[1], out[2]
         for index in range(length):
             z_mean[index], z_squares[index] = pool(x[index], x_mean[index], y[index], y_mean[index])
-        x_squares, y_squares = left[2, at:], right[2, right_at:]
+        x_squares, y_squares = plane_of(halves, 2)
         for index in range(length):
             z_squares[index] += x_squares[index] + y_squares[index]
 
 
 @inline
-def _scaled(values: Floats, scale: float, out: Floats) -> None:
+def _scaled(sums: Halves, scale: float, none: float, out: Floats) -> None:
+    x, y = plane_of(sums, 0)
     for index in range(len(out)):
-        out[index] = values[index] * scale
+        total = x[index] + y[index]
+        out[index] = total * scale if total != 0 else none
 
 
 @inline
-def _by_counts(kind: int, sums: Floats, counts: Floats, scale: float, out: Floats) -> None:
+def _by_counts(kind: int, sums: Halves, counts: Halves, scale: float, out: Floats) -> None:
+    (x, y), (some, more) = plane_of(sums, 0), plane_of(counts, 0)
     if kind == AVG:
         for index in range(len(out)):
-            out[index] = sums[index] / counts[index]
+            out[index] = (x[index] + y[index]) / (some[index] + more[index])
     else:
         for index in range(len(out)):
-            out[index] = sums[index] * scale if counts[index] > 0 else math.nan
+            total = (x[index] + y[index]) * scale
+            out[index] = total if some[index] + more[index] > 0 else math.nan
 
 
 @inline
-def _deviations(counts: Floats, squares: Floats, out: Floats) -> None:
-    for index in range(len(out)):
-        variance = squares[index] / (counts[index] - 1)
-        out[index] = np.sqrt(variance) if counts[index] > 1 else math.nan
+def _finish(kind: int, planes: Floats, out: Floats) -> None:
+    first, squares = planes[0], planes[2]
+    if kind == STDDEV:
+        for index in range(len(out)):
+            variance = squares[index] / (first[index] - 1)
+            out[index] = np.sqrt(variance) if first[index] > 1 else math.nan
+    else:
+        for index in range(len(out)):
+            out[index] = first[index] if abs(first[index]) < math.inf else math.nan
 
 
 @lean
