@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from tamis.sources import Needs, ReadOptions, opening
 from tamis.sources.blocks import Block
-from tamis.sources.dialect import Dialect
-from tamis.sources.grid import read_grid
+from tamis.sources.grid import Grid
 from tamis.sources.numerals import Numerals
 from tamis.sources.text import TextParser
 
@@ -35,8 +34,8 @@ odd = st.sampled_from(
         "nul",
     ]
 )
-quoted = st.text('; a"', max_size=70).map('"{}"'.format)
-quoted |= st.text('; a"', max_size=70).map(lambda text: '"' + text.replace('"', '""') + '"')
+quoted = st.text('; a"\n', max_size=70).map('"{}"'.format)
+quoted |= st.text('; a"\n', max_size=70).map(lambda text: '"' + text.replace('"', '""') + '"')
 lines = st.lists(decimals | odd | quoted, min_size=3, max_size=3).map(";".join) | odd
 lines |= st.sampled_from(["n;k;m", "n;k;mm", ";;", ' ;"";'])
 
@@ -56,10 +55,10 @@ def test_the_short_cut_changes_nothing(first, lines, end):
     assert (parser.splitter.cut(block.data), parser.parse(block)) == usual
 
 
-def test_delimiters_and_quotes_within_a_cell_keep_the_short_cut():
-    cells = [', "' * (row % 50) + "x" * (row % 3 + 1) for row in range(200)]
+def test_delimiters_quotes_and_line_ends_within_a_cell_keep_the_short_cut():
+    cells = [', "\n' * (row % 50) + "x" * (row % 3 + 1) for row in range(200)]
     block = Block("".join('1,"{}"\n'.format(cell.replace('"', '""')) for cell in cells).encode())
-    assert read_grid(block, Dialect(), 2, {1: None})[0].to_pylist() == cells
+    assert Grid(",", 2, {1: None}).read(block)[0][1].to_pylist() == cells
 
 
 def test_decimals_round_as_python_does():
@@ -68,7 +67,7 @@ def test_decimals_round_as_python_does():
     texts = [f"{value:.{place % 17}f}" for place, value in enumerate(values)]
     texts += map(repr, random.normal(size=20_000).tolist())
     texts += [f"{2**53 + step}{end}" for step in range(8) for end in ("", ".0", ".01", ".99")]
-    table = read_grid(Block("\n".join([*texts, ""]).encode()), Dialect(), 1, {0: Numerals()})
+    table, _ = Grid(",", 1, {0: Numerals()}).read(Block("\n".join([*texts, ""]).encode()))
     assert table[0].to_pylist() == list(map(float, texts))
 
 
@@ -78,3 +77,7 @@ def test_a_large_file_takes_the_short_cut(load, monkeypatch):
     monkeypatch.setattr(opening, "LARGE_BYTES", 1000)
     quick = load(text, Needs(times=["t"]))
     assert (quick.table, quick.lines) == (usual.table, [150_002])
+
+
+def test_a_row_whose_first_line_looks_blank_is_kept(load):
+    assert load('a,b\nx,y\n,"\nz"\nx,y\n').columns["b"] == ["y", "z", "y"]

@@ -128,7 +128,6 @@ def _read() -> None:
     for header, line in ((b"a,word\n", b'1.5,"word"\n'), (b"", b'{"a": 1.5, "b": "word"}\n')):
         parser = TextParser(Block(header + line * 300), Needs(), ReadOptions())
         parser.hasten()
-        parser.splitter.cut(line)
         parser.parse(Block(line * 300, 302))
 
 

@@ -17,6 +17,10 @@ from tamis._raw import (
 )
 from tamis.sources.grid_kernels import Bytes, Places, cell_at
 
+COLUMN = np.dtype([("place", "i8"), ("mark", "i8"), ("unread", "i8")])
+"""A column, its decimal mark, and how many of the cells left as NaN are not merely missing."""
+
+_CACHED_CELLS = 4096
 _MINUS, _ZERO = b"-0"
 _MISSING = tuple(int.from_bytes(word, "little") for word in (b"NA", b"NaN", b"nan", b"null"))
 _EACH_BYTE = 0x0101010101010101
@@ -90,14 +94,17 @@ def _decimal(data: Bytes, stop: int, length: int, mark: int) -> float:
 
 @lean
 def read_decimals(
-    data: Bytes, ends: Places, width: int, mark: int, out: NDArray[np.float64]
-) -> int:
-    """Read every `width`th cell. Return how many of those left as NaN are not merely missing."""
-    others = 0
-    for row in range(len(out)):
-        start, stop = cell_at(data, ends, row * width)
-        negative = int(get_byte(data, start) == _MINUS)
-        value = _decimal(data, stop, stop - start - negative, mark)
-        out[row] = (1 - 2 * negative) * value
-        others += value != value and not _is_missing(data, start, stop)
-    return others
+    data: Bytes, ends: Places, width: int, columns: NDArray[np.void], out: NDArray[np.float64]
+) -> None:
+    """Read each of `columns`, of the type `COLUMN`, into a row of `out`."""
+    rows, few = out.shape[1], max(8, _CACHED_CELLS // width)
+    for first in range(0, rows, few):
+        for index in range(len(columns)):
+            place, mark, unread = columns[index]["place"], columns[index]["mark"], 0
+            for row in range(first, min(first + few, rows)):
+                start, stop = cell_at(data, ends, row * width + place)
+                negative = int(get_byte(data, start) == _MINUS)
+                value = _decimal(data, stop, stop - start - negative, mark)
+                out[index, np.uint64(row)] = (1 - 2 * negative) * value
+                unread += value != value and not _is_missing(data, start, stop)
+            columns[index]["unread"] += unread

@@ -1,9 +1,10 @@
 """CSV and its relatives, split into cells by Arrow."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,9 @@ from tamis.sources.naming import choose
 from tamis.sources.numerals import Numerals
 from tamis.sources.options import ReadOptions
 from tamis.sources.records import Records, Scan
+
+if TYPE_CHECKING:
+    from tamis.sources.grid import Grid
 
 _JUDGED_CELLS = 200_000
 _TAIL_BYTES = 1 << 16
@@ -50,8 +54,7 @@ class DelimitedSplitter(Splitter):
             check_utf8=False,
         )
         self._blank = rf'^[\s"{re.escape(self.delimiter.strip())}]*$'
-        self._read_grid: Callable[[Block], pa.Table | None] = lambda block: None
-        self._is_balanced: Callable[[Block], bool] = lambda block: False
+        self._grid: Grid | None = None
         self.header = b""
         """The header's line, which is skipped where files were joined end to end."""
         self.faults: dict[int, str] = {}
@@ -66,23 +69,21 @@ class DelimitedSplitter(Splitter):
 
     def hasten(self, numbers: Mapping[str, Numerals]) -> None:
         """Read regular blocks with compiled kernels, which a small file would not repay."""
-        from tamis.sources.grid import has_balanced_quotes, read_grid
+        from tamis.sources.grid import Grid
 
         wanted = {place: numbers.get(name) for name, place in self._chosen.items()}
         if self.dialect.quote == '"' and len(wanted) == len(self._chosen):
-            wanted, self._is_balanced = dict(sorted(wanted.items())), has_balanced_quotes
-            self._read_grid = partial(
-                read_grid, dialect=self.dialect, width=self.width, wanted=wanted, header=self.header
-            )
+            self._grid = Grid(self.delimiter, self.width, wanted, self.header)
 
     def cut(self, data: bytes) -> int:
         """Hold back a row whose quote is still open, and a row of totals that may be the last."""
         if self._records.quote and self._records.quote in data:
-            block, start = Block(data), 0
-            if self._is_balanced(self.tidy(block)):  # then only the last line can be open
-                block = Block(data[(start := data.rfind(b"\n", 0, -1) + 1) :])
-            if (unfinished := self._records.scan(self.tidy(block)).unfinished) is not None:
-                return start + int(block.edges[unfinished])
+            start = (
+                self._grid.regular_bytes(Block(data)) if self._grid and self.dialect.plain else 0
+            )
+            rest = Block(data[start:])
+            if (unfinished := self._records.scan(self.tidy(rest)).unfinished) is not None:
+                return start + int(rest.edges[unfinished])
         tail = data[-_TAIL_BYTES:]
         end = len(data) - len(tail) + len(tail.rstrip(b" \r\n" + self.delimiter.encode()))
         start = data.rfind(b"\n", 0, end) + 1
@@ -100,8 +101,9 @@ class DelimitedSplitter(Splitter):
             faults[0] = "it is a row of totals"
         tidy = self.tidy(valid.emptied(faults))
         rejects += [block.reject(index, reason) for index, reason in faults.items()]
-        if (table := self._read_grid(tidy)) is not None:
-            return Cells(self._columns(table), block.reject, rejects)
+        if self._grid and (found := self._grid.read(tidy)):
+            columns = {name: found[0][place] for name, place in self._chosen.items()}
+            return Cells(columns, partial(_reject_by_offset, block, tidy, found[1]), rejects)
         scan, plain, table, misfits = self._rows(tidy)
         rejects += [block.reject(index, "a quote is not closed") for index in scan.broken]
         starts = _first_lines(len(plain), scan)
@@ -111,16 +113,14 @@ class DelimitedSplitter(Splitter):
                 reason = f"it has {count} cell{'s' * (count != 1)}, not {self.width}"
                 rejects.append(block.reject(index, reason))
         starts = np.delete(starts, list(misfits)) if misfits else starts
-        if (keep := self._filled(whole(table[0]), plain, starts)) is not None:
+        if (keep := self._filled(whole(table[0]), plain, starts, scan)) is not None:
             table, starts = table.filter(array_of(keep)), starts[keep]
 
         def reject(row: int, reason: str) -> Reject:
             return block.reject(int(starts[row]), reason, scan.spans.get(int(starts[row]), 1))
 
-        return Cells(self._columns(table), reject, rejects)
-
-    def _columns(self, table: pa.Table) -> dict[str, pa.Array]:
-        return {name: whole(table[str(place)]) for name, place in self._chosen.items()}
+        columns = {name: whole(table[str(place)]) for name, place in self._chosen.items()}
+        return Cells(columns, reject, rejects)
 
     def _rows(self, block: Block) -> tuple[Scan, Block, pa.Table, dict[int, int]]:
         """Return the lines that are no rows, the block without the broken ones, and its rows."""
@@ -155,7 +155,7 @@ class DelimitedSplitter(Splitter):
         return table if data else table[:0], misfits
 
     def _filled(
-        self, first: pa.Array, block: Block, starts: NDArray[np.int64]
+        self, first: pa.Array, block: Block, starts: NDArray[np.int64], scan: Scan
     ) -> NDArray[np.bool_] | None:
         """Return which rows are neither blank nor the header again; None if that is all."""
         doubts = [first.is_null()]
@@ -165,6 +165,8 @@ class DelimitedSplitter(Splitter):
             name = self._records.cells(self.header + b"\n")[self._first : self._first + 1]
             doubts.append(pc.equal(first, text_scalar("".join(name))))
         doubtful = np.flatnonzero(reduce(np.logical_or, map(truths, doubts)))
+        if scan.spans:  # only its first line would be looked at
+            doubtful = doubtful[~np.isin(starts[doubtful], list(scan.spans))]
         if len(doubtful) == 0:
             return None
         lines = pc.ascii_rtrim(block.lines().take(array_of(starts[doubtful])), "\r\n")
@@ -172,6 +174,13 @@ class DelimitedSplitter(Splitter):
         keep[doubtful] = ~truths(pc.match_substring_regex(lines, self._blank))
         keep[doubtful] &= ~truths(pc.equal(lines, text_scalar(self.header.decode())))
         return None if keep.all() else keep
+
+
+def _reject_by_offset(
+    block: Block, tidy: Block, offsets: NDArray[np.int32], row: int, reason: str
+) -> Reject:
+    first, after = tidy.edges.searchsorted(offsets[row : row + 2]).tolist()
+    return block.reject(first, reason, after - first)
 
 
 def _first_lines(count: int, scan: Scan) -> NDArray[np.int64]:
@@ -205,7 +214,7 @@ def open_delimited(head: Block, needs: Needs, options: ReadOptions) -> Delimited
     if layout.units:
         splitter.faults[head.first_line + layout.units.start] = "it holds units, not values"
     total = _TOTAL % re.escape(dialect.delimiter.encode())
-    if len(re.findall(total, head.data)) <= 1:
+    if b"total" not in head.data.lower() or len(re.findall(total, head.data)) <= 1:
         splitter.totals = re.compile(total + rb'(?=[^\n]*\d)[-+\d.,;|"\t \r]*+\n[\s,;|]*+')
     named = {fold_name(cell) for cell in header.cells} if header else set()
     splitter.evident = len(rows) > 1 and all(len(row.cells) == splitter.width for row in rows[-2:])

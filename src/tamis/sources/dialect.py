@@ -28,6 +28,11 @@ class Dialect:
     padded: bool = False
     """Whether spaces follow each delimiter."""
 
+    @property
+    def plain(self) -> bool:
+        """Whether Arrow reads it as it is."""
+        return not (self.escaped or self.padded or self.delimiter == " ")
+
     def tidy(self, data: bytes) -> bytes:
         """Rewrite lines, one for one, in the plain dialect that Arrow reads."""
         quote, delimiter = self.quote.encode(), self.delimiter.encode()

@@ -1,4 +1,4 @@
-"""Kernels over a block in which every line has the same count of cells.
+"""Kernels over a block in which every row has the same count of cells.
 
 `ends` has the place of each delimiter and line feed, after a leading -1. `tail` is the bytes
 past the last whole 64, filled up with zeros.
@@ -14,6 +14,7 @@ from tamis._raw import (
     get_word,
     matches,
     plus,
+    set_bits,
     set_word,
     times,
 )
@@ -40,24 +41,12 @@ def _next_to(bits: int, before: int) -> int:
 
 
 @lean
-def has_open_line(data: Bytes, tail: Bytes) -> bool:
-    """Tell whether some line has an odd count of quotes."""
-    within = 0
-    for at in range(0, len(data), LINE):
-        part, start = (data, at) if at + LINE <= len(data) else (tail, 0)
-        within = _within(matches(part, start, _QUOTE), within)
-        if within & matches(part, start, _FEED):
-            return True
-    return False
+def find_ends(data: Bytes, tail: Bytes, delimiter: int, ends: Places) -> tuple[int, int, bool]:
+    """Fill `ends`. Return the counts of cells and of rows, and whether a quote is doubled.
 
-
-@lean
-def find_ends(data: Bytes, tail: Bytes, delimiter: int, ends: Places) -> tuple[int, bool]:
-    """Fill `ends`. Return how many cells there are, and whether some hold a doubled quote.
-
-    It stops at a quote that is out of place or spans lines, and once under 80 places are left.
+    It finds none if a quote is out of place, or once under 80 places are left.
     """
-    found, ends[0] = 1, -1
+    found, rows, ends[0] = 1, 0, -1
     within, closing, doubled, edges = 0, 0, 0, -1
     for at in range(0, len(data), LINE):
         part, start = (data, at) if at + LINE <= len(data) else (tail, 0)
@@ -68,14 +57,15 @@ def find_ends(data: Bytes, tail: Bytes, delimiter: int, ends: Places) -> tuple[i
             closed, closing = _next_to(quotes & ~within, closing), quotes & ~within
             stray = quotes & within & ~_next_to(bits | quotes, edges)
             stray |= closed & ~(bits | quotes | matches(part, start, _RETURN))
-            if stray | feeds & within:
-                return -1, False
+            if stray:
+                return 0, 0, False
             doubled |= closed & quotes
             bits &= ~within
         found, edges = write_places(bits, at, ends, found, 12), bits | quotes
+        rows += set_bits(bits & feeds)
         if found + 80 > len(ends):
-            break
-    return found - 1, doubled != 0
+            return 0, 0, False
+    return found - 1, rows, doubled != 0
 
 
 @inline
@@ -102,7 +92,7 @@ def _is_row(data: Bytes, start: int, stop: int, delimiter: int, header: Bytes) -
 
 @lean
 def has_only_rows(data: Bytes, ends: Places, width: int, delimiter: int, header: Bytes) -> bool:
-    """Tell whether each line is a row of `width` cells."""
+    """Tell whether each row has `width` cells, and is neither blank nor the header."""
     for first in range(0, len(ends) - 1, width):
         start, stop = int(ends[np.uint64(first)]) + 1, int(ends[np.uint64(first + width)]) + 0
         if get_byte(data, stop) != _FEED or not _is_row(data, start, stop, delimiter, header):

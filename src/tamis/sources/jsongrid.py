@@ -19,8 +19,8 @@ from tamis._raw import get_byte, get_word, lowest_bit
 from tamis.batch.buffers import array_of
 from tamis.batch.numbers import to_numbers
 from tamis.sources.blocks import Block
-from tamis.sources.decimal_kernels import not_digits, read_decimals
-from tamis.sources.grid import cell_texts
+from tamis.sources.decimal_kernels import not_digits
+from tamis.sources.grid import Decimals, cell_texts, plain_decimals
 from tamis.sources.grid_kernels import Bytes, Places
 from tamis.sources.jsonkeys import leaves
 from tamis.sources.naming import KeyPath
@@ -59,35 +59,28 @@ def read_alike(
     if rows * width > 2 * len(block.data):
         return None
     data = np.frombuffer(block.data + bytes(16), np.uint8)  # whole words can be read at the end
-    ends, kinds = np.empty(rows * width, dtype=np.int32), np.zeros(width // 2, np.int32)
+    ends, kinds = np.empty(rows * width + 1, dtype=np.int32), np.zeros(width // 2, np.int32)
     if not _find_values(data, pattern.text, pattern.stops, ends, kinds):
         return None
-    columns = {}
-    for name, path in paths.items():
-        place = pattern.places[path]
-        if kinds[place] & _ESCAPED:
-            return None
-        if name not in numbers:
-            columns[name] = cell_texts(
-                block, ends, np.arange(2 * place, len(ends), width, dtype=np.int32)
-            )
-        elif kinds[place] & _OTHER:
-            return None
-        else:
-            columns[name] = _numbers(block, ends[2 * place :], width)
-    return columns
+    places = {name: pattern.places[path] for name, path in paths.items()}
+    if any(kinds[at] & (_OTHER if name in numbers else _ESCAPED) for name, at in places.items()):
+        return None
+    marks = {2 * at: "." for name, at in places.items() if name in numbers}
+    decimals = plain_decimals(block, ends, width, marks) if marks else {}
+    firsts = np.arange(0, rows * width, width, dtype=np.int32)
+    return {
+        name: _numbers(block, ends[2 * at :], firsts, decimals[2 * at])
+        if name in numbers
+        else cell_texts(block, ends[2 * at :], firsts)
+        for name, at in places.items()
+    }
 
 
-def _numbers(block: Block, ends: Places, width: int) -> pa.Array:
-    numbers = np.empty(len(block))
-    unread = read_decimals(block.codes, ends, width, _POINT, numbers)
-    if 4 * unread > len(block):
-        return cell_texts(block, ends, np.arange(0, len(ends), width, dtype=np.int32)).cast(
-            pa.float64()
-        )
+def _numbers(block: Block, ends: Places, firsts: Places, found: Decimals) -> pa.Array:
+    numbers, unread = found
     if unread:
         others = np.flatnonzero(np.isnan(numbers))
-        numbers[others] = to_numbers(cell_texts(block, ends, (others * width).astype(np.int32)))
+        numbers[others] = to_numbers(cell_texts(block, ends, firsts[others]))
     return array_of(numbers, ~np.isnan(numbers))
 
 
@@ -115,7 +108,7 @@ def _find_values(data: Bytes, text: Bytes, stops: Places, ends: Places, kinds: P
     """Write the place before each value and the place after it. Return whether all lines fit."""
     at = cell = 0
     size = len(data) - 16
-    while cell < len(ends):
+    while cell < len(ends) - 1:
         start = 0
         for place in range(len(stops)):
             stop = int(stops[place]) + 0

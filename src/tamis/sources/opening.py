@@ -21,7 +21,7 @@ from tamis.sources.streams import CHUNK_BYTES, IDLE_SECONDS, Chunks, Source
 from tamis.sources.text import TextParser, open_text
 
 LOOKAHEAD_BYTES = 256 << 20
-LARGE_BYTES = 32 << 20
+LARGE_BYTES = 8 << 20
 _PATIENCE_SECONDS = 2
 _COLUMNAR = {"parquet": (b"PAR1",), "arrow": (b"ARROW1", b"\xff\xff\xff\xff")}
 _SUFFIXES: dict[str, Format] = {

@@ -48,7 +48,7 @@ class TextParser:
         self.schema = Schema(sample, needs, options, self.splitter)
 
     def hasten(self) -> None:
-        """Prepare for tens of megabytes or more, at the cost of loading compiled code."""
+        """Prepare for many megabytes, at the cost of loading compiled code."""
         kinds = self.schema.kinds.items()
         self.splitter.hasten({name: k.numerals for name, k in kinds if isinstance(k, Numbers)})
 
