@@ -1,10 +1,12 @@
 import threading
+import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from tamis.agent.job import load_job
 from tamis.agent.runner import Agent
+from tamis.pipeline.tasks import TASKS
 from tests.agent.rig import MOSQUITTO, Mosquitto, until, write_job
 
 
@@ -81,3 +83,19 @@ def running(tmp_path, caplog):
             raise errors[0]
 
     return running
+
+
+@pytest.fixture
+def costly(monkeypatch):
+    """Make the item counter spend CPU on each row, for as long as `costly.seconds` says."""
+    mine = TASKS["frequent"].mine
+
+    def slowly(task, miner, batch):
+        end = time.thread_time() + slowly.seconds * len(batch)
+        while time.thread_time() < end:
+            pass
+        return mine(task, miner, batch)
+
+    slowly.seconds = 5e-5
+    monkeypatch.setattr(TASKS["frequent"], "mine", slowly)
+    return slowly

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import resource
 import shutil
 import signal
 import socket
@@ -9,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 from tamis.agent.state import read_checkpoint, summary
 
@@ -106,6 +107,16 @@ class AgentProcess:
 
     def __exit__(self, *_):
         self.kill()
+
+
+@contextmanager
+def files_limited(process, size):
+    """Make a process's writes past `size` bytes of any file fail, as on a full disk. Linux only."""
+    before = resource.prlimit(process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (size, before[1]))
+    yield
+    if process.poll() is None:
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, before)
 
 
 class Mosquitto:

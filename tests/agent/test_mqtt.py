@@ -1,12 +1,24 @@
 import socket
 import subprocess
-import time
+import sys
+import threading
+from contextlib import closing
+from itertools import count, islice
+from types import SimpleNamespace
 
 import pytest
 
 from tamis.agent.feeds.spool import Spool
 from tamis.errors import InputError
-from tests.agent.rig import AgentProcess, account, inspect, read_lines, until, write_job
+from tests.agent.rig import (
+    AgentProcess,
+    account,
+    files_limited,
+    inspect,
+    read_lines,
+    until,
+    write_job,
+)
 
 DOORS = [{"task": "frequent", "item": "door"}]
 
@@ -135,40 +147,65 @@ def test_sigkill_loses_no_message(broker, tmp_path):
     assert account(tmp_path).balanced
 
 
-def test_nothing_is_acknowledged_while_the_disk_is_full(broker, running, tmp_path, monkeypatch):
-    def full(spool):
-        if spool.fresh_bytes:
-            raise InputError("database or disk is full")
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs prlimit")
+def test_nothing_is_acknowledged_or_lost_while_the_disk_is_full(broker, tmp_path):
+    job = write_job(tmp_path, source=source(broker), preprocess={"sequence": "n"}, mine=DOORS)
+    rows = (("building/x", {"door": "A", "n": n, "pad": "x" * 200}) for n in count(2))
+    with AgentProcess(job) as agent:
+        agent.logs("mining mqtt")
+        with files_limited(agent.process, 50_000):
+            broker.publish(islice(rows, 1000))
+            agent.logs("nothing is acknowledged")
+        until(lambda: account(tmp_path).mined == 1000)
+        with files_limited(agent.process, 50_000):
+            broker.publish(islice(rows, 1000))
+            agent.logs("overload: the spool is full", times=2)
+            agent.kill()
+    with AgentProcess(job) as agent:
+        until(lambda: account(tmp_path).mined == 2000)
+        agent.stop()
+    assert counts(tmp_path) == {"A": 2000}
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Spool, "commit", full)
-        with running(source=source(broker), mine=DOORS) as agent:
-            broker.publish(doors("A" * 50))
-            agent.wait(lambda: agent.status["overloaded"])
-    for file in (tmp_path / "state").glob("spool*"):
-        file.unlink()
-    before = account(tmp_path).mined
-    with running(source=source(broker), mine=DOORS) as agent:
-        agent.counts(mined=before + 50)
+
+def test_a_spool_that_is_ahead_of_its_checkpoint_gives_each_line_once(tmp_path):
+    with closing(Spool(tmp_path / "spool", 1000)) as spool:
+        spool.append([b"a", b"b"])
+        spool.commit()
+    with closing(Spool(tmp_path / "spool", 0)) as spool:
+        assert (spool.read(100), spool.position, spool.end) == (b"a\nb\n", 1002, 1002)
+        assert not (tmp_path / "spool-shm").exists()
 
 
-def test_a_full_spool_reports_overload_and_loses_nothing(broker, running, tmp_path, monkeypatch):
+def test_a_damaged_spool_is_an_error_that_names_it(tmp_path):
+    with closing(Spool(path := tmp_path / "spool", 0)) as spool:
+        spool.append([b"x" * 5000])
+        spool.commit()
+    path.write_bytes(path.read_bytes()[:-3072] + b"\xff" * 3072)
+    with closing(Spool(path, 0)) as spool, pytest.raises(InputError, match="cannot read the spool"):
+        spool.read(100)
+
+
+@pytest.mark.parametrize("spool", ["64KiB", "64MiB"])
+def test_a_full_spool_is_overload_and_loses_nothing(broker, running, tmp_path, monkeypatch, spool):
     from tamis.pipeline.step import Pipeline
 
-    step = Pipeline.step
+    if spool == "64MiB":  # it must then stop short of filling the disk
+        monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=1 << 20))
+    step, overloaded = Pipeline.step, threading.Event()
 
     def slow_step(pipeline, batch, **options):
-        time.sleep(len(batch) * 0.0005)
+        overloaded.wait(len(batch) * 0.02)
         return step(pipeline, batch, **options)
 
     monkeypatch.setattr(Pipeline, "step", slow_step)
     monkeypatch.setattr("tamis.agent.intake._STEP_BYTES", (4096, 4096))
     monkeypatch.setattr("tamis.agent.intake.HEAD_BYTES", 0)
-    job, events = source(broker, spool="64KiB"), {"events": "events.jsonl"}
+    job, events = source(broker, spool=spool), {"events": "events.jsonl"}
     with running(source=job, mine=DOORS, output=events) as agent:
         broker.publish(("building/x", {"door": "A", "pad": "x" * 200}) for _ in range(2500))
-        agent.logs("overload: the spool is full")
+        agent.wait(lambda: agent.status["overloaded"])
         assert agent.status["backlog"] < 700
+        overloaded.set()
         agent.counts(received=2500, mined=2500)
         agent.logs("the overload is over")
     assert "overload" in [event["event"] for event in read_lines(tmp_path / "events.jsonl")]

@@ -11,28 +11,11 @@ import pytest
 from tamis.agent.meter import Throttle
 from tamis.agent.sinks import RotatingFile
 from tamis.generators.zipf import zipf
-from tamis.pipeline.tasks import TASKS
 from tests.agent.rig import AgentProcess, account, inspect, read_lines, write_job
 
 LABELLED = {"generate": "labelled", "rate": 2000}
 CLASSIFY = {"task": "classify", "label": "label"}
 ITEMS = {"task": "frequent", "item": "item"}
-
-
-@pytest.fixture
-def costly(monkeypatch):
-    """Make the item counter spend CPU on each row, for as long as `costly.seconds` says."""
-    mine = TASKS["frequent"].mine
-
-    def slowly(task, miner, batch):
-        end = time.thread_time() + slowly.seconds * len(batch)
-        while time.thread_time() < end:
-            pass
-        return mine(task, miner, batch)
-
-    slowly.seconds = 5e-5
-    monkeypatch.setattr(TASKS["frequent"], "mine", slowly)
-    return slowly
 
 
 def test_it_coarsens_then_sieves_with_true_bounds_and_goes_back(running, costly, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from tamis.agent.fleet.shifts import shifts
 from tamis.agent.job import load_job
 from tamis.wire.messages import Refusal
-from tests.agent.conftest import broker, start_broker  # noqa: F401
+from tests.agent.conftest import broker, costly, start_broker  # noqa: F401
 from tests.agent.rig import until, write_job
 from tests.server.rig import ADMIN_TOKEN, TOKEN, ServerProcess, Wire
 

@@ -1,6 +1,7 @@
 """Uploads and merging, with agents played by hand."""
 
 import random
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,9 @@ import pytest
 from msgspec.structs import replace
 
 import tamis
+from tamis.wire.client import Unreachable
 from tamis.wire.packets import unpack
+from tests.agent.rig import files_limited
 from tests.server.rig import Puppet
 
 
@@ -176,3 +179,22 @@ def test_sigkill_loses_no_acknowledged_upload_and_leaves_no_worker(start_server,
     assert counts(server.start().job(job)["miners"][0]) == {"A": 15}
     assert puppets[0].report().stamp == (0, 5, 0)
     assert workers and not any(w.is_running() and w.status() != "zombie" for w in workers)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs prlimit")
+def test_a_full_disk_refuses_uploads_and_loses_none_that_it_took(start_server, job):
+    server = start_server()
+    puppet, row = Puppet(server, job), pa.record_batch({"door": ["A"]})
+    puppet.mine(row).upload()
+    server.rows(job)  # a worker that started under the limit would keep it
+    for rows in (1, 3):
+        with files_limited(server.process, 10_000):
+            answer = server.client(puppet.token).post(
+                "/api/uploads", content=puppet.mine(row).packet()
+            )
+            assert (answer.status_code, server.rows(job)) == (507, rows)
+        puppet.mine(row).upload()
+    with files_limited(server.process, 10_000), pytest.raises(Unreachable, match="its store"):
+        puppet.mine(row).upload()
+    server.kill()
+    assert server.start().rows(job) == 5

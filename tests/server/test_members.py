@@ -80,16 +80,15 @@ def test_running_agents_upload_and_fold_through_a_dropped_link(server, job, devi
     assert counts(read_lines(north.folder / "out.jsonl")[-1]["fleet"]) == {"A": 2, "B": 1}
 
 
-def test_an_integration_brings_an_upload_forward(server, job, device, tmp_path):
+def test_an_integration_brings_an_upload_forward(server, job, device, tmp_path, monkeypatch):
+    monkeypatch.setattr("tamis.agent.fleet.member._UPLOADS_A_PERIOD", 36_000)
     rng = np.random.default_rng(0)
     rows = [{"x": x, "y": y} for x, y in rng.normal(size=(20_000, 2)).tolist()]
-    mine, every = [{"task": "cluster", "memory": "8KiB", "interval": 2000}], {"every": "8s"}
+    mine, every = [{"task": "cluster", "memory": "8KiB", "interval": 2000}], {"every": "1h"}
     north = device("north", source=following(tmp_path / "in.jsonl", rows), mine=mine, server=every)
-    north.wait(lambda: server.rows(job) == 20_000)
-    (first,) = server.lineages(job)
+    north.wait(lambda: server.rows(job))
     append(tmp_path / "in.jsonl", rows)
-    north.wait(lambda: server.rows(job) > 20_000)
-    assert server.lineages(job)[0]["uploaded"] - first["uploaded"] < 7.5
+    assert north.wait(lambda: server.rows(job) > 20_000)
 
 
 def test_a_device_with_no_labels_predicts_by_the_fleets(server, job, device, tmp_path):
@@ -150,8 +149,8 @@ def test_check_refuses_a_bad_server_table(run, tmp_path, table, cause):
     assert not (tmp_path / "state").exists()
 
 
-def test_a_new_agent_needs_the_token_that_enrols(run, tmp_path, monkeypatch):
+def test_a_new_agent_needs_the_token_that_enrols(server, run, tmp_path, monkeypatch):
     monkeypatch.delenv("TAMIS_TOKEN")
-    server = {"url": "http://127.0.0.1:8750"}
-    done = run("agent", write_job(tmp_path, source={"generate": "zipf"}, mine=DOORS, server=server))
+    table = {"url": server.url}
+    done = run("agent", write_job(tmp_path, source={"generate": "zipf"}, mine=DOORS, server=table))
     assert done.status == 2 and "needs TAMIS_TOKEN" in done.err

@@ -1,5 +1,6 @@
 """Offload and comparison: the protocol by hand, then whole agents with failures."""
 
+import tomllib
 import uuid
 from contextlib import suppress
 
@@ -18,9 +19,9 @@ from tamis.wire.work import Call, Done, Terms, Work
 from tests.agent.rig import AgentProcess, account, models, read_lines, until, write_job
 from tests.server.rig import Puppet, Wire
 
-ZIPF = {"generate": "zipf", "rows": 60_000, "rate": 20_000}
+ZIPF = {"generate": "zipf", "rate": 20_000}
 ITEMS = [{"task": "frequent", "item": "item", "memory": "8KiB"}]
-LABELLED = {"generate": "labelled", "rows": 6000, "rate": 3000}
+LABELLED = {"generate": "labelled", "rate": 3000}
 ALWAYS = {"offload": "always", "fold": 0}
 
 
@@ -42,17 +43,21 @@ def open_session(puppet, epoch=1):
 
 @pytest.fixture
 def unbroken(tmp_path, run):
-    """Run a job with no server and no pace, and return its folder.
+    """Run a job with no server and no pace, on as many rows as a folder has had. Return its own."""
 
-    Call it first: an agent that is still compiling does not offload.
-    """
-
-    def unbroken(source, **tables):
-        source = {key: value for key, value in source.items() if key != "rate"}
+    def unbroken(folder, source, **tables):
+        source = {"generate": source["generate"], "rows": account(folder).received}
         assert run("agent", write_job(tmp_path / "unbroken", source=source, **tables)).status == 0
         return tmp_path / "unbroken"
 
     return unbroken
+
+
+def offloads(device, rows=1000):
+    """Stop a device once a server has mined so many more of its rows."""
+    before = device.account.get("offloaded", 0)
+    device.wait(lambda: device.account.get("offloaded", 0) > before + rows)
+    device.stop()
 
 
 def test_a_repeated_packet_counts_once_and_one_out_of_turn_not_at_all(server, job, refused):
@@ -87,10 +92,8 @@ def test_the_server_preprocesses_and_mines_as_the_device_would(server, job, devi
         "preprocess": [{"filter": "x0 > 0.2"}],
         "mine": [{"task": "classify", "label": "label"}, {"task": "cluster", "ignore": "label"}],
     }
-    here = unbroken(LABELLED, **tables)
-    north = device("north", source=LABELLED, server=ALWAYS, **tables)
-    north.ends()
-    rows = account(north.folder)
+    offloads(north := device("north", source=LABELLED, server=ALWAYS, **tables))
+    here, rows = unbroken(north.folder, LABELLED, **tables), account(north.folder)
     assert models(north.folder) == models(here)
     assert rows.offloaded and rows.balanced and not rows.queued
     assert (rows.mined + rows.offloaded, rows.filtered) == (
@@ -102,10 +105,11 @@ def test_the_server_preprocesses_and_mines_as_the_device_would(server, job, devi
 
 def test_each_prediction_comes_out_once_through_a_failure(device, wire, unbroken):
     tables = {"mine": [{"task": "classify", "label": "label"}], "output": {"predictions": "out"}}
-    here = unbroken(LABELLED, **tables)
     sprung = wire.trap("/work/9 ", delivered=True, then_cut=True)
     north = device("north", source=LABELLED, server=ALWAYS | {"url": wire.url}, **tables)
-    north.ends()
+    north.logs("mining here again")
+    north.stop()
+    here = unbroken(north.folder, LABELLED, **tables)
     assert sprung.is_set()
     assert read_lines(north.folder / "out") == read_lines(here / "out")
 
@@ -113,13 +117,16 @@ def test_each_prediction_comes_out_once_through_a_failure(device, wire, unbroken
 @pytest.mark.parametrize("delivered", [False, True])
 @pytest.mark.parametrize("then_cut", [False, True])
 def test_a_lost_packet_or_answer_loses_no_row(device, wire, unbroken, delivered, then_cut, caplog):
-    source = ZIPF | {"rate": 40_000}
-    here = unbroken(source, mine=ITEMS)
     sprung = wire.trap("/work/4 ", delivered=delivered, then_cut=then_cut)
-    north = device("north", source=source, mine=ITEMS, server=ALWAYS | {"url": wire.url})
-    north.ends()
-    rows = account(north.folder)
-    assert sprung.is_set() and rows.mined + rows.offloaded == rows.received == 60_000
+    north = device("north", source=ZIPF, mine=ITEMS, server=ALWAYS | {"url": wire.url})
+    north.wait(sprung.is_set)
+    if then_cut:
+        north.logs("mining here again")
+        north.stop()
+    else:
+        offloads(north)
+    here, rows = unbroken(north.folder, ZIPF, mine=ITEMS), account(north.folder)
+    assert rows.mined + rows.offloaded == rows.received
     assert then_cut or "has failed" not in caplog.text
     assert models(north.folder) == models(here)
 
@@ -137,12 +144,11 @@ def test_rows_that_neither_side_can_mine_are_never_passed_over(server, job):
 
 
 def test_sigkill_on_either_side_loses_no_row(start_server, tmp_path, job, unbroken):
-    server, source = start_server(), ZIPF | {"rows": 160_000}
-    table, here = ALWAYS | {"url": server.url}, unbroken(source, mine=ITEMS)
+    table = ALWAYS | {"url": (server := start_server()).url}
     path = write_job(
         tmp_path / "north",
         name=job,
-        source=source,
+        source=ZIPF,
         mine=ITEMS,
         server=table,
         budget={"frame": "100ms"},
@@ -159,60 +165,53 @@ def test_sigkill_on_either_side_loses_no_row(start_server, tmp_path, job, unbrok
         server.kill()
         agent.logs("mining here again")
         server.start()
-        assert agent.process.wait(120) == 0
-    assert models(path.parent) == models(here)
-    with AgentProcess(path) as agent:  # in case it ended before the server was back
-        assert agent.process.wait(120) == 0
-    assert server.rows(job) == 160_000
-
-
-def test_an_overloaded_device_offloads_and_takes_the_job_back(server, job, tmp_path):
-    tables = {
-        "name": job,
-        "source": {"generate": "labelled", "rate": 60_000, "options": {"features": 30}},
-        "mine": [{"task": "classify", "label": "label", "memory": "256KiB"}],
-        "server": {"url": server.url},
-    }
-    with AgentProcess(
-        write_job(tmp_path, budget={"cpu": 0.05, "frame": "500ms"}, **tables)
-    ) as agent:
-        agent.logs("offloading rows: the device cannot keep up")
-        until(lambda: account(tmp_path).offloaded)
-        write_job(tmp_path, budget={"frame": "500ms"}, **tables)
-        agent.logs("mining here again")
         agent.stop()
-    rows = account(tmp_path)
+    assert models(path.parent) == models(unbroken(path.parent, ZIPF, mine=ITEMS))
+    assert server.rows(job) == account(path.parent).received
+
+
+def test_an_overloaded_device_offloads_and_takes_the_job_back(server, job, device, costly):
+    costly.seconds = 1e-4
+    north = device(
+        "north", {"cpu": 0.2, "frame": "200ms"}, source=ZIPF | {"rate": 4000}, mine=ITEMS
+    )
+    north.logs("offloading rows: the device cannot keep up")
+    north.wait(lambda: north.account["offloaded"])
+    tables = tomllib.loads((north.folder / "job.toml").read_text())
+    write_job(north.folder, **tables | {"budget": {"frame": "200ms"}})
+    north.logs("mining here again")
+    north.stop()
+    rows = account(north.folder)
     assert rows.mined + rows.offloaded == rows.received == server.rows(job)
     assert server.lineages(job)[0]["stamp"][0] >= 2
 
 
-def test_a_thin_link_gets_preprocessed_rows(device, unbroken, caplog):
-    source = {"generate": "labelled", "rows": 12_000, "rate": 3000}
+def test_a_thin_link_gets_preprocessed_rows(device, unbroken):
     tables = {
         "preprocess": [{"filter": "x0 < 0.03"}],
         "mine": [{"task": "cluster", "memory": "8KiB"}],
     }
-    here = unbroken(source, **tables)
-    north = device("north", source=source, server=ALWAYS | {"bandwidth": "60KB"}, **tables)
-    north.ends()
-    assert "offloading preprocessed rows" in caplog.text and account(north.folder).offloaded
-    assert models(north.folder) == models(here)
+    north = device("north", source=LABELLED, server=ALWAYS | {"bandwidth": "60KB"}, **tables)
+    north.logs("offloading preprocessed rows")
+    offloads(north, rows=300)
+    assert models(north.folder) == models(unbroken(north.folder, LABELLED, **tables))
 
 
 def test_a_thin_link_gets_sieved_rows_and_bounds_stay_true(server, job, device, unbroken, run):
-    source, table = ZIPF | {"rows": 200_000, "rate": 50_000}, ALWAYS | {"bandwidth": "30KB"}
-    exact = unbroken(source, mine=[ITEMS[0] | {"memory": "4MiB", "top": 9999}]) / "state"
+    source, table = ZIPF | {"rate": 50_000}, ALWAYS | {"bandwidth": "30KB"}
     north = device("north", {"error": 0.2}, source=source, mine=ITEMS, server=table)
     north.logs("offloading sieved rows")
-    north.ends()
+    north.wait(lambda: north.account["sieved"])
+    offloads(north)
+    exact = unbroken(north.folder, source, mine=[ITEMS[0] | {"memory": "4MiB", "top": 9999}])
     rows = account(north.folder)
-    assert rows.sieved and rows.offloaded and rows.received == 200_000 and not rows.queued
+    assert rows.sieved and rows.offloaded and not rows.queued
     truth = {
         row["item"]: row["count"]
-        for row in run("inspect", exact, "--json").json()["miners"][0]["items"]
+        for row in run("inspect", exact / "state", "--json").json()["miners"][0]["items"]
     }
     (miner,) = server.job(job)["miners"]
-    assert miner["total"] == 200_000
+    assert miner["total"] == rows.received
     assert all(row["lower"] <= truth[row["item"]] <= row["upper"] for row in miner["items"][:5])
 
 

@@ -1,5 +1,6 @@
 """MQTT. A message is mined at once, but acknowledged only when it is in the spool on disk."""
 
+import shutil
 import time
 import zlib
 from contextlib import suppress
@@ -23,6 +24,7 @@ _LEAST_SPOOL = 64 << 10
 _MOST_TOPICS = 4096
 _RECEIVING_SECONDS, _QUIET_SECONDS, _PARTING_SECONDS = 0.03, 0.05, 1.0
 _MOST_FRESH_BYTES = 1 << 20
+_WRITING_BYTES = 4 << 20  # SQLite's log, and one commit
 # A slow stream is written seldom, to spare flash. A broker may stop at 20 unacknowledged, though.
 _SLOW_SECONDS, _MANY, _BUSY_SECONDS, _STALLED_SECONDS = 5.0, 10, 0.05, 0.005
 
@@ -41,7 +43,8 @@ class MqttFeed(Feed):
     def __init__(self, job: Job, payloads: Payloads) -> None:
         self._session, self._payloads = Session(job.source, job.folder), payloads
         self.name = f"{self._session.broker} {' '.join(self._session.topics)}"
-        self._path, self._room = job.state / "spool", parse_size(job.source.spool)
+        self._path, self._most = job.state / "spool", parse_size(job.source.spool)
+        self._room, self._reserve = self._most, 2 * job.limits.memory + _WRITING_BYTES
         if self._room < _LEAST_SPOOL:
             raise InputError("spool is 64KiB or more")
         targets = (job.output.results, job.output.events, job.output.predictions)
@@ -59,6 +62,7 @@ class MqttFeed(Feed):
 
     def open(self, lineage: str) -> None:
         self._spool = Spool(self._path, self._saving)
+        self._fit_disk()
         self._count()
         self._session.open(f"tamis{lineage[:18]}", self._take, self._connected)
 
@@ -121,6 +125,11 @@ class MqttFeed(Feed):
             spool.read_bytes > 0 and not self.backlog and spool.nbytes >= self._room
         )
 
+    def _fit_disk(self) -> None:
+        """Leave room for a checkpoint, without which the spool could never be emptied."""
+        spare = shutil.disk_usage(self._path.parent).free - self._reserve
+        self._room = min(max(self._spool.nbytes + spare, _LEAST_SPOOL), self._most)
+
     def _has_room(self) -> bool:
         spool = self._spool
         unread = spool.nbytes + spool.fresh_bytes - spool.read_bytes
@@ -169,6 +178,7 @@ class MqttFeed(Feed):
             self._retry_at = time.monotonic() + 1
             return
         self._oldest = self._retry_at = 0.0
+        self._fit_disk()
         if self._session.connected:
             self._session.acknowledge([message[2] for message in self._unacknowledged])
             self._unacknowledged = []

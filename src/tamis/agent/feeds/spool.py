@@ -8,10 +8,11 @@ from pathlib import Path
 from tamis.errors import InputError
 from tamis.sources.blocks import Block
 
+# The lock comes first: once a log has been opened without it, it needs a file of shared memory.
 _SETUP = """
+    PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA page_size = 1024;
     PRAGMA auto_vacuum = INCREMENTAL;
-    PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
