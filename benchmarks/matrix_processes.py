@@ -12,9 +12,9 @@ import polars as pl
 import tamis
 from benchmarks.harness import command, python, race, ratio, table
 from benchmarks.reading import sensors
+from benchmarks.scripts import LIBRARIES, script
 
 ROWS = 10_000_000
-RIVER_ROWS = 50_000
 READINGS = ",".join(f"v{place}" for place in range(8))
 JOBS = {
     "cluster": ["-k", 20, "--columns", READINGS],
@@ -22,39 +22,8 @@ JOBS = {
     "frequent": ["--item", "device"],
     "sieve": ["--time", "time", "--step", "1s", "--window", 60, "--query", "avg(v0)"],
 }
-_READ = """
-import os, sys, time
-os.environ.pop("POLARS_MAX_THREADS", None)
-import polars as pl
-path = sys.argv[1]
-rows = pl.scan_csv(path) if path.endswith("csv") else pl.scan_parquet(path)
-"""
-_SCRIPTS = {
-    "cluster": """
-from sklearn.cluster import MiniBatchKMeans
-X = rows.drop("time", "device", "label").collect().to_numpy()
-mean, spread, model = X[:8192].mean(0), X[:8192].std(0), MiniBatchKMeans(20, compute_labels=False)
-for start in range(0, len(X), 8192):
-    model.partial_fit((X[start : start + 8192] - mean) / spread)
-""",
-    # River would take minutes, so it prints what the rows that it leaves out would add.
-    "classify": f"""
-from river import tree
-rows, model = rows.drop("time", "device").collect(), tree.HoeffdingTreeClassifier()
-start = time.perf_counter()
-for row in rows.head({RIVER_ROWS}).iter_rows(named=True):
-    label = row.pop("label")
-    model.predict_one(row), model.learn_one(row, label)
-print((time.perf_counter() - start) * max(len(rows) / {RIVER_ROWS} - 1, 0))
-""",
-    "frequent": 'rows.group_by("device").len().top_k(10, by="len").collect()',
-    "sieve": """
-from benchmarks.sieve_peers import with_polars
-when = pl.col("time")
-when = when.str.to_datetime("%Y-%m-%dT%H:%M:%S") if path.endswith("csv") else when
-with_polars(rows.select(when.dt.cast_time_unit("us"), value="v0").collect(), 60, True)
-""",
-}
+_TIMES = ["tamis, s", *(f"{name}{cell}" for name in LIBRARIES for cell in (", s", " / tamis"))]
+_IMPORTS = "import numba, pyarrow.compute"
 _PEAK = """
 from tamis.cli import main
 main()
@@ -81,8 +50,12 @@ def _timed(contender):
     return time.perf_counter() - start, float(words[-1]) if words else 0.0
 
 
+def _beside(ours, *theirs):
+    return [ours, *(cell for seconds in theirs for cell in (seconds, ratio(seconds / ours)))]
+
+
 def end_to_end(_):
-    header = ["job", "file", "tamis, s", "script, s", "ratio", "peak MiB, 1M → 10M rows"]
+    header = ["job", "file", *_TIMES, "peak MiB, 1M → 10M rows"]
     table("Ten million rows", header, _large_runs())
 
 
@@ -93,12 +66,12 @@ def _large_runs():
         for job, options in JOBS.items():
             for small, large in zip(*files, strict=True):
                 ours = [python("-c", _PEAK, job, path, *options) for path in (small, large)]
-                script = python("-c", _READ + _SCRIPTS[job], large)
-                small_peak, turns = _timed(ours[0])[1], 1 if job == "classify" else 2
-                runs = [(_timed(ours[1]), sum(_timed(script))) for _ in range(turns)]
+                polars, pandas = (script(job, library, large) for library in LIBRARIES)
+                small_peak, turns = _timed(ours[0])[1], 1 if job == "classify" else 3
+                runs = [(_timed(ours[1]), sum(_timed(polars))) for _ in range(turns)]
                 (seconds, peak), theirs = map(min, zip(*runs, strict=True))
                 peaks = f"{small_peak / 1024:.0f} → {peak / 1024:.0f}"
-                yield [job, large.suffix[1:], seconds, theirs, ratio(theirs / seconds), peaks]
+                yield [job, large.suffix[1:], *_beside(seconds, theirs, sum(_timed(pandas))), peaks]
 
 
 def start_up(_):
@@ -106,10 +79,12 @@ def start_up(_):
     with TemporaryDirectory() as folder:
         path, _ = _write(1000, Path(folder, "small"))
         for job, options in JOBS.items():
-            script = python("-c", _READ + _SCRIPTS[job].replace("8192", "256"), path)
-            ours, theirs = race({0: command(job, path, *options), 1: script}, 3).values()
-            rows.append([job, ours, theirs, ratio(theirs / ours)])
-    table("A CSV file of 1,000 rows", ["job", "tamis, s", "script, s", "ratio"], rows)
+            scripts = {library: script(job, library, path) for library in LIBRARIES}
+            seconds = race({"tamis": command(job, path, *options)} | scripts, 3)
+            rows.append([job, *_beside(*seconds.values())])
+    (least,) = race({0: python("-c", f"{_IMPORTS}, os; os._exit(0)")}, 3).values()
+    rows.append([f"`{_IMPORTS}` alone", least, *[""] * (len(_TIMES) - 1)])
+    table("A CSV file of 1,000 rows", ["job", *_TIMES], rows)
 
 
 def cold_start(_):

@@ -5,7 +5,6 @@ shifted columns where the holes are few, so no window is ever gathered.
 """
 
 import numpy as np
-import polars as pl
 
 STEP_MICROS = 1_000_000
 
@@ -65,6 +64,8 @@ def with_numpy(table, window, mean):
 
 def with_polars(table, window, mean):
     """Polars bins the rows; NumPy's strided sums are faster than its own shifts."""
+    import polars as pl  # here, so that each script pays only for its own library
+
     step = (pl.col("time").to_physical() // STEP_MICROS).alias("step")
     totals = [pl.len().alias("rows"), *([pl.col("value").sum()] if mean else [])]
     binned = pl.DataFrame(table).lazy().group_by(step).agg(totals).collect()
@@ -73,7 +74,7 @@ def with_polars(table, window, mean):
 
 def with_duckdb(table, window, mean):
     """DuckDB bins the rows; NumPy's strided sums are faster than its window functions."""
-    import duckdb  # here, so that the Polars script does not pay for it
+    import duckdb
 
     total = ", sum(value) AS value" if mean else ""
     sql = (
