@@ -23,7 +23,7 @@ BUDGET = {"memory": MEMORY, "cpu": CPU, "error": 0.05}
 def _capacity(folder, source):
     """Return the rows a second that the full model can take in the CPU budget."""
     spent = []
-    for rows in (20_000, 60_000):
+    for rows in (20_000, 20_000, 60_000):  # the first may compile
         job = {"source": source(rows), "mine": [CLASSIFY], "budget": {"memory": MEMORY}}
         job = write_job(folder / f"capacity-{len(list(folder.iterdir()))}", **job)
         before = sum(psutil.Process().cpu_times()[2:4])
@@ -31,7 +31,7 @@ def _capacity(folder, source):
             [sys.executable, "-m", "tamis", "agent", job], check=True, capture_output=True
         )
         spent.append(sum(psutil.Process().cpu_times()[2:4]) - before)
-    return CPU * 40_000 / (spent[1] - spent[0])
+    return CPU * 40_000 / (spent[2] - spent[1])
 
 
 def _pour(lines, rate, stream, began):
@@ -96,7 +96,6 @@ def overload(_):
             (folder / f"{rows}.jsonl").write_bytes(json_lines(mixed[:rows]))
             return {"file": f"../{rows}.jsonl"}
 
-        _capacity(folder, generated)  # compiles
         rate = TIMES * _capacity(folder, generated)
         rows = [["generator", *_flood(folder / "a", generated(None) | {"rate": rate}, rate)]]
         piped = TIMES * _capacity(folder, written)

@@ -1,7 +1,5 @@
 """Move a River program to tamis: only the line that makes the model changes."""
 
-import time
-
 from river import evaluate, metrics, neighbors, preprocessing
 from river.datasets import synth
 
@@ -14,6 +12,5 @@ models = {
 }
 
 for name, model in models.items():
-    start = time.perf_counter()
     accuracy = evaluate.progressive_val_score(rows, model, metrics.Accuracy()).get()
-    print(f"{name}: accuracy {accuracy:.1%} in {time.perf_counter() - start:.1f} s")
+    print(f"{name}: accuracy {accuracy:.1%}")
