@@ -17,13 +17,14 @@ def expected_errors(curve: Curve, parts: int) -> Floats:
     That is its error on the worst quarter of them, plus half the range between quarters: a stream
     that has varied will go on varying.
     """
-    edges = np.arange(_QUARTERS + 1) * parts // _QUARTERS
-    spans = [slice(*edges[quarter : quarter + 2]) for quarter in range(_QUARTERS)]
-    quarters = [curve.mean(span) for span in spans if curve.weights[span].any()]
-    if not quarters:
+    starts = [quarter * parts // _QUARTERS for quarter in range(_QUARTERS)]
+    weights = np.add.reduceat(curve.weights[:parts], starts)
+    if not (held := weights.nonzero()[0]).size:
         return np.full(len(curve.sums), np.inf)
-    expected: Floats = np.max(quarters, axis=0) + _MARGIN * np.ptp(quarters, axis=0)
-    return np.minimum(expected, curve.ceiling)
+    quarters = np.add.reduceat(curve.sums[:, :parts].T, starts)[held] / weights[held, None]
+    worst = quarters.max(axis=0)
+    expected: Floats = np.minimum(worst + _MARGIN * (worst - quarters.min(axis=0)), curve.ceiling)
+    return expected
 
 
 def within(errors: Floats, bound: float) -> NDArray[np.bool_]:

@@ -43,7 +43,7 @@ class Curve:
     def mean(self, parts: slice = slice(None)) -> Floats:
         """Return each k's mean error over some parts; NaN where they hold no answer."""
         weight = self.weights[parts].sum() or np.nan
-        errors: Floats = (self.sums[:, parts].sum(axis=1) / weight).clip(0, self.ceiling)
+        errors: Floats = np.minimum(self.sums[:, parts].sum(axis=1) / weight, self.ceiling)
         return errors
 
 

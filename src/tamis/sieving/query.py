@@ -1,7 +1,7 @@
 """Queries: aggregates, the arithmetic between them, groups, top lists and joins."""
 
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from sqlglot import exp
@@ -67,7 +67,7 @@ class Query:
     join: Join | None = field(default=None, compare=False)
     is_condition: bool = False
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """Every column that it reads."""
         read = [name for each in self.aggregates for part in each.reads for name in part.columns]

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -134,7 +134,7 @@ class Search:
         each = [
             choice.within(self._judged(bound, parts), bound.error) for bound in self.plan.bounds
         ]
-        allowed: NDArray[np.bool_] = np.all(each, axis=0)
+        allowed: NDArray[np.bool_] = reduce(np.logical_and, each)
         return choice.before_first_crossing(allowed) if self.plan.published else allowed
 
     def _conflict(self, costs: Costs, allowed: NDArray[np.bool_]) -> str:

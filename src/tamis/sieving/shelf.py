@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tamis.errors import InputError
 
-IN_MEMORY = 64 << 20
+IN_MEMORY = 4 << 20
 """The bytes that a streamed summary keeps in memory."""
 
 

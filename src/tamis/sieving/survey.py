@@ -1,6 +1,6 @@
 """Where a stream's rows lie in time: its span, its gaps, and its parts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -66,22 +66,19 @@ def survey(summary: Summary, window: int, since: int | None, until: int | None) 
     steps = last - first + 1
     # The first and last steps are usually cut short, so they may differ.
     regular = like_usual == steps or (steps > 10 and like_usual >= 0.99 * (steps - 2))
-    edges = [
-        starts[page] + page_at(starts[page])[1].item(rank) for page, rank in _even_ranks(opening)
-    ]
-    return Survey(
-        first, last, rows, steps - held, longest, usual * regular, np.array([*edges, stop])
-    )
+    edges = _edges(opening, lambda page: starts[page] + page_at(starts[page])[1], stop)
+    return Survey(first, last, rows, steps - held, longest, usual * regular, edges)
 
 
-def _even_ranks(held: list[int]) -> Iterator[tuple[int, int]]:
-    """Yield the page and rank of each part's first occupied step, so that no gap fills a part."""
-    total, page, before = sum(held), 0, 0
-    for part in range(PARTS):
-        rank = total * part // PARTS
-        while rank >= before + held[page]:
-            page, before = page + 1, before + held[page]
-        yield page, rank - before
+def _edges(held: list[int], steps_of: Callable[[int], Ints], stop: int) -> Ints:
+    """Cut the windows into parts with as many occupied steps each, so that no gap fills one."""
+    total, before, edges = sum(held), 0, []
+    ranks = [total * part // PARTS for part in range(PARTS)]
+    for page, count in enumerate(held):
+        if here := [rank - before for rank in ranks if before <= rank < before + count]:
+            edges += steps_of(page)[here].tolist()
+        before += count
+    return np.array([*edges, stop])
 
 
 def _inside(chunk: Chunk, since: int | None, until: int | None) -> range | Ints:
@@ -118,16 +115,17 @@ def _span(summary: Summary, window: int, since: int | None, until: int | None) -
             f"{last - first + 1:,} steps, nearly all empty; correct it, or leave it out with "
             f"`{'since' if stray == first else 'until'}`"
         )
-    span = f"from {describe(first)} to {describe(last)}"
     if last - first - cells > MOST_EMPTY_STEPS:
         raise InputError(
-            f"the rows {span} would make {last - first + 1:,} steps, nearly all empty; use a "
-            "longer step, or leave stray times out with `since` and `until`"
+            f"the rows from {describe(first)} to {describe(last)} would make {last - first + 1:,} "
+            "steps, nearly all empty; use a longer step, or leave stray times out with `since` "
+            "and `until`"
         )
     if last - first + 1 < window:
         raise InputError(
-            f"the stream is shorter than one window: {last - first + 1:,} steps {span}, and the "
-            f"window is {window:,}; use a shorter window or step"
+            f"the stream is shorter than one window: {last - first + 1:,} steps from "
+            f"{describe(first)} to {describe(last)}, and the window is {window:,}; use a shorter "
+            "window or step"
         )
     return first, last
 

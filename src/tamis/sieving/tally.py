@@ -92,9 +92,7 @@ class Tally:
     def add(self, chunk: Chunk) -> None:
         """Keep a chunk."""
         steps, groups = (part if part is None else self._keep(part) for part in chunk[3:5])
-        self.chunks.append(
-            chunk._replace(steps=steps, groups=groups, planes=self._keep(chunk.planes))
-        )
+        self.chunks.append(Chunk(*chunk[:3], steps, groups, self._keep(chunk.planes)))
         self._spans = None
 
     def merge(self, other: "Tally", shift: int) -> None:

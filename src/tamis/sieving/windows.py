@@ -38,7 +38,7 @@ class Mesh:
     @cached_property
     def sieves(self) -> NDArray[np.int64]:
         """A row of (k, holes, first hole) for each k, as the kernels take them."""
-        return np.column_stack([self.ks, self.holes(self.ks), self.first_hole(self.ks)])
+        return np.array([self.ks, self.holes(self.ks), self.first_hole(self.ks)]).T.copy()
 
     @cached_property
     def ks(self) -> NDArray[np.int64]:
