@@ -8,6 +8,7 @@ import re
 import struct
 import zlib
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -42,12 +43,15 @@ class _Header(msgspec.Struct, forbid_unknown_fields=True):
     arrays: dict[str, tuple[str, _Shape]]
 
 
+_decode_header = msgspec.json.Decoder(_Header).decode
+
+
 def encode(snapshot: Snapshot) -> bytes:
     """Return the bytes of a snapshot. `meta` is anything that msgspec writes as JSON."""
     shapes = {name: (array.dtype, array.shape) for name, array in snapshot.arrays.items()}
     header = _header(snapshot.kind, snapshot.meta, shapes)
     payload = [
-        array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+        np.asarray(array, _stored_form(array.dtype)[0]).tobytes()
         for array in snapshot.arrays.values()
     ]
     size = _PREFIX.size + len(header) + sum(map(len, payload)) + _CHECKSUM.size
@@ -68,16 +72,14 @@ def decode(data: bytes, most_header: int = 1 << 32) -> Snapshot:
     at = _PREFIX.size + header_size
     end = len(data) - _CHECKSUM.size
     try:
-        header = msgspec.json.decode(data[_PREFIX.size : at], type=_Header)
+        header = _decode_header(data[_PREFIX.size : at])
         arrays = {}
         for name, (element, shape) in header.arrays.items():
-            if not _ELEMENT.fullmatch(element):
-                raise ValueError(f"{element!r} is not an element type")
-            dtype, count = np.dtype("<" + element), math.prod(shape)
-            if at + count * dtype.itemsize > end:
+            dtype = _element_type(element)
+            start, at = at, at + math.prod(shape) * dtype.itemsize
+            if at > end:
                 raise ValueError(f"array {name!r} passes the end")
-            arrays[name] = np.frombuffer(data, dtype, count, at).reshape(shape)
-            at += count * dtype.itemsize
+            arrays[name] = np.ndarray(shape, dtype, data, start)
         if at != end:
             raise ValueError("its arrays do not fill it")
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
@@ -86,8 +88,22 @@ def decode(data: bytes, most_header: int = 1 << 32) -> Snapshot:
 
 
 def _header(kind: str, meta: Any, shapes: Shapes) -> bytes:
-    arrays = {name: (dtype.str[1:], shape) for name, (dtype, shape) in shapes.items()}
+    arrays = {name: (_stored_form(dtype)[1], shape) for name, (dtype, shape) in shapes.items()}
     return msgspec.json.encode(_Header(kind, meta, arrays))
+
+
+@lru_cache(maxsize=256)
+def _stored_form(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], str]:
+    """Return the little-endian form of a type, and its name in a header."""
+    little = dtype.newbyteorder("<")
+    return dtype if little == dtype else little, dtype.str[1:]
+
+
+@lru_cache(maxsize=256)
+def _element_type(element: str) -> np.dtype[Any]:
+    if not _ELEMENT.fullmatch(element):
+        raise ValueError(f"{element!r} is not an element type")
+    return np.dtype("<" + element)
 
 
 def _check_envelope(data: bytes) -> int:

@@ -262,3 +262,31 @@ def test_the_fullest_snapshot_fits_the_budget(memory, length, window):
         items = [f"{number:0{length}}" for number in range(start, start + 97)]
         miner.update(items, weights=random.random(97), skip_long=True)
         assert len(miner.to_bytes()) <= miner.nbytes <= memory
+
+
+@pytest.mark.parametrize("size", [1, 15, 16, 256, 257])
+@pytest.mark.parametrize("values", [TEXTS[:3000], NUMBERS[:3000].tolist()], ids=["text", "numbers"])
+def test_short_lists_give_the_model_of_one_batch(values, size):
+    miner = FrequentItems("32KiB")
+    for start in range(0, len(values), size):
+        miner.update(values[start : start + size])
+    assert miner.to_bytes() == counted(values, "32KiB").to_bytes()
+
+
+@pytest.mark.parametrize("bad", ["\ud800", "x" * 5000, 7])
+def test_a_short_list_that_is_refused_leaves_nothing_waiting(bad):
+    miner = counted(["a"])
+    miner.update(["b"])
+    with pytest.raises(tamis.TamisError):
+        miner.update(["c", bad])
+    assert miner.to_bytes() == counted(["a", "b"]).to_bytes()
+
+
+def test_a_copy_shares_nothing():
+    miner = counted(TEXTS, window=5000)
+    before, twin = miner.to_bytes(), miner.copy()
+    assert twin.to_bytes() == before
+    twin.update(TEXTS)
+    assert miner.to_bytes() == before
+    miner.update(TEXTS)
+    assert miner.to_bytes() == twin.to_bytes()

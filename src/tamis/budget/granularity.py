@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis._jit import inline, lean
-from tamis.budget.layout import require
+from tamis.budget.layout import fields_of, require
 from tamis.budget.trace import TRACE, record_frame, trace_length
 from tamis.snapshot import Shapes
 
@@ -82,14 +82,15 @@ def count_merged(control: Control, rows: int, frames_count_rows: bool) -> None:
 
 def check_control(control: Control, trace: NDArray[Any]) -> None:
     """Refuse a loaded controller that could stall a miner or write out of bounds."""
-    state = control[0]
-    require(all(np.isfinite(state[name]).all() for name in CONTROL.names or ()), "a value is NaN")
+    state = fields_of(control)
+    fit = [*state.pop("log_thresholds").tolist(), *state.pop("log_rates").tolist()]
+    require(all(map(math.isfinite, [*state.values(), *fit])), "a value is NaN")
     require(0 < state["least_threshold"] <= state["threshold"], "the threshold is out of range")
     require(0 < state["interval"] <= state["longest_interval"], "the interval is out of range")
     require(0 <= state["rows_before_frame"] <= state["rows"] < 2**62, "rows are out of range")
     counts = state["births"], state["frames"], state["integrations"]
     require(all(0 <= count < 2**56 for count in counts), "a count is out of range")
-    require(np.abs([state["log_thresholds"], state["log_rates"]]).max() < 1e3, "its fit is wrong")
+    require(max(map(abs, fit)) < 1e3, "its fit is wrong")
     require(0 <= state["traced"] < len(trace), "the trace is out of range")
     require(0 <= state["trace_halvings"] < 62, "the trace is out of range")
 

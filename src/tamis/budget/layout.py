@@ -55,15 +55,28 @@ def allocate(shapes: Shapes) -> dict[str, NDArray[Any]]:
 
 def adopt(shapes: Shapes, stored: Arrays) -> dict[str, NDArray[Any]]:
     """Return writable copies of a snapshot's arrays, once they are known to have these shapes."""
+    check_shapes(shapes, stored)
+    arrays = allocate(shapes)
+    for name, array in arrays.items():
+        copy_into(array, stored[name])
+    return arrays
+
+
+def check_shapes(shapes: Shapes, stored: Arrays) -> None:
+    """Refuse a snapshot's arrays unless they are just these."""
     found = {name: (array.dtype.str, array.shape) for name, array in stored.items()}
     require(
         found == {name: (dtype.str, shape) for name, (dtype, shape) in shapes.items()},
         "its arrays do not fit its settings",
     )
-    arrays = allocate(shapes)
-    for name, array in arrays.items():
-        array[...] = stored[name].view(array.dtype)
-    return arrays
+
+
+def copy_into(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """Copy an array of the same shape. Records go whole, where NumPy would go field by field."""
+    if target.dtype.names:
+        opaque = np.dtype((np.void, target.itemsize))
+        target, source = target.view(opaque), source.view(opaque)
+    target[...] = source
 
 
 def as_stored(shapes: Shapes, stored: Arrays, names: Iterable[str]) -> Shapes:
@@ -74,6 +87,11 @@ def as_stored(shapes: Shapes, stored: Arrays, names: Iterable[str]) -> Shapes:
     return {**shapes} | {
         name: (shapes[name][0], (len(stored[name]), *shapes[name][1][1:])) for name in names
     }
+
+
+def fields_of(records: NDArray[Any]) -> dict[str, Any]:
+    """Return the first record as Python values, which are checked ten times faster than NumPy's."""
+    return dict(zip(records.dtype.names or (), records.item(0), strict=True))
 
 
 def require(holds: object, fault: str) -> None:

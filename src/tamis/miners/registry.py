@@ -1,5 +1,6 @@
 """Opening a snapshot as the miner that wrote it."""
 
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -17,6 +18,7 @@ _MINERS = {
     "frequent": "tamis.miners.frequent:FrequentItems",
     "keyed": "tamis.miners.keyed:PerKey",
 }
+_resolve = cache(resolve_name)
 
 
 def from_bytes(data: bytes) -> Any:
@@ -26,7 +28,7 @@ def from_bytes(data: bytes) -> Any:
     kind, meta, arrays = snapshot.decode(bytes(data))
     if kind not in _MINERS:
         raise SnapshotError(f"the snapshot holds a {kind!r}, which is no miner of this release")
-    miner = resolve_name(_MINERS[kind])
+    miner = _resolve(_MINERS[kind])
     try:
         return miner._restore(meta, arrays)
     except SnapshotError:

@@ -1,5 +1,6 @@
 """A model's tables and their controller, sized from the budget."""
 
+from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -57,7 +58,7 @@ class Entries(NamedTuple):
 
 
 def record_sizes(lengths: Indices) -> Indices:
-    return RECORD + np.where(lengths > SHORT, lengths + 7 & -8, 0)
+    return RECORD + (lengths + 7 & -8) * (lengths > SHORT)
 
 
 def most_near_bytes(tables: int, width: int) -> int:
@@ -84,6 +85,12 @@ def _head(geometry: Geometry, published: bool) -> NDArray[Any]:
     return head
 
 
+def _zeroed_tables(tables: int, size: int) -> NDArray[np.uint8]:
+    block = np.zeros(tables * size + LINE, np.uint8)
+    start = -block.__array_interface__["data"][0] % LINE  # a bucket is one cache line
+    return np.ndarray((tables, size), np.uint8, block, start)
+
+
 class Counters:
     """Tables of one size. Under a tolerance, every key is a vector of `width` bytes."""
 
@@ -91,11 +98,8 @@ class Counters:
         self, settings: Settings, memory: int, tables: int, geometry: Geometry, width: int
     ) -> None:
         self.tolerance, self.geometry, self.width = settings.tolerance, geometry, width
-        size = tables * sum(geometry)
-        self.nbytes = size + counters_overhead(memory, tables)
-        block = np.zeros(size + LINE, np.uint8)
-        start = -block.__array_interface__["data"][0] % LINE  # a bucket is one cache line
-        self.tables = block[start : start + size].reshape(tables, -1)
+        self.nbytes = tables * sum(geometry) + counters_overhead(memory, tables)
+        self.tables = _zeroed_tables(tables, sum(geometry))
         self.tables[:, SECOND + 7] = _NO_KEY
         self.heads = _head(geometry, settings.published).repeat(tables)
         arrays = layout.allocate(granularity.control_shapes(memory))
@@ -104,6 +108,13 @@ class Counters:
             _ROWS_A_COUNTER * geometry.room // RECORD, _LEAST_INTERVAL
         )
         granularity.start(self.control, 1.0, 1.0, self.interval, self.interval)
+
+    def copy(self) -> "Counters":
+        twin = copy(self)
+        twin.heads, twin.control, twin.trace = map(np.copy, (self.heads, self.control, self.trace))
+        twin.tables = _zeroed_tables(*self.tables.shape)
+        twin.tables[:] = self.tables
+        return twin
 
     def count(self, batch: Batch, runs: NDArray[Any]) -> Indices | None:
         """Count runs of keys. Under a tolerance, return the record that each joined."""
@@ -129,12 +140,16 @@ class Counters:
         transfer.export(self.tables[index], head, (data, offsets), counts, errors)
         return Entries(Keys(data[: offsets[-1]], offsets), counts, errors)
 
-    def fill(self, index: int, entries: Entries, kept: int) -> None:
-        """Put the first `kept` entries in an empty table, and leave the rest to its filter."""
-        keys, counts, errors = entries
-        transfer.store(self.tables[index], self.heads[index], keys.packed(), counts, errors, kept)
+    def fill(self, index: int, entries: Entries, kept: int) -> bool:
+        """Put the first `kept` entries in an empty table, and leave the rest to its filter.
+
+        Return False if an item is there twice. Means may be equal.
+        """
+        table, head = self.tables[index], self.heads[index]
+        distinct = transfer.store(table, head, entries.keys.packed(), entries[1:], kept)
         if self.tolerance:
             self._reindex(index)
+        return distinct or bool(self.tolerance)
 
     def cells(self, index: int) -> NDArray[np.uint8]:
         start = int(self.heads[index]["cells_at"])

@@ -7,6 +7,7 @@ the records of their codes are remembered.
 """
 
 import math
+import struct
 from typing import Any
 
 import numpy as np
@@ -63,12 +64,18 @@ from tamis.miners.frequent.table import (
 
 RUN = np.dtype([("start", "i8"), ("stop", "i8"), ("table", "i8"), ("factor", "f8")])
 """Keys that go to one table, whose counts are first multiplied by `factor`."""
+_RUN = struct.Struct("qqqd")
 
 _ZERO: Any = np.int64(0)  # for a literal, Numba compiles each callee a second time
 _FEW_STRANGERS = 0.05
 _CACHED_INDEX = 2**12  # buckets
 _ERA = 2**32
 """Added to what codes remember whenever records move, which makes all of it stale at once."""
+
+
+def one_run(rows: int) -> NDArray[Any]:
+    """Return the runs that send the first rows to the first table."""
+    return np.frombuffer(bytearray(_RUN.pack(0, rows, 0, 1.0)), RUN)
 
 
 @lean

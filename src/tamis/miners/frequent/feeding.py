@@ -1,6 +1,6 @@
 """Checking a batch as a whole, and then counting it a part at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,9 @@ class Extras(NamedTuple):
         return Extras(*parts)
 
 
+_NO_EXTRAS = Extras()
+
+
 def feed(model: Model, values: Any, time: Any, weights: Any, skip_long: bool) -> Model:
     """Count a batch. Return the model, which is a new one if these are its first items."""
     settings = model.settings
@@ -48,7 +51,9 @@ def feed(model: Model, values: Any, time: Any, weights: Any, skip_long: bool) ->
         form = pieces[0].form
     else:
         form, pieces = read_items(columns, model.form, bool(settings.tolerance))
-    extras = read_extras(settings, sum(map(len, pieces)), time, weights)
+    extras = _NO_EXTRAS
+    if weights is not None or settings.time_need:
+        extras = read_extras(settings, sum(map(len, pieces)), time, weights)
     model = model.with_form(form)
     count_pieces(model, pieces, extras, skip_long)
     return model
@@ -58,12 +63,14 @@ def count_pieces(
     model: Model, pieces: Sequence[Any], extras: Extras, skip_long: bool = False
 ) -> None:
     """Count keys or baskets of the model's form, once all are known to fit."""
-    checked, start = [], 0
+    checked, start, longest = [], 0, model.sizes.geometry.longest
     for piece in pieces:
-        part = extras.part(start, start + len(piece))
+        stop = start + len(piece)
+        part, start = extras.part(start, stop), stop
         present = both(piece.present, part.present)
-        checked.append((piece, part, present, _too_long(model, piece, present, skip_long)))
-        start += len(piece)
+        fits = not model.settings.baskets and piece.none_longer_than(longest)
+        too_long = None if fits else _too_long(model, piece, present, skip_long)
+        checked.append((piece, part, present, too_long))
     clock = model.timeline.clock
     for piece, part, present, too_long in checked:
         if present is not None:
@@ -73,7 +80,7 @@ def count_pieces(
             present = both(present, ~too_long)
         note_fractions(model, part.weights, present)
         counter: Any = _count_baskets if model.settings.baskets else _count_keys
-        counter(model, piece, Extras(present, part.times, part.weights))
+        counter(model, piece, part if present is None else part._replace(present=present))
 
 
 def read_extras(settings: Settings, rows: int, time: Any, weights: Any) -> Extras:
@@ -155,13 +162,13 @@ def _split_columns(
     settings: Settings, values: Any, time: Any, weights: Any
 ) -> tuple[Columns, Any, Any]:
     """Take the item's columns from a table, and the times and weights that are given by name."""
-    if isinstance(values, Iterator) and not hasattr(values, "__arrow_c_stream__"):
+    if hasattr(values, "__next__") and not hasattr(values, "__arrow_c_stream__"):
         values = list(values)
     of_lists = settings.baskets and isinstance(values, list | tuple | np.ndarray)
     if of_lists and not (len(values) and isinstance(values[0], Mapping)):
         return {"x0": values}, time, weights
     given, others = [time, weights], []
-    if any(isinstance(extra, str) for extra in given) and is_table(values):
+    if (isinstance(time, str) or isinstance(weights, str)) and is_table(values):
         values = to_table(values)
         for index, extra in enumerate(given):
             if isinstance(extra, str) and not extra[:1].isdigit():
@@ -184,13 +191,10 @@ def _one_a_row(column: NDArray[Any], given: Any, rows: int, what: str) -> NDArra
     return column
 
 
-def _too_long(model: Model, piece: Any, present: Mask | None, skip: bool) -> Mask | None:
+def _too_long(model: Model, piece: Any, present: Mask | None, skip: bool) -> Mask:
     """Return the rows that the tables cannot take, or refuse them."""
-    longest = model.sizes.geometry.longest
-    if not isinstance(piece, Baskets) and piece.none_longer_than(longest):
-        return None
     lengths = piece.lengths() * (True if present is None else present)
-    too_long: Mask = lengths > longest
+    too_long: Mask = lengths > model.sizes.geometry.longest
     if too_long.any() and not skip:
         length = int(lengths.max())
         least = budget_for(model.settings, model.form, model.memory, longest=length)

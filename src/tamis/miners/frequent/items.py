@@ -1,7 +1,7 @@
 """Users' values as keys of one form, and keys as an Arrow column again."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 import msgspec
 import numpy as np
@@ -25,6 +25,7 @@ from tamis.miners.frequent.keys import (
 
 Columns = dict[str, Any]
 _LARGE_CHUNK = 8192
+_ARROW = pa.Array, pa.ChunkedArray
 _PLURAL = {"text": "text", "bytes": "bytes", "number": "numbers"}
 
 
@@ -51,6 +52,9 @@ class Form(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
             raise InputError(f"this model's items are {self}, but these are {other}")
 
 
+_FLAT: dict[Kind | None, Form] = {kind: Form((kind,)) for kind in get_args(Kind)}
+
+
 def is_table(values: Any) -> bool:
     """Tell rows of several columns from a flat sequence."""
     if isinstance(values, list | tuple):
@@ -65,7 +69,9 @@ def is_table(values: Any) -> bool:
 
 def columns_of(values: Any, wanted: Sequence[str], others: Sequence[str] = ()) -> Columns:
     """Return the item's columns: the `wanted` ones, or all but `others`."""
-    if isinstance(values, pa.Array | pa.ChunkedArray) and pa.types.is_struct(values.type):
+    if isinstance(values, _ARROW):
+        if not isinstance(values.type, pa.StructType):
+            return {"x0": values}
         values = pa.Table.from_arrays(values.flatten(), [field.name for field in values.type])
     if not is_table(values):
         return {"x0": values}
@@ -84,6 +90,9 @@ def read_items(
     columns: Columns, form: Form | None, near: bool
 ) -> tuple[Form | None, Sequence[Keys | Coded]]:
     """Return the form of these items, None if all are missing, and their keys, in pieces."""
+    if len(columns) == 1 and not near:
+        kind, pieces = _read_flat(*columns.values())
+        return _FLAT.get(kind), pieces
     if form and set(form.names) == set(columns):
         columns = {name: columns[name] for name in form.names}
     if not columns:
@@ -92,9 +101,6 @@ def read_items(
     names = () if names == tuple(position_names(len(names))) else names
     if near:
         return _read_vectors([column_of(values) for values in columns.values()], names)
-    if len(columns) == 1:
-        kind, pieces = _read_flat(*columns.values())
-        return kind and Form((kind,)), pieces
     kinds, parts = zip(*(encode(column_of(values)) for values in columns.values()), strict=True)
     keys = parts[-1]
     for part in parts[-2::-1]:
@@ -162,6 +168,8 @@ def column_of(values: Any) -> pa.Array:
 
 
 def _coded_column(values: Any) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values
     if isinstance(values, pa.ChunkedArray):
         return values.chunk(0) if values.num_chunks == 1 else whole(values)
     try:

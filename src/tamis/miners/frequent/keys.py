@@ -14,7 +14,7 @@ from tamis._raw import (
     Bytes,
     set_half,
 )
-from tamis.batch.buffers import array_of, is_text, present, values_of, whole
+from tamis.batch.buffers import array_of, present, values_of, whole
 from tamis.batch.codes import codes_of
 from tamis.batch.separated import find_all
 from tamis.errors import InputError
@@ -28,6 +28,7 @@ Indices = NDArray[np.int64]
 # A whole number that fits int64 is its 8 bytes. Any other number has one of these after them.
 UNSIGNED, _REAL = 1, 2
 _LONG_PREFIX = 255
+_TEXTS = pa.StringArray, pa.LargeStringArray
 _MOST_REMEMBERED = 2**16
 _NO_BYTES, _NO_CODES = np.frombuffer(b"", np.uint8), np.frombuffer(b"", np.uint32)
 _NO_MEMORY = np.empty(0, np.int64)
@@ -49,7 +50,7 @@ class Keys:
     @classmethod
     def of_binary(cls, array: pa.Array) -> Self:
         """View an array of strings or bytes."""
-        large = array.type in (pa.large_string(), pa.large_binary())
+        large = isinstance(array, pa.LargeStringArray | pa.LargeBinaryArray)
         if not len(array):
             return cls(np.empty(0, np.uint8), np.zeros(1, np.int64))
         _, offsets, data = array.buffers()
@@ -71,16 +72,16 @@ class Keys:
         """Return the keys from `start` on, or those of them that are picked, to be counted."""
         codes = _NO_CODES if picked is None else _frozen(np.flatnonzero(picked).astype(np.uint32))
         if self.offsets is None:
-            data, offsets, step = self.data[start * self.width :], _NO_BYTES, self.width
-        else:
-            data, step = self.data, self.offsets.itemsize
-            offsets = _frozen(self.offsets[start:].view(np.uint8))
-        return _frozen(data), offsets, self.gap, weights, step, codes, _NO_MEMORY
+            data = self.data[start * self.width :]
+            return _frozen(data), _NO_BYTES, 0, weights, self.width, codes, _NO_MEMORY
+        offsets, step = _frozen(self.offsets[start:].view(np.uint8)), self.offsets.itemsize
+        return _frozen(self.data), offsets, self.gap, weights, step, codes, _NO_MEMORY
 
     def lengths(self) -> Indices:
         if self.offsets is None:
             return np.full(len(self), self.width)
-        return np.diff(self.offsets).astype(np.int64, copy=False) - self.gap
+        lengths: Indices = np.subtract(self.offsets[1:], self.offsets[:-1], dtype=np.int64)
+        return lengths - self.gap if self.gap else lengths
 
     def none_longer_than(self, longest: int) -> bool:
         """Tell from a few offsets that every key is within a limit, if that is easy to see."""
@@ -148,6 +149,8 @@ def both(first: Mask | None, second: Mask | None) -> Mask | None:
 
 def encode(column: pa.Array) -> tuple[Kind | None, Keys]:
     """Return what a column holds, or None if all is missing, and its keys."""
+    if type(column) in _TEXTS and column.null_count < len(column):
+        return "text", Keys.of_binary(column)
     column = whole(column)
     kind = column.type
     if column.null_count == len(column):
@@ -165,7 +168,7 @@ def encode(column: pa.Array) -> tuple[Kind | None, Keys]:
         return encode(column.storage)
     if pa.types.is_nested(kind):
         raise InputError(f"an item cannot be a {kind}; for lists of items, count baskets")
-    return "text", Keys.of_binary(column if is_text(kind) else column.cast(pa.large_string()))
+    return "text", Keys.of_binary(column.cast(pa.large_string()))
 
 
 def encode_rows(column: pa.Array) -> tuple[Kind | None, Keys | Coded]:

@@ -254,9 +254,10 @@ class FrequentItems(Miner):
         return result
 
     def blank(self) -> Self:
-        twin = type(self).__new__(type(self))
-        twin._take(Model(self.settings, None, self._memory))
-        return twin
+        return self._of(Model(self.settings, None, self._memory))
+
+    def copy(self) -> Self:
+        return self._of(self._current().copy())
 
     def compact(self) -> None:
         self._current().counters.compact()
@@ -293,6 +294,10 @@ class FrequentItems(Miner):
 
     @classmethod
     def _restore(cls, meta: Any, arrays: Arrays) -> Self:
+        return cls._of(stored.restore(meta, arrays))
+
+    @classmethod
+    def _of(cls, model: Model) -> Self:
         miner = cls.__new__(cls)
-        miner._take(stored.restore(meta, arrays))
+        miner._take(model)
         return miner

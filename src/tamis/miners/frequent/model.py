@@ -83,9 +83,16 @@ class Model:
     def nbytes(self) -> int:
         return self.sizes.fixed + self.counters.nbytes
 
+    def copy(self) -> "Model":
+        twin = copy(self)
+        twin.counters = self.counters.copy()
+        twin.timeline = Timeline(self.settings, len(self.timeline.panes))
+        twin.timeline.take(self.timeline.arrays)
+        return twin
+
     def with_form(self, form: Form | None) -> "Model":
         """Return this model, or if these are its first items, one sized for them."""
-        if form is None:
+        if form is None or form is self.form:
             return self
         if self.form:
             self.form.check(form)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tamis.batch.buffers import array_of
 from tamis.miners.frequent.counters import Counters, Entries, Geometry, record_sizes
-from tamis.miners.frequent.counting import RUN
+from tamis.miners.frequent.counting import one_run
 from tamis.miners.frequent.keys import Indices, Keys, keys_of
 from tamis.miners.frequent.settings import Settings
 from tamis.miners.frequent.table import RECORD
@@ -83,7 +83,7 @@ def _group_near(like: Counters, keys: pa.Array, figures: Reals, bars: float) -> 
     geometry = Geometry.within(2 * size * (len(keys) + 8), filtered=False)
     settings = Settings(tolerance=like.tolerance, interval=2**50)
     scratch = Counters(settings, 0, 1, geometry, like.width)
-    runs = np.array([(0, len(keys), 0, 1.0)], RUN)
+    runs = one_run(len(keys))
     records = scratch.count(Keys.of_binary(keys).batch(np.maximum(figures[2], 1e-300)), runs)
     groups = (np.asarray(records) - RECORD) // size
     sums = np.array([np.bincount(groups, row) for row in figures], np.float64)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.batch.times import NO_TIME
+from tamis.budget.layout import copy_into
 from tamis.miners.frequent.clock import (
     CLOCK,
     FADING_HORIZON,
@@ -15,14 +16,15 @@ from tamis.miners.frequent.clock import (
     plan_fading,
     plan_window,
 )
-from tamis.miners.frequent.counting import RUN
+from tamis.miners.frequent.counting import RUN, one_run
 from tamis.miners.frequent.settings import Settings
 from tamis.miners.frequent.transfer import Reals
-from tamis.snapshot import Shapes
+from tamis.snapshot import Arrays, Shapes
 
 NO_WEIGHTS = np.empty(0)
 _NO_GROUPS = np.empty(0, np.uint8)
 _MOST_PANES = 60
+_ROWS, _FRACTIONAL = map(list(CLOCK.names or ()).index, ("rows", "fractional"))
 
 
 def pane_count(settings: Settings, memory: int) -> int:
@@ -52,9 +54,15 @@ class Timeline:
         self.arrays = {name: np.zeros(shape, dtype) for name, (dtype, shape) in shapes.items()}
         self.clock, self.panes = self.arrays["clock"][0], self.arrays["panes"]
         self.totals = self.arrays["totals"]
+        self._tallies = self.arrays["clock"].view(np.int64)  # much faster than by name
         self.clock["now"] = self.clock["suspect"] = self.panes["id"] = NO_TIME
         self.window = round(settings.ticks) if settings.window else 0
         self.width = -(-self.window // (tables - 1 - settings.timed)) if self.window else 0
+
+    def take(self, arrays: Arrays) -> None:
+        """Go on from the arrays of another timeline of these shapes."""
+        for name, array in self.arrays.items():
+            copy_into(array, arrays[name])
 
     @property
     def now(self) -> int:
@@ -84,9 +92,9 @@ class Timeline:
         settings = self.settings
         if seen and weights is None and groups is None and self.only_counts():
             rows = count if present is None else int(np.count_nonzero(present))
-            self.clock["rows"] += rows
+            self._tallies[_ROWS] += rows
             self.totals[0, 0] += rows
-            return np.array([(0, count, 0, 1.0)], RUN), NO_WEIGHTS
+            return one_run(count), NO_WEIGHTS
         if times is None or not settings.timed:
             times = self._row_numbers(count, present, seen)
         times = times.copy() if present is None else np.where(present, times, NO_TIME)
@@ -126,8 +134,8 @@ class Timeline:
 
     def only_counts(self) -> bool:
         """Whether a batch can be added at once, with the very result of adding row by row."""
-        plain = not (self.window or self.settings.half_life or self.clock["fractional"])
-        return plain and bool(self.totals[0, 0] < 2**52)
+        plain = not (self.window or self.settings.half_life or self._tallies[_FRACTIONAL])
+        return plain and self.totals.item(0) < 2**52
 
     def _row_numbers(
         self, count: int, present: NDArray[np.bool_] | None, seen: bool

@@ -47,18 +47,25 @@ def export(table: Bytes, head: Head, keys: Packed, counts: Reals, errors: Reals)
 
 
 @lean
-def store(table: Bytes, head: Head, keys: Packed, counts: Reals, errors: Reals, kept: int) -> None:
-    """Append the first `kept` keys, which fit, and leave the rest to the filter."""
-    data, offsets = keys
+def store(table: Bytes, head: Head, keys: Packed, bounds: tuple[Reals, Reals], kept: int) -> bool:
+    """Append the first `kept` keys, which fit, and leave the rest to the filter.
+
+    Return whether the keys are distinct. The index leads only to the first of equal ones.
+    """
+    (data, offsets), (counts, errors), distinct = keys, bounds, True
     for entry in range(len(counts)):
         at = int(offsets[entry])
         signature = sign(data, at, int(offsets[entry + 1]) - at, int(head["secret"]))
         if entry < kept:
             record = append(table, head, signature, data, at)
             set_bounds(table, record, counts[entry], errors[entry])
-            link(table, head, record)
+            if find(table, head, signature, data, at):
+                distinct = False
+            else:
+                link(table, head, record)
         else:
             let_go(table, head, cell_of(head, signature, data, at), counts[entry] + errors[entry])
+    return distinct
 
 
 @lean

@@ -24,7 +24,8 @@ UNPACKABLE = (UnicodeEncodeError, OverflowError)
 _EXACT = 2**53
 _REALS = (int, float, np.float64, np.int64)
 _EXTRAS = 16
-_FEW = 64
+_FEW = {list: 256, pa.StringArray: 64, pa.Int64Array: 64}
+"""The longest batches that are faster packed than counted at once."""
 _PADDING = bytes(16)
 
 
@@ -80,20 +81,25 @@ class Waiting:
 
     def add_few(self, values: Any) -> bool:
         """Let a short batch of bare items wait, if all of them can."""
-        if type(values) not in (list, pa.StringArray, pa.Int64Array) or len(values) > _FEW:
+        kind = type(values)
+        if kind not in _FEW or not 0 < len(values) <= _FEW[kind]:
             return False
+        bare, packed = self.bare, self.packed
+        size = len(packed)
         try:
-            items = values if type(values) is list else values.to_pylist()
-            if set(map(type, items)) != {self.bare}:
-                return False
-            keys = msgspec.msgpack.encode(items)[1 if len(items) < 16 else 3 :]  # less the header
+            items = values if kind is list else values.to_pylist()
+            for item in items:
+                if type(item) is not bare:
+                    return False
+            pack_into(items, packed, size)
         except (UnicodeError, OverflowError):
+            del packed[size:]
             return False
-        if len(keys) > self.room:
+        if len(packed) - size > self.room:  # one of them may be too long
+            del packed[size:]
             return False
-        if len(self.packed) + len(keys) > self.room:
+        if len(packed) > self.room:
             self.flush()
-        self.packed += keys
         return True
 
     def flush(self) -> None:
@@ -117,10 +123,13 @@ class Waiting:
 
 @lean
 def _unpack(packed: Bytes, size: int, data: Bytes, offsets: Indices) -> int:
-    """Write MessagePack's text or integers as keys, and return how many there are."""
+    """Write MessagePack's text or integers, alone or in lists, as keys. Return how many."""
     at = end = rows = offsets[0] = 0
     while at < size:
         tag, width, value = get_byte(packed, at), 0, 0
+        if 0x90 <= tag <= 0x9F or tag == 0xDC:  # the length of a short batch
+            at += 3 if tag == 0xDC else 1
+            continue
         if 0xCC <= tag <= 0xD3:  # unsigned, then signed: 1, 2, 4 or 8 bytes
             width = 1 << (tag & 3)
         elif 0xD9 <= tag <= 0xDB:  # text, after a length of 1, 2 or 4 bytes
