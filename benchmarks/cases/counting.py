@@ -6,12 +6,20 @@ from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
-from datasketches import frequent_items_error_type
+from datasketches import frequent_items_error_type, frequent_strings_sketch
 from river import sketch
 
 import tamis
 from benchmarks.cases.inputs import RANDOM, as_table, fed, sql, words
 from benchmarks.frequent import EPOCH, duck, labelled, one_by_one, sketched, zipf
+
+
+def _sketched_batches(batches):
+    """DataSketches takes one Python string a call, so its user takes each batch apart."""
+    update = frequent_strings_sketch(12).update
+    for batch in batches if isinstance(batches[0], list) else map(pa.Array.to_pylist, batches):
+        for item in batch:
+            update(item)
 
 
 def counting(count=1_000_000):
@@ -20,6 +28,10 @@ def counting(count=1_000_000):
     streams = {
         "1,000,000 integers": ("64KiB", pa.array(numbers)),
         "1,000,000 strings": ("64KiB", text),
+        "a dictionary of 500 strings": (
+            "64KiB",
+            labelled(zipf(1.1, count, distinct=500)).dictionary_encode(),
+        ),
         "1,000 strings": ("64KiB", text[:1000]),
         "all distinct": ("64KiB", labelled(np.arange(count))),
         "all equal": ("64KiB", labelled(np.zeros(count, int))),
@@ -34,11 +46,12 @@ def counting(count=1_000_000):
         peers = {"DuckDB": duck(values), "Arrow, exact": values.value_counts}
         yield "update", name, partial(fed, partial(tamis.FrequentItems, memory), values), peers
     items = text[:200_000].to_pylist()
-    for batch, part in ((1, 5000), (10, 50_000), (1000, 200_000)):
-        peers = {"DataSketches": partial(sketched, items[:part])}
-        for form, values in (("lists", items[:part]), ("arrays", text[:part])):
-            ours = partial(fed, tamis.FrequentItems, values, batch=batch)
-            yield "update", f"{part:,} strings in {form} of {batch:,}", ours, peers
+    for size, part in ((1, 5000), (10, 50_000), (1000, 200_000)):
+        for form, values in (("lists", items), ("arrays", text)):
+            batches = [values[start : start + size] for start in range(0, part, size)]
+            ours = partial(one_by_one, tamis.FrequentItems, "update", batches)
+            peers = {"DataSketches": partial(_sketched_batches, batches)}
+            yield "update", f"{part:,} strings in {form} of {size:,}", ours, peers
     peers = {"River": partial(one_by_one, sketch.HeavyHitters, "update", items)}
     ours = partial(one_by_one, tamis.FrequentItems, "update_one", items)
     yield "update_one", "200,000 strings", ours, peers

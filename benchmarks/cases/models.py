@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -48,7 +49,7 @@ def whole_models():
         yield "to_bytes", given, miner.to_bytes, {name: partial(save, peer)}
         ours = partial(tamis.from_bytes, miner.to_bytes())
         yield "from_bytes", given, ours, {name: partial(load, save(peer))}
-        merges = {name: lambda: type(counts)(12).merge(counts)} if peer is counts else again
+        merges = {name: lambda: copy(counts).merge(counts)} if peer is counts else again
         yield "copy and merge", given, lambda m=miner: m.copy().merge(m), merges
         yield "copy and resize", given, lambda m=miner: m.copy().resize("16KiB"), again
         count = _page(miner).count("<svg")
@@ -67,4 +68,6 @@ def growing():
     yield "classify", 100_000, lambda n: stream(tamis.Classifier, X[:n], y[:n])
     yield "frequent", 1_000_000, lambda n: stream(tamis.FrequentItems, text[:n])
     yield "frequent, a window", 1_000_000, lambda n: stream(windowed, text[:n], times[:n])
-    yield "sieve", 1_000_000, lambda n: tamis.sieve(rows[:n], **SECONDS, query="avg(value)").k
+    sieved, dense = partial(tamis.sieve, **SECONDS, query="avg(value)"), _stream(1, 3_000_000)
+    yield "sieve, a table in memory", 1_000_000, lambda n: sieved(rows[:n]).k
+    yield "sieve, batches, a row a step", 300_000, lambda n: sieved(dense[:n].to_batches(100_000)).k

@@ -21,10 +21,10 @@ def expected_errors(curve: Curve, parts: int) -> Floats:
     weights = np.add.reduceat(curve.weights[:parts], starts)
     if not (held := weights.nonzero()[0]).size:
         return np.full(len(curve.sums), np.inf)
-    quarters = np.add.reduceat(curve.sums[:, :parts].T, starts)[held] / weights[held, None]
+    sums = np.add.reduceat(curve.sums[:, :parts].T, starts)
+    quarters = curve.capped(sums[held] / weights[held, None])
     worst = quarters.max(axis=0)
-    expected: Floats = np.minimum(worst + _MARGIN * (worst - quarters.min(axis=0)), curve.ceiling)
-    return expected
+    return curve.capped(worst + _MARGIN * (worst - quarters.min(axis=0)))
 
 
 def within(errors: Floats, bound: float) -> NDArray[np.bool_]:

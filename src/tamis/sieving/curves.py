@@ -43,8 +43,12 @@ class Curve:
     def mean(self, parts: slice = slice(None)) -> Floats:
         """Return each k's mean error over some parts; NaN where they hold no answer."""
         weight = self.weights[parts].sum() or np.nan
-        errors: Floats = np.minimum(self.sums[:, parts].sum(axis=1) / weight, self.ceiling)
-        return errors
+        return self.capped(self.sums[:, parts].sum(axis=1) / weight)
+
+    def capped(self, errors: Floats) -> Floats:
+        """Keep errors between 0, which a sieved forecast can beat, and the ceiling."""
+        capped: Floats = np.minimum(np.maximum(errors, 0), self.ceiling)
+        return capped
 
 
 class Windows(NamedTuple):
