@@ -15,7 +15,7 @@ from benchmarks.harness import aimed, table
 from tamis.batch.text_forms import json_lines
 from tests.agent.rig import AgentProcess, account, free_port, models, until, write_job
 
-CPU, MEMORY, FRAMES, TIMES = 0.25, "1MiB", 25, 10
+CPU, MEMORY, FRAMES, TIMES = 0.25, "1MiB", 20, 10
 STREAM = {"features": 64, "classes": 50, "drift": "none"}
 BUDGET = {"memory": MEMORY, "cpu": CPU, "error": 0.05}
 

@@ -80,7 +80,7 @@ def batch_speed(X):
     }
     for centres in (128, GROUPS):
         sizes = {n: partial(mini_batches, X, centres, n) for n in (1024, 4096, 16_384, 65_536)}
-        trial = race(sizes, repeats=1)
+        trial = race(sizes, repeats=0)
         contenders[centres] = sizes[min(trial, key=trial.get)]
     seconds, aims = race(contenders, repeats=2), {128: 2, GROUPS: 2, "kmeans": 3}
     ours, *theirs = (squared_error(X, contenders[name]()) for name in ("tamis", GROUPS, "kmeans"))
@@ -100,7 +100,7 @@ def single_speed(X):
     dicts = as_dicts(X)
     peers = river.KMeans, river.STREAMKMeans, river.DBSTREAM, river.DenStream, river.CluStream
     # Past 1,000 rows, which DenStream only stores.
-    trial = race({peer: partial(feed, peer, "learn_one", dicts[:1500]) for peer in peers}, 1)
+    trial = race({peer: partial(feed, peer, "learn_one", dicts[:1500]) for peer in peers}, 0)
     fastest = min(trial, key=trial.get)
     contenders = {
         "tamis": partial(feed, tamis.Clusterer, "update_one", dicts),

@@ -117,8 +117,8 @@ def _endured(name, kind):
 def billion(_):
     trials = {
         "`Clusterer`, 64 KiB": Clustering,
-        "`Classifier`, 8 KiB": Classifying,
         "`FrequentItems`, 64 KiB": Counting,
+        "`Classifier`, 8 KiB": Classifying,
     }
     header = ["miner", "million rows/s", "process MiB", "most `nbytes`", "answer at the end"]
     table("A billion rows", header, map(_endured, trials, trials.values()))

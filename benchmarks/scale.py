@@ -52,8 +52,8 @@ COPIES = {"cluster": 3, "frequent": 10, "sieve": 10}
 
 def quality(job, one, two, files):
     """Compare what one worker and two have found."""
-    X = np.concatenate([rows_of(5000, part)[0] for part in range(FILES)])
-    y = np.concatenate([rows_of(5000, part)[1] for part in range(FILES)])
+    X = np.concatenate([rows_of(5000, part)[0] for part in range(len(files))])
+    y = np.concatenate([rows_of(5000, part)[1] for part in range(len(files))])
     if job == "cluster":
         centres = [np.column_stack([m.clusters()[name] for name in NAMES]) for m in (one, two)]
         errors = [((X[:, None] - c) ** 2).sum(axis=2).min(axis=1).mean() for c in centres]
@@ -87,12 +87,13 @@ def workers(_):
             for worker, core in zip(client.nthreads(), cores, strict=False):
                 client.run(pin, core, workers=[worker])
         for job, options in JOBS.items():
-            run, found = partial(getattr(scale, job), files, **options), {}
+            given = files if job in COPIES else files[: FILES // 2]
+            run, found = partial(getattr(scale, job), given, **options), {}
             contenders = {n: partial(keep, found, n, run, c) for n, c in enumerate(clients)}
             best = race(contenders, repeats=1)
-            same = quality(job, run(jobs=1), found[1], files)
-            lines.append([job, best[0], best[1], ratio(best[0] / best[1], 1.7), same])
-    header = ["job", "one worker, s", "two, s", "ratio (1.7×)", "beside a single miner"]
+            same = quality(job, run(jobs=1), found[1], given)
+            lines.append([job, len(given), best[0], best[1], ratio(best[0] / best[1], 1.7), same])
+    header = ["job", "files", "one worker, s", "two, s", "ratio (1.7×)", "beside a single miner"]
     table("Two Dask workers", header, lines)
 
 

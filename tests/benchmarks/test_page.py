@@ -1,5 +1,7 @@
 """The benchmarks write their tables into a page, and leave its prose."""
 
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -76,3 +78,13 @@ def test_a_failing_part_is_reported_and_the_rest_are_written(page, monkeypatch, 
     assert ended.value.code == 1
     assert "made_up.broken FAILED" in capsys.readouterr().err
     assert page.read_text("utf-8") == PAGE.replace("| 2 |", "| 3 |")
+
+
+def test_the_manual_and_the_benchmarks_have_the_same_titles():
+    root = Path(__file__).parents[2]
+    code = "".join(path.read_text("utf-8") for path in root.glob("benchmarks/*.py"))
+    manual = (root / "docs/benchmarks.md").read_text("utf-8")
+    printed = re.findall(r'\btable\(\s*"(.+?)",', code)
+    assert set(printed) <= set(re.findall(r"^#+ (.+)", manual, re.MULTILINE))
+    titled = re.findall(r"^### (.+)", manual, re.MULTILINE)
+    assert [title for title in titled if f'"{title}"' not in code] == []
