@@ -63,6 +63,16 @@ def test_slices_and_chunks_of_dictionaries_give_the_same_model():
     )
 
 
+def test_dictionaries_as_the_columns_of_an_item_give_the_same_model():
+    names = pa.array(["", "a", None, "b" * 17, "c" * 300]).take(RANDOM.integers(5, size=ROWS))
+    columns = {"name": names, "number": pa.array(drifting(9)), "last": names[::-1]}
+    coded = {name: column.dictionary_encode() for name, column in columns.items()}
+    miner = model_of(coded, MODES["plain"])
+    assert miner.to_bytes() == model_of(columns, MODES["plain"]).to_bytes()
+    item = miner.top(1).to_pylist()[0]
+    assert item["lower"] <= pa.table(columns).to_pylist().count(item["item"]) <= item["upper"]
+
+
 @pytest.mark.parametrize("code", [-1, 2])
 def test_a_code_outside_the_dictionary_is_refused(code):
     coded = pa.DictionaryArray.from_arrays(pa.array([0, 1, code]), pa.array(["a", "b"]), safe=False)

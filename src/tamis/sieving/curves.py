@@ -14,7 +14,7 @@ from tamis.sieving.window_kernels import BY_K, follow_clock
 from tamis.sieving.windows import Mesh
 
 _ANSWERS_AT_ONCE = 2**15
-_LISTS_AT_ONCE = 136  # not a power of two, so that a list's places do not share cache sets
+_LISTS_AT_ONCE = 480  # not a power of two, so that a list's places do not share cache sets
 
 
 class Steps(Protocol):
@@ -71,9 +71,9 @@ class Windows(NamedTuple):
         follow_clock(pairs, ks, self.start, window, answers)
         return answers
 
-    def batches(self, ks: Ints, least: int = 1) -> Iterator[slice]:
+    def batches(self, ks: Ints) -> Iterator[slice]:
         """Cut sieves into batches whose answers fit in the cache."""
-        size = max(_ANSWERS_AT_ONCE // (self.block.groups * self.size), least)
+        size = max(_ANSWERS_AT_ONCE // (self.block.groups * self.size), 1)
         return (slice(start, start + size) for start in range(0, len(ks), size))
 
 
@@ -100,6 +100,9 @@ class Judge:
         self._inverse, self.weights = np.empty((2, windows.size))
         """1 for a window that has a full answer. The others are left out of every mean."""
         distance_kernels.inverse_sizes(full, self._inverse, self.weights)
+        if self._top:
+            self._full = full if self._top > 0 else -full
+            self._full_ends = self._list_ends(self._full)
 
     def errors(self, ks: Ints) -> Floats:
         """Return [k, window]."""
@@ -109,13 +112,19 @@ class Judge:
             return sieved[:, 0]
         errors = np.empty((len(ks), self._windows.size))
         if self._top:
-            full, sieved = (full, sieved) if self._top > 0 else (-full, -sieved)
-            work = np.empty((3, min(abs(self._top), len(full)) + 1, _LISTS_AT_ONCE))
-            distance_kernels.missed_shares(full, sieved, work, errors)
+            for answers, out in zip(sieved if self._top > 0 else -sieved, errors, strict=True):
+                ends = self._list_ends(answers)
+                distance_kernels.missed_shares(full, self._full_ends, answers, ends, out)
         else:
             scales, most = (self.weights, np.inf) if self._absolute else (self._inverse, 1.0)
             distance_kernels.summed_gaps(full, sieved, scales, most, errors)
         return errors
+
+    def _list_ends(self, answers: Floats) -> Floats:
+        work = np.empty((min(abs(self._top), len(answers)) + 1, _LISTS_AT_ONCE))
+        ends = np.empty((3, self._windows.size))
+        distance_kernels.list_ends(answers, work, ends)
+        return ends
 
 
 def measure(stretches: Iterator[Windows], query: Query, edges: Ints, distance: str) -> Curve:
@@ -127,8 +136,7 @@ def measure(stretches: Iterator[Windows], query: Query, edges: Ints, distance: s
         local = edges - windows.start
         distance_kernels.add_by_part(judge.weights[None], local, weights)
         if not windows.block.is_empty:
-            # Each batch of a top list works out the full list afresh.
-            for batch in windows.batches(ks, least=4 if query.top else 1):
+            for batch in windows.batches(ks):
                 distance_kernels.add_by_part(judge.errors(ks[batch]), local, sums[batch])
     return Curve(sums, weights[0], np.inf if distance == "absolute" else 1)
 

@@ -58,75 +58,67 @@ def summed_gaps(full: Floats, sieved: Floats, scales: Floats, most: float, error
 
 
 @lean
-def missed_shares(full: Floats, sieved: Floats, work: Floats, errors: Floats) -> None:
-    """The share of the full top list that the sieved one misses.
+def list_ends(answers: Floats, work: Floats, ends: Floats) -> None:
+    """Describe each window's top list by ends[:, window]: its last answer, its ties, its length.
 
-    A group that ties with the last of the full list is as good as it. `work` is [3, the list's
-    length + 1, any number of windows]: the lists of that many windows are made side by side.
+    `work` is [the list's length + 1, any number of windows], for that many lists side by side.
     """
-    best, scores, truths = work[0], work[1], work[2]
-    for start in range(0, errors.shape[1], work.shape[2]):
-        count = min(work.shape[2], errors.shape[1] - start)
-        _top(full, full, start, count, best, truths)
-        wanted, least = best[0], truths[0]
-        for window in range(count):
-            wanted[window], least[window] = 0.0, math.inf
-            for place in range(1, len(best)):
-                if best[place, window] > -math.inf:
-                    wanted[window], least[window] = place, best[place, window]
-        for sieve in range(len(errors)):
-            _top(sieved[sieve], full, start, count, scores, truths)
-            out = errors[sieve, start:]
+    for start in range(0, ends.shape[1], work.shape[1]):
+        count = min(work.shape[1], ends.shape[1] - start)
+        for place in range(len(work)):
             for window in range(count):
-                hits = 0.0
-                for place in range(1, len(best)):
-                    hits += least[window] <= truths[place, window] < math.inf
-                out[window] = max(wanted[window] - hits, 0.0) / max(wanted[window], 1.0)
-
-
-@lean
-def _top(
-    answers: Floats, full: Floats, start: int, count: int, scores: Floats, truths: Floats
-) -> None:
-    """Fill places 1 on with the top answers and their groups' full ones; in a tie, the earlier."""
-    for place in range(len(scores)):
+                work[place, window] = -math.inf if place else math.inf
+        for group in range(len(answers)):
+            for place in range(min(group + 1, len(work) - 1), 0, -1):
+                _insert(answers[group, start : start + count], work[place - 1], work[place])
+        last, ties, length = ends[0, start : start + count], ends[1, start:], ends[2, start:]
         for window in range(count):
-            scores[place, window] = -math.inf if place else math.inf
-    for place in range(1, len(scores)):
-        for window in range(count):
-            truths[place, window] = math.nan
-    for group in range(len(answers)):
-        new, truth = answers[group, start:], full[group, start:]
-        for place in range(len(scores) - 1, 0, -1):
-            if not _insert(new, truth, count, scores, truths, place):
-                break
+            last[window], ties[window], length[window] = math.inf, 0.0, 0.0
+        for place in range(1, len(work)):
+            _extend(work[place], last, ties, length)
 
 
 @inline
-def _insert(
-    new: Floats, truth: Floats, count: int, scores: Floats, truths: Floats, place: int
-) -> int:
-    """One step of an insertion sort, in all windows at once; count those that must go on."""
-    here, above, truth_here, truth_above = (
-        scores[place],
-        scores[place - 1],
-        truths[place],
-        truths[place - 1],
-    )
-    rising = 0
-    for window in range(count):
-        score = new[window] if new[window] < math.inf else -math.inf
-        mine, upper, held, moved = (
-            truth[window],
-            above[window],
-            truth_here[window],
-            truth_above[window],
-        )
-        enters, rises = score > here[window], score > upper
-        truth_here[window] = moved if rises else mine if enters else held
-        here[window] = min(max(score, here[window]), upper)
-        rising += rises
-    return rising
+def _insert(answers: Floats, above: Floats, here: Floats) -> None:
+    """One step of an insertion sort, in all windows at once."""
+    for window in range(len(answers)):
+        answer, held, upper = answers[window], here[window], above[window]
+        held = answer if (answer > held) & (answer < math.inf) else held
+        here[window] = held if held < upper else upper
+
+
+@inline
+def _extend(answers: Floats, last: Floats, ties: Floats, length: Floats) -> None:
+    for window in range(len(last)):
+        answer, before, tied = answers[window], last[window], ties[window]
+        listed = answer > -math.inf
+        ties[window] = (tied if (answer == before) | (not listed) else 0.0) + listed
+        last[window] = answer if listed else before
+        length[window] += listed
+
+
+@lean
+def missed_shares(
+    full: Floats, full_ends: Floats, sieved: Floats, ends: Floats, out: Floats
+) -> None:
+    """The share of the full top list that one sieve's misses, given the `list_ends` of both.
+
+    A group that ties with the last of the full list is as good as it. Of groups that tie for
+    the sieve's last places, the earlier are taken.
+    """
+    least, wanted, last, ties = full_ends[0], full_ends[2], ends[0], ends[1]
+    for window in range(len(out)):
+        out[window] = wanted[window]
+    for group in range(len(full)):
+        truths, answers = full[group], sieved[group]
+        for window in range(len(out)):
+            answer, truth = answers[window], truths[window]
+            tied = (answer == last[window]) & (ties[window] > 0)
+            listed = tied | (answer > last[window]) & (answer < math.inf)
+            out[window] -= listed & (truth >= least[window]) & (truth < math.inf)
+            ties[window] -= tied
+    for window in range(len(out)):
+        out[window] = max(out[window], 0.0) / max(wanted[window], 1.0)
 
 
 @lean

@@ -5,6 +5,7 @@ fitted on all windows so far and tested on the next tenth.
 """
 
 import copy
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,11 @@ class _LeastSquares:
     """Fits every sieve from one matrix of products, so memory does not grow with the stream."""
 
     def __init__(self, holes: list[Ints]) -> None:
-        self._holes, self._size = holes, len(holes[0])
+        self._size, by_size = len(holes[0]), defaultdict(list)
+        for sieve, used in enumerate(holes):
+            by_size[len(used)].append([sieve, *used.tolist(), self._size])
+        self._alike = [np.array(rows) for rows in by_size.values()]
+        """Sieves with as many holes, solved together. A row is a sieve and its inputs."""
         self._products = np.zeros((self._size + 2, self._size + 2))
         self._origin: Floats | None = None
         self._weights = np.zeros((self._size + 2, len(holes)))
@@ -51,15 +56,15 @@ class _LeastSquares:
         scale[scale == 0] = 1
         inputs = self._products[:-1, :-1] / np.outer(scale, scale) + _RIDGE * np.eye(len(scale))
         self._weights[-1] = -1
-        for sieve, holes in enumerate(self._holes):
-            used = np.append(holes, self._size)
-            solved = np.linalg.solve(
-                inputs[np.ix_(used, used)], self._products[used, -1] / scale[used]
-            )
-            self._weights[used, sieve] = solved / scale[used]
+        targets = self._products[:-1, -1] / scale
+        for alike in self._alike:
+            sieves, used = alike[:, :1], alike[:, 1:]
+            solved = np.linalg.solve(inputs[used[:, :, None], used[:, None]], targets[used, None])
+            self._weights[used, sieves] = solved[:, :, 0] / scale[used]
 
     def losses(self, records: Records) -> Floats:
-        losses: Floats = np.square(self._matrix(records) @ self._weights).sum(axis=0)
+        misses = self._matrix(records) @ self._weights
+        losses: Floats = np.einsum("ij,ij->j", misses, misses)
         return losses
 
 

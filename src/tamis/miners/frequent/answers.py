@@ -12,7 +12,8 @@ from tamis.budget.layout import MOST_MEMORY
 from tamis.errors import BudgetError, InputError
 from tamis.miners.frequent.baskets import alone, in_groups
 from tamis.miners.frequent.items import write_items
-from tamis.miners.frequent.keys import Keys, keys_of, split
+from tamis.miners.frequent.joining import split
+from tamis.miners.frequent.keys import Keys, keys_of
 from tamis.miners.frequent.model import Model, budget_for
 from tamis.miners.frequent.survey import Survey, survey
 from tamis.miners.frequent.table import RECORD
@@ -91,7 +92,7 @@ class Answers:
         """Return the commonest items first."""
         found = found.take(ranking(found, count))
         near = bool(self.model.settings.tolerance)
-        items = write_items(self.model.form, found.keys.to_pylist(), near)
+        items = write_items(self.model.form, found.keys, near)
         return pa.Table.from_arrays([items, *self.columns(found.figures)], ["item", *FIGURES])
 
     def columns(self, figures: Reals) -> list[pa.Array]:

@@ -16,7 +16,8 @@ from tamis._jit import lean
 from tamis.batch.buffers import array_of, values_of
 from tamis.errors import InputError
 from tamis.miners.frequent.items import Columns, Form, column_of, is_list
-from tamis.miners.frequent.keys import Indices, Keys, Mask, encode, join
+from tamis.miners.frequent.joining import join
+from tamis.miners.frequent.keys import Indices, Keys, Mask, encode
 from tamis.miners.frequent.settings import Settings
 
 LARGEST_BASKET = 1000
@@ -72,7 +73,7 @@ class Baskets:
         lefts, rights = np.empty((2, counts.sum()), np.int64)
         _pair_up(self.sizes[start:stop], counts, lefts, rights)
         items = with_empty(Keys.of_binary(used))
-        keys = join(items, items, lefts, rights)
+        keys = join(items.at(lefts), items.at(rights))
         return keys if groups is None else in_groups(keys, np.repeat(groups, counts)), counts
 
     def _key_counts(self, wanted: Mask, start: int, stop: int) -> Indices:
@@ -88,13 +89,11 @@ def with_empty(keys: Keys) -> Keys:
 
 def alone(items: Keys) -> Keys:
     """Return the keys under which items are counted by themselves."""
-    count = len(items)
-    return join(items, with_empty(items), np.arange(count), np.full(count, count))
+    return join(items, Keys(items.data[:0], np.zeros(len(items) + 1, np.int64)))
 
 
 def in_groups(keys: Keys, groups: NDArray[Any]) -> Keys:
-    names = Keys(np.arange(256, dtype=np.uint8), None, width=1)
-    return join(names, keys, groups.astype(np.int64), np.arange(len(keys)))
+    return join(Keys(groups.astype(np.uint8), None, width=1), keys)
 
 
 def groups_of(times: NDArray[np.int64], settings: Settings) -> NDArray[np.uint8]:

@@ -19,6 +19,7 @@ Row `r` has key `codes[r]`, or without codes key `r`. Without weights, all are 1
 repeat, there is a zero for each key, in which to remember its record.
 """
 
+NO_WEIGHTS = np.empty(0)
 BLOCK = 128
 _FIRSTS = RESET_SCRATCH
 _SECONDS = _FIRSTS + 8 * BLOCK
@@ -34,8 +35,10 @@ def code_of(batch: Batch, row: int) -> int:
 
 
 @inline
-def key_start(batch: Batch, row: int) -> int:
-    return _offset(batch, code_of(batch, row)) + batch[2]
+def key_span(batch: Batch, row: int) -> tuple[int, int]:
+    """Return where a row's key starts and ends."""
+    key = code_of(batch, row)
+    return _offset(batch, key) + batch[2], _offset(batch, key + 1)
 
 
 @inline
@@ -70,8 +73,7 @@ def sign_block(head: Head, scratch: Bytes, batch: Batch, start: int, size: int, 
                 return False
     lengths = 0
     for row in range(size):
-        key = code_of(batch, start + row)
-        at, end = _offset(batch, key) + gap, _offset(batch, key + 1)
+        at, end = key_span(batch, start + row)
         lengths |= end - at
         _note(scratch, row, sign(data, at, end - at, int(head["secret"])))
     return lengths > SHORT

@@ -34,7 +34,7 @@ from tamis.miners.frequent.batches import (
     TAGS,
     Batch,
     code_of,
-    key_start,
+    key_span,
     place_block,
     sign_block,
     signature_of,
@@ -159,7 +159,7 @@ def _remember(
     for row in range(size):
         place = 8 * code_of(batch, start + row)
         if get_word(batch[6], place) <= era:
-            at = key_start(batch, start + row)
+            at = key_span(batch, start + row)[0]
             record = find(table, head, signature_of(scratch, row), batch[0], at)
             set_word(batch[6], place, era + record)
 
@@ -222,7 +222,7 @@ def _tally_long(
     data, mask = batch[0], int(head["mask"])
     while row < stop:
         record, differing = _probe(table, mask, scratch, row)
-        signature, at = signature_of(scratch, row), key_start(batch, start + row)
+        signature, at = signature_of(scratch, row), key_span(batch, start + row)[0]
         weight = weight_of(batch, start + row)
         if signature[1] < 0 and not differing:
             differing = text_difference(table, record, data, at, signed_length(signature[1]))
@@ -257,7 +257,7 @@ def _settle(
     table: Bytes, head: Head, state: Any, signature: Signature, batch: Batch, row: int
 ) -> int:
     """Count any one row and return 0, or return the bytes that must first be freed for it."""
-    data, at, weight = batch[0], key_start(batch, row), weight_of(batch, row)
+    data, at, weight = batch[0], key_span(batch, row)[0], weight_of(batch, row)
     record = find(table, head, signature, data, at)
     cell = cell_of(head, signature, data, at)
     room = get_byte(table, cell) - _cost(weight, head["unit"])

@@ -11,16 +11,15 @@ from tamis.batch.buffers import array_of, is_text, whole
 from tamis.batch.numbers import to_numbers
 from tamis.batch.tables import find_column, is_missing, position_names, to_column, to_table
 from tamis.errors import InputError
+from tamis.miners.frequent.joining import join, split
 from tamis.miners.frequent.keys import (
     Coded,
     Keys,
     Kind,
     decode,
-    encode,
     encode_numbers,
     encode_rows,
-    join,
-    split,
+    keys_of,
 )
 
 Columns = dict[str, Any]
@@ -101,29 +100,29 @@ def read_items(
     names = () if names == tuple(position_names(len(names))) else names
     if near:
         return _read_vectors([column_of(values) for values in columns.values()], names)
-    kinds, parts = zip(*(encode(column_of(values)) for values in columns.values()), strict=True)
+    kinds, parts = zip(*map(encode_rows, map(_coded_column, columns.values())), strict=True)
     keys = parts[-1]
     for part in parts[-2::-1]:
         keys = join(part, keys)
     return None if None in kinds else Form(kinds, names), [keys]
 
 
-def write_items(form: Form | None, items: Sequence[bytes], near: bool) -> pa.Array:
+def write_items(form: Form | None, keys: pa.Array, near: bool) -> pa.Array:
     """Return keys as values. Several columns make a struct, and an unnamed vector a list."""
     if form is None:
         return pa.nulls(0, pa.string())
     if near:
-        means = np.frombuffer(b"".join(items)).reshape(-1, len(form.kinds))
+        means = np.frombuffer(b"".join(keys.to_pylist())).reshape(-1, len(form.kinds))
         if len(form.kinds) > 1 and not form.names:
             return pa.FixedSizeListArray.from_arrays(array_of(means.ravel()), len(form.kinds))
         columns = [array_of(column) for column in means.T]
     else:
         columns = []
         for kind in form.kinds[:-1]:
-            halves = [split(item) for item in items]
-            columns.append(decode(kind, [left for left, _ in halves]))
-            items = [right for _, right in halves]
-        columns.append(decode(form.kinds[-1], items))
+            halves = [split(key) for key in keys.to_pylist()]
+            columns.append(decode(kind, keys_of([left for left, _ in halves]).binary()))
+            keys = keys_of([right for _, right in halves]).binary()
+        columns.append(decode(form.kinds[-1], keys))
     if len(columns) == 1:
         return columns[0]
     return pa.StructArray.from_arrays(columns, form.names or position_names(len(columns)))

@@ -8,13 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis._jit import lean
-from tamis._raw import (
-    LINE,
-    Bytes,
-    set_half,
-)
-from tamis.batch.buffers import array_of, present, values_of, whole
+from tamis._raw import LINE, Bytes
+from tamis.batch.buffers import array_of, present, text_array, values_of, whole
 from tamis.batch.codes import codes_of
 from tamis.batch.separated import find_all
 from tamis.errors import InputError
@@ -27,7 +22,6 @@ Indices = NDArray[np.int64]
 
 # A whole number that fits int64 is its 8 bytes. Any other number has one of these after them.
 UNSIGNED, _REAL = 1, 2
-_LONG_PREFIX = 255
 _TEXTS = pa.StringArray, pa.LargeStringArray
 _MOST_REMEMBERED = 2**16
 _NO_BYTES, _NO_CODES = np.frombuffer(b"", np.uint8), np.frombuffer(b"", np.uint32)
@@ -83,6 +77,13 @@ class Keys:
         lengths: Indices = np.subtract(self.offsets[1:], self.offsets[:-1], dtype=np.int64)
         return lengths - self.gap if self.gap else lengths
 
+    def total_length(self) -> int:
+        """Return the bytes of all keys, and of any gaps between them."""
+        return len(self.data) if self.offsets is None else int(self.offsets[-1] - self.offsets[0])
+
+    def at(self, places: NDArray[Any]) -> "Coded":
+        return Coded(self, places.astype(np.uint32), None)
+
     def none_longer_than(self, longest: int) -> bool:
         """Tell from a few offsets that every key is within a limit, if that is easy to see."""
         offsets = self.offsets
@@ -125,7 +126,10 @@ class Coded:
         return *self.entries.batch(weights)[:5], _frozen(codes), np.zeros(remembered, np.int64)
 
     def lengths(self) -> Indices:
-        return self.entries.lengths()[self.codes]
+        return self.entries.lengths().take(self.codes)
+
+    def total_length(self) -> int:
+        return int(self.lengths().sum())
 
     def none_longer_than(self, longest: int) -> bool:
         return self.entries.none_longer_than(longest)
@@ -202,15 +206,16 @@ def encode_numbers(numbers: NDArray[Any], mask: Mask | None = None) -> Keys:
     return Keys(tagged[kept], np.append(0, np.cumsum(8 + (tags > 0))), mask)
 
 
-def decode(kind: Kind, items: Sequence[bytes]) -> pa.Array:
+def decode(kind: Kind, keys: pa.Array) -> pa.Array:
     """Return the values of keys."""
-    if kind != "number":
-        column = keys_of(items).binary()
-        if kind == "bytes":
-            return column.cast(pa.binary())
-        # Arrow hands over invalid UTF-8 unchecked, and a damaged snapshot can hold some.
-        repaired = [item.decode(errors="replace").encode() for item in items]
-        return keys_of(repaired).binary().cast(pa.string())
+    if kind == "bytes":
+        return keys.cast(pa.binary())
+    if kind == "text":
+        try:
+            return keys.cast(pa.string())
+        except pa.ArrowInvalid:  # Arrow hands over invalid UTF-8 unchecked
+            return text_array(item.decode(errors="replace") for item in keys.to_pylist())
+    items = keys.to_pylist()
     words = np.frombuffer(b"".join(item[:8].ljust(8, b"\0") for item in items), np.int64)
     tags = np.array([item[8] if len(item) > 8 else 0 for item in items])
     if not tags.any():
@@ -219,45 +224,3 @@ def decode(kind: Kind, items: Sequence[bytes]) -> pa.Array:
         return array_of(words.view(np.uint64))
     others = np.where(tags == _REAL, words.view(np.float64), words.view(np.uint64))
     return array_of(np.where(tags == 0, words, others))
-
-
-def join(
-    left: Keys, right: Keys, lefts: Indices | None = None, rights: Indices | None = None
-) -> Keys:
-    """Make one key of two: the left one's length, then both. Indices pick the keys to pair."""
-    mask = both(left.present, right.present) if lefts is None else None
-    lefts = np.arange(len(left)) if lefts is None else lefts
-    rights = np.arange(len(right)) if rights is None else rights
-    sizes = left.lengths()[lefts]
-    sizes += np.where(sizes < _LONG_PREFIX, 1, 5) + right.lengths()[rights]
-    offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
-    data = np.empty(offsets[-1], np.uint8)
-    _join(left.packed(), right.packed(), lefts, rights, data)
-    return Keys(data, offsets, mask)
-
-
-def split(key: bytes) -> tuple[bytes, bytes]:
-    """Undo `join`."""
-    length, start = key[0] if key else 0, 1
-    if length == _LONG_PREFIX:
-        length, start = int.from_bytes(key[1:5], "little"), 5
-    return key[start : start + length], key[start + length :]
-
-
-@lean
-def _join(left: Packed, right: Packed, lefts: Indices, rights: Indices, data: Bytes) -> None:
-    at = 0
-    for pair in range(len(lefts)):
-        start, stop = left[1][lefts[pair]], left[1][lefts[pair] + 1]
-        data[at] = min(stop - start, _LONG_PREFIX)
-        at += 1
-        if stop - start >= _LONG_PREFIX:
-            set_half(data, at, stop - start)
-            at += 4
-        for source in range(start, stop):
-            data[at] = left[0][source]
-            at += 1
-        for source in range(right[1][rights[pair]], right[1][rights[pair] + 1]):
-            data[at] = right[0][source]
-            at += 1

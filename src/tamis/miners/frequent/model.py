@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.budget import layout
+from tamis.miners.frequent.batches import NO_WEIGHTS
 from tamis.miners.frequent.counters import Counters, Geometry, counters_overhead, most_near_bytes
 from tamis.miners.frequent.items import Form
 from tamis.miners.frequent.keys import Keys
 from tamis.miners.frequent.settings import Settings
-from tamis.miners.frequent.timeline import NO_WEIGHTS, Timeline, table_count, timeline_shapes
+from tamis.miners.frequent.timeline import Timeline, table_count, timeline_shapes
 from tamis.miners.frequent.transfer import Reals
 
 _LEAST_MEMORY = 2048

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tamis._jit import inline, kernel
 from tamis._raw import Bytes, get_half, get_real, set_half, set_real
-from tamis.miners.frequent.batches import Batch, key_start, weight_of
+from tamis.miners.frequent.batches import Batch, key_span, weight_of
 from tamis.miners.frequent.counting import admit
 from tamis.miners.frequent.hashing import sign
 from tamis.miners.frequent.reset import Pacing, decrement, pace
@@ -49,7 +49,7 @@ def count_near(
             fade(table, head, run["factor"])
             order(table, head, width)
         for row in range(run["start"], run["stop"]):
-            at, weight = key_start(batch, row), weight_of(batch, row)
+            at, weight = key_span(batch, row)[0], weight_of(batch, row)
             state["rows"] += 1
             rank = _nearest(table, head, data, at, width, tolerance)
             full = rank < 0 and weight > 0 and head["used"] + size > head["index_at"]
@@ -121,9 +121,9 @@ def _nearest(table: Bytes, head: Head, data: Bytes, at: int, width: int, toleran
         for step in range(0, width, 8):
             gap = (get_real(table, key + step) - get_real(data, at + step)) / tolerance
             distance += gap * gap
-            if distance > least:
+            if step & 24 == 24 and distance > least:  # a test at each step is mispredicted
                 break
-        if distance < least or (distance == least and record < best_record):
+        if distance <= least and (distance < least or record < best_record):
             best, best_record, least = rank, record, distance
     return best
 

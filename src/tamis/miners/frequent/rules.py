@@ -11,7 +11,8 @@ from tamis.errors import InputError
 from tamis.miners.frequent.answers import FIGURES, Answers, ranking
 from tamis.miners.frequent.baskets import alone, in_groups
 from tamis.miners.frequent.items import write_items
-from tamis.miners.frequent.keys import Indices, keys_of, split
+from tamis.miners.frequent.joining import split
+from tamis.miners.frequent.keys import Indices, keys_of
 from tamis.miners.frequent.survey import Survey
 from tamis.miners.frequent.transfer import Reals
 
@@ -87,7 +88,8 @@ class Pairs:
         elif self._settings.per:
             columns["weekday"] = text_array(WEEKDAYS[group] for group in groups)
         for name, keys in items.items():
-            columns[name] = write_items(form, [keys[index] for index in chosen], near=False)
+            picked = keys_of([keys[index] for index in chosen])
+            columns[name] = write_items(form, picked.binary(), near=False)
         columns |= zip(FIGURES, self._answers.columns(self._figures[:, pairs]), strict=True)
         columns |= {name: array_of(values) for name, values in measures.items()}
         return pa.Table.from_arrays(list(columns.values()), list(columns))

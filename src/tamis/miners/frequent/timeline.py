@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tamis.batch.times import NO_TIME
 from tamis.budget.layout import copy_into
+from tamis.miners.frequent.batches import NO_WEIGHTS
 from tamis.miners.frequent.clock import (
     CLOCK,
     FADING_HORIZON,
@@ -21,7 +22,6 @@ from tamis.miners.frequent.settings import Settings
 from tamis.miners.frequent.transfer import Reals
 from tamis.snapshot import Arrays, Shapes
 
-NO_WEIGHTS = np.empty(0)
 _NO_GROUPS = np.empty(0, np.uint8)
 _MOST_PANES = 60
 _ROWS, _FRACTIONAL = map(list(CLOCK.names or ()).index, ("rows", "fractional"))
