@@ -3,13 +3,16 @@
 import tomllib
 import uuid
 from contextlib import suppress
+from types import SimpleNamespace
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 from tamis.agent.fleet.link import Link
 from tamis.agent.fleet.offload import Offload
 from tamis.agent.fleet.relay import Relay
+from tamis.agent.fleet.session import Session
 from tamis.errors import TamisError
 from tamis.pipeline.step import Pipeline
 from tamis.wire.messages import Enrolment
@@ -141,6 +144,22 @@ def test_rows_that_neither_side_can_mine_are_never_passed_over(server, job):
     for _ in range(2):
         with pytest.raises(TamisError):
             offload.settle()
+
+
+@pytest.mark.parametrize(("seconds", "least", "most"), [(0.01, 2 << 20, 6 << 20), (5, 0, 1 << 19)])
+def test_packets_are_as_large_as_the_server_mines_in_good_time(seconds, least, most):
+    def send(method, path, body=b"", timeout=0):
+        sizes.append(int.from_bytes(body[:8], "little"))
+        return pack(Done(seconds=seconds))
+
+    sizes, rows = [], pa.record_batch({"x": np.arange(1 << 17)})
+    link = SimpleNamespace(bandwidth=1e9, most_body=32 << 20, send=send, note_transfer=min)
+    session = Session(link, {}, [], print)
+    for _ in range(8):
+        session.add(Call(0, "step"), pa.concat_batches([rows] * 4))
+        session.collect(wait=True)
+    assert least < max(sizes[-4:]) < most
+    session.close()
 
 
 def test_sigkill_on_either_side_loses_no_row(start_server, tmp_path, job, unbroken):

@@ -53,7 +53,7 @@ class Link:
     def tell(self, path: str, body: Report | bytes, timeout: float = _PING_SECONDS) -> Reply:
         """Send a report or an upload."""
         reply = self._client.decode(self.send("POST", path, body, timeout), Reply)
-        self.most_body = reply.most_body or _USUAL_BODY
+        self.most_body = min(reply.most_body, reply.most_unpacked) or _USUAL_BODY
         return reply
 
     def ping(self) -> None:

@@ -21,9 +21,10 @@ from tamis.wire.packets import pack, unpack
 from tamis.wire.rows import encode_rows
 from tamis.wire.work import MOST_CALLS, Answer, Call, Done, Terms, Work, decode_answers
 
-_PACKET_BYTES = (16 << 10, 1 << 20)
+_PACKET_BYTES = (16 << 10, 4 << 20)
+_FIRST_PACKET_BYTES = 1 << 20
 _FAST_LINK = 60e6
-_WINDOW_PACKETS = 8
+_WINDOW_PACKETS, _WINDOW_BYTES = 8, 8 << 20
 _PACKET_SECONDS = 0.5
 _SHORTEST_PAUSE = 0.02
 _RETRY_SECONDS = (0.05, 0.3, 1.0)
@@ -53,6 +54,7 @@ class Session:
         self.is_warm = False
         """Whether the server has mined a row, and so has its kernels."""
         self._path, self._number = f"/api/sessions/{uuid.uuid4().hex}", 0
+        self._minable = _FIRST_PACKET_BYTES  # what the server has been seen to mine in good time
         self._flying = deque[tuple[Packet, Future[Any]]]()
         self._tasks = SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]()
         self._closed, self._flushed_at, self._snapshots = False, 0.0, list[bytes]()
@@ -63,7 +65,8 @@ class Session:
     @property
     def is_full(self) -> bool:
         """Whether it holds as many rows as it should, and must settle."""
-        return sum(packet.nbytes for packet in self.packets) > _WINDOW_PACKETS * self._packet_bytes
+        window = min(_WINDOW_PACKETS * self._packet_bytes, _WINDOW_BYTES)
+        return sum(packet.nbytes for packet in self.packets) > window
 
     def add(self, call: Call, rows: pa.RecordBatch | None) -> None:
         """Take a call. It is among `packets` even if this raises."""
@@ -90,7 +93,9 @@ class Session:
             # Packed here, while the server still works on the packet before.
             number, quickly = self._number, (self.link.bandwidth or 0) > _FAST_LINK
             body = pack(Work(packet.calls, settle), packet.parts, quickly=quickly)
-            self._flying.append((packet, self._submit(lambda: self._work(number, body))))
+            self._flying.append(
+                (packet, self._submit(lambda: self._work(number, body, packet.nbytes)))
+            )
 
     def collect(self, *, wait: bool = False) -> None:
         """Pass on the answers that have come; with `wait`, all of them."""
@@ -125,7 +130,7 @@ class Session:
 
     @property
     def _packet_bytes(self) -> int:
-        wanted = int((self.link.bandwidth or 0) * _PACKET_SECONDS)
+        wanted = min(int((self.link.bandwidth or 0) * _PACKET_SECONDS), self._minable)
         return min(max(wanted, _PACKET_BYTES[0]), _PACKET_BYTES[1], self.link.most_body // 2)
 
     def _result(self, future: Future[Any]) -> Any:
@@ -152,11 +157,15 @@ class Session:
         with suppress(TamisError):
             self.link.send("DELETE", self._path, timeout=2)
 
-    def _work(self, number: int, body: bytes) -> tuple[list[Answer], list[bytes]]:
+    def _work(self, number: int, body: bytes, nbytes: int) -> tuple[list[Answer], list[bytes]]:
         start = time.monotonic()
         answer = self._send("POST", f"/work/{number}", body)
         done, parts = unpack(answer, Done)
         self.link.note_transfer(len(body) + len(answer), time.monotonic() - start - done.seconds)
+        if 2 * done.seconds < _PACKET_SECONDS:
+            self._minable = max(self._minable, 2 * nbytes)
+        elif done.seconds > 2 * _PACKET_SECONDS and self.is_warm:
+            self._minable = nbytes // 2
         answers = decode_answers(done.answered, parts[: 2 * len(done.answered)])
         return answers, parts[2 * len(answers) :]
 
