@@ -59,6 +59,14 @@ def clustering():
         yield "predict", f"{count:,} rows", partial(miner.predict, X[:count], GROUPS), peers
         ours = partial(clusters.predict, X[:count])
         yield "… on a kept `clustering`", f"{count:,} rows", ours, peers
+    learner = mini_batches(X[:50_000], GROUPS)
+    peers = {"MiniBatchKMeans": lambda: learner.partial_fit(X[:10]).predict(X[:10])}
+    yield "update, then predict", "10 rows", partial(_update_and_predict, miner, X[:10]), peers
+
+
+def _update_and_predict(miner, rows):
+    miner.update(rows)
+    return miner.predict(rows)
 
 
 def _single_rows_clustered(dicts):

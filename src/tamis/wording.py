@@ -58,6 +58,11 @@ def cluster_remarks(result: Result) -> Iterator[str]:
         yield f"Missing cells: {result['missing']:,}"
     if result["clusters"] and result["outliers"] >= 0.5:
         yield f"Outlying rows, left out of the means: about {result['outliers']:,.0f}"
+    for spikes in result.get("spikes", [])[:3]:
+        yield (
+            f"Spikes in {spikes['column']!r}, which get no cluster: about {spikes['rows']:,}, "
+            f"around {spikes['median']:.6g}"
+        )
 
 
 def classify_remarks(result: Result) -> Iterator[str]:

@@ -8,9 +8,11 @@ import numpy as np
 def lwc(rows, threshold, vector):
     """Steps 2 to 7 of the paper. Returns the centres and their weights."""
     centres, weights = [], []
-    for row in rows:
+    for given in rows:
         first = len(centres) - len(centres) % vector
-        gaps = [np.linalg.norm(row - centre) for centre in centres[first:]]
+        gaps = [np.nansum(np.square(given - centre)) ** 0.5 for centre in centres[first:]]
+        # A missing cell is taken from the nearest centre.
+        row = np.where(np.isnan(given), centres[first + np.argmin(gaps)] if gaps else 0, given)
         if gaps and min(gaps) <= threshold:
             slot = first + int(np.argmin(gaps))
             centres[slot] = (centres[slot] * weights[slot] + row) / (weights[slot] + 1)

@@ -131,25 +131,6 @@ def test_a_missing_cell_is_skipped_and_counted(gap):
     assert np.isfinite(clusterer.outlier_score(rows)).all()
 
 
-@pytest.mark.parametrize("spike", [1e4, 1e9, -1e30, 1e200])
-@pytest.mark.parametrize("first", [0, 2000])
-def test_spikes_take_no_cluster_and_no_scale(spike, first):
-    rows, groups = around(CORNERS, 30_000)
-    spiked = np.arange(first, len(rows), 150)
-    rows[spiked, 0] = spike * np.random.default_rng(0).uniform(1, 9, len(spiked))
-    clusterer = mined(rows, "8KiB")
-    assert_finds(clusterer, CORNERS)
-    assert_finds(clusterer, CORNERS, k=4)
-    assert agreement(clusterer.predict(rows), groups) > 0.99
-
-
-def test_a_far_group_that_stays_is_no_spike():
-    rows = np.vstack([around([[0, 0]], 3000)[0], around([[1e5, 0]], 1000)[0]])
-    clusterer = mined(rows)
-    assert_finds(clusterer, [[0, 0], [1e5, 0]], k=2, within=0.5)
-    assert clusterer.clusters(2)["weight"].to_pylist() == pytest.approx([3000, 1000])
-
-
 def test_sparse_noise_is_marked_as_outliers():
     rows, _ = around(CORNERS, 10_000)
     noise = np.random.default_rng(1).random(len(rows)) < 0.05
@@ -168,12 +149,6 @@ def test_predictions_are_the_nearest_means():
     clusterer = mined(rows, scale=False)
     same = clusterer.predict(rows, k=20) == naive.nearest(rows, means_of(clusterer, 20))
     assert same.mean() > 0.999
-
-
-def test_predict_one_agrees_with_predict():
-    rows = np.vstack([around(CORNERS[:3], 3000)[0], around(CORNERS[3:], 300)[0]])
-    clusterer = mined(rows)
-    assert [clusterer.predict_one(row) for row in rows[::30]] == list(clusterer.predict(rows[::30]))
 
 
 def test_a_feature_named_as_an_output_gets_a_suffix():

@@ -3,10 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tamis.miners.cluster.assign import assign, nearest_to
 from tamis.miners.cluster.centres import Centres
 from tamis.miners.cluster.kmeans import breathe, lloyd
 from tamis.miners.cluster.ward import Tree
-from tamis.miners.features.scaler import FACTOR, OFFSET
+from tamis.miners.features.encoding import frozen
+from tamis.miners.features.neighbours import to_blocks
+from tamis.miners.features.scaler import FACTOR, OFFSET, SCALER_ROWS
 from tests.cluster import naive
 from tests.cluster.streams import around, mined
 
@@ -23,6 +26,7 @@ def weighted(seed, count, width):
 def test_a_frame_follows_the_papers_rule(seed, width, published):
     rows = np.random.default_rng(seed).normal(size=(120, width))
     clusterer = mined(rows[:3], "1MiB", max_centers=128, interval=10**6, published=published)
+    rows[1::7, 1::2] = np.nan
     model = clusterer._settled()._model
     model.hold(model.centres().take(np.arange(0)))
     model.scaler[OFFSET], model.scaler[FACTOR] = 0, 1
@@ -66,6 +70,24 @@ def test_assignment_is_to_the_nearest_mean(seed, k, width):
     centres, means = weighted(seed, 50, width), weighted(seed + 1, k, width).points
     fit = lloyd(centres, means, rounds=1)
     assert fit.labels.tolist() == naive.nearest(centres.points, means).tolist()
+
+
+@given(seeds, st.integers(1, 40), widths, st.integers(1, 50))
+def test_rows_with_gaps_go_to_the_nearest_mean_alone_or_in_a_batch(seed, k, width, count):
+    random, means = np.random.default_rng(seed), weighted(seed + 1, k, width).points
+    rows = np.where(random.random((count, width)) < 0.4, np.nan, random.normal(size=(count, width)))
+    scaler, blocks = np.zeros((SCALER_ROWS, width)), to_blocks(means)
+    scaler[OFFSET], scaler[FACTOR] = 1, 2
+    points = 2 * (rows - 1)
+    points[np.isnan(points).all(axis=1)] = 0
+    slots = naive.nearest(points, means)
+    squared = width * np.nanmean(np.square(points - means[slots]), axis=1)
+    out = np.empty(count, np.int64), np.empty(count)
+    assign(frozen(rows), scaler, blocks, np.arange(k) + 100, out)
+    assert out[0].tolist() == (slots + 100).tolist()
+    np.testing.assert_allclose(out[1], squared, rtol=1e-4, atol=1e-6)
+    alone = nearest_to(frozen(rows[:1]), scaler, blocks, k)
+    assert alone == pytest.approx((slots[0], squared[0]), rel=1e-4, abs=1e-6)
 
 
 def test_breathing_leaves_a_local_optimum():

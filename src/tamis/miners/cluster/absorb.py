@@ -5,14 +5,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline, kernel
+from tamis._jit import inline, lean
 from tamis._lanes import LANES, lowest, minimum, tag_of, tagged
 from tamis._raw import LINE, prefetch
 from tamis.miners.cluster.anchors import NO_ROUTE, ROWS_AT_ONCE, first_block, route, route_with_gaps
-from tamis.miners.cluster.state import NO_OWNER, UNKNOWN
+from tamis.miners.cluster.state import HINTED, NO_OWNER, UNKNOWN
 from tamis.miners.features.encoding import Features
-from tamis.miners.features.neighbours import Blocks, Point, distances, nearest
-from tamis.miners.features.scaler import FACTOR, OFFSET, Scaler, is_spike, observe, standardise
+from tamis.miners.features.neighbours import (
+    Blocks,
+    Point,
+    Present,
+    distances,
+    list_present,
+    nearest,
+    nearest_on,
+)
+from tamis.miners.features.scaler import Scaler, is_spike, observe, scale_of, standardise
 
 Records = NDArray[Any]
 
@@ -21,11 +29,25 @@ _WINDOW_BITS = 2 * LANES - 1
 # Past the first rows, a sample of those that fit a centre is enough to follow the scale.
 _ROWS_OBSERVED_WHOLE = 8192
 _SCALER_STRIDE = 8
+# Past this many, one row moves little, and of the newborn centres only the newest are tried first.
+_ROWS_A_CENTRE = 32
 
 
-@kernel
+def scratch_for(rows: Features) -> tuple[NDArray[Any], ...]:
+    """Return room for a stage of these rows: points, routes and features, and the scale."""
+    count, width = rows.shape
+    stage = min(max(128 // width, 2) * ROWS_AT_ONCE, 64, count)
+    padded = -(-stage // ROWS_AT_ONCE) * ROWS_AT_ONCE
+    points = np.zeros((padded, width), np.float32)
+    return points, np.empty(padded + width, np.int32), np.empty((2 * stage, width))
+
+
+@lean
 def absorb(
     rows: Features,
+    points: NDArray[np.float32],
+    routes: NDArray[np.int32],
+    scale: NDArray[np.float64],
     control: Records,
     state: Records,
     scaler: Scaler,
@@ -39,11 +61,8 @@ def absorb(
     stride, stop = own["stride"], min(len(rows), max(own["due"] - seen, 1))
     within = np.float32(min(control[0]["threshold"], 1e16) ** 2)
     # Rows are scaled and routed a stage at a time, which no row's result depends on.
-    stage = min(max(128 // width, 2) * ROWS_AT_ONCE, 64, stop) if stride else 1
-    points = np.zeros((-(-stage // ROWS_AT_ONCE) * ROWS_AT_ONCE, width), np.float32)
-    routes = np.full(len(points), NO_ROUTE, np.int32)
-    scale, query = np.empty((2 * stage, width)), np.empty(width + 3, np.float32)
-    query[width] = query[width + 1] = query[width + 2] = np.nan
+    stage, routes[0] = len(scale) // 2 if stride else 1, NO_ROUTE
+    features = routes[len(points) :]
     row, stale = 0, True
     while row < stop and own["count"] < own["limit"]:
         first, staged = row, min(stage, stop - row)
@@ -58,11 +77,19 @@ def absorb(
             point, routed = points[at], routes[at]
             weight = float(stride if routed > 0 and routed & 1 else 1)
             slot, squared = -1, np.float32(np.inf)
-            gaps = _count_gaps(point) if stride and routed < 0 else 0
-            if 0 < 2 * gaps <= width:  # with fewer cells, the anchor is too often the wrong one
-                routed = route_with_gaps(anchors, point, query)
+            gaps = 0
+            if stride and routed < 0:
+                present = features[: list_present(point, features)]
+                gaps = width - len(present)
+                if 0 < 2 * gaps <= width:  # with fewer cells, the anchor is too often wrong
+                    routed = route_with_gaps(anchors, point, present)
             if routed >= 0:
-                slot, squared = _nearest_by_anchor(state, centres, anchors, routed >> 1, point)
+                newborn_from = own["kept"]
+                if seen + row > _ROWS_A_CENTRE * own["limit"]:
+                    newborn_from = max(newborn_from, own["count"] - LANES - 1)
+                slot, squared = _nearest_by_anchor(
+                    state, centres, anchors, routed >> 1, newborn_from, point
+                )
             if squared <= within:
                 _join(centres, tallies, slot, point, squared, weight)
                 own["missing"] += gaps
@@ -74,22 +101,15 @@ def absorb(
                 stale = observe(scaler, rows, row, weight)
                 missing = standardise(scaler, rows, row, point)
                 own["missing"] += missing
+                present = features[: list_present(point, features)]
                 if missing < width and _join_or_start(
-                    state, centres, tallies, point, weight, within
+                    state, centres, tallies, point, present, weight, within
                 ):
                     # No threshold would stop a spike, so it must not push the threshold up.
                     control[0]["births"] += not is_spike(scaler, rows, row)
             row += 1
     control[0]["rows"] = seen + row
     return row if seen + row >= own["due"] or own["count"] == own["limit"] else -1
-
-
-@inline
-def _count_gaps(point: Point) -> int:
-    gaps = 0
-    for feature in range(np.uint64(len(point))):
-        gaps += point[feature] != point[feature]
-    return gaps
 
 
 @inline
@@ -111,10 +131,8 @@ def _route_stage(
     if stale:
         # Offsets, then factors, repeated for each row, so that scaling is one flat loop.
         for row in range(stage):
-            for feature in range(width):
-                is_number = feature < scaler.shape[1]
-                scale[row, feature] = scaler[OFFSET, feature] if is_number else 0.0
-                scale[stage + row, feature] = scaler[FACTOR, feature] if is_number else 1.0
+            for feature in range(np.uint64(width)):
+                scale[row, feature], scale[stage + row, feature] = scale_of(scaler, feature)
     values, scaled = rows.flat, points.flat
     offsets, factors = scale.flat, scale[stage:].flat
     for cell in range(np.uint64(rows.size)):
@@ -156,15 +174,15 @@ def _pool_rows(
 
 @inline
 def _nearest_by_anchor(
-    state: Records, centres: Blocks, anchors: Blocks, anchor: int, point: Point
+    state: Records, centres: Blocks, anchors: Blocks, anchor: int, newborn_from: int, point: Point
 ) -> tuple[int, np.float32]:
     """Search the anchor's two blocks, and the newborn centres, which no anchor covers."""
     block = first_block(anchors, anchor, len(centres))
     one, two = distances(centres, block, block + 1, point)
     squared = lowest(minimum(tagged(one, 0, _WINDOW_BITS), tagged(two, LANES, _WINDOW_BITS)))
     slot = block * LANES + tag_of(squared, _WINDOW_BITS)
-    if state[0]["count"] > state[0]["kept"]:
-        newborn, its_squared = nearest(centres, state[0]["kept"], state[0]["count"], point)
+    if state[0]["count"] > newborn_from:
+        newborn, its_squared = nearest(centres, newborn_from, state[0]["count"], point)
         if its_squared < squared:
             return newborn, its_squared
     return slot, squared
@@ -176,33 +194,34 @@ def _join_or_start(
     centres: Blocks,
     tallies: Records,
     point: Point,
+    present: Present,
     weight: float,
     within: np.float32,
 ) -> bool:
     """Search every centre of the newest vector. Return whether the row started one."""
-    count, slot = state[0]["count"], -1
+    count, slot, hint = state[0]["count"], -1, NO_OWNER
     first = count - count % state[0]["vector"]
     if count > first:
-        slot, squared = nearest(centres, first, count, point)
+        slot, squared = nearest_on(centres, first, count, point, present, 1.0)
         if squared <= within:
             _join(centres, tallies, slot, point, squared, weight)
             return False
-    _start(centres, tallies, count, point, slot, weight)
+        if squared <= state[0]["near"]:
+            hint = min(tallies[slot]["owner"], HINTED - tallies[slot]["owner"])
+    _place(centres, count, point, slot)
+    tally = tallies[count]
+    tally["weight"], tally["spread"], tally["owner"] = weight, 0.0, hint
     state[0]["count"] += 1
     return True
 
 
 @inline
-def _start(
-    centres: Blocks, tallies: Records, slot: int, point: Point, neighbour: int, weight: float
-) -> None:
+def _place(centres: Blocks, slot: int, point: Point, neighbour: int) -> None:
     for feature in range(len(point)):
         value = point[feature] + np.float32(0)  # never UNKNOWN
         if value != value:  # a missing cell is taken from the nearest centre
             value = centres[neighbour >> 4, feature, neighbour & 15] if neighbour >= 0 else UNKNOWN
         centres[slot >> 4, feature, slot & 15] = value
-    tally = tallies[slot]
-    tally["weight"], tally["spread"], tally["owner"] = weight, 0.0, NO_OWNER
 
 
 @inline
@@ -216,6 +235,6 @@ def _join(
     tally["spread"] += (squared - squared * share - tally["spread"]) * share
     block, lane = place >> np.uint64(4), place & np.uint64(15)
     for feature in range(np.uint64(len(point))):
-        if point[feature] == point[feature]:
-            gap = point[feature] - centres[block, feature, lane]
-            centres[block, feature, lane] += gap * share
+        gap = point[feature] - centres[block, feature, lane]
+        moved = centres[block, feature, lane] + gap * share
+        centres[block, feature, lane] = moved if gap == gap else centres[block, feature, lane]

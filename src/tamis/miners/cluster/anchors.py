@@ -18,9 +18,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis._jit import inline, lean
-from tamis._lanes import LANES, Lanes, load, lowest, minimum, multiply_add, splat, tag_of, tagged
+from tamis._lanes import (
+    LANES,
+    Lanes,
+    load,
+    lowest,
+    minimum,
+    multiply_add,
+    splat,
+    tag_of,
+    tagged,
+)
 from tamis.miners.cluster.centres import Centres, Labels
-from tamis.miners.features.neighbours import Blocks, Point, from_blocks, nearest, to_blocks
+from tamis.miners.features.neighbours import (
+    Blocks,
+    Point,
+    Present,
+    from_blocks,
+    nearest_on,
+    to_blocks,
+)
 
 LENGTH, START, GATE = -3, -2, -1  # squared length; first slot; squared radius
 ROWS_AT_ONCE = 4
@@ -28,25 +45,24 @@ NO_ROUTE = -1
 
 _ANCHOR_BITS = 255
 _LONGEST_STRIDE = 32
-_SAMPLES_A_CENTRE = 8
+_SAMPLES_A_CENTRE = 4
 _SAMPLES_A_BRANCH = 16
 _GATE_RADII = 1.7
 _LUMPY = 3.0  # an even branch of n centres in a plane has about n times their own spread
 
 
-def place_anchors(anchors: Blocks, centres: Centres, seams: NDArray[np.float64], k: int) -> int:
-    """Index the first centres, in tree order with these seams. Return the stride.
+def place_anchors(anchors: Blocks, centres: Centres, widest_first: Labels, k: int) -> int:
+    """Index the first centres, in tree order with seams of this rank. Return the stride.
 
     `k` is the number of clusters on a steady stream, and 0 on one that is changing.
     """
-    widest_first = np.argsort(-seams, kind="stable")
-    starts = np.zeros(len(seams) + 2, np.bool_)
+    starts = np.zeros(len(widest_first) + 2, np.bool_)
     # One anchor stays unused, so that its first slot marks the end of the last branch.
     _split_branches(widest_first, starts, len(anchors) * LANES - 1)
     labels = np.cumsum(starts[:-1]) - 1
     branches = centres.pooled(labels)
     stride = min(max(centres.weights.mean() / _SAMPLES_A_CENTRE, 1), _LONGEST_STRIDE) if k else 1
-    stride = 1 << int(np.log2(stride))
+    stride = 1 << int(stride).bit_length() - 1
     gated = (branches.weights > _SAMPLES_A_BRANCH * stride) & _are_even(centres, labels, branches)
     borders = widest_first[: max(k - 1, 0)]
     gated[labels[borders[~starts[borders + 1]]]] = False  # these hold more than one cluster
@@ -77,9 +93,9 @@ def _write(
 
 def _branch_of_each(anchors: Blocks, count: int) -> Labels:
     """Return each centre's branch, or -1 for one that no anchor covers."""
-    starts = anchors[:, START].ravel()
-    labels = np.searchsorted(starts, np.arange(count), side="right") - 1
-    labels[int(starts[-1]) :] = -1
+    starts = anchors[:, START].ravel().astype(np.int64)
+    labels = np.full(count, -1)
+    labels[starts[0] : starts[-1]] = np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
     return labels
 
 
@@ -103,7 +119,8 @@ def with_pools(centres: Centres, anchors: Blocks, pools: NDArray[np.float32]) ->
     shifts = (sums - counts[:, np.newaxis] * branches.points) / divisor
     growth = np.append(weights / (branches.weights + 1e-30), 1)[labels] * centres.weights
     growth *= max(centres.weights.sum() + counts.sum(), 0) / (growth.sum() + 1e-30)
-    points = centres.points + np.pad(shifts, ((0, 1), (0, 0)))[labels].astype(np.float32)
+    points, covered = centres.points.copy(), labels[labels >= 0]
+    points[: len(covered)] += shifts.astype(np.float32).take(covered, axis=0)
     return centres._replace(points=points, weights=growth)
 
 
@@ -162,11 +179,9 @@ def route(anchors: Blocks, points: NDArray[np.float32], row: int, out: NDArray[n
 
 
 @inline
-def route_with_gaps(anchors: Blocks, point: Point, query: Point) -> int:
-    """Route a row by the cells that it has, never inside a gate. `query` ends in three NaNs."""
-    for feature in range(len(point)):
-        query[feature] = -2 * point[feature]
-    return 2 * nearest(anchors, 0, len(anchors) * LANES, query)[0]
+def route_with_gaps(anchors: Blocks, point: Point, present: Present) -> int:
+    """Route a row by the cells that it has, never inside a gate."""
+    return 2 * nearest_on(anchors, 0, len(anchors) * LANES, point, present, -2.0)[0]
 
 
 @inline

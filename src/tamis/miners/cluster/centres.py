@@ -42,20 +42,38 @@ class Centres(NamedTuple):
 
     def take(self, which: NDArray[Any]) -> Self:
         """Return those picked by a mask or by positions."""
-        return type(self)(*(field[which] for field in self))
+        places = which.nonzero()[0] if which.dtype == np.bool_ else which
+        points, weights, spreads, owners = self
+        return type(self)(points.take(places, 0), weights[places], spreads[places], owners[places])
 
     def joined(self, other: "Centres") -> Self:
         """Return these followed by `other`."""
         fields: Any = zip(self, other, strict=True)
-        return type(self)(*(np.append(a, b, axis=0) for a, b in fields))
+        return type(self)(*(np.concatenate(pair) for pair in fields)) if other.size else self
+
+    def variances(self) -> NDArray[np.float64]:
+        """Return each feature's variance over their rows. Spreads are shared out evenly."""
+        shares = self.weights / self.weights.sum()
+        gaps = self.points - shares @ self.points
+        variances: NDArray[np.float64] = shares @ gaps**2 + shares @ self.spreads / gaps.shape[1]
+        return variances
 
     def pooled(self, labels: Labels) -> Self:
         """Merge those with the same label, from 0 up. Each takes its heaviest member's owner."""
         count = int(labels.max(initial=-1)) + 1
         means = np.zeros((count, self.points.shape[1]))
-        weights, spreads, heaviest = np.zeros(count), np.zeros(count), np.full(count, -1)
-        _pool(self.points, self.weights, self.spreads, labels, means, weights, spreads, heaviest)
-        owners = np.where(heaviest >= 0, self.owners[heaviest], NO_OWNER)
+        weights, spreads, owners = np.zeros(count), np.zeros(count), np.empty(count, np.int64)
+        _pool(
+            self.points,
+            self.weights,
+            self.spreads,
+            self.owners,
+            labels,
+            means,
+            weights,
+            spreads,
+            owners,
+        )
         return type(self)(means.astype(np.float32), weights, spreads, owners)
 
 
@@ -64,12 +82,16 @@ def _pool(
     points: NDArray[np.float32],
     weights: NDArray[np.float64],
     spreads: NDArray[np.float64],
+    owners: Labels,
     labels: Labels,
     means: NDArray[np.float64],
     pooled_weights: NDArray[np.float64],
     pooled_spreads: NDArray[np.float64],
     heaviest: Labels,
 ) -> None:
+    """Fill the pooled arrays. `heaviest` holds each label's heaviest member, then its owner."""
+    for label in range(len(heaviest)):
+        heaviest[label] = -1
     for member in range(len(labels)):
         label, weight = labels[member], weights[member]
         if label < 0 or weight <= 0:
@@ -86,3 +108,5 @@ def _pool(
         pooled_spreads[label] += share * (
             spreads[member] + squared * (1 - share) - pooled_spreads[label]
         )
+    for label in range(len(heaviest)):
+        heaviest[label] = owners[heaviest[label]] if heaviest[label] >= 0 else NO_OWNER

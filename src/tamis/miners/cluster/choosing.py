@@ -1,5 +1,7 @@
 """How many clusters there are."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +14,7 @@ _MOST_DISTINCT = 32
 _CLEAR_KNEE = 0.2
 _KNEE_NOISE = 1.2  # over the root of the rows in a cluster
 _SHARP_STEP = 4.0
+_HALF_TO_DOUBLE = np.array([[0.5], [1], [2]])
 _LOYALTY = 1.02
 _LOYALTY_UNCLEAR = 1.15
 
@@ -26,8 +29,8 @@ def choose_k(centres: Centres, tree: Tree, previous: int) -> tuple[int, bool]:
     error curve, which for such rows is straight on log-log axes. Failing that it is small.
     """
     total, inside = centres.weights.sum(), centres.weights @ centres.spreads
-    steps = np.append(np.sort(tree.seams)[::-1], 0)
-    between = np.cumsum(steps[::-1])[::-1]
+    steps = tree.steps()
+    between = steps[::-1].cumsum()[::-1]
     tiny = (between[0] + inside) * 1e-9
     if inside <= tiny and centres.size <= min(_MOST_DISTINCT, total / 3):
         return int(np.count_nonzero(steps > tiny)) + 1, True  # a few values, each repeated
@@ -44,7 +47,7 @@ def choose_k(centres: Centres, tree: Tree, previous: int) -> tuple[int, bool]:
         steps[ks - 2] > _SHARP_STEP * np.maximum(steps[ks - 1], errors[ks - 1] / ks),
     )
     index[ks == previous] *= _LOYALTY if clear.any() else _LOYALTY_UNCLEAR
-    padded = np.pad(index, 1)
+    padded = np.concatenate([[0.0], index, [0.0]])
     peaks = clear & (index >= padded[:-2]) & (index >= padded[2:])
     if peaks.any():
         return int(ks[peaks][index[peaks].argmax()]), True
@@ -56,14 +59,14 @@ def _natural_fall(errors: _Curve) -> float:
 
     The index assumes 1. Along a line or a curve it is 2, and the index would grow without end.
     """
-    ks = 2 ** np.arange(1, max(int(np.log2(len(errors))) - 2, 2))
-    falls = np.log2(errors[ks - 1] / errors[np.minimum(2 * ks, len(errors)) - 1])
-    return float(np.clip(falls[-3:].min(), 1, 2)) if len(ks) > 2 else 1.0
+    powers = range(1, max(len(errors).bit_length() - 3, 2))
+    falls = [errors[2**n - 1] / errors[min(2 ** (n + 1), len(errors)) - 1] for n in powers[-3:]]
+    return min(max(math.log2(min(falls)), 1.0), 2.0) if len(powers) > 2 else 1.0
 
 
 def _knees(errors: _Curve, ks: NDArray[np.int64]) -> NDArray[np.float64]:
     """Return how much more the error fell from k / 2 to k than it does from k to 2k, in logs."""
-    curve = np.log(np.arange(1, len(errors) + 1)), np.log(errors)
-    half, whole, double = (np.interp(np.log(ks * times), *curve) for times in (0.5, 1, 2))
+    curve = np.log(np.arange(1.0, len(errors) + 1)), np.log(errors)
+    half, whole, double = np.interp(np.log(ks * _HALF_TO_DOUBLE), *curve)
     knees: NDArray[np.float64] = (half - whole) - (whole - double)
     return knees

@@ -6,18 +6,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis._jit import kernel
 from tamis.batch.buffers import array_of
 from tamis.batch.tables import unique_name
 from tamis.errors import InputError
+from tamis.miners.cluster.assign import assign, nearest_to
 from tamis.miners.cluster.centres import Labels
 from tamis.miners.cluster.kmeans import lloyd
-from tamis.miners.cluster.model import Survey
 from tamis.miners.cluster.partition import OUTLIER_SCORE, radii
-from tamis.miners.features.encoding import Encoding, Features
-from tamis.miners.features.neighbours import Blocks, nearest, to_blocks
+from tamis.miners.cluster.survey import Survey
+from tamis.miners.features.encoding import Encoding
+from tamis.miners.features.neighbours import from_blocks, to_blocks
 from tamis.miners.features.rows import Rows
-from tamis.miners.features.scaler import Scaler, readable, standardise
+from tamis.miners.features.scaler import Scaler, readable
 
 
 class Clustering:
@@ -28,13 +28,14 @@ class Clustering:
 
     def __init__(self, survey: Survey, ids: Labels, scaler: Scaler, encoding: Encoding) -> None:
         by_id = np.argsort(ids)
-        self._ids, self._clusters = ids[by_id], survey.found.clusters.take(by_id)
-        self._scaler, self._encoding = scaler, encoding
-        self._blocks, self._radii = to_blocks(self._clusters.points), radii(self._clusters)
+        self._ids, clusters = ids[by_id], survey.found.clusters.take(by_id)
+        self._scaler, self.encoding = scaler, encoding
+        self._blocks, self._radii = to_blocks(clusters.points), radii(clusters)
         centres = survey.bulk.joined(survey.spikes)
         self._weights: NDArray[Any] = np.zeros(0)
         if len(ids):
-            labels = lloyd(centres, self._clusters.points, rounds=1).labels
+            self._usual_gap = 2 * float(survey.bulk.variances().sum())  # squared, of two rows
+            labels = lloyd(centres, clusters.points, rounds=1).labels
             self._weights = np.bincount(labels, centres.weights, len(ids)).round(6)
         strays = survey.bulk.weights[survey.found.labels < 0]
         self.outliers = float(strays.sum() + survey.spikes.weights.sum())
@@ -43,10 +44,16 @@ class Clustering:
     def __len__(self) -> int:
         return len(self._ids)
 
+    @property
+    def nbytes(self) -> int:
+        """The bytes of its arrays."""
+        arrays = self._ids, self._scaler, self._blocks, self._radii, self._weights
+        return sum(array.nbytes for array in arrays)
+
     def columns(self) -> dict[str, list[Any]]:
         """Return `cluster`, `weight`, and each feature's mean in the input's units."""
         columns = {"cluster": self._ids.tolist(), "weight": self._weights.tolist()}
-        means = self._encoding.decode(readable(self._scaler, self._clusters.points))
+        means = self.encoding.decode(readable(self._scaler, from_blocks(self._blocks, len(self))))
         for name, values in means.items():
             columns[unique_name(name, {*columns, *means}) if name in columns else name] = values
         return columns
@@ -57,11 +64,15 @@ class Clustering:
 
     def predict_one(self, row: Any) -> int | None:
         """Like `predict` for a dict or a flat sequence, and None if there is no cluster."""
-        if not len(self):
-            return None
-        slot, features = np.empty(1, np.int64), self._encoding.one(row, False)
-        assign(features, self._scaler, self._blocks, len(self), slot, np.empty(1))
-        return int(self._ids[slot[0]])
+        return self.place(row)[0] if len(self) else None
+
+    def place(self, row: Any) -> tuple[int, bool]:
+        """Return one row's cluster, and whether the row is unlike any that were clustered."""
+        self._require_clusters()
+        features = self.encoding.one(row, False)
+        slot, squared = nearest_to(features, self._scaler, self._blocks, len(self))
+        reach = max((OUTLIER_SCORE * self._radii.item(slot)) ** 2, self._usual_gap)
+        return self._ids.item(slot), squared > reach
 
     def outlier_score(self, rows: Any) -> NDArray[np.float64]:
         """Return each row's distance from its cluster, in radii. Above 3 it is an outlier."""
@@ -74,32 +85,14 @@ class Clustering:
         return pa.RecordBatch.from_arrays(list(map(array_of, columns.values())), list(columns))
 
     def _measure(self, rows: Rows, scored: bool) -> tuple[Labels, NDArray[np.float64]]:
+        self._require_clusters()
+        ids, squared = np.empty(rows.count, np.int64), np.empty(rows.count * scored)
+        names, at = np.arange(len(self)) if scored else self._ids, 0
+        for features in self.encoding.chunks(rows, learn=False):
+            assign(features, self._scaler, self._blocks, names, (ids[at:], squared[at:]))
+            at += len(features)
+        return (self._ids[ids], np.sqrt(squared) / self._radii[ids]) if scored else (ids, squared)
+
+    def _require_clusters(self) -> None:
         if not len(self):
             raise InputError("the model has no clusters: no row so far had a usable cell")
-        labels, squared = np.empty(rows.count, np.int64), np.empty(rows.count)
-        at = 0
-        for features in self._encoding.chunks(rows, learn=False):
-            assign(features, self._scaler, self._blocks, len(self), labels[at:], squared[at:])
-            at += len(features)
-        return self._ids[labels], np.sqrt(squared) / self._radii[labels] if scored else squared
-
-
-@kernel
-def assign(
-    rows: Features,
-    scaler: Scaler,
-    blocks: Blocks,
-    count: int,
-    slots: Labels,
-    squared: NDArray[np.float64],
-) -> None:
-    """Write each row's nearest slot and squared distance, scaled up for its missing cells."""
-    width = rows.shape[1]
-    point = np.empty(width, np.float32)
-    for row in range(len(rows)):
-        missing = standardise(scaler, rows, row, point)
-        if missing == width:
-            for feature in range(width):
-                point[feature] = 0
-        slots[row], distance = nearest(blocks, 0, count, point)
-        squared[row] = distance * width / (width - missing) if 0 < missing < width else distance

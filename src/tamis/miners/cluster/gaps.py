@@ -23,8 +23,7 @@ def is_one_bell(centres: Centres, halves: Labels) -> bool:
     noise = 1 / np.sqrt(centres.weights.sum())
     shares = centres.weights / centres.weights.sum()
     gaps = centres.points - shares @ centres.points
-    variances = shares @ gaps**2 + shares @ centres.spreads / gaps.shape[1]
-    skew = np.abs(shares @ (gaps * gaps * gaps)) / (variances**1.5 + 1e-30)
+    skew = np.abs(shares @ (gaps * gaps * gaps)) / (centres.variances() ** 1.5 + 1e-30)
     close = _separations(centres, halves)[0, 1] < _ONE_BELL + 4 * noise
     return bool(close and skew.max() < _SKEWED + 10 * noise)
 
@@ -57,8 +56,8 @@ def _separations(centres: Centres, labels: Labels) -> NDArray[np.float64]:
     means, width = pieces.points.astype(np.float64), centres.points.shape[1]
     members = (labels == np.arange(pieces.size)[:, np.newaxis]) * centres.weights
     members /= pieces.weights[:, np.newaxis] + 1e-300
-    along = (centres.points - means[labels]) @ means.T
-    along -= np.take_along_axis(along, labels[:, np.newaxis], axis=1)
+    along = (centres.points - means.take(labels, 0)) @ means.T
+    along -= along[np.arange(len(labels)), labels, np.newaxis]
     lengths = np.square(means).sum(axis=1)
     squared = np.maximum(lengths + lengths[:, np.newaxis] - 2 * means @ means.T, 0)
     np.fill_diagonal(squared, 0)

@@ -1,53 +1,47 @@
 """A clusterer's arrays, and what happens to them between frames."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tamis._lanes import LANES
 from tamis.budget import granularity
-from tamis.budget.layout import require
-from tamis.miners.cluster.absorb import absorb
-from tamis.miners.cluster.anchors import START, follow_centres, place_anchors, with_pools
+from tamis.miners.cluster.absorb import absorb, scratch_for
+from tamis.miners.cluster.anchors import follow_centres, place_anchors, with_pools
+from tamis.miners.cluster.assign import nearest_to
 from tamis.miners.cluster.centres import Centres
 from tamis.miners.cluster.clock import advance
-from tamis.miners.cluster.partition import Partition, partition, radii
+from tamis.miners.cluster.hints import write_hints
+from tamis.miners.cluster.partition import radii
 from tamis.miners.cluster.state import NO_OWNER, UNKNOWN, Settings
-from tamis.miners.cluster.tracking import Kind, Tracked, log_events, track
-from tamis.miners.cluster.ward import Tree, reduced
+from tamis.miners.cluster.survey import Survey, survey
+from tamis.miners.cluster.tracking import log_events
+from tamis.miners.cluster.ward import reduced
 from tamis.miners.features import scaler as scaling
 from tamis.miners.features.encoding import Features
-from tamis.miners.features.neighbours import EMPTY, from_blocks
+from tamis.miners.features.first_rows import FIRST_ROWS
+from tamis.miners.features.neighbours import EMPTY
 from tamis.miners.features.scaler import COUNT, FACTOR, FARTHEST, OFFSET, Scaler
 
 _LEAST_THRESHOLD = 1e-5
 _LEAST_INTERVAL = 256
 _LONGEST_INTERVAL = 2**20
-_FORGOTTEN = 1e-3  # of one row's weight
+_STRANGE = 1 / 16  # the share of all weight in strangers at which hints are renewed
 _CHANGING = 0.3  # the share of an interval's rows in newborn centres, on a changing stream
 _SCALE_SLACK = 0.05
-
-
-class Survey(NamedTuple):
-    """The centres in the bulk of the rows, their tree and their clusters; and the spikes."""
-
-    bulk: Centres
-    tree: Tree
-    found: Partition
-    tracked: Tracked
-    spikes: Centres
 
 
 class Model:
     """The arrays of `state.shapes` at work. It keeps nothing else."""
 
-    __slots__ = ("arrays", "kernel_arrays", "settings")
+    __slots__ = ("arrays", "kernel_arrays", "owners", "settings")
 
     def __init__(self, arrays: dict[str, NDArray[Any]], settings: Settings) -> None:
         self.arrays, self.settings = arrays, settings
         names = ("control", "state", "scaler", "centres", "tallies", "anchors", "pools")
         self.kernel_arrays = tuple(arrays[name] for name in names)
+        self.owners = arrays["tallies"]["owner"]
 
     @property
     def state(self) -> Any:
@@ -61,10 +55,19 @@ class Model:
     def scaler(self) -> Scaler:
         return self.arrays["scaler"]
 
+    @property
+    def next_id(self) -> int:
+        return int(self.state["next_id"])
+
     def centres(self) -> Centres:
         """Return a copy of the centres."""
         held = Centres.read(self.arrays["centres"], self.arrays["tallies"], self.state["count"])
         return with_pools(held, self.arrays["anchors"], self.arrays["pools"])
+
+    def nearest(self, row: Features) -> int:
+        """Return the slot of the centre that is nearest to one row, or -1 if there is none."""
+        count = self.arrays["state"][0]["count"]
+        return nearest_to(row, self.scaler, self.arrays["centres"], count)[0] if count else -1
 
     def hold(self, centres: Centres) -> None:
         """Replace the centres, which ends the use of the anchors."""
@@ -85,13 +88,13 @@ class Model:
 
     def set_limits(self) -> None:
         """Fit the limits to the arrays."""
-        self.state["limit"], self.state["vector"] = self._limits()
+        self.state["limit"], self.state["vector"] = self.limits()
 
     def learn(self, rows: Features, times: NDArray[np.float64] | None = None) -> None:
         """Mine rows, with their times in seconds if frames count event time."""
-        at = 0
+        at, arrays = 0, scratch_for(rows) + self.kernel_arrays
         if times is None:
-            while at < len(rows) and (taken := absorb(rows[at:], *self.kernel_arrays)) >= 0:
+            while at < len(rows) and (taken := absorb(rows[at:], *arrays)) >= 0:
                 at += taken
                 self.end_frame()
             return
@@ -103,7 +106,7 @@ class Model:
             stop = at + 1
             if stop < len(rows):
                 stop = max(int(times.searchsorted(control["frame_end"])), stop)
-            taken = absorb(rows[at:stop], *self.kernel_arrays)
+            taken = absorb(rows[at:stop], *arrays)
             at = stop if taken < 0 else at + taken
             if taken >= 0:
                 self.end_frame(times[max(at - 1, 0)])
@@ -118,6 +121,7 @@ class Model:
             self.arrays["pools"] *= kept
             scaling.fade(self.scaler, kept)
         arrays = self.arrays["control"], self.arrays["trace"]
+        rows_before = int(control["rows_before_frame"])
         if (
             granularity.end_frame(*arrays, int(state["count"]), int(state["limit"]), now)
             or integrate
@@ -125,12 +129,15 @@ class Model:
             steady = self._is_steady()
             self.integrate(self.scaled_afresh(self.scaler), steady)
             # A changing stream keeps its short interval, but not so short that it takes over.
-            overdue = control["interval"] < control["rows"] / 16
+            overdue = control["interval"] < control["rows"] / 8
             granularity.next_interval(arrays[0], now, 4.0 if steady else 1.0 + overdue)
-        elif self._scale_has_moved():
-            self._move(centres := self.scaled_afresh(self.scaler))
-            if state["stride"]:
-                follow_centres(self.arrays["anchors"], centres)
+        else:
+            if self._scale_has_moved():
+                self._move(centres := self.scaled_afresh(self.scaler))
+                if state["stride"]:
+                    follow_centres(self.arrays["anchors"], centres)
+            if self._hints_are_stale(rows_before):
+                self.renew_hints()
         self._await_frame()
 
     def scaled_afresh(self, scaler: Scaler) -> Centres:
@@ -141,81 +148,69 @@ class Model:
         points[(centres.points == 0) & np.signbit(centres.points)] = UNKNOWN
         return centres._replace(points=points, spreads=centres.spreads * stretch(before, scaler))
 
-    def survey(self, centres: Centres, scaler: Scaler, k: int | None, thorough: bool) -> Survey:
-        """Cluster these centres, and name the clusters after the owners of their centres."""
-        alive = centres.weights > _FORGOTTEN
-        far = (np.abs(centres.points[:, : scaler.shape[1]]) > scaling.spike_limits(scaler)).any(1)
-        far &= (alive & ~far).any()
-        bulk = centres.take(alive & ~far)
-        tree = Tree.of(bulk)
-        found = partition(bulk, tree, k, thorough)
-        tracked = track(bulk, found, int(self.state["next_id"]), centres.owners[far | ~alive])
-        return Survey(bulk, tree, found, tracked, centres.take(alive & far))
+    def survey(self, k: int | None, thorough: bool) -> tuple[Survey, Scaler]:
+        """Return the clusters as they are now, and the scale that they are in."""
+        scaler = self.scaler.copy()
+        centres = self.scaled_afresh(scaler)
+        return survey(centres, scaler, k, self.next_id, thorough), scaler
+
+    def renew_hints(self) -> None:
+        """Work out the clusters for the hints alone. Tracking and the centres are as before."""
+        scaler = self.scaler.copy()
+        centres = self.scaled_afresh(scaler)
+        self._hint(centres, survey(centres, scaler, self.settings.k, self.next_id, False))
 
     def integrate(self, centres: Centres, steady: bool = False) -> None:
         """Track the clusters of these centres, merge them to make room, and hold the result."""
         state = self.state
-        bulk, tree, found, tracked, spikes = self.survey(
-            centres, self.scaler, self.settings.k, False
-        )
+        surveyed = survey(centres, self.scaler, self.settings.k, self.next_id, False)
+        bulk, tree, found, tracked, spikes = surveyed
         events = [(self.control["rows"], *event) for event in tracked.events]
         state["events"] = log_events(self.arrays["events"], int(state["events"]), events)
         state["next_id"] = tracked.next_id
-        least_radius = min(radii(found.clusters), default=0)
-        state["near"] = max(2 * self.control["threshold"], least_radius) ** 2
         bulk = bulk._replace(owners=np.append(tracked.ids, NO_OWNER)[found.labels])
         room = min(3 * int(state["limit"]) // 4, int(state["vector"]))
         # Spikes are too far apart for Ward's cost to merge, so they get a share of their own.
         spikes = reduced(spikes._replace(owners=np.full(spikes.size, NO_OWNER)), room // 8 + 1)
         cuts = tree.cuts(max(room - spikes.size, 1))
         bulk = bulk.pooled(tree.labels(cuts))
-        self.hold(reduced(bulk.joined(spikes), room))
+        self.hold(kept := reduced(bulk.joined(spikes), room))
+        self._hint(kept, surveyed)
         state["kept"] = state["count"]
         state["rows_before_interval"] = self.control["rows"]
         anchors = self.arrays["anchors"]
         if len(anchors) and bulk.size:
             k = found.clusters.size if steady else 0
-            state["stride"] = place_anchors(anchors, bulk, tree.seams[cuts], k)
+            widest_first = (cuts.cumsum() - 1)[tree.widest_first[: bulk.size - 1]]
+            state["stride"] = place_anchors(anchors, bulk, widest_first, k)
 
     def count_merged(self, rows: int) -> None:
         """Count another model's rows, which take none of this one's time."""
         granularity.count_merged(self.arrays["control"], rows, not self.settings.timed)
         self._await_frame()
 
-    def check(self) -> None:
-        """Refuse loaded arrays that the kernels could not safely run on."""
-        state, blocks, anchors = self.state, self.arrays["centres"], self.arrays["anchors"]
-        require((state["limit"], state["vector"]) == self._limits(), "its limits are wrong")
-        require(0 <= state["kept"] <= state["count"] <= state["limit"], "it has too many centres")
-        counts = [state[name] for name in ("next_id", "missing", "events", "due")]
-        require(min(counts) >= 0 and max(counts) <= 2**62, "a count is out of range")
-        require(0 <= state["now"] < 1e30 and (state["recent"] < 1e30).all(), "its clock is wrong")
-        points = from_blocks(blocks, len(blocks) * LANES)
+    def _hint(self, centres: Centres, surveyed: Survey) -> None:
+        write_hints(self.arrays["tallies"], centres, surveyed)
+        least_radius = min(radii(surveyed.found.clusters), default=0)
+        self.state["near"] = max(2 * self.control["threshold"], least_radius) ** 2
+
+    def _hints_are_stale(self, rows_before: int) -> bool:
+        """Tell whether strangers are many, or a first interval's rows passed a power of four."""
+        state, rows = self.state, int(self.control["rows"])
+        if rows <= FIRST_ROWS:
+            return False
+        if not state["kept"] and (rows.bit_length() + 1) // 2 > (rows_before.bit_length() + 1) // 2:
+            return rows >= 4 * FIRST_ROWS
         held = self.arrays["tallies"][: state["count"]]
-        require(
-            (np.abs(points[: state["count"]]) <= 2 * FARTHEST).all()
-            and (points[state["count"] :] == np.float32(EMPTY)).all()
-            and ((held["weight"] >= 0) & (held["weight"] < 2**63)).all()
-            and ((held["spread"] >= 0) & np.isfinite(held["spread"])).all()
-            and (held["owner"] >= NO_OWNER).all(),
-            "a centre is out of range",
-        )
-        starts, pools = anchors[:, START].ravel(), self.arrays["pools"]
-        require(
-            (np.diff(starts, prepend=0, append=state["count"]) >= 0).all()
-            and len(pools) == len(starts)
-            and (np.abs(pools) < 1e20).all()
-            and 0 <= state["stride"] <= 1024 * len(anchors),
-            "an anchor is out of range",
-        )
-        require((self.arrays["events"]["kind"] < len(Kind)).all(), "an event is unknown")
+        return bool(held["weight"] @ (held["owner"] == NO_OWNER) > _STRANGE * held["weight"].sum())
 
     def _move(self, centres: Centres) -> None:
         centres.points[:, np.flatnonzero(self.scaler[COUNT] == 0)] = UNKNOWN
         centres.write(self.arrays["centres"], self.arrays["tallies"])
         self.arrays["pools"][:] = 0
 
-    def _limits(self) -> tuple[int, int]:
+    def limits(self) -> tuple[int, int]:
+        """Return how many centres it may hold, and how many make one of the paper's vectors."""
         capacity = len(self.arrays["tallies"])
         quarter = max(capacity // 4, 2 * (self.settings.k or 1), LANES)
         vector = (

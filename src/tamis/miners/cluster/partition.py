@@ -14,13 +14,15 @@ from tamis.miners.cluster.ward import Tree
 
 OUTLIER_SCORE = 3.0
 """A row this many radii from its cluster's mean is an outlier."""
+DIFFUSE = 2.5
+"""A light group this many times as wide as the clusters may be noise."""
 
 _NEGLIGIBLE = 0.015  # of an average cluster's weight
 _NOISY = 0.01
 _LIGHT = 0.5
-_DIFFUSE = 2.5  # times the usual radius
 _APART = 4.0  # radii between means; pieces of an even haze are under 3.5 apart
 _SURE_STEP = 1.8
+_CHANCE_KNEES = 6
 _PIECES = 24
 _CENTRES_A_PIECE = 12
 
@@ -60,7 +62,9 @@ def _find_clusters(centres: Centres, tree: Tree) -> Centres:
     pieces = k if sure else min(_PIECES, centres.size // _CENTRES_A_PIECE)
     if pieces > 2 and (groups := _between_gaps(centres, _cut(centres, tree, pieces), not sure)):
         return groups.take(_are_real(groups))
-    if not clear and is_one_bell(centres, _cut(centres, tree, 2).labels):
+    # In one column, a few greedy cuts through a bell can show a knee by chance.
+    doubtful = not clear or (centres.points.shape[1] == 1 and 2 < k <= _CHANCE_KNEES)
+    if doubtful and is_one_bell(centres, _cut(centres, tree, 2).labels):
         k = 1
     clusters = centres.pooled(_cut(centres, tree, k).labels)
     return clusters.take(_are_real(clusters))
@@ -92,15 +96,16 @@ def radii(clusters: Centres) -> NDArray[np.float64]:
 def _are_real(clusters: Centres) -> NDArray[np.bool_]:
     """Tell clusters from a few stray rows, a faded cluster, or a piece of background noise."""
     weights, radius = clusters.weights, radii(clusters)
-    average = weights @ weights / weights.sum()  # as a row sees it, so strays do not lower it
-    by_radius = np.argsort(radius)
-    usual = radius[by_radius[np.searchsorted(np.cumsum(weights[by_radius]), weights.sum() / 2)]]
-    noise = (weights < _LIGHT * average) & (radius > _DIFFUSE * usual)
-    for cluster in np.flatnonzero(noise):
+    total = weights.sum()
+    average = weights @ weights / total  # as a row sees it, so strays do not lower it
+    by_radius = radius.argsort()
+    usual = radius[by_radius[weights[by_radius].cumsum().searchsorted(total / 2)]]
+    noise = (weights < _LIGHT * average) & (radius > DIFFUSE * usual)
+    for cluster in noise.nonzero()[0]:
         gaps = np.linalg.norm(clusters.points - clusters.points[cluster], axis=1)
         noise[cluster] = np.partition(gaps, 1)[1] < _APART * radius[cluster]
     # A newcomer needs twice the weight, so that a fading cluster does not die and return.
-    negligible = _NEGLIGIBLE * weights.mean() * np.where(clusters.owners == NO_OWNER, 2, 1)
+    negligible = _NEGLIGIBLE * total / len(weights) * np.where(clusters.owners == NO_OWNER, 2, 1)
     least = np.maximum(negligible, min(2.5, weights.max() / 2))
     real: NDArray[np.bool_] = (weights >= least) & ~noise
     return real

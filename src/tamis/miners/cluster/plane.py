@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.miners.cluster.centres import Labels
-from tamis.miners.cluster.model import Survey
+from tamis.miners.cluster.survey import Survey
 from tamis.miners.features.encoding import Encoding
 from tamis.miners.features.scaler import Scaler, unscale
 

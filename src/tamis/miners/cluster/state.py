@@ -13,6 +13,8 @@ from tamis.units import Span
 MOST_CENTRES = 16_384
 RECENT_TIMES = 5
 NO_OWNER = -1
+HINTED = -2  # an owner of `HINTED - id` is a hint; see hints.py
+ID_LIMIT = 2**31 - 1
 UNKNOWN = np.float32(-0.0)
 """A centre's place in a column that none of its rows had: at the mean, wherever that goes."""
 
@@ -28,7 +30,7 @@ STATE = np.dtype(
         ("rows_before_interval", "<i8"),
         ("missing", "<i8"),
         ("events", "<i8"),
-        ("near", "<f8"),  # within this squared distance, a row shares a centre's cluster
+        ("near", "<f8"),  # a centre born within this squared distance of another takes its hint
         ("now", "<f8"),  # seconds of event time gone by
         ("latest", "<f8"),
         ("recent", "<f8", (RECENT_TIMES,)),

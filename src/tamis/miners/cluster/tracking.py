@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.partition import Partition
-from tamis.miners.cluster.state import NO_OWNER
+from tamis.miners.cluster.state import ID_LIMIT, NO_OWNER
 
 _FADED = 0.05  # a cluster this light beside the one that takes its place has died, not merged
 
@@ -33,8 +33,7 @@ class Tracked(NamedTuple):
 def track(centres: Centres, found: Partition, next_id: int, departed: Labels) -> Tracked:
     """Name the clusters. `departed` are the owners of centres that are not among `centres`."""
     count = found.clusters.size
-    old = np.union1d(centres.owners, departed)
-    old = old[old != NO_OWNER]
+    old = np.array(sorted({*centres.owners.tolist(), *departed.tolist()} - {NO_OWNER}), np.int64)
     both = (centres.owners != NO_OWNER) & (found.labels >= 0)
     pairs = np.searchsorted(old, centres.owners[both]) * count + found.labels[both]
     shared = np.bincount(pairs, centres.weights[both], len(old) * count).reshape(len(old), count)
@@ -52,8 +51,8 @@ def track(centres: Centres, found: Partition, next_id: int, departed: Labels) ->
             events.append((Kind.SPLIT, next_id, int(old[ancestors[cluster]])))
         else:
             events.append((Kind.BIRTH, next_id, NO_OWNER))
-        next_id = (next_id + 1) % 2**31
-    for gone in np.flatnonzero(~np.isin(old, ids)):
+        next_id = (next_id + 1) % ID_LIMIT
+    for gone in old.searchsorted(sorted({*old.tolist()} - {*ids.tolist()})):
         if count and shared[gone].max() > _FADED * found.clusters.weights[heirs[gone]]:
             events.append((Kind.MERGE, int(old[gone]), int(ids[heirs[gone]])))
         else:

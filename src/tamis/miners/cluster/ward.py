@@ -22,36 +22,43 @@ class Tree(NamedTuple):
 
     order: Labels
     seams: NDArray[np.float64]
+    widest_first: Labels
 
     @classmethod
     def of(cls, centres: Centres) -> Self:
         """Build the tree, in time that grows with the square of the number of centres."""
         count, total = centres.size, centres.weights.sum()
         if count == 0:
-            return cls(np.empty(0, np.int64), np.empty(0))
+            return cls(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))
         blocks = to_blocks(centres.points)
         lightness = np.full(len(blocks) * LANES, np.nan, np.float32)
         lightness[:count] = total / np.maximum(centres.weights, total * 1e-18)
-        links, costs = np.tile(np.arange(count), (4, 1)), np.zeros((2, count))
+        links, costs = np.empty((4, count), np.int64), np.zeros((2, count))
+        links[:] = np.arange(count)
         _grow(blocks, lightness, links, costs, np.empty(blocks.shape[1], np.float32))
         order = links[_CHAIN]
-        return cls(order, costs[_SEAM, order[:-1]] * total)
+        seams = costs[_SEAM][order[:-1]] * total
+        return cls(order, seams, (-seams).argsort(kind="stable"))
+
+    def steps(self) -> NDArray[np.float64]:
+        """Return the squared error that a second cluster saves, and a third, …, down to 0."""
+        return np.concatenate([self.seams[self.widest_first], [0.0]])
 
     def cuts(self, k: int) -> NDArray[np.bool_]:
         """Return which seams to cut for at most k clusters."""
         cut = np.zeros(len(self.seams), np.bool_)
-        cut[np.argsort(-self.seams, kind="stable")[: k - 1]] = True
+        cut[self.widest_first[: k - 1]] = True
         return cut
 
     def step_at(self, k: int) -> float:
         """Return how many times costlier it is to go below k clusters than to come down to k."""
-        costs = np.append(np.sort(self.seams)[::-1], 0)
+        costs = self.steps()
         return float(costs[k - 2] / (costs[k - 1] + 1e-30)) if k > 1 else 0.0
 
     def labels(self, cuts: NDArray[np.bool_]) -> Labels:
         """Return each centre's cluster, numbered from left to right."""
         labels = np.zeros(len(self.order), np.int64)
-        labels[self.order[1:]] = np.cumsum(cuts)
+        labels[self.order[1:]] = cuts.cumsum()
         return labels
 
 

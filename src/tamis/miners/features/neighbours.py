@@ -7,7 +7,7 @@ Points are float32, in blocks of 16: `blocks[block, feature, lane]`. A slot's nu
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline
+from tamis._jit import helper, inline
 from tamis._lanes import (
     LANES,
     Lanes,
@@ -24,6 +24,8 @@ from tamis._lanes import (
 
 Blocks = NDArray[np.float32]
 Point = NDArray[np.float32]
+Present = NDArray[np.int32]
+"""The numbers of the features that a point has."""
 EMPTY = 1e17
 
 
@@ -71,6 +73,40 @@ def nearest(blocks: Blocks, start: int, stop: int, point: Point) -> tuple[int, n
         first, second = distances(blocks, block, following, point)
         best, best_block = better(best, best_block, first, block)
         best, best_block = better(best, best_block, second, following)
+    return winner(best, best_block)
+
+
+@inline
+def list_present(point: Point, room: Present) -> int:
+    """Write the features that are not NaN at the start of `room`, and return how many."""
+    count = 0
+    for feature in range(np.uint64(len(point))):
+        room[np.uint64(count)] = feature
+        count += point[feature] == point[feature]
+    return count
+
+
+@helper
+def nearest_on(
+    blocks: Blocks, start: int, stop: int, point: Point, present: Present, factor: float
+) -> tuple[int, np.float32]:
+    """Like `nearest` for `factor * point`. A list of features spares a long search its branches."""
+    size, last = blocks.shape[1] * LANES, (stop - 1) // LANES
+    best, best_block = splat(np.inf), splat(start // LANES)
+    for block in range(start // LANES, last + 1, 4):
+        second, third, fourth = min(block + 1, last), min(block + 2, last), min(block + 3, last)
+        a = b = c = d = splat(0.0)
+        for place in range(np.uint64(len(present))):
+            feature = present[place]
+            value, at = splat(point[np.uint32(feature)] * np.float32(factor)), feature * LANES
+            a = _add_square(a, load(blocks, block * size + at) - value)
+            b = _add_square(b, load(blocks, second * size + at) - value)
+            c = _add_square(c, load(blocks, third * size + at) - value)
+            d = _add_square(d, load(blocks, fourth * size + at) - value)
+        best, best_block = better(best, best_block, a, block)
+        best, best_block = better(best, best_block, b, second)
+        best, best_block = better(best, best_block, c, third)
+        best, best_block = better(best, best_block, d, fourth)
     return winner(best, best_block)
 
 

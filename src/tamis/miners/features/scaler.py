@@ -26,6 +26,7 @@ Scaler = NDArray[np.float64]
 _Column = NDArray[np.float64]
 _SPIKE_YARDSTICKS = 25.0
 _SPIKE_SHARE = 0.03
+_SEED_TRIM = 0.05  # the first rows can hold more than their share of spikes by chance
 _SEED_WEIGHT = 0.01  # of a row: enough to steady the yardstick, too little to move the spread
 _LARGEST = 1e140  # a larger value would overflow the squares, and counts as missing
 _ROUNDING = 1e-13  # a spread this small beside the mean is a constant with rounding noise
@@ -80,7 +81,8 @@ def _is_wild(scaler: Scaler, column: int, gap: float) -> bool:
 def _set_aside(scaler: Scaler, column: int, gap: float, weight: float) -> None:
     spikes = scaler[SPIKES, column] + weight
     logs = scaler[SPIKE_LOGS, column] + weight * math.log(gap)
-    if spikes > _SPIKE_SHARE * scaler[COUNT, column] + 4:
+    most = _SPIKE_SHARE * scaler[COUNT, column]
+    if spikes > most + math.sqrt(most) + 4:  # with a margin, since this is never undone
         # The geometric mean, so that one true spike among them does not set the spread.
         typical = math.exp(logs / spikes)
         scaler[COUNT, column] += spikes
@@ -94,16 +96,28 @@ def _set_aside(scaler: Scaler, column: int, gap: float, weight: float) -> None:
 def standardise(scaler: Scaler, rows: Features, row: int, point: NDArray[np.float32]) -> int:
     """Write a row's scaled features into `point`, NaN where missing. Return how many are."""
     missing = 0
-    for column in range(rows.shape[1]):
-        value = rows[row, column]
-        if not abs(value) < _LARGEST:
-            value = math.nan
-            missing += 1
-        elif column < scaler.shape[1]:
-            value = (value - scaler[OFFSET, column]) * scaler[FACTOR, column]
-            value = min(max(value, -FARTHEST), FARTHEST)
-        point[column] = value
+    for column in range(np.uint64(rows.shape[1])):
+        offset, factor = scale_of(scaler, column)
+        point[column] = value = scaled(rows[row, column], offset, factor)
+        missing += value != value
     return missing
+
+
+@inline
+def scale_of(scaler: Scaler, column: int) -> tuple[float, float]:
+    """Return a feature's offset and factor. Those of categories change nothing."""
+    if column < np.uint64(scaler.shape[1]):
+        return scaler[OFFSET, column], scaler[FACTOR, column]
+    return 0.0, 1.0
+
+
+@inline
+def scaled(value: float, offset: float, factor: float) -> float:
+    """Scale one cell, NaN if it is missing. Cells go missing at random, so it has no branch."""
+    moved = (value - offset) * factor
+    moved = moved if moved < FARTHEST else FARTHEST
+    moved = moved if moved > -FARTHEST else -FARTHEST
+    return moved if abs(value) < _LARGEST else math.nan
 
 
 def seed(scaler: Scaler, first: Features, each_column: bool) -> None:
@@ -115,7 +129,7 @@ def seed(scaler: Scaler, first: Features, each_column: bool) -> None:
     usable = np.abs(values) < _LARGEST
     counts = usable.sum(axis=0)
     ranked = np.sort(np.where(usable, values, np.inf), axis=0)
-    cut = np.where(counts >= 8, np.ceil(_SPIKE_SHARE * counts), 0).astype(int)
+    cut = np.where(counts >= 8, np.ceil(_SEED_TRIM * counts), 0).astype(int)
     low, middle, high = (
         np.where(counts, np.take_along_axis(ranked, ranks[np.newaxis], axis=0)[0], 0.0)
         for ranks in (cut, counts // 2, counts - 1 - cut)
