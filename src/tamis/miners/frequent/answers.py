@@ -1,7 +1,7 @@
 """Reading a model: its items, with their counts and bounds."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,14 @@ from tamis.units import format_size
 FIGURES = ("count", "lower", "upper")
 # A reset keeps at least three quarters of the counters, and lifts can double the bar.
 _COUNTERS_A_SHARE = 3
+
+
+class Estimate(NamedTuple):
+    """The true count lies between `lower` and `upper`; `count` is the best guess."""
+
+    count: float  # type: ignore[assignment]
+    lower: float
+    upper: float
 
 
 class Answers:

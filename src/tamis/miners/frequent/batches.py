@@ -56,42 +56,61 @@ def _offset(batch: Batch, key: int) -> int:
 @inline
 def sign_block(head: Head, scratch: Bytes, batch: Batch, start: int, size: int, wary: bool) -> bool:
     """Sign rows, and return whether any key is long. Unless `wary`, first hope that none is."""
-    data, offsets, gap, step = batch[0], batch[1], batch[2], batch[4]
-    if not len(batch[5]):
-        end, last = _offset(batch, start), _offset(batch, start + size)
-        for ahead in range(0, step * BLOCK if len(offsets) else 0, 64):
-            prefetch(offsets, step * start + READ_AHEAD + ahead)
-        if not wary and last + 16 <= len(data):
-            for ahead in range(end + READ_AHEAD, min(last, end + 16 * BLOCK) + READ_AHEAD, 64):
-                prefetch(data, ahead)
-            lengths = 0
-            for row in range(size):
-                at, end = end + gap, _offset(batch, start + row + 1)
-                lengths |= end - at
-                _note(scratch, row, sign_short(data, at, end - at & SHORT))
-            if lengths <= SHORT:
-                return False
+    if not (wary or len(batch[5])) and _sign_short_rows(scratch, batch, start, size):
+        return False
     lengths = 0
     for row in range(size):
         at, end = key_span(batch, start + row)
         lengths |= end - at
-        _note(scratch, row, sign(data, at, end - at, int(head["secret"])))
+        _note(scratch, row, sign(batch[0], at, end - at, int(head["secret"])))
     return lengths > SHORT
 
 
 @inline
-def place_block(head: Head, scratch: Bytes, size: int, with_cells: bool) -> bool:
-    """Find where signed rows belong. Return whether all have the same signature."""
-    differing, (first, second) = 0, signature_of(scratch, 0)
+def _sign_short_rows(scratch: Bytes, batch: Batch, start: int, size: int) -> bool:
+    """Sign rows that lie side by side, without a branch. Return whether all were short enough."""
+    data, offsets, gap, step = batch[0], batch[1], batch[2], batch[4]
+    first, last = _offset(batch, start), _offset(batch, start + size)
+    if last + 16 > len(data) or last - first > 16 * size or (first ^ last) >> 32:
+        return False
+    for ahead in range(first + READ_AHEAD, last + READ_AHEAD, 64):
+        prefetch(data, ahead)
+    if not len(offsets):
+        for row in range(size):
+            _note(scratch, row, sign_short(data, first + row * step, step & SHORT))
+        return step <= SHORT
+    for ahead in range(0, step * BLOCK, 64):
+        prefetch(offsets, step * start + READ_AHEAD + ahead)
+    lengths, end, high = 0, first, first >> 32 << 32  # so that offsets of both sizes read alike
     for row in range(size):
-        signature = signature_of(scratch, row)
-        bucket, tag = home(head, signature)
+        at, end = end + gap, high + get_half(offsets, step * (start + row + 1))
+        lengths |= end - at
+        _note(scratch, row, sign_short(data, at, end - at & SHORT))
+    return lengths <= SHORT
+
+
+@inline
+def place_block(head: Head, scratch: Bytes, size: int, with_cells: bool) -> None:
+    """Find where signed rows belong."""
+    for row in range(size):
+        bucket, tag = home(head, signature_of(scratch, row))
         set_half(scratch, BUCKETS + 4 * row, bucket)
         set_half(scratch, TAGS + 4 * row, tag)
-        differing |= signature[0] ^ first | signature[1] ^ second
     for row in range(size if with_cells else 0):
         set_half(scratch, CELLS + 4 * row, short_cell(head, signature_of(scratch, row)))
-    return not differing
+
+
+@inline
+def all_alike(scratch: Bytes, size: int) -> bool:
+    """Tell whether signed rows have one signature."""
+    differing, (first, second) = 0, signature_of(scratch, 0)
+    for start in range(0, size, 16):
+        for row in range(start, min(start + 16, size)):
+            signature = signature_of(scratch, row)
+            differing |= signature[0] ^ first | signature[1] ^ second
+        if differing:
+            return False
+    return True
 
 
 @inline

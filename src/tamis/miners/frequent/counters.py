@@ -15,9 +15,9 @@ from tamis.miners.frequent.counting import count
 from tamis.miners.frequent.hashing import SECRET, SHORT
 from tamis.miners.frequent.keys import Indices, Keys
 from tamis.miners.frequent.near import MOST_MEANS, count_near, order
-from tamis.miners.frequent.reset import pace
+from tamis.miners.frequent.reset import end_interval
 from tamis.miners.frequent.settings import Settings
-from tamis.miners.frequent.table import FULL_CELL, HEAD, RECORD, SECOND, relink
+from tamis.miners.frequent.table import FULL_CELL, HEAD, RECORD, SECOND
 from tamis.miners.frequent.transfer import Reals
 
 _MOST_TABLE = 2**27
@@ -127,10 +127,10 @@ class Counters:
 
     def compact(self) -> None:
         """End the interval now, in every table."""
-        for index, head in enumerate(self.heads):
-            self.control["interval_end"] = self.control["rows"]
-            if pace(self.tables[index], head, self._pacing(), 0):
-                self._reindex(index)
+        for table, head in zip(self.tables, self.heads, strict=True):
+            end_interval(table, head, self._pacing(), not self.tolerance)
+            if self.tolerance:
+                order(table, head, self.width)
 
     def entries(self, index: int) -> Entries:
         head = self.heads[index]
@@ -148,7 +148,7 @@ class Counters:
         table, head = self.tables[index], self.heads[index]
         distinct = transfer.store(table, head, entries.keys.packed(), entries[1:], kept)
         if self.tolerance:
-            self._reindex(index)
+            order(table, head, self.width)
         return distinct or bool(self.tolerance)
 
     def cells(self, index: int) -> NDArray[np.uint8]:
@@ -185,9 +185,3 @@ class Counters:
 
     def _pacing(self) -> Any:
         return self.control, self.trace, np.empty(SCRATCH, np.uint8)
-
-    def _reindex(self, index: int) -> None:
-        if self.tolerance:
-            order(self.tables[index], self.heads[index], self.width)
-        else:
-            relink(self.tables[index], self.heads[index])

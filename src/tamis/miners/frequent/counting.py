@@ -16,24 +16,18 @@ from numpy.typing import NDArray
 from tamis._jit import inline, lean
 from tamis._raw import (
     Bytes,
-    choose,
-    first_slot,
     get_byte,
     get_half,
     get_real,
-    get_word,
     prefetch,
     set_byte,
     set_real,
-    set_word,
 )
 from tamis.miners.frequent.batches import (
     BLOCK,
     BUCKETS,
-    CELLS,
-    TAGS,
     Batch,
-    code_of,
+    all_alike,
     key_span,
     place_block,
     sign_block,
@@ -44,9 +38,6 @@ from tamis.miners.frequent.hashing import signed_length
 from tamis.miners.frequent.reset import Pacing, decrement, pace
 from tamis.miners.frequent.table import (
     COUNT,
-    FIRST,
-    FULL_CELL,
-    SECOND,
     Head,
     Signature,
     append,
@@ -57,9 +48,16 @@ from tamis.miners.frequent.table import (
     record_size,
     relink,
     set_bounds,
-    short_cell,
-    text_difference,
     uncounted,
+)
+from tamis.miners.frequent.tallying import (
+    cost_of,
+    recall,
+    remember,
+    tally_alike,
+    tally_familiar,
+    tally_long,
+    tally_short,
 )
 
 RUN = np.dtype([("start", "i8"), ("stop", "i8"), ("table", "i8"), ("factor", "f8")])
@@ -98,13 +96,14 @@ def count(
             recalling = familiar and len(batch[6]) > 0 and not head["published"]
             if recalling:  # all but the last row due, which may end a frame
                 stop = start + _due(state, run["stop"] - start) - 1
-                reached = _recall(table, batch, era, start, stop)
+                reached = recall(table, batch, era, start, stop)
                 state["rows"] += reached - start
                 start = reached
             size = min(run["stop"] - start, BLOCK)
             any_long = sign_block(head, scratch, batch, start, size, any_long)
             guessing = familiar and not weighted
-            alike = place_block(head, scratch, size, not (guessing or any_long))
+            place_block(head, scratch, size, not (guessing or any_long))
+            alike = guessing and all_alike(scratch, size)
             for row in range(size if head["buckets"] > _CACHED_INDEX else 0):
                 prefetch(table, get_half(scratch, BUCKETS + 4 * row))
             set_real(table, COUNT, 0.0)  # the dummy record counts the rows that have no counter
@@ -112,11 +111,13 @@ def count(
             while row < size:
                 stop = row + _due(state, size - row)
                 if any_long:
-                    reached = _tally_long(table, head, scratch, batch, start, row, stop)
+                    reached = tally_long(table, head, scratch, batch, start, row, stop)
+                elif alike:
+                    reached = tally_alike(table, head, scratch, row, stop)
                 elif guessing:
-                    reached = _tally_familiar(table, head, scratch, row, stop, alike)
+                    reached = tally_familiar(table, head, scratch, row, stop)
                 else:
-                    reached = _tally_short(table, head, scratch, batch[3], start, row, stop)
+                    reached = tally_short(table, head, scratch, batch[3], start, row, stop)
                 wanted = _ZERO
                 if reached < stop:
                     signature = signature_of(scratch, reached)
@@ -129,7 +130,7 @@ def count(
                     relink(table, head)
                     era += _ERA
             if recalling:
-                _remember(table, head, scratch, batch, era, start, size)
+                remember(table, head, scratch, batch, era, start, size)
             strangers += (get_real(table, COUNT) - strangers * size) / (8 * BLOCK)
             start += size
 
@@ -141,118 +142,6 @@ def _due(state: Any, rows: int) -> int:
 
 
 @inline
-def _recall(table: Bytes, batch: Batch, era: int, row: int, stop: int) -> int:
-    """Count rows while their codes remember a record. Return the first that does not."""
-    while row < stop:
-        record = get_word(batch[6], 8 * code_of(batch, row)) - era
-        if record <= 0:
-            break
-        set_real(table, record + COUNT, get_real(table, record + COUNT) + weight_of(batch, row))
-        row += 1
-    return row
-
-
-@inline
-def _remember(
-    table: Bytes, head: Head, scratch: Bytes, batch: Batch, era: int, start: int, size: int
-) -> None:
-    for row in range(size):
-        place = 8 * code_of(batch, start + row)
-        if get_word(batch[6], place) <= era:
-            at = key_span(batch, start + row)[0]
-            record = find(table, head, signature_of(scratch, row), batch[0], at)
-            set_word(batch[6], place, era + record)
-
-
-@inline
-def _probe(table: Bytes, mask: int, scratch: Bytes, row: int) -> tuple[int, int]:
-    """Return the likely record (0: surely none), and how its signature differs from the row's."""
-    bucket, tag = get_half(scratch, BUCKETS + 4 * row), get_half(scratch, TAGS + 4 * row)
-    record = get_half(table, bucket + 4 * first_slot(table, bucket, ~mask, tag)) & mask
-    first, second = signature_of(scratch, row)
-    return record, get_word(table, record + FIRST) ^ first | get_word(
-        table, record + SECOND
-    ) ^ second
-
-
-@inline
-def _tally_familiar(
-    table: Bytes, head: Head, scratch: Bytes, row: int, stop: int, alike: bool
-) -> int:
-    """As `_tally_short`, but branching on the guess that each key has a counter."""
-    mask, cost = int(head["mask"]), _cost(1.0, head["unit"])
-    while row < stop:
-        record, differing = _probe(table, mask, scratch, row)
-        if not differing:
-            seen = get_real(table, record + COUNT) + 1
-            while alike and row + 1 < stop:  # each would otherwise wait for the store before it
-                seen, row = seen + 1, row + 1
-            set_real(table, record + COUNT, seen)
-        else:
-            cell = short_cell(head, signature_of(scratch, row))
-            if not (head["bar"] and _tally(table, record, differing, cell, 1.0, cost)):
-                break
-        row += 1
-    return row
-
-
-@inline
-def _tally_short(
-    table: Bytes, head: Head, scratch: Bytes, weights: Bytes, start: int, row: int, stop: int
-) -> int:
-    """Count short keys while each has a counter or room in its cell. Return the first not."""
-    mask, unit = int(head["mask"]), float(head["unit"])
-    weight, cost = 1.0, _cost(1.0, unit)
-    while row < stop:
-        record, differing = _probe(table, mask, scratch, row)
-        if len(weights):
-            weight = get_real(weights, 8 * (start + row))
-            cost = _cost(weight, unit)
-        if not _tally(table, record, differing, get_half(scratch, CELLS + 4 * row), weight, cost):
-            break
-        row += 1
-    return row
-
-
-@inline
-def _tally_long(
-    table: Bytes, head: Head, scratch: Bytes, batch: Batch, start: int, row: int, stop: int
-) -> int:
-    """As `_tally_familiar`, for keys of any length and weight."""
-    data, mask = batch[0], int(head["mask"])
-    while row < stop:
-        record, differing = _probe(table, mask, scratch, row)
-        signature, at = signature_of(scratch, row), key_span(batch, start + row)[0]
-        weight = weight_of(batch, start + row)
-        if signature[1] < 0 and not differing:
-            differing = text_difference(table, record, data, at, signed_length(signature[1]))
-        if not differing:
-            set_real(table, record + COUNT, get_real(table, record + COUNT) + weight)
-        else:
-            cell, cost = cell_of(head, signature, data, at), _cost(weight, head["unit"])
-            if not _tally(table, record, differing, cell, weight, cost):
-                break
-        row += 1
-    return row
-
-
-@inline
-def _tally(table: Bytes, record: int, differing: int, cell: int, weight: float, cost: int) -> bool:
-    # A row with no counter adds to the dummy record, and one with a counter costs its cell 0.
-    room = get_byte(table, cell) - choose(record == 0, cost, 0)
-    if choose(record == 0, room >> 63, differing):
-        return False
-    set_real(table, record + COUNT, get_real(table, record + COUNT) + weight)
-    set_byte(table, cell, room)
-    return True
-
-
-@inline
-def _cost(weight: float, unit: float) -> int:
-    return math.ceil(min(weight / unit, FULL_CELL + 1.0))
-
-
-@inline
 def _settle(
     table: Bytes, head: Head, state: Any, signature: Signature, batch: Batch, row: int
 ) -> int:
@@ -260,7 +149,7 @@ def _settle(
     data, at, weight = batch[0], key_span(batch, row)[0], weight_of(batch, row)
     record = find(table, head, signature, data, at)
     cell = cell_of(head, signature, data, at)
-    room = get_byte(table, cell) - _cost(weight, head["unit"])
+    room = get_byte(table, cell) - cost_of(weight, head["unit"])
     if record:
         set_real(table, record + COUNT, get_real(table, record + COUNT) + weight)
         return 0

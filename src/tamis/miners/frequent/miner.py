@@ -1,7 +1,7 @@
 """`FrequentItems`: the public face of the counters."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from tamis.budget.trace import read_trace
 from tamis.errors import InputError
 from tamis.miners.contract import Miner
 from tamis.miners.frequent import stored
-from tamis.miners.frequent.answers import Answers, plain
+from tamis.miners.frequent.answers import Answers, Estimate, plain
 from tamis.miners.frequent.feeding import (
     feed,
     note_fractions,
@@ -29,14 +29,6 @@ from tamis.miners.frequent.settings import Settings
 from tamis.miners.frequent.waiting import UNPACKABLE, Waiting, pack_into
 from tamis.snapshot import Arrays
 from tamis.units import parse_count, parse_share
-
-
-class Estimate(NamedTuple):
-    """The true count lies between `lower` and `upper`; `count` is the best guess."""
-
-    count: float  # type: ignore[assignment]
-    lower: float
-    upper: float
 
 
 class FrequentItems(Miner):

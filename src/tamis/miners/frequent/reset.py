@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tamis._jit import inline, lean
+from tamis._jit import helper, inline, lean
 from tamis._raw import (
     Bytes,
     bits_of,
@@ -32,6 +32,7 @@ from tamis.miners.frequent.table import (
     cell_of,
     let_go,
     move,
+    relink,
     set_bounds,
     signature_at,
     size_at,
@@ -48,6 +49,15 @@ RESET_SCRATCH = 8 * (_BINS + 8)
 
 
 @lean
+def end_interval(table: Bytes, head: Head, pacing: Pacing, indexed: bool) -> None:
+    """Reset now, as `pace` does when an interval is over."""
+    state = pacing[0][0]
+    state["interval_end"] = state["rows"]
+    if pace(table, head, pacing, 0) and indexed:
+        relink(table, head)
+
+
+@helper
 def pace(table: Bytes, head: Head, pacing: Pacing, wanted: int) -> bool:
     """End a frame, and reset if the interval is over or `wanted` bytes must be found.
 
@@ -75,7 +85,7 @@ def pace(table: Bytes, head: Head, pacing: Pacing, wanted: int) -> bool:
     return True
 
 
-@lean
+@helper
 def decrement(table: Bytes, head: Head, weight: float, wanted: int) -> float:
     """Take a new item's weight off every counter until it fits. Return what is left of it."""
     while weight > 0 and head["used"] + wanted > head["index_at"]:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tamis._jit import inline, lean
+from tamis._jit import helper, inline
 from tamis._raw import (
     BUCKET_BYTES,
     Bytes,
@@ -183,7 +183,7 @@ def link(table: Bytes, head: Head, record: int) -> None:
     set_half(table, bucket + 4 * first_slot(table, bucket, -1, 0), tag | record)
 
 
-@lean
+@helper
 def relink(table: Bytes, head: Head) -> None:
     """Build the index afresh."""
     start = int(head["index_at"])
@@ -202,7 +202,7 @@ def let_go(table: Bytes, head: Head, cell: int, upper: float) -> None:
     set_byte(table, cell, int(max(room, 0.0)))
 
 
-@lean
+@helper
 def fade(table: Bytes, head: Head, factor: float) -> None:
     """Multiply every count by `factor`. Those that vanish go, so the index is left stale."""
     if factor == 0:
