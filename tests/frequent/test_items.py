@@ -282,6 +282,14 @@ def test_a_short_list_that_is_refused_leaves_nothing_waiting(bad):
     assert miner.to_bytes() == counted(["a", "b"]).to_bytes()
 
 
+@pytest.mark.parametrize("bad", ["\ud800", "x" * 5000, 7])
+def test_a_long_list_that_is_refused_at_its_end_changes_nothing(bad):
+    miner = counted(["a"])
+    with pytest.raises(tamis.TamisError):
+        miner.update([*TEXTS, bad])
+    assert miner.to_bytes() == counted(["a"]).to_bytes()
+
+
 def test_a_copy_shares_nothing():
     miner = counted(TEXTS, window=5000)
     before, twin = miner.to_bytes(), miner.copy()

@@ -22,7 +22,7 @@ _QUERIES = [
     "avg(a)",
     "max(a) - min(b) + stddev(a)",
     "count(*) filter (where a > 9)",
-    "sum(a) group by word",
+    "sum(a) / count(b) group by word",
     "count(*) group by word order by count(*) desc limit 3",
 ]
 _SIEVE_OPTIONS: list[dict[str, Any]] = [

@@ -14,7 +14,7 @@ from tamis.batch.times import NO_TIME, to_nanos
 from tamis.budget.layout import too_small
 from tamis.errors import InputError
 from tamis.miners.frequent.baskets import LARGEST_BASKET, Baskets, groups_of
-from tamis.miners.frequent.items import Columns, columns_of, is_table, read_items
+from tamis.miners.frequent.items import LIST_PART, Columns, columns_of, is_table, read_items
 from tamis.miners.frequent.keys import Coded, Keys, Mask, both
 from tamis.miners.frequent.model import Model, budget_for
 from tamis.miners.frequent.settings import Settings
@@ -42,8 +42,14 @@ _NO_EXTRAS = Extras()
 
 
 def feed(model: Model, values: Any, time: Any, weights: Any, skip_long: bool) -> Model:
-    """Count a batch. Return the model, which is a new one if these are its first items."""
+    """Count a batch. Return the model, which may be a new one."""
     settings = model.settings
+    if time is None and weights is None and _is_long_list_of_text(values, model):
+        # Parts are encoded within the cache. They go to a twin, since a later one may be refused.
+        model = model.copy()
+        for start in range(0, len(values), LIST_PART):
+            model = feed(model, values[start : start + LIST_PART], None, None, skip_long)
+        return model
     columns, time, weights = _split_columns(settings, values, time, weights)
     pieces: Sequence[Any]
     if settings.baskets:
@@ -175,6 +181,11 @@ def _split_columns(
                 others.append(find_column(values.column_names, extra))
                 given[index] = values[others[-1]]
     return columns_of(values, settings.item, others), given[0], given[1]
+
+
+def _is_long_list_of_text(values: Any, model: Model) -> bool:
+    long = type(values) is list and len(values) > max(LIST_PART, model.memory // 16)
+    return long and type(values[0]) is str
 
 
 def _is_column(values: Any) -> bool:

@@ -23,6 +23,8 @@ from tamis.miners.frequent.keys import (
 )
 
 Columns = dict[str, Any]
+LIST_PART = 2**14
+"""The items of a Python list that are encoded at a time."""
 _LARGE_CHUNK = 8192
 _ARROW = pa.Array, pa.ChunkedArray
 _PLURAL = {"text": "text", "bytes": "bytes", "number": "numbers"}
@@ -151,11 +153,10 @@ def _read_flat(values: Any) -> tuple[Kind | None, Sequence[Keys | Coded]]:
 
 def _joined_text(values: list[Any]) -> list[Keys]:
     """Encode a list that is all text, faster than Arrow does. Any other list gives nothing."""
+    starts = range(0, len(values), LIST_PART)
+    parts = (values[start : start + LIST_PART] for start in starts) if starts[1:] else [values]
     try:
-        chunks = [
-            "\0".join(values[start : start + _LARGE_CHUNK]).encode()
-            for start in range(0, len(values), _LARGE_CHUNK)
-        ]
+        chunks = ["\0".join(part).encode() for part in parts]
     except (TypeError, UnicodeEncodeError):
         return []
     keys = Keys.of_separated(b"\0".join([b"", *chunks, b""]), 0, len(values))
