@@ -72,7 +72,7 @@ def _ward(blocks, rows, out, lightness):
 @lean
 def _weighted(blocks, rows, out):
     for row in range(len(rows)):
-        best, places = nearest_in_lanes(blocks, 0, len(blocks), rows[0], rows[row])
+        best, places = nearest_in_lanes(blocks, 0, len(blocks), rows[0], rows[row], row % 2 == 1)
         out[row] = lowest(best) + total(places)
 
 

@@ -21,20 +21,27 @@ def _river_tree(rows, labels, count, nominal=None):
 
 
 def _tested(memory, X, y, batch=None):
-    miner, step = tamis.Classifier(memory), batch or len(y)
-    for start in range(0, len(y), step):
-        miner.test_then_train(X[start : start + step], y[start : start + step])
+    """Return a run on batches that are cut beforehand, as River's dicts are built."""
+    step = batch or len(y)
+    batches = [(X[at : at + step], y[at : at + step]) for at in range(0, len(y), step)]
+
+    def run():
+        miner = tamis.Classifier(memory)
+        for rows, labels in batches:
+            miner.test_then_train(rows, labels)
+
+    return run
 
 
 def classifying():
     for name, memory, X in inputs(100_000):
         y, some = labels_of(X), as_dicts(X[: min(5000, 100_000 // X.shape[1])])
         some = [{key: value for key, value in row.items() if value == value} for row in some]
-        yield "test_then_train", name, partial(_tested, memory, X, y), _river_tree(some, y, len(y))
+        yield "test_then_train", name, _tested(memory, X, y), _river_tree(some, y, len(y))
     text = words(100_000)
     y = np.asarray(text["w0"].combine_chunks().dictionary_encode().indices) % 3
     peers = _river_tree(text[:5000].to_pylist(), y, len(y), text.column_names)
-    yield "test_then_train", "100,000 × 5 words", partial(_tested, "64KiB", text, y), peers
+    yield "test_then_train", "100,000 × 5 words", _tested("64KiB", text, y), peers
     y = labels_of(X := groups(100_000, 10))
     dicts = as_dicts(X[:5000])
     options = {
@@ -45,7 +52,7 @@ def classifying():
         yield "test_then_train", given, ours, _river_tree(dicts, y, len(y))
     for batch, count in ((1, 3000), (10, 20_000), (1000, 100_000)):
         for form, rows in (("matrices", X[:count]), ("tables", as_table(X[:count]))):
-            ours = partial(_tested, "64KiB", rows, y[:count], batch)
+            ours = _tested("64KiB", rows, y[:count], batch)
             given = f"{count:,} rows in {form} of {batch:,}"
             yield "test_then_train", given, ours, _river_tree(dicts, y, count)
 

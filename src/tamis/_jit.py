@@ -50,6 +50,22 @@ def inline(function: _F) -> _F:
     return _compile(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 
+def pinned(compiled: _F) -> _F:
+    """Return a kernel that takes its arguments' types on trust after the first call.
+
+    Looking at them takes 50 ns an array. Use it only where each argument has one possible form.
+    """
+    if numba.config.DISABLE_JIT or numba.config.BOUNDSCHECK:
+        return compiled
+
+    def first(*arguments: Any) -> Any:
+        entry[0] = cast(Any, compiled).compile(tuple(map(numba.typeof, arguments)))
+        return entry[0](*arguments)
+
+    entry = [first]
+    return cast(_F, lambda *arguments: entry[0](*arguments))
+
+
 def _compile(function: _F, compiler: type = Compiler, **options: bool) -> _F:
     if numba.config.DISABLE_JIT:
         return function

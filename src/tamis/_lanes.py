@@ -8,6 +8,7 @@ As with indexing, only `NUMBA_BOUNDSCHECK=1` checks positions.
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -145,6 +146,43 @@ def load(array: NDArray[np.float32], at: int) -> Lanes:
 def store(array: NDArray[np.float32], at: int, lanes: Lanes) -> None:
     """Write 16 values from flat position `at`."""
     array.reshape(-1)[np.arange(at, at + LANES)] = lanes
+
+
+def picked(values: NDArray[Any], blocks: Lanes) -> Lanes:
+    """Read `values[16 * block + lane]` in each lane, from float32 or int16 at any stride."""
+    return np.array(values[blocks.astype(np.intp) * LANES + np.arange(LANES)], np.float32)
+
+
+def _emit_picked(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    part = partial(part_of, context, builder, signature.args[0], values[0])
+    data, size, stride = part("data"), part("nitems"), builder.extract_value(part("strides"), 0)
+    firsts = builder.mul(builder.fptosi(values[1], _INTS), _INTS([LANES] * LANES))
+    places = builder.add(firsts, _INTS(list(range(LANES))))
+    found = ir.VectorType(data.type.pointee, LANES)(None)
+    for index in map(_INT, range(LANES)):
+        at = context.cast(builder, builder.extract_element(places, index), types.uint32, types.intp)
+        if context.enable_boundscheck:
+            cgutils.do_boundscheck(context, builder, at, size)
+        value = builder.load(cgutils.pointer_add(builder, data, builder.mul(at, stride)), align=1)
+        found = builder.insert_element(found, value, index)
+    return found if found.type == _FLOATS else builder.sitofp(found, _FLOATS)
+
+
+def _type_picked(_context: Any) -> Any:
+    kinds = (types.float32, types.int16)
+    return lambda values, blocks: _V if values.ndim == 1 and values.dtype in kinds else None
+
+
+type_callable(picked)(_type_picked)
+lower_builtin(picked, _ARRAY, _V)(_emit_picked)
+
+
+@_lowered(
+    _V, (_V, types.int32, types.float32), lambda b, lanes, at, x: b.insert_element(lanes, x, at)
+)
+def with_lane(lanes: Lanes, index: int, value: float | np.float32) -> Lanes:
+    """Return the lanes with one value replaced."""
+    return np.where(np.arange(LANES) == index, np.float32(value), lanes)
 
 
 @_lowered(_V, (types.float32,), _splat)

@@ -74,7 +74,7 @@ def parse_span(span: float | str, what: str) -> Span:
 
 def parse_count(count: object, what: str, least: int = 1) -> int:
     """Return a whole number that is at least `least`."""
-    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < least:
+    if isinstance(count, bool) or not isinstance(count, (int, Integral)) or int(count) < least:
         raise InputError(f"{what} must be a whole number, {least} or more, not {count!r}")
     return int(count)
 

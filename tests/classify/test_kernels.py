@@ -5,9 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tamis._jit import rolled
+from tamis._lanes import store
 from tamis.miners.classify import state as s
 from tamis.miners.classify.prototypes import integrate
 from tamis.miners.classify.transfer import prototypes_of, recent_rows, set_prototypes
+from tamis.miners.features.neighbours import nearest_in_lanes
 from tamis.miners.features.scaler import FACTOR, OFFSET
 from tests.classify.streams import blobs, trained
 
@@ -143,3 +146,23 @@ def test_integration_frees_an_eighth_by_merit_but_spares_a_rare_class():
     assert (points[:, 0] == kept["weight"]).all()
     gone = np.setdiff1d(entries["weight"], kept["weight"]).astype(int)
     assert set(entries["merit"][gone]) == {100}
+
+
+@pytest.fixture(scope="module")
+def search():
+    def winners(blocks, start, stop, row, backwards, out):
+        distances, places = nearest_in_lanes(blocks, start, stop, row[0], row[1], backwards)
+        store(out, 0, distances)
+        store(out, 16, places)
+
+    return rolled(winners)
+
+
+@given(st.integers(0, 1000), st.integers(0, 3), st.integers(1, 14), st.booleans())
+def test_each_lane_finds_its_first_nearest_in_either_direction(search, seed, start, count, turned):
+    random, out = np.random.default_rng(seed), np.zeros((2, 16), np.float32)
+    blocks = random.integers(3, size=(start + count + 1, 2, 16)).astype(np.float32)
+    row = random.integers(-2, 3, (2, 2)).astype(np.float32)
+    search(blocks, start, start + count, row, turned, out)
+    distances = np.square(blocks[start:-1] * row[0, :, None] + row[1, :, None]).sum(axis=1)
+    assert out.tolist() == [distances.min(0).tolist(), (start + distances.argmin(0)).tolist()]

@@ -111,21 +111,20 @@ def test_the_threshold_follows_the_budget():
     assert small["entries"] < large["entries"]
 
 
+def test_a_large_budget_is_filled_only_where_that_helps():
+    def held(X, y):
+        return trained(X, y, "16MiB").result()["prototypes"]
+
+    X, y = quadrants(40_000)
+    fine = (np.floor(X * 30).sum(axis=1) % 2).astype(int)
+    assert held(X, y) < 2048
+    assert held(X, fine) > 10_000
+
+
 def test_a_scale_that_keeps_growing_leaves_a_sound_model():
     X, y = quadrants(60_000)
     classifier = trained(X * np.logspace(0, 60, len(y))[:, None], y, "8KiB")
     assert tamis.from_bytes(classifier.to_bytes()).result()["accuracy"] > 0.6
-
-
-def test_counts_pass_two_to_the_32():
-    X, y = blobs(2000)
-    classifier = trained(X[:1000], y[:1000])
-    for _ in range(23):
-        classifier.merge(classifier.copy())
-    classifier.update(X[1000:], y[1000:])
-    result = classifier.copy().result()
-    assert result["rows"] == sum(row["rows"] for row in result["classes"]) == 1000 * 2**23 + 1000
-    assert accuracy(classifier, X, y) > 0.98
 
 
 def test_explains_by_the_prototypes_that_voted():

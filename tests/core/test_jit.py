@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tamis import _lanes as lanes
-from tamis._jit import kernel, rolled
+from tamis._jit import kernel, pinned, rolled
 
 
 def python(code, cwd=None, **environment):
@@ -22,7 +22,7 @@ def python(code, cwd=None, **environment):
     return done
 
 
-def every_operation(values, out):
+def every_operation(values, records, out):
     a, b = lanes.load(values, 0), lanes.load(values, 17)
     mixed = lanes.where_less(a, b, a * b - a, lanes.divide(a, b * b + lanes.splat(1)))
     lanes.store(out, 0, lanes.minimum(lanes.multiply_add(a, b, mixed), b))
@@ -30,6 +30,9 @@ def every_operation(values, out):
     out[16], out[17], out[18] = least, lanes.total(a), lanes.lane(b, 3)
     out[19] = lanes.first_bit(lanes.at_most(a, least))
     out[20] = lanes.tag_of(lanes.lowest(lanes.tagged(a, 32, 63)), 63)
+    blocks = lanes.where_less(a, b, lanes.splat(1), lanes.splat(0))
+    both = lanes.picked(records["small"], blocks) + lanes.picked(records["real"], blocks)
+    lanes.store(out, 21, lanes.with_lane(both, int(out[19]), 7.0))
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +43,10 @@ def compiled():
 @given(st.integers(0, 2**16))
 def test_compiled_lanes_equal_their_numpy_form(compiled, seed):
     values = np.random.default_rng(seed).normal(size=33).astype(np.float32)
-    fast, slow = np.zeros((2, 21), np.float32)
-    compiled(values, fast)
-    every_operation(values, slow)
+    records = np.rec.fromarrays([(values * 99).astype("i2"), values], names="small,real")
+    fast, slow = np.zeros((2, 37), np.float32)
+    compiled(values, np.asarray(records), fast)
+    every_operation(values, records, slow)
     np.testing.assert_allclose(fast, slow, atol=1e-5)
 
 
@@ -118,3 +122,10 @@ def test_elements_are_indexed_as_in_numpy(indexing, row, column, value):
 @pytest.fixture(scope="module", params=[kernel, rolled])
 def indexing(request):
     return request.param(elements)
+
+
+def test_a_pinned_kernel_answers_like_the_plain_one():
+    call, out = pinned(rolled(extremes)), np.zeros(4)
+    for a, b in ((1, 3), (7, 4)):
+        call(a, b, out)
+        assert out.tolist() == [min(a, b), max(a, b), min(a, 2), max(a, b)]

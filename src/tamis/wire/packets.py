@@ -31,7 +31,9 @@ def pack(
     """
     arrays = {str(place): np.frombuffer(part, np.uint8) for place, part in enumerate(parts)}
     data = snapshot.encode(snapshot.Snapshot(_KIND, header, arrays))
-    return b"".join([_SIZE.pack(len(data)), pa.Codec("zstd", -1000 if quickly else 1).compress(data)])
+    return b"".join(
+        [_SIZE.pack(len(data)), pa.Codec("zstd", -1000 if quickly else 1).compress(data)]
+    )
 
 
 def unpack(packet: bytes, kind: type[T], most: int = MOST_UNPACKED) -> tuple[T, list[bytes]]:

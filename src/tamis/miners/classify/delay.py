@@ -1,5 +1,6 @@
 """Replaying a labelled stream as if each label came a fixed number of rows late."""
 
+from collections.abc import Iterator
 from itertools import islice, takewhile
 from typing import Any
 
@@ -14,6 +15,7 @@ from tamis.miners.classify.state import NO_CLASS, NO_SHARES, Codes, Floats, Reco
 from tamis.miners.classify.streaming import Streamer
 from tamis.miners.classify.training import learn_rows
 from tamis.miners.classify.transfer import follow_scale
+from tamis.miners.classify.waiting import Ticket
 from tamis.miners.classify.work import Scratch, scratch_for
 from tamis.miners.features.encoding import Features, frozen
 from tamis.miners.features.rows import Rows
@@ -32,7 +34,6 @@ class Delayer(Streamer):
     def _take_delayed(self, rows: Rows, codes: Codes, new: list[Label], delay: int) -> Codes:
         queue = self._waiting.delayed
         values = [*self._labels.values, *new, None]
-        labels = [values[code] for code in codes.tolist()]
         if new:
             coming = dict.fromkeys([*(label for _, label in queue), *new])
             self._check_room(self._labels.code(coming)[1])
@@ -42,7 +43,8 @@ class Delayer(Streamer):
             while at < rows.count:
                 if self._capacity and len(queue) == delay:
                     stop = min(at + STEP, rows.count)
-                    guesses[at:stop] = self._alternate(rows.part(at, stop), labels[at:stop], delay)
+                    part = rows.part(at, stop)
+                    guesses[at:stop] = self._alternate(part, codes[at:stop], values, delay)
                 else:
                     # As many rows as come before the next label is due.
                     first = islice(queue, min(STEP, rows.count - at))
@@ -50,7 +52,7 @@ class Delayer(Streamer):
                     count = delay - len(queue) or max(unlabelled, 1)
                     stop = min(at + count, at + STEP, rows.count)
                     guesses[at:stop], issued = self._issue(rows.part(at, stop), keep=True)
-                    queue.extend(zip(issued, labels[at:stop], strict=True))
+                    queue.extend(_paired(issued, codes[at:stop], values))
                     self._release(len(queue) - delay)
                 at = stop
         return guesses
@@ -69,17 +71,18 @@ class Delayer(Streamer):
             issued = tickets.of_features(issued[0].position, tickets.ballots_of(issued), features)
             queue.extendleft(zip(issued[::-1], [label for _, label in raw[::-1]], strict=True))
 
-    def _alternate(self, rows: Rows, labels: list[Any], delay: int) -> Codes:
-        """Predict each row and then learn the one that leaves the full queue."""
+    def _alternate(self, rows: Rows, given: Codes, values: list[Any], delay: int) -> Codes:
+        """Predict each row, labelled `values[given]`, then learn the one that leaves the queue."""
         queue, count = self._waiting.delayed, rows.count
         arriving = list(self._encoding.chunks(rows, learn=True))
         leaving, labels_first = zip(
             *(queue.popleft() for _ in range(min(delay, count))), strict=True
         )
-        lag, labels = len(leaving), [*labels_first, *labels]
+        lag, at = len(leaving), 0
         features = frozen(np.concatenate([tickets.features_of(leaving), *arriving]))
         ballots = np.concatenate([tickets.ballots_of(leaving), blank_ballots(count)])
-        (codes, new), at = self._labels.code(labels[:count]), 0
+        coded, new = self._labels.code([*labels_first, *values])
+        codes = np.concatenate([coded[:lag], coded[lag:][given[: count - lag]]])
         while at < count:
             stop = self._admit(codes, at, new) if new else count
             done, self._idle, due = _alternate(
@@ -96,9 +99,13 @@ class Delayer(Streamer):
                 follow_scale(self._model)
         self._waiting.clock += count
         issued = tickets.of_features(self._waiting.clock - lag, ballots[count:], features[count:])
-        queue.extend(zip(issued, labels[count:], strict=True))
+        queue.extend(_paired(issued, given[count - lag :], values))
         guesses: Codes = ballots["guess"][lag:]
         return guesses
+
+
+def _paired(issued: list[Ticket], codes: Codes, values: list[Any]) -> Iterator[tuple[Ticket, Any]]:
+    return zip(issued, map(values.__getitem__, codes.tolist()), strict=True)
 
 
 @rolled

@@ -14,7 +14,6 @@ import msgspec
 import numpy as np
 
 from tamis.errors import BudgetError, InputError
-from tamis.miners.classify.labels import Label
 from tamis.miners.classify.state import BALLOT, NO_CLASS, UNCAST, Records
 from tamis.miners.features.first_rows import FIRST_ROWS, Columns, Extra, HeldRow
 from tamis.miners.features.roles import Role
@@ -66,7 +65,7 @@ class StandIn:
             self.model = owner.settled_on(columns, held, scored_by=self.model)
 
 
-def to_extra(label: Label, ballot: Any, learnt: int) -> Extra:
+def to_extra(label: Any, ballot: Any, learnt: int) -> Extra:
     """Return what is held beside a row's cells: its label, and how it was predicted if late."""
     if UNCAST < ballot["rows"] < learnt:
         return [label, *ballot[_LATE_FIELDS].tolist()]
@@ -76,6 +75,8 @@ def to_extra(label: Label, ballot: Any, learnt: int) -> Extra:
 def from_extras(extras: Sequence[Any]) -> tuple[list[Any], Records]:
     """Undo `to_extra`."""
     ballots = blank_ballots(len(extras))
+    if list not in map(type, extras):
+        return list(extras), ballots
     for row, extra in enumerate(extras):
         if isinstance(extra, list):
             for name, value in zip(_LATE_FIELDS, extra[1:], strict=False):

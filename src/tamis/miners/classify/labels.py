@@ -1,7 +1,8 @@
 """Labels as users give them, and the codes that kernels know them by."""
 
 from collections.abc import Iterable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,6 +18,7 @@ Label = str | int | float | bool
 MOST_CLASSES = 4096
 _OBJECT_BYTES = 48
 _FEW = 32  # labels that Python codes sooner than Arrow does
+_PLAIN = ({int}, {str})
 _ADVICE = "is the label a measurement or an id?"
 
 
@@ -74,23 +76,40 @@ class Labels:
         longer.values, longer._bytes = (*self.values, label), self._bytes + _size(label)
         return longer
 
+    def known_code(self, value: Any) -> int:
+        """Return a value's code, or `NO_CLASS` if it is missing or new."""
+        label = value if type(value) in (int, str, bool) else to_label(value)
+        return NO_CLASS if label is None else _look_up(self).codes.get(str(label), NO_CLASS)
+
     def code(self, values: Iterable[Any]) -> tuple[Codes, list[Label]]:
         """Return the code of each value, and the labels that are new, whose codes follow on."""
-        known = {str(label): code for code, label in enumerate(self.values)}
-        codes, new = [], list[Label]()
+        if type(values) is list and len(values) > _FEW and set(map(type, values)) <= {int, str}:
+            places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+            distinct, new = self.code(places)
+            return distinct.take(list(map(places.__getitem__, values))), new
+        known = _look_up(self).codes
+        added: dict[str, int] = {}
+        codes, new = [], []
         for value in values:
             code = known.get(str(value)) if type(value) in (int, str) else None
             if code is None and (label := to_label(value)) is not None:
-                code = known.setdefault(str(label), len(known))
-                if code == len(self.values) + len(new):
+                code = known.get(text := str(label), added.get(text))
+                if code is None:
+                    code = added[text] = len(self.values) + len(new)
                     new.append(label)
             codes.append(NO_CLASS if code is None else code)
-        if len(known) > MOST_CLASSES:
-            raise too_many(len(known), f"the limit of {MOST_CLASSES:,}")
+        if new and len(self) + len(new) > MOST_CLASSES:
+            raise too_many(len(self) + len(new), f"the limit of {MOST_CLASSES:,}")
         return np.array(codes, np.int16), new
 
     def code_column(self, labels: Any, rows: int) -> tuple[Codes, list[Label]]:
         """Like `code`, for a column that must have this many rows."""
+        if (
+            type(labels) is list
+            and len(labels) == rows <= _FEW
+            and set(map(type, labels)) in _PLAIN
+        ):
+            return self.code(labels)
         if getattr(labels, "ndim", 1) == 2 and labels.shape[1] == 1:
             labels = np.asarray(labels)[:, 0]
         is_numbers = type(labels) is np.ndarray and labels.ndim == 1 and labels.dtype.kind in "biu"
@@ -111,20 +130,34 @@ class Labels:
 
     def to_numpy(self, codes: Codes) -> NDArray[Any]:
         """Return labels for codes. Where there is none, integers have -1 and others None."""
-        kinds = set(map(type, self.values))
-        if kinds == {int}:
-            return np.array([*self.values, -1], np.int64)[codes]
-        if kinds == {bool} and (codes != NO_CLASS).all():
+        table = _look_up(self)
+        if table.kinds == {bool} and (codes != NO_CLASS).all():
             return np.array(self.values)[codes]
-        return np.array([*self.values, None], object)[codes]
+        return table.labels.take(codes)
 
     def to_arrow(self, codes: Codes) -> pa.Array:
         """Return labels for codes, null where there is none. Mixed types become text."""
-        is_numbers = set(map(type, self.values)) in ({int}, {bool}, {float})
+        is_numbers = _look_up(self).kinds in ({int}, {bool}, {float})
         labels = (
             array_of(np.array(self.values)) if is_numbers else text_array(map(str, self.values))
         )
         return labels.take(array_of(codes, codes != NO_CLASS))
+
+
+class _Table(NamedTuple):
+    codes: dict[str, int]
+    labels: NDArray[Any]  # and last, what stands for no label
+    kinds: set[type]
+
+
+@lru_cache(8)
+def _look_up(labels: Labels) -> _Table:
+    """Index the labels in use. It is kept for the latest few only, so no model has to hold it."""
+    values, kinds = labels.values, set(map(type, labels.values))
+    by_code = (
+        np.array([*values, -1], np.int64) if kinds == {int} else np.array([*values, None], object)
+    )
+    return _Table({str(label): code for code, label in enumerate(values)}, by_code, kinds)
 
 
 def _size(label: Label) -> int:

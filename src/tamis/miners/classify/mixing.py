@@ -9,7 +9,18 @@ import math
 import numpy as np
 
 from tamis._jit import helper, inline
-from tamis._lanes import LANES, at_most, first_bit, load, multiply_add, splat, store, total
+from tamis._lanes import (
+    LANES,
+    at_most,
+    first_bit,
+    load,
+    lowest,
+    minimum,
+    multiply_add,
+    splat,
+    store,
+    total,
+)
 from tamis.miners.classify.state import (
     BROAD,
     CANDIDATES,
@@ -24,7 +35,7 @@ from tamis.miners.classify.state import (
     Floats,
     Records,
 )
-from tamis.miners.classify.work import BARRED, FAR, SHARES, costs_to_shares, least_cost
+from tamis.miners.classify.work import BARRED, FAR, SHARES, costs_to_shares, keep_costs
 
 ANY_ORDER = 2**62
 """The delay of rows that have no place in the stream."""
@@ -35,8 +46,8 @@ _STICKY = 0.3
 
 def seed_mixers(mixers: Records, published: bool) -> None:
     """Begin by trusting the prototypes alone."""
-    for mixer in (PRIOR, TIMELESS):
-        mixers["weights"][mixer, [SHARP, BROAD]] = (5, 0) if published else (4, 1)
+    weights = mixers["weights"][PRIOR : TIMELESS + 1]
+    weights[:, SHARP], weights[:, BROAD] = (5, 0) if published else (4, 1)
 
 
 @inline
@@ -69,12 +80,13 @@ def delay_mixer(state: Records, idle: int) -> int:
 def mix(votes: Floats, mixers: Records, mixer: int, classes: int) -> int:
     """Write each class's probability into `SHARES`, and return the likeliest."""
     stride, weights = votes.shape[1], mixers[mixer]["weights"]
+    leasts = splat(FAR)
     for at in range(0, classes, LANES):
         logits = splat(0.0)
         for expert in range(EXPERTS if mixer >= FIRST_DELAY else TIMELESS_EXPERTS):
             logits = multiply_add(load(votes, expert * stride + at), splat(weights[expert]), logits)
-        store(votes, SHARES * stride + at, load(votes, BARRED * stride + at) - logits)
-    least, best = least_cost(votes, SHARES, classes), classes - 1
+        leasts = minimum(keep_costs(votes, SHARES, at, logits), leasts)
+    least, best = lowest(leasts), classes - 1
     for at in range(0, classes, LANES):
         found = first_bit(at_most(load(votes, SHARES * stride + at), least))
         best = min(best, at + found) if found < LANES else best

@@ -8,17 +8,28 @@ import math
 import numpy as np
 
 from tamis._jit import inline
-from tamis._lanes import LANES, load, minimum, multiply_add, splat, store, total, where_less
+from tamis._lanes import (
+    LANES,
+    load,
+    lowest,
+    minimum,
+    multiply_add,
+    splat,
+    store,
+    total,
+    where_less,
+    with_lane,
+)
 from tamis.miners.classify.state import LINEAR, NETWORK, Floats, Records
 from tamis.miners.classify.work import (
-    BARRED,
+    FAR,
     HIDDEN,
     INPUTS,
     LINEAR_SHARES,
     NETWORK_SHARES,
     Work,
     costs_to_shares,
-    least_cost,
+    keep_costs,
 )
 
 _LINEAR_RATE = 0.5
@@ -41,13 +52,17 @@ def poll_linear(linear: Floats, work: Work, classes: int) -> None:
     """Vote by a weighted sum of the inputs."""
     votes, row, _ = work
     inputs = row.shape[1]
-    for label in range(classes):
-        sums = splat(0.0)
-        for at in range(0, inputs, LANES):
-            weights = load(linear, label * inputs + at)
-            sums = multiply_add(weights, load(row, INPUTS * inputs + at), sums)
-        votes[LINEAR, label] = total(sums)
-    _cast(votes, LINEAR, LINEAR_SHARES, classes)
+    least = splat(FAR)
+    for first in range(0, classes, LANES):
+        logits = splat(0.0)
+        for label in range(first, min(first + LANES, classes)):
+            sums = splat(0.0)
+            for at in range(0, inputs, LANES):
+                weights = load(linear, label * inputs + at)
+                sums = multiply_add(weights, load(row, INPUTS * inputs + at), sums)
+            logits = with_lane(logits, label - first, total(sums))
+        least = minimum(keep_costs(votes, LINEAR_SHARES, first, logits), least)
+    _cast(votes, LINEAR, LINEAR_SHARES, classes, lowest(least))
 
 
 @inline
@@ -59,19 +74,20 @@ def poll_network(network: Floats, work: Work, width: int, classes: int) -> None:
         hidden = multiply_add(load(network, feature * LANES), splat(row[INPUTS, feature]), hidden)
     hidden = where_less(splat(0.0), hidden, hidden, splat(0.0))
     store(near, HIDDEN * LANES, hidden)
-    for label in range(classes):
-        votes[NETWORK, label] = total(load(network, (width + 1 + label) * LANES) * hidden)
-    _cast(votes, NETWORK, NETWORK_SHARES, classes)
+    least = splat(FAR)
+    for first in range(0, classes, LANES):
+        logits = splat(0.0)
+        for label in range(first, min(first + LANES, classes)):
+            weights = load(network, (width + 1 + label) * LANES)
+            logits = with_lane(logits, label - first, total(weights * hidden))
+        least = minimum(keep_costs(votes, NETWORK_SHARES, first, logits), least)
+    _cast(votes, NETWORK, NETWORK_SHARES, classes, lowest(least))
 
 
 @inline
-def _cast(votes: Floats, expert: int, shares: int, classes: int) -> None:
-    """Turn an expert's logits into shares, and into votes that no one class can dominate."""
+def _cast(votes: Floats, expert: int, shares: int, classes: int, least: np.float32) -> None:
+    """Turn an expert's costs into shares, and into votes that no one class can dominate."""
     stride = votes.shape[1]
-    for at in range(0, classes, LANES):
-        costs = load(votes, BARRED * stride + at) - load(votes, expert * stride + at)
-        store(votes, shares * stride + at, costs)
-    least = least_cost(votes, shares, classes)
     for at in range(0, classes, LANES):
         behind = minimum(load(votes, shares * stride + at) - splat(least), splat(_LOWEST_LOGIT))
         store(votes, expert * stride + at, behind * splat(-0.5))

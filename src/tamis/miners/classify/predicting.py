@@ -44,7 +44,9 @@ def poll(model: Model, work: Work, rows: Features, row: int, idle: int) -> tuple
         store(votes, at, splat(0.0))
     blank = standardise(model.scaler, rows, row, work.row[POINT]) == width
     voting.prepare_row(work.row, model.relevance, width)
-    nearest, unanimous = voting.poll_prototypes(state, model.points, model.entries, work, blank)
+    turned = (model.control[0]["rows"] + idle) % 2 == 1
+    points, entries = model.points, model.entries
+    nearest, unanimous = voting.poll_prototypes(state, points, entries, work, blank, turned)
     if classes and nearest == np.float32(FAR):
         votes[SHARP, state[0]["majority"]] = 0.25
     if not classes or state[0]["published"] or is_clear(state, unanimous):
@@ -56,7 +58,7 @@ def poll(model: Model, work: Work, rows: Features, row: int, idle: int) -> tuple
     if mixing.delay_mixer(state, idle) < MIXERS:
         voting.poll_labels(state, model.classes, votes)
         if not blank:
-            voting.poll_recent(state, model.points, model.entries, work, nearest)
+            voting.poll_recent(state, points, entries, work, nearest)
     return nearest, unanimous
 
 

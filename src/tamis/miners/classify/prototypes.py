@@ -7,7 +7,7 @@ import numpy as np
 from tamis._jit import helper, inline, rolled
 from tamis._lanes import LANES, load, minimum, multiply_add, splat, store
 from tamis.miners.classify.mixing import in_runs
-from tamis.miners.classify.state import SHARP, Floats, Records
+from tamis.miners.classify.state import BROAD, SHARP, Floats, Records
 from tamis.miners.classify.work import (
     BLOCKS,
     DISTANCES,
@@ -32,6 +32,9 @@ LONG_RUNS = 0.95  # the share of labels that repeat the last one
 _MOST_WEIGHT = 8.0
 _MOST_MERIT = 8 * NEWBORN_MERIT
 _SAFE_SHARE = 0.7  # a row whose class gets less of the vote is near a border, and is stored
+_INSIDE_SHARE = 0.85
+_OUTLINE = 256  # prototypes that are enough to show where the borders lie
+_TURNS = 4
 _LEAST_PULL = 0.07
 _DOUBT_REACH = 3.0
 _RELEVANCE_RATE = 0.3
@@ -74,10 +77,9 @@ def confirm(
     entry["merit"] = min(entry["merit"] + NEWBORN_MERIT * (0.1 + 2 * threat), _MOST_MERIT)
     pull = np.float32(1 / (entry["weight"] + 1) if absorbs else _LEAST_PULL)
     for feature in range(points.shape[1]):
-        if row[STRETCH, feature]:
-            value = points[slot // LANES, feature, slot % LANES]
-            value += pull * (row[POINT, feature] - value)
-            points[slot // LANES, feature, slot % LANES] = value
+        value = points[slot // LANES, feature, slot % LANES]
+        gap = (row[POINT, feature] - value) * np.float32(row[STRETCH, feature] > 0)
+        points[slot // LANES, feature, slot % LANES] = value + pull * gap
 
 
 @inline
@@ -96,6 +98,17 @@ def contradict(entries: Records, work: Work, foe: int, to_friend: float, label: 
 def is_unsafe(votes: Floats, label: int) -> bool:
     """Tell whether the prototypes were wrong about the row, or nearly so."""
     return bool(votes[SHARP, label] < _SAFE_SHARE)
+
+
+@inline
+def is_inside(state: Records, votes: Floats, label: int, rows: int) -> bool:
+    """Tell whether the row lies deep inside its class, where a prototype would only cost time.
+
+    That cannot be known until the classes have taken turns, as in a sorted file they never do.
+    """
+    mixed = rows - state[0]["last_right"] > _TURNS * state[0]["classes"]
+    outlined = mixed and state[0]["prototypes"] >= _OUTLINE
+    return bool(outlined and votes[BROAD, label] >= _INSIDE_SHARE)
 
 
 @inline

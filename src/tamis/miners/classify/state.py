@@ -1,12 +1,13 @@
 """The arrays that a classifier keeps, and how a budget is shared among them."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tamis._lanes import LANES
-from tamis.budget.layout import require
+from tamis.budget.layout import fields_of, require
 from tamis.snapshot import Shapes
 
 Floats = NDArray[np.float32]
@@ -150,15 +151,16 @@ def shapes(width: int, classes: int, memory: int, spare: int, capacity: int) -> 
 
 def check(model: Model, labels: int) -> None:
     """Refuse loaded arrays whose counts or codes would lead a kernel out of bounds."""
-    state, capacity = model.state[0], len(model.entries)
-    arrays: tuple[Records, ...] = model
-    for array in arrays:
-        parts = [array[name] for name in array.dtype.names] if array.dtype.names else [array]
-        require(all(np.isfinite(part).all() for part in parts), "a value is not finite")
-    for array in (model.state, model.classes, model.mistakes, model.marks, model.drifts):
-        counts = [array[name] for name in array.dtype.names or () if array.dtype[name] == "<i8"]
-        require(all(_within(count, 0, 2**56) for count in counts), "a count is out of range")
-    ring = int(state["recent_slots"])
+    state, capacity = fields_of(model.state), len(model.entries)
+    # The controller and the scaler have checks of their own.
+    tables = (model.trace, model.state, model.entries, model.classes, model.mixers, model.drifts)
+    floats = [model.relevance, model.linear, model.network, *_fields(tables, "<f4")]
+    finite = np.isfinite(model.points).all() and np.isfinite(_joined(floats)).all()
+    require(finite, "a value is not finite")
+    counts: list[Any] = [[state[name] for name in _names(STATE, "<i8")]]
+    counts += _fields((model.classes, model.mistakes, model.marks, model.drifts), "<i8")
+    require(_within(_joined(counts), 0, 2**56), "a count is out of range")
+    ring = state["recent_slots"]
     require(
         state["classes"] == labels <= len(model.classes)
         and ring in range(0, capacity, LANES)
@@ -172,11 +174,25 @@ def check(model: Model, labels: int) -> None:
     mistakes = model.mistakes
     codes = [model.entries["label"], model.classes["successor"], mistakes["actual"]]
     require(
-        all(_within(code, 0, max(labels, 1)) for code in [*codes, mistakes["predicted"]])
-        and all(_within(state[name], -(labels == 0), labels) for name in ("last", "majority")),
+        _within(_joined([*codes, mistakes["predicted"]]), 0, max(labels, 1))
+        and all(-(labels == 0) <= state[name] < labels for name in ("last", "majority")),
         "a class is unknown",
     )
     require(model.classes["actual"].sum() == model.control[0]["rows"], "rows do not add up")
+
+
+def _fields(tables: tuple[Records, ...], kind: str) -> list[Any]:
+    return [table[name] for table in tables for name in _names(table.dtype, kind)]
+
+
+@cache
+def _names(dtype: np.dtype[Any], kind: str) -> list[str]:
+    return [name for name in dtype.names or () if dtype[name].base == kind]
+
+
+def _joined(parts: list[Any]) -> NDArray[Any]:
+    """Return all the values as one array, which is tested sooner than many small ones."""
+    return np.concatenate(parts, axis=None)
 
 
 def _within(values: Any, least: int, beyond: int) -> bool:

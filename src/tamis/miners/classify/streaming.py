@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby, pairwise
+from itertools import count, groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tamis._jit import pinned
 from tamis.miners.classify import tickets
 from tamis.miners.classify.first_rows import blank_ballots, to_extra
-from tamis.miners.classify.labels import Label, Labels, to_label
+from tamis.miners.classify.labels import MOST_CLASSES, Label, Labels
 from tamis.miners.classify.learner import Learner
 from tamis.miners.classify.predicting import predict_rows
 from tamis.miners.classify.state import NO_BALLOTS, NO_CLASS, NO_SHARES, Codes, Floats, Records
@@ -17,8 +18,12 @@ from tamis.miners.classify.training import learn_rows
 from tamis.miners.classify.transfer import follow_scale
 from tamis.miners.classify.waiting import Ticket
 from tamis.miners.classify.work import scratch_for
-from tamis.miners.features.first_rows import FIRST_ROWS
+from tamis.miners.features.first_rows import FIRST_ROWS, Extra
 from tamis.miners.features.rows import Rows
+
+_predict_one, _learn_one = pinned(predict_rows), pinned(learn_rows)
+_CODES = np.arange(MOST_CLASSES, dtype=np.int16)
+_UNREAD = np.empty(1, np.int16)
 
 
 class Forecast(NamedTuple):
@@ -59,17 +64,10 @@ class Streamer(Learner):
     def _forecast_one(self, row: Any, idle: int, shares: bool = False) -> tuple[int, Floats]:
         if not self._capacity and not self._held_rows:
             return NO_CLASS, NO_SHARES
-        reader, guess = self._reader(), np.empty(1, np.int16)
+        reader, guess = self if self._capacity else self._reader(), np.empty(1, np.int16)
         out = np.empty((1, len(self._labels)), np.float32) if shares else NO_SHARES
-        predict_rows(
-            reader._bound,
-            scratch_for(reader._bound),
-            reader._encoding.one(row, False),
-            idle,
-            guess,
-            out,
-            NO_BALLOTS,
-        )
+        arrays, features = reader._bound, reader._encoding.one(row, False)
+        _predict_one(arrays, scratch_for(arrays), features, idle, guess, out, NO_BALLOTS)
         return guess.item(), out
 
     def _take(self, rows: Rows, codes: Codes, new: list[Label], answer: bool) -> Codes:
@@ -79,22 +77,11 @@ class Streamer(Learner):
         return guesses
 
     def _take_one(self, row: Any, label: Any) -> None:
-        values = self._labels.values
-        label = label if type(label) in (int, str, bool) else to_label(label)
-        code = values.index(label) if label in values else NO_CLASS
-        # True equals 1, but is another class.
-        if self._capacity and code != NO_CLASS and type(values[code]) is type(label):
-            codes, guess = np.empty(1, np.int16), np.empty(1, np.int16)
-            codes[0], features = code, self._encoding.one(row, True)
-            due = learn_rows(
-                self._bound,
-                scratch_for(self._bound),
-                features,
-                codes,
-                NO_BALLOTS,
-                guess,
-                self._idle,
-            )[2]
+        code = self._labels.known_code(label)
+        if self._capacity and code != NO_CLASS:
+            arrays, features = self._bound, self._encoding.one(row, True)
+            codes, scratch = _CODES[code : code + 1], scratch_for(arrays)
+            due = _learn_one(arrays, scratch, features, codes, NO_BALLOTS, _UNREAD, self._idle)[2]
             self._idle = 0
             self._waiting.clock += 1
             if due:
@@ -132,29 +119,25 @@ class Streamer(Learner):
         self, rows: Rows, codes: Codes, labels: list[Label], ballots: Records, guesses: Codes | None
     ) -> int:
         """Hold labelled rows until the columns have roles. Return how many rows that took."""
-        edges = np.flatnonzero(np.diff(codes == NO_CLASS))[: 2 * FIRST_ROWS + 1] + 1
-        for start, stop in pairwise([0, *edges.tolist(), rows.count] if rows.count else ()):
-            if codes[start] == NO_CLASS:
+        missing = codes == NO_CLASS
+        ends = (missing[1:] != missing[:-1]).nonzero()[0][: 2 * FIRST_ROWS + 1].tolist()
+        for start, stop in pairwise([0, *(end + 1 for end in ends), rows.count][: rows.count + 1]):
+            if missing[start]:
                 if guesses is not None:
                     guesses[start:stop] = self._forecast(rows.part(start, stop), self._idle).guesses
                 self._idle += stop - start
                 continue
             stop, learnt = min(stop, start + FIRST_ROWS), self._held_rows
-            cast = ballots[start:stop]
-            if not len(ballots):
-                cast = blank_ballots(stop - start)
-                cast[0]["idle"], self._idle = self._idle, 0
-            extras = [
-                to_extra(labels[code], cast[row], learnt + row)
-                for row, code in enumerate(codes[start:stop].tolist())
-            ]
+            given = codes[start:stop].tolist()
+            extras: list[Extra] = [labels[code] for code in given]
+            if len(ballots):
+                extras = list(map(to_extra, extras, ballots[start:stop], count(learnt)))
+            elif self._idle:
+                extras[0], self._idle = [labels[given[0]], self._idle], 0
             stand_in = self._caught_up() if guesses is not None else None
             stop = start + self._hold(rows.part(start, stop), extras)
-            if not self._capacity:
-                known = max(len(self._labels), int(codes[start:stop].max()) + 1)
-                self._labels = (
-                    self._labels if known == len(self._labels) else Labels(labels[:known])
-                )
+            if not self._capacity and (known := max(given) + 1) > len(self._labels):
+                self._labels = Labels(labels[:known])
             if guesses is not None and stand_in is not None:
                 guesses[start:stop] = (stand_in if self._capacity else self._caught_up()).guesses[
                     learnt:

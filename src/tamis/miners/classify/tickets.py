@@ -50,8 +50,9 @@ def features_of(tickets: Sequence[Ticket]) -> Features:
 
 def rows_of(tickets: Sequence[Ticket]) -> Rows:
     """Return the rows of raw tickets."""
-    rows = (_CELLS.decode(ticket.data[BALLOT.itemsize :]) for ticket in tickets)
-    return Rows([{name: _value(cell) for name, cell in row.items()} for row in rows])
+    cells = (_CELLS.decode(ticket.data[BALLOT.itemsize :]) for ticket in tickets)
+    rows = [{name: _value(cell) for name, cell in row.items()} for row in cells]
+    return Rows.of_one(rows[0]) if len(rows) == 1 else Rows(rows)
 
 
 def check(tickets: Sequence[Ticket], width: int, classes: int) -> None:

@@ -169,25 +169,27 @@ def _train_networks(model: Model, work: Work, label: int) -> None:
 
 @inline
 def _learn_prototypes(model: Model, work: Work, label: int, novel: bool) -> None:
-    state, points, entries = model.state, model.points, model.entries
+    state, control = model.state, model.control[0]
+    points, entries = model.points, model.entries
     pair = prototypes.friend_and_foe(work.near, label)
     friend, to_friend, foe, to_foe = pair
     agreed = friend >= 0 and to_friend <= to_foe
-    model.control[0]["births"] += novel
+    control["births"] += novel
     stores = novel or (friend < 0 and foe < 0)
     if state[0]["published"]:
         if not stores:
             prototypes.follow_paper(entries, friend if agreed else foe, label)
     else:
-        stores |= not agreed or prototypes.is_unsafe(work.votes, label)
         # In a long run of one class, as in a sorted file, the others cannot answer back.
         fair = not mixing.in_runs(state, prototypes.LONG_RUNS)
+        stores = not agreed or prototypes.is_unsafe(work.votes, label)
+        stores |= novel and not prototypes.is_inside(state, work.votes, label, control["rows"])
         contested = max(to_friend, to_foe) < min(_CONTEST * min(to_friend, to_foe), FAR / 2)
         if fair and contested:
             prototypes.learn_relevance(state, points, model.relevance, work.row, pair)
         if agreed:
             prototypes.confirm(points, entries, work.row, friend, to_friend, to_foe, not stores)
-        elif fair and foe >= 0 and (not novel or model.control[0]["rows"] > _FEW_ROWS):
+        elif fair and foe >= 0 and (not novel or control["rows"] > _FEW_ROWS):
             prototypes.contradict(entries, work, foe, to_friend, label)
     if not agreed:
         prototypes.release_spent(state, points, entries, work)

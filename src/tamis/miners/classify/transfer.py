@@ -1,5 +1,7 @@
 """Moving what a classifier knows to another scale, or into arrays of other sizes."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -65,19 +67,26 @@ def follow_scale(model: Model, always: bool = False) -> None:
     factor = np.where(factor > 0, factor, old)
     slope = np.divide(factor, old, out=np.ones_like(old), where=old > 0)
     shift = (scaler[scaling.OFFSET] - offset) * factor
-    if not always and (np.abs(slope - 1) < 0.15).all() and (np.abs(shift) < 0.25).all():
+    if not always and ((np.abs(slope - 1) < 0.15) & (np.abs(shift) < 0.25)).all():
         return
     scaler[scaling.OFFSET], scaler[scaling.FACTOR] = offset, factor
     numbers, width = len(slope), model.points.shape[1]
-    points = model.points[:, :numbers]
-    moved = (points * slope[:, None] + shift[:, None]).clip(-1e6, 1e6)
-    np.copyto(points, moved, where=points < EMPTY / 2)
+    ring, recent, held = model.state[["recent_slots", "recent", "prototypes"]].item()
+    for first, count in ((0, recent), (ring, held)):
+        points = model.points[first // LANES : -(-(first + count) // LANES), :numbers]
+        moved = _within(points * slope[:, None] + shift[:, None], 1e6)
+        np.copyto(points, moved, where=points < EMPTY / 2)
     # The networks go on as they were, unless the change is too great for that to make sense.
     for weights in (model.linear, model.network[: width + 1].T):
         if weights.size:
             weights[:, :numbers] /= np.maximum(slope, 0.5)
-            weights[:, width] -= (weights[:, :numbers] * shift.clip(-4, 4)).sum(axis=1)
-            weights.clip(-_MOST_WEIGHT, _MOST_WEIGHT, out=weights)
+            weights[:, width] -= (weights[:, :numbers] * _within(shift, 4)).sum(axis=1)
+            weights[:] = _within(weights, _MOST_WEIGHT)
+
+
+def _within(values: NDArray[Any], limit: float) -> NDArray[Any]:
+    clipped: NDArray[Any] = np.minimum(np.maximum(values, -limit), limit)  # `clip` starts slowly
+    return clipped
 
 
 def refill(model: Model, old: Model) -> None:
@@ -124,8 +133,9 @@ def copy_scores(model: Model, old: Model) -> None:
 
 def drift_events(model: Model) -> Records:
     """Return the latest drift events, oldest first."""
-    drifts = np.roll(model.drifts, -int(model.state[0]["drifts"] % len(model.drifts)))
-    return drifts[drifts["rows"] > 0]
+    order = (np.arange(len(model.drifts)) + model.state[0]["drifts"]) % len(model.drifts)
+    drifts: Records = model.drifts[order[model.drifts["rows"][order] > 0]]
+    return drifts
 
 
 def set_mistakes(model: Model, mistakes: Records) -> None:
@@ -152,7 +162,7 @@ def set_recent(model: Model, points: Floats, entries: Records) -> None:
     """Fill the ring with the newest of these rows."""
     state = model.state[0]
     count = min(len(points), int(state["recent_slots"]))
-    to_blocks(points[len(points) - count :], model.points[: state["recent_slots"] // LANES])
+    _lay_out(points[len(points) - count :], model.points[: state["recent_slots"] // LANES])
     model.entries[:count] = entries[len(points) - count :]
     state["recent"], state["newest"] = count, max(count - 1, 0)
 
@@ -163,12 +173,18 @@ def set_prototypes(model: Model, points: Floats, entries: Records) -> None:
     first, kept, others = int(state["recent_slots"]), np.arange(len(points)), None
     if len(points) >= room:
         kept, others = np.split(_best_first(entries, room), [room * 3 // 4])
-    to_blocks(points[kept], model.points[first // LANES :])
+    _lay_out(points[kept], model.points[first // LANES :])
     model.entries[first:] = 0
     model.entries[first : first + len(kept)], state["prototypes"] = entries[kept], len(kept)
     if others is not None:
         rows = frozen(scaling.unscale(model.scaler, points[others[::-1]]))
         rehearse(tuple(model), scratch_for(model), rows, entries["label"][others[::-1]], False)
+
+
+def _lay_out(points: Floats, blocks: Floats) -> None:
+    used = -(-len(points) // LANES)
+    to_blocks(points, blocks[:used])
+    blocks[used:] = EMPTY
 
 
 def _best_first(entries: Records, room: int) -> NDArray[np.intp]:

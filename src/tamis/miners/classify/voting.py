@@ -12,6 +12,7 @@ from tamis._lanes import (
     lane,
     load,
     lowest,
+    picked,
     splat,
     square_root,
     store,
@@ -40,17 +41,15 @@ from tamis.miners.classify.work import (
     LABELS,
     POINT,
     SHIFT,
-    SPARE,
     STRETCH,
     TOUCHING,
-    WEIGHTS,
     Work,
-    voter_slot,
     where_equal,
 )
 from tamis.miners.features.neighbours import nearest_in_lanes, stretched_distances
 
 _SHARP_AGREEMENT, _BROAD_AGREEMENT = 0.96, 0.7
+_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 _FARTHEST_CELL = 1e6
 _LARGEST_INPUT = 4.0
 
@@ -66,8 +65,9 @@ def prepare_row(row: Floats, relevance: Floats, width: int) -> None:
         store(row, POINT * inputs + at, point)
         store(row, STRETCH * inputs + at, stretch)
         store(row, SHIFT * inputs + at, zero - point * stretch)
-        store(row, INPUTS * inputs + at, _clipped(point, _LARGEST_INPUT))
-    row[INPUTS, width] = 1.0
+        clipped = _clipped(point, _LARGEST_INPUT)
+        with_constant = where_equal(load(_LANE_NUMBERS, 0), width - at, splat(1.0), clipped)
+        store(row, INPUTS * inputs + at, with_constant)
 
 
 @inline
@@ -104,7 +104,7 @@ def _next_class(labels: Lanes, uncounted: int) -> tuple[int, Lanes, int]:
 
 @inline
 def poll_prototypes(
-    state: Records, points: Floats, entries: Records, work: Work, blank: bool
+    state: Records, points: Floats, entries: Records, work: Work, blank: bool, turned: bool
 ) -> tuple[np.float32, int]:
     """Let the nearest prototype of each lane vote.
 
@@ -113,16 +113,14 @@ def poll_prototypes(
     votes, row, near = work
     first = state[0]["recent_slots"] // LANES
     stop = first if blank else first + (state[0]["prototypes"] + LANES - 1) // LANES
-    distances, blocks = nearest_in_lanes(points, first, stop, row[STRETCH], row[SHIFT])
+    distances, blocks = nearest_in_lanes(points, first, stop, row[STRETCH], row[SHIFT], turned)
     store(near, BLOCKS * LANES, blocks)
-    for index in range(LANES):
-        entry = entries[np.uint32(voter_slot(near, index))]
-        near[LABELS, index], near[WEIGHTS, index] = entry["label"], entry["weight"]
+    labels, weights = picked(entries["label"], blocks), picked(entries["weight"], blocks)
+    store(near, LABELS * LANES, labels)
     nearest = min(lowest(distances), np.float32(FAR))
     closeness = _closeness(distances, nearest)
     store(near, DISTANCES * LANES, distances)
     store(near, CLOSENESS * LANES, closeness)
-    labels, weights = load(near, LABELS * LANES), load(near, WEIGHTS * LANES)
     # With this margin, a duplicate of the row does not silence the other voters.
     margin = total(where_less(distances, splat(FAR), distances, splat(0.0))) * np.float32(1 / 64)
     broad = square_root(_closeness(distances + splat(margin), nearest + margin)) * weights
@@ -150,17 +148,17 @@ def poll_recent(
     state: Records, points: Floats, entries: Records, work: Work, prototype: np.float32
 ) -> None:
     """Let the ring of recent rows vote, and then its newest 16 alone."""
-    votes, row, near = work
+    votes, row, _ = work
     filled, newest = (state[0]["recent"] + LANES - 1) // LANES, state[0]["newest"] // LANES
     if not filled:
         return
     before = newest - 1 if newest else filled - 1
-    distances, blocks = nearest_in_lanes(points, 0, filled, row[STRETCH], row[SHIFT])
+    distances, blocks = nearest_in_lanes(points, 0, filled, row[STRETCH], row[SHIFT], False)
     two = newest, before, newest, before
     newer, older, _, _ = stretched_distances(points, two, row[STRETCH], row[SHIFT])
 
     nearest = min(lowest(distances), np.float32(FAR))
-    closeness, labels = _closeness(distances, nearest), _labels_in(blocks, entries, near)
+    closeness, labels = _closeness(distances, nearest), picked(entries["label"], blocks)
     share, uncounted = _share(closeness * closeness), at_most(distances, FAR)
     # A recent row counts for less where a prototype is nearer still.
     rivalry = (min(prototype, nearest) + np.float32(TOUCHING)) / (nearest + np.float32(TOUCHING))
@@ -169,23 +167,14 @@ def poll_recent(
         votes[RECENT, label] = total(closeness * closeness * members) * share
         votes[RECENT_NEAREST, label] = _highest(closeness * members) * rivalry
 
-    for index in range(LANES):
-        near[SPARE, index] = newest if index <= state[0]["newest"] % LANES else before
-    blocks = load(near, SPARE * LANES)
+    written = splat(state[0]["newest"] % LANES + 0.5)
+    blocks = where_less(load(_LANE_NUMBERS, 0), written, splat(newest), splat(before))
     distances = where_equal(blocks, newest, newer, older)
     closeness = _closeness(distances, min(lowest(distances), np.float32(FAR)))
-    labels, uncounted = _labels_in(blocks, entries, near), at_most(distances, FAR)
+    labels, uncounted = picked(entries["label"], blocks), at_most(distances, FAR)
     while uncounted:
         label, members, uncounted = _next_class(labels, uncounted)
         votes[NEWEST, label] = _highest(closeness * members)
-
-
-@inline
-def _labels_in(blocks: Lanes, entries: Records, near: Floats) -> Lanes:
-    store(near, SPARE * LANES, blocks)
-    for index in range(LANES):
-        near[SPARE, index] = entries[np.uint32(int(near[SPARE, index]) * LANES + index)]["label"]
-    return load(near, SPARE * LANES)
 
 
 @inline

@@ -1,6 +1,5 @@
 """Rows that have been predicted and wait for their labels, inside a budget of their own."""
 
-import copy
 import io
 from collections import OrderedDict, deque
 from typing import NamedTuple
@@ -50,8 +49,8 @@ class Waiting:
 
     def fork(self) -> "Waiting":
         """Return a twin with a clock and delayed rows of its own."""
-        twin = copy.copy(self)
-        twin.delayed = self.delayed.copy()
+        twin = Waiting.__new__(Waiting)
+        twin.__dict__ = self.__dict__ | {"delayed": self.delayed.copy()}
         return twin
 
     def all_tickets(self) -> list[Ticket]:

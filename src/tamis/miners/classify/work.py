@@ -11,7 +11,6 @@ from tamis._lanes import (
     LANES,
     Lanes,
     load,
-    lowest,
     minimum,
     multiply_add,
     splat,
@@ -33,8 +32,8 @@ TOUCHING = 1e-9  # added to distances, so that their ratios are defined
 
 # Rows of `Work.row`: the scaled row, its stretch (0 where a cell is missing), and so on.
 POINT, STRETCH, SHIFT, INPUTS, SLOPES = range(5)
-# Rows of `Work.near`: the prototype of each lane, the hidden units, and spare room.
-DISTANCES, BLOCKS, CLOSENESS, LABELS, WEIGHTS, HIDDEN, SPARE = range(7)
+# Rows of `Work.near`: the prototype of each lane, and the hidden units.
+DISTANCES, BLOCKS, CLOSENESS, LABELS, HIDDEN = range(5)
 _CLASSES, _RELEVANCE = map(Model._fields.index, ("classes", "relevance"))
 
 
@@ -60,7 +59,7 @@ def _scratch(_thread: int, class_lanes: int, inputs: int) -> Scratch:
     shapes = {
         "votes": (VOTE_ROWS, (class_lanes + 1) * LANES),
         "row": (SLOPES + 1, inputs),
-        "near": (SPARE + 1, LANES),
+        "near": (HIDDEN + 1, LANES),
         "recalled": (VOTE_ROWS, LANES),
     }
     floats = np.dtype(np.float32)
@@ -97,18 +96,21 @@ def begin_work(scratch: Scratch, classes: int) -> Work:
 def exp_minus(values: Lanes) -> Lanes:
     """Return about `exp(-values)`. It is only arithmetic, so every machine agrees."""
     power = multiply_add(minimum(values, splat(16.0)), splat(-1 / 64), splat(1.0))
-    for _ in range(6):
-        power = power * power
-    return power
+    return _eighth_power(_eighth_power(power))
 
 
 @inline
-def least_cost(votes: Floats, row: int, classes: int) -> np.float32:
-    """Return the least value in a row of costs."""
-    least = splat(FAR)
-    for at in range(0, classes, LANES):
-        least = minimum(load(votes, row * votes.shape[1] + at), least)
-    return lowest(least)
+def _eighth_power(values: Lanes) -> Lanes:
+    squares = values * values
+    return (squares * squares) * (squares * squares)
+
+
+@inline
+def keep_costs(votes: Floats, row: int, first: int, logits: Lanes) -> Lanes:
+    """Write and return the costs of 16 classes: minus their logits, and huge for the padding."""
+    costs = load(votes, BARRED * votes.shape[1] + first) - logits
+    store(votes, row * votes.shape[1] + first, costs)
+    return costs
 
 
 @inline

@@ -150,22 +150,28 @@ def _add_square(sums: Lanes, gap: Lanes) -> Lanes:
 
 @inline
 def nearest_in_lanes(
-    blocks: Blocks, start: int, stop: int, stretch: Point, shift: Point
+    blocks: Blocks, start: int, stop: int, stretch: Point, shift: Point, backwards: bool
 ) -> tuple[Lanes, Lanes]:
     """Return each lane's least stretched distance in the blocks start to stop, and its block.
 
     The 16 winners stand in for the 16 nearest points: they hold the nearest, and most of the
-    next few, and need no sorting.
+    next few, and need no sorting. The direction does not change them. Turn it at each row, and a
+    search begins with the blocks that the last one left in the processor's cache.
     """
-    best, best_block, first, last = splat(np.inf), splat(start), splat(start), stop - 1
-    for block in range(start, stop, 4):
+    best, best_block, last, steps = splat(np.inf), splat(start), stop - 1, (stop - start + 3) // 4
+    block, stride = (start + 4 * steps - 4, -4) if backwards else (start, 4)
+    first = splat(block)
+    for _ in range(steps):
         four = block, min(block + 1, last), min(block + 2, last), min(block + 3, last)
         a, b, c, d = stretched_distances(blocks, four, stretch, shift)
         # The last block may be there twice; a tie goes to the earlier place.
         ab, cd = minimum(b, a), minimum(d, c)
         in_ab = where_less(b, a, splat(1.0), splat(0.0))
-        place = where_less(cd, ab, where_less(d, c, splat(3.0), splat(2.0)), in_ab)
+        place = first + where_less(cd, ab, where_less(d, c, splat(3.0), splat(2.0)), in_ab)
         costs = minimum(cd, ab)
-        best, best_block = minimum(costs, best), where_less(costs, best, first + place, best_block)
-        first = first + splat(4.0)
+        if backwards:
+            best_block = where_less(best, costs, best_block, place)
+        else:
+            best_block = where_less(costs, best, place, best_block)
+        best, block, first = minimum(costs, best), block + stride, first + splat(stride)
     return best, best_block
