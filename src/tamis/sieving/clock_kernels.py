@@ -52,7 +52,11 @@ def _end_of_run(ticks: Ints, row: int, start: int, width: int) -> int:
         for index in range(_STRETCH):
             farthest = max(farthest, np.uint64(stretch[index] - start))
         if farthest >= np.uint64(width):
-            break
+            inside = _STRETCH
+            for index in range(_STRETCH):
+                leaves = np.uint64(stretch[index] - start) >= np.uint64(width)
+                inside = min(inside, index if leaves else _STRETCH)
+            return row + inside
         row += _STRETCH
     while row < len(ticks) and start <= ticks[row] < start + width:
         row += 1
