@@ -125,19 +125,21 @@ def billion(_):
 
 
 def large_counts(_):
-    """Feed more than 2^32 rows, nearly all of them one item or one point."""
+    """Feed more than 2^32 rows, nearly all of them one item, point or class."""
     batches, rows = 2**32 // 990_000 + 1, []
     values = (np.arange(10**6) % 100 == 0).astype(np.int64)
-    items, clusterer = tamis.FrequentItems(), tamis.Clusterer()
+    items, clusterer, classifier = tamis.FrequentItems(), tamis.Clusterer(), tamis.Classifier()
     points = values[:, None] * 20.0 + np.random.default_rng(0).normal(size=(10**6, 1))
     for _ in range(batches):
         items.update(values)
         clusterer.update(points)
+        classifier.update(points, values)
     for miner, count in (
-        (items, items.top(1)["count"][0]),
-        (clusterer, clusterer.clusters(k=2)["weight"][0]),
+        (items, items.top(1)["count"][0].as_py()),
+        (clusterer, clusterer.clusters(k=2)["weight"][0].as_py()),
+        (classifier, max(each["rows"] for each in classifier.result()["classes"])),
     ):
-        counts = miner.rows, batches * 990_000, round(count.as_py())
+        counts = miner.rows, batches * 990_000, round(count)
         rows.append([type(miner).__name__, *(f"{count:,}" for count in counts)])
     table("Counts past 2³²", ["miner", "rows", "true count", "its count"], rows)
 
