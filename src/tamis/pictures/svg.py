@@ -22,13 +22,12 @@ def to_svgs(charts: Sequence[Chart]) -> list[Element]:
 def _to_svg(chart: Chart) -> Element:
     from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
-    from matplotlib.layout_engine import TightLayoutEngine
 
     figure = Figure((WIDTH, chart.height), dpi=72, frameon=False)
     FigureCanvasSVG(figure)  # so that the layout measures text as the SVG has it
     draw(chart, figure.add_subplot())
-    # A figure that keeps a layout engine is measured twice and drawn twice.
-    TightLayoutEngine(pad=0.3).execute(figure)
+    figure.tight_layout(pad=0.3)
+    figure.set_layout_engine(None)  # or saving would draw it twice
     figure.savefig(stream := BytesIO(), format="svg")
     root = fromstring(stream.getvalue())
     for element in root.iter():
