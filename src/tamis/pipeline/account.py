@@ -19,6 +19,10 @@ class Account(msgspec.Struct):
     rejected: int = 0
     queued: int = 0
 
+    def __add__(self, other: "Account") -> "Account":
+        counts = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Account(*map(sum, counts))
+
     @property
     def balanced(self) -> bool:
         """Whether every row received is accounted for."""

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 
 from tamis.errors import InputError
@@ -106,5 +105,4 @@ def _finished(pipeline: Pipeline) -> _Mined:
 def _merge(first: _Mined, second: _Mined) -> _Mined:
     miner: Miner = from_bytes(first[0])
     miner.merge(from_bytes(second[0]))
-    counts = zip(*(msgspec.structs.astuple(account) for _, account in (first, second)), strict=True)
-    return miner.to_bytes(), Account(*map(sum, counts))
+    return miner.to_bytes(), first[1] + second[1]

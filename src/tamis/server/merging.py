@@ -14,10 +14,7 @@ from operator import xor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-
 from tamis.errors import BudgetError, InputError, TamisError
-from tamis.pipeline.account import Account
 from tamis.pipeline.recipe import Recipe
 from tamis.pipeline.step import Pipeline
 from tamis.server.database import open_for_reading, read_packet
@@ -134,7 +131,7 @@ class Merger:
                 Pipeline(
                     one.task,
                     merged(one.miner, other.miner, self._limits.memory),
-                    account=_sum(one.account, other.account),
+                    account=one.account + other.account,
                 )
                 for one, other in zip(first.pipelines, second.pipelines, strict=True)
             ]
@@ -146,7 +143,3 @@ class Merger:
         self._kept_bytes += kept.node.nbytes - (old.node.nbytes if old else 0)
         while self._kept_bytes > _MOST_KEPT_BYTES:
             self._kept_bytes -= self._kept.popitem(last=False)[1].node.nbytes
-
-
-def _sum(*accounts: Account) -> Account:
-    return Account(*map(sum, zip(*map(msgspec.structs.astuple, accounts), strict=True)))

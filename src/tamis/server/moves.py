@@ -10,7 +10,6 @@ Each step is on disk before the next begins, and repeating one changes nothing.
 """
 
 import logging
-import time
 
 from msgspec.structs import replace
 
@@ -73,7 +72,7 @@ class Moves:
                 ],
                 report=parcel.report,
                 move_to=None,
-                transit=Transit(epoch=parcel.epoch, to=parcel.to, sent=time.time()),
+                transit=Transit(epoch=parcel.epoch, to=parcel.to),
             )
             await self._store.put(lineage, parcel=packet)
         log.info("%r gave up lineage %s", agent.name, lineage.id)

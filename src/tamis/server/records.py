@@ -33,7 +33,6 @@ class Transit(Struct, frozen=True, kw_only=True):
 
     epoch: int
     to: list[str]
-    sent: float
 
 
 class Lineage(Struct, frozen=True, kw_only=True):
