@@ -204,6 +204,10 @@ class Kafka:
             self._producer.produce(topic, data, partition=partition)
         assert self._producer.flush(30) == 0
 
+    def close(self):
+        """End a mock cluster."""
+        self._producer.close()
+
     def committed(self, group, topic):
         """Return a group's offset in a topic's first partition."""
         from confluent_kafka import Consumer, TopicPartition

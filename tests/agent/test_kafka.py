@@ -139,3 +139,17 @@ def test_a_member_reads_nothing_until_it_knows_where_the_group_is(member, monkey
     monkeypatch.setattr(GroupFeed, "_reached", failing_once)
     assert member("B") == {"B": 1}
     assert "joining it again" in caplog.text
+
+
+def test_a_member_stops_with_its_rows_saved_while_the_brokers_are_away(
+    running, tmp_path, monkeypatch, caplog
+):
+    (kafka := Kafka()).publish("doors", [{"door": "A"}])
+    source, waited = {"kafka": kafka.servers, "topic": "doors", "group": "doors"}, []
+    with running(source=source, mine=DOORS) as agent:
+        agent.wait(lambda: kafka.committed("doors", "doors") == 1)
+        monkeypatch.setattr("tamis.agent.feeds.kafka_group._PATIENCE", 0.2)
+        monkeypatch.setattr(GroupFeed, "_commit", lambda *_, wait: waited.append(wait))
+        kafka.close()
+    assert "the last commit failed" in caplog.text
+    assert (account(tmp_path).mined, any(waited)) == (1, False)

@@ -109,7 +109,7 @@ def test_messages_sent_while_it_is_down_are_mined_once(broker, running, tmp_path
 
 
 @pytest.mark.parametrize("persistent", [True, False])
-def test_a_broker_restart_needs_no_help(start_broker, running, tmp_path, persistent):
+def test_a_broker_restart_needs_no_help(start_broker, running, tmp_path, persistent, caplog):
     broker = start_broker(persistent=persistent)
     with running(source=source(broker), mine=DOORS) as agent:
         broker.publish(doors("AB"))
@@ -120,6 +120,7 @@ def test_a_broker_restart_needs_no_help(start_broker, running, tmp_path, persist
         broker.publish(doors("C"))
         until(lambda: "C" in counts(tmp_path))
     assert counts(tmp_path).keys() == set("ABC")  # an acknowledgement may have been cut off
+    assert ("has forgotten this session" in caplog.text) != persistent
 
 
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
@@ -157,9 +158,11 @@ def test_nothing_is_acknowledged_or_lost_while_the_disk_is_full(broker, tmp_path
             broker.publish(islice(rows, 1000))
             agent.logs("nothing is acknowledged")
         until(lambda: account(tmp_path).mined == 1000)
+        until(lambda: agent.log.count("overload is over") == agent.log.count("spool is full"))
+        overloads = agent.log.count("spool is full")
         with files_limited(agent.process, 50_000):
             broker.publish(islice(rows, 1000))
-            agent.logs("overload: the spool is full", times=2)
+            agent.logs("overload: the spool is full", times=overloads + 1)
             agent.kill()
     with AgentProcess(job) as agent:
         until(lambda: account(tmp_path).mined == 2000)

@@ -43,3 +43,11 @@ def test_a_password_leaves_the_machine_in_the_clear_only_if_allowed(check, monke
     assert check(mqtt="mqtt://gateway.invalid", cleartext=True, **login).status == 0
     assert check(mqtt="mqtts://gateway.invalid", **login).status == 0
     assert check(mqtt="mqtt://127.0.0.1", **login).status == 0
+
+
+def test_a_stage_that_combines_rows_is_refused_a_shared_subscription(broker, run, tmp_path):
+    source = {"mqtt": broker.url, "topic": "$share/doors/#"}
+    for stage, status in (({"sequence": "n"}, 2), ({"filter": "n > 0"}, 0)):
+        job = write_job(tmp_path, source=source, preprocess=stage, mine=DOORS)
+        done = run("agent", job, "--check")
+        assert (done.status, "gets only some" in done.err) == (status, bool(status))

@@ -34,6 +34,12 @@ class Intake:
             Lane(name, place, recipe.pipeline(place, job.limits.error, task))
             for place, (name, task) in enumerate(zip(recipe.names, job.tasks, strict=True))
         ]
+        is_dealt = any(topic.startswith("$share/") for topic in job.source.topic or ())
+        if is_dealt and any(stage.needs_every_row for stage in self.lanes[0].pipeline.stages):
+            raise InputError(
+                "a pivot, aggregate or sequence needs all of a topic's messages, and a $share "
+                "subscription gets only some; give each agent topics of its own instead"
+            )
         mentioned = {name for lane in self.lanes for name in lane.mentioned}
         needs = [lane.needs for lane in self.lanes]
         self.feed = feed_for(job, needs, mentioned)

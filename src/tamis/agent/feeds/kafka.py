@@ -40,7 +40,8 @@ class KafkaFeed(Feed):
             raise InputError("the key 'topic' is missing")
         if "@" in str(source.kafka):
             raise InputError("an address holds no login; use username and password_env")
-        self._topics, self._group, self._payloads = sorted(source.topic), source.group, payloads
+        self._topics, self._payloads = sorted(source.topic), payloads
+        self._group = source.group or ""
         self._servers = str(source.kafka).removeprefix("kafka://")
         self.name = f"kafka://{self._servers} {' '.join(self._topics)}"
         self._settings, self._skips_old = _settings(job), source.start == "latest"

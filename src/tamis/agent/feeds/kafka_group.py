@@ -32,6 +32,8 @@ class GroupFeed(KafkaFeed):
             return
         last = self._handing_over or self.stopped
         try:
+            if self.stopped:  # a commit has no timeout, and would hold the stop up for a session's
+                self._committed(self._group, own)
             self._commit(self._consumer, [self._partition(*key) for key in own], wait=last)
         except self._kafka.KafkaException as error:
             if last:
@@ -52,15 +54,16 @@ class GroupFeed(KafkaFeed):
 
     def _given(self, consumer: Any, partitions: list[Any]) -> None:
         """Go on from the checkpoint, unless another member has come further."""
-        keys = _keys(partitions)
+        keys, reached = _keys(partitions), {}
         try:
-            reached = self._reached(keys) if keys else {}
             if keys:
+                reached = self._reached(keys)
                 self._skip_old(keys - reached.keys())
         except (self._kafka.KafkaException, TypeError):  # None is its word for a timeout
             self._complaints.warn("cannot learn where the group has come to; joining it again")
             keys, reached, self._look_at = set(), {}, 0
         self._offsets |= {key: max(at, self._offsets.get(key, 0)) for key, at in reached.items()}
+        self.wants_checkpoint |= bool(self._assigned)  # the rebalance may have refused a commit
         self._assigned |= keys
         consumer.incremental_assign([self._partition(*key) for key in _keys(partitions)])
         log.info("reading %d partitions of %s", len(self._assigned), self.name)
@@ -79,14 +82,17 @@ class GroupFeed(KafkaFeed):
             log.warning("the group took partitions before a commit; %s", _MAY_REPEAT)
         self._assigned -= _keys(partitions)
 
+    def _trouble(self, error: Any) -> None:
+        codes = self._kafka.KafkaError
+        if error.code() not in (codes.REBALANCE_IN_PROGRESS, codes.ILLEGAL_GENERATION):
+            super()._trouble(error)
+
     def _reached(self, keys: set[Key]) -> dict[Key, int]:
         """Return the offset that the group's members have mined up to, where there is one."""
-        offsets = {
-            key: found.offset for key, found in self._committed(self._consumer, keys).items()
-        }
+        offsets = {key: found.offset for key, found in self._committed(self._group, keys).items()}
         # A login may be allowed only the one group, and then nothing was left with the other.
-        with suppress(self._kafka.KafkaException), self._spare() as spare:
-            for key, left in self._committed(spare, keys).items():
+        with suppress(self._kafka.KafkaException):
+            for key, left in self._committed(self._group + _SPARE, keys).items():
                 if left.metadata == str(offsets[key]):
                     offsets[key] = max(offsets[key], left.offset)
         return {key: offset for key, offset in offsets.items() if offset >= 0}
@@ -94,22 +100,21 @@ class GroupFeed(KafkaFeed):
     def _leave_with_spare(self, keys: set[Key], refusal: Any) -> None:
         """Each offset names the group's own, and so lapses once that moves on or is reset."""
         try:
-            with self._spare() as spare:
-                left = [
-                    self._kafka.TopicPartition(*key, self._offsets[key], str(found.offset))
-                    for key, found in self._committed(self._consumer, keys).items()
-                ]
+            left = [
+                self._kafka.TopicPartition(*key, self._offsets[key], str(found.offset))
+                for key, found in self._committed(self._group, keys).items()
+            ]
+            with closing(self._new_consumer(self._group + _SPARE)) as spare:
                 self._commit(spare, left, wait=True)
         except self._kafka.KafkaException as error:
             causes = f"{refusal.str()}; {self._group}{_SPARE}: {error.args[0].str()}"
             log.warning("the last commit failed (%s); %s", causes, _MAY_REPEAT)
 
-    def _spare(self) -> Any:
-        return closing(self._new_consumer(f"{self._group}{_SPARE}"))
-
-    def _committed(self, consumer: Any, keys: set[Key]) -> dict[Key, Any]:
+    def _committed(self, group: str, keys: set[Key]) -> dict[Key, Any]:
+        """Ask on a new connection, since a member's own is held for as long as it is joining."""
         asked = [self._kafka.TopicPartition(*key) for key in keys]
-        found = self._checked(consumer.committed(asked, timeout=_PATIENCE))
+        with closing(self._new_consumer(group)) as visitor:
+            found = self._checked(visitor.committed(asked, timeout=_PATIENCE))
         return {(each.topic, each.partition): each for each in found}
 
     def _commit(self, consumer: Any, partitions: list[Any], wait: bool) -> None:

@@ -23,6 +23,7 @@ from tamis.wire.messages import Count
 _LEAST_SPOOL = 64 << 10
 _MOST_TOPICS = 4096
 _RECEIVING_SECONDS, _QUIET_SECONDS, _PARTING_SECONDS = 0.03, 0.05, 1.0
+_CALM_SECONDS = 1.0  # a small spool fills and empties many times a second
 _MOST_FRESH_BYTES = 1 << 20
 _WRITING_BYTES = 4 << 20  # SQLite's log, and one commit
 # A slow stream is written seldom, to spare flash. A broker may stop at 20 unacknowledged, though.
@@ -53,7 +54,7 @@ class MqttFeed(Feed):
         self._owed: dict[bytes, bytes | None] = {}
         self._last: dict[str, bytes | int] = {}
         """Each topic's last payload, or its checksum."""
-        self._oldest = self._newest = self._retry_at = 0.0
+        self._oldest = self._newest = self._retry_at = self._calm_at = 0.0
         self._complaints, self._saving = Complaints(), 0
 
     def restore(self, position: Any, received: int) -> None:
@@ -138,6 +139,9 @@ class MqttFeed(Feed):
             0.25 if self.overloaded else 0.7
         )
         overloaded &= self.overloaded or not fits
+        if overloaded:
+            self._calm_at = time.monotonic() + _CALM_SECONDS
+        overloaded = time.monotonic() < self._calm_at
         if overloaded and not self.overloaded:
             log.warning("overload: the spool is full, so messages are no longer acknowledged")
         elif self.overloaded and not overloaded:
@@ -184,6 +188,10 @@ class MqttFeed(Feed):
             self._unacknowledged = []
 
     def _connected(self, session_kept: bool) -> None:
+        if not session_kept and self._spool.end:
+            log.warning(
+                "the broker has forgotten this session, and with it any message that waited"
+            )
         # The broker will send again what was never acknowledged, under the same ids.
         unanswered = {number: payload for _, payload, number, _ in self._unacknowledged}
         self._owed = self._owed | unanswered if session_kept else {}
