@@ -1,5 +1,6 @@
 """`--report` and `--figures`."""
 
+import os
 import subprocess
 import sys
 
@@ -134,3 +135,12 @@ def test_without_a_report_matplotlib_is_not_loaded(source):
         "sys.exit('matplotlib' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code, source], capture_output=True).returncode == 0
+
+
+def test_the_demo_writes_its_files_though_nobody_reads_its_output(tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    line = [sys.executable, "-m", "tamis", "demo", "--report", tmp_path / "demo.html"]
+    assert subprocess.run(line, stdout=writing, check=False).returncode == 0
+    os.close(writing)
+    assert "<svg" in (tmp_path / "demo.html").read_text("utf-8")

@@ -1,6 +1,7 @@
 """`tamis demo`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,10 +27,11 @@ def demo(*, report: Report = None, figures: _Figures = None) -> None:
     explain_compiling()
     results = []
     for name, job in _JOBS.items():
-        say(f"== {job.__doc__}")
         results.append(job() | {"name": name})
-        print_result(results[-1], as_json=False)
-        say()
+        with suppress(BrokenPipeError):  # the files are still wanted
+            say(f"== {job.__doc__}")
+            print_result(results[-1], as_json=False)
+            say()
     if figures:
         save_figures(results, figures)
     if report:

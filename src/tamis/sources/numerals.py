@@ -115,7 +115,6 @@ class Survey(NamedTuple):
     """What a column's first cells show of its numbers."""
 
     numbers: int
-    strays: int
     numeric: bool
     unit: str = ""
     mark: str | None = None
@@ -134,7 +133,7 @@ def survey(texts: pa.Array) -> Survey:
         point, point_strays = Numerals(".", unit).read(texts)
     data = text_bytes(texts)[1]
     if not point_strays.any() and b"," not in data and _shows_point(texts):
-        return Survey(int((~np.isnan(point)).sum()), 0, True, unit, mark=".")
+        return Survey(int((~np.isnan(point)).sum()), True, unit, mark=".")
     comma, comma_strays = Numerals(",", unit).read(texts)
     lead = int(comma_strays.sum()) - int(point_strays.sum())
     values, strays = (comma, comma_strays) if lead < 0 else (point, point_strays)
@@ -142,7 +141,6 @@ def survey(texts: pa.Array) -> Survey:
     doubtful = np.flatnonzero((point != comma) & ~np.isnan(point) & ~np.isnan(comma))
     return Survey(
         len(values),
-        int(strays.sum()),
         _is_numeric(values, texts.filter(array_of(strays))),
         unit,
         mark="." if lead > 0 else "," if lead < 0 else None,
