@@ -16,11 +16,10 @@ from tamis.miners.features.neighbours import (
     Point,
     Present,
     distances,
-    list_present,
     nearest,
     nearest_on,
 )
-from tamis.miners.features.scaler import Scaler, is_spike, observe, scale_of, standardise
+from tamis.miners.features.scaler import COUNT, Scaler, is_spike, observe, scale_of, standardise
 
 Records = NDArray[Any]
 
@@ -28,6 +27,7 @@ _GOLDEN = 0x61C88647  # spreads the sampled rows evenly, with no period of its o
 _WINDOW_BITS = 2 * LANES - 1
 # Past the first rows, a sample of those that fit a centre is enough to follow the scale.
 _ROWS_OBSERVED_WHOLE = 8192
+_FEW_VALUES = 256
 _SCALER_STRIDE = 8
 # Past this many, one row moves little, and of the newborn centres only the newest are tried first.
 _ROWS_A_CENTRE = 32
@@ -76,40 +76,46 @@ def absorb(
                 break
             point, routed = points[at], routes[at]
             weight = float(stride if routed > 0 and routed & 1 else 1)
+            missing = standardise(scaler, rows, row, point) if routed < 0 else 0
+            own["missing"] += missing
+            early = seen + row <= _ROWS_OBSERVED_WHOLE or _has_news(scaler, point)
+            stale = observe(scaler, rows, row, weight) if early else False
+            if stale:
+                standardise(scaler, rows, row, point)
             slot, squared = -1, np.float32(np.inf)
-            gaps = 0
-            if stride and routed < 0:
-                present = features[: list_present(point, features)]
-                gaps = width - len(present)
-                if 0 < 2 * gaps <= width:  # with fewer cells, the anchor is too often wrong
-                    routed = route_with_gaps(anchors, point, present)
+            if stride and 0 < 2 * missing <= width:  # with fewer cells, the anchor is often wrong
+                routed = route_with_gaps(anchors, point, features)
             if routed >= 0:
-                newborn_from = own["kept"]
-                if seen + row > _ROWS_A_CENTRE * own["limit"]:
-                    newborn_from = max(newborn_from, own["count"] - LANES - 1)
                 slot, squared = _nearest_by_anchor(
-                    state, centres, anchors, routed >> 1, newborn_from, point
+                    state, centres, anchors, routed >> 1, point, seen + row
                 )
-            if squared <= within:
+            if not squared <= within:
+                slot, squared = _nearest_in_vector(state, centres, point, features)
+            skip = _SCALER_STRIDE if squared <= within and weight == 1 else 1
+            if not early and _is_sampled(seen + row, skip):
+                stale = observe(scaler, rows, row, weight * skip)
+            if missing < width and squared <= within:
                 _join(centres, tallies, slot, point, squared, weight)
-                own["missing"] += gaps
-                usual = weight == 1 and gaps == 0 and seen + row > _ROWS_OBSERVED_WHOLE
-                skip = _SCALER_STRIDE if usual else 1
-                if _is_sampled(seen + row, skip):
-                    stale = observe(scaler, rows, row, weight * skip)
-            else:
-                stale = observe(scaler, rows, row, weight)
-                missing = standardise(scaler, rows, row, point)
-                own["missing"] += missing
-                present = features[: list_present(point, features)]
-                if missing < width and _join_or_start(
-                    state, centres, tallies, point, present, weight, within
-                ):
-                    # No threshold would stop a spike, so it must not push the threshold up.
-                    control[0]["births"] += not is_spike(scaler, rows, row)
+            elif missing < width:
+                standardise(scaler, rows, row, point)  # a constant may just have begun to vary
+                _place(centres, own["count"], point, slot)
+                if own["count"] >= own["vector"]:  # a hint can come from any vector
+                    slot, squared = nearest_on(centres, 0, own["count"], point, features, 1.0)
+                _start(state, tallies, slot if squared <= own["near"] else -1, weight)
+                # No threshold would stop a spike, so it must not push the threshold up.
+                control[0]["births"] += not is_spike(scaler, rows, row)
             row += 1
     control[0]["rows"] = seen + row
     return row if seen + row >= own["due"] or own["count"] == own["limit"] else -1
+
+
+@inline
+def _has_news(scaler: Scaler, point: Point) -> bool:
+    """Tell whether a row has a value in a column that has had few, or has forgotten them."""
+    news = False
+    for column in range(np.uint64(scaler.shape[1])):
+        news |= (point[column] == point[column]) & (scaler[COUNT, column] < _FEW_VALUES)
+    return news
 
 
 @inline
@@ -174,45 +180,42 @@ def _pool_rows(
 
 @inline
 def _nearest_by_anchor(
-    state: Records, centres: Blocks, anchors: Blocks, anchor: int, newborn_from: int, point: Point
+    state: Records, centres: Blocks, anchors: Blocks, anchor: int, point: Point, seen: int
 ) -> tuple[int, np.float32]:
     """Search the anchor's two blocks, and the newborn centres, which no anchor covers."""
     block = first_block(anchors, anchor, len(centres))
     one, two = distances(centres, block, block + 1, point)
     squared = lowest(minimum(tagged(one, 0, _WINDOW_BITS), tagged(two, LANES, _WINDOW_BITS)))
     slot = block * LANES + tag_of(squared, _WINDOW_BITS)
-    if state[0]["count"] > newborn_from:
-        newborn, its_squared = nearest(centres, newborn_from, state[0]["count"], point)
+    first, count = state[0]["kept"], state[0]["count"]
+    if seen > _ROWS_A_CENTRE * state[0]["limit"]:
+        first = max(first, count - LANES - 1)
+    if count > first:
+        newborn, its_squared = nearest(centres, first, count, point)
         if its_squared < squared:
             return newborn, its_squared
     return slot, squared
 
 
 @inline
-def _join_or_start(
-    state: Records,
-    centres: Blocks,
-    tallies: Records,
-    point: Point,
-    present: Present,
-    weight: float,
-    within: np.float32,
-) -> bool:
-    """Search every centre of the newest vector. Return whether the row started one."""
-    count, slot, hint = state[0]["count"], -1, NO_OWNER
+def _nearest_in_vector(
+    state: Records, centres: Blocks, point: Point, features: Present
+) -> tuple[int, np.float32]:
+    """Search every centre of the newest vector."""
+    count = state[0]["count"]
     first = count - count % state[0]["vector"]
-    if count > first:
-        slot, squared = nearest_on(centres, first, count, point, present, 1.0)
-        if squared <= within:
-            _join(centres, tallies, slot, point, squared, weight)
-            return False
-        if squared <= state[0]["near"]:
-            hint = min(tallies[slot]["owner"], HINTED - tallies[slot]["owner"])
-    _place(centres, count, point, slot)
-    tally = tallies[count]
-    tally["weight"], tally["spread"], tally["owner"] = weight, 0.0, hint
+    if count == first:
+        return -1, np.float32(np.inf)
+    return nearest_on(centres, first, count, point, features, 1.0)
+
+
+@inline
+def _start(state: Records, tallies: Records, beside: int, weight: float) -> None:
+    """Count a new centre, which takes the hint of the one `beside` it, if any."""
+    owner = tallies[beside]["owner"] if beside >= 0 else NO_OWNER
+    tally = tallies[state[0]["count"]]
+    tally["weight"], tally["spread"], tally["owner"] = weight, 0.0, min(owner, HINTED - owner)
     state[0]["count"] += 1
-    return True
 
 
 @inline

@@ -179,9 +179,9 @@ def route(anchors: Blocks, points: NDArray[np.float32], row: int, out: NDArray[n
 
 
 @inline
-def route_with_gaps(anchors: Blocks, point: Point, present: Present) -> int:
+def route_with_gaps(anchors: Blocks, point: Point, room: Present) -> int:
     """Route a row by the cells that it has, never inside a gate."""
-    return 2 * nearest_on(anchors, 0, len(anchors) * LANES, point, present, -2.0)[0]
+    return 2 * nearest_on(anchors, 0, len(anchors) * LANES, point, room, -2.0)[0]
 
 
 @inline

@@ -1,9 +1,13 @@
 """What a clusterer's kernels take on trust, checked when a snapshot is loaded."""
 
+from operator import le
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from tamis._lanes import LANES
-from tamis.budget.layout import require
+from tamis.budget.layout import fields_of, require
 from tamis.miners.cluster.anchors import START
 from tamis.miners.cluster.model import Model
 from tamis.miners.cluster.state import ID_LIMIT
@@ -14,31 +18,34 @@ from tamis.miners.features.scaler import FARTHEST
 
 def check(model: Model) -> None:
     """Refuse loaded arrays that the kernels could not safely run on."""
-    state, blocks, anchors = model.state, model.arrays["centres"], model.arrays["anchors"]
+    arrays, state = model.arrays, fields_of(model.arrays["state"])
+    count, blocks, anchors = state["count"], arrays["centres"], arrays["anchors"]
     require((state["limit"], state["vector"]) == model.limits(), "its limits are wrong")
-    require(0 <= state["kept"] <= state["count"] <= state["limit"], "it has too many centres")
-    held = model.arrays["tallies"][: state["count"]]
+    require(0 <= state["kept"] <= count <= state["limit"], "it has too many centres")
     counts = [state[name] for name in ("next_id", "missing", "events", "due")]
     require(min(counts) >= 0 and max(counts) <= 2**62, "a count is out of range")
-    require(
-        state["next_id"] < ID_LIMIT and held["owner"].max(initial=0) < ID_LIMIT,
-        "an id is out of range",
-    )
-    require(0 <= state["now"] < 1e30 and (state["recent"] < 1e30).all(), "its clock is wrong")
+    held = arrays["tallies"][:count]
+    require(max(state["next_id"], held["owner"].max(initial=0)) < ID_LIMIT, "an id is out of range")
+    require(0 <= state["now"] < 1e30 and state["recent"].max() < 1e30, "its clock is wrong")
     points = from_blocks(blocks, len(blocks) * LANES)
     require(
-        (np.abs(points[: state["count"]]) <= 2 * FARTHEST).all()
-        and (points[state["count"] :] == np.float32(EMPTY)).all()
-        and ((held["weight"] >= 0) & (held["weight"] < 2**63)).all()
-        and ((held["spread"] >= 0) & np.isfinite(held["spread"])).all(),
+        _within(points[:count], -2 * FARTHEST, 2 * FARTHEST)
+        and (points[count:] == np.float32(EMPTY)).all()
+        and _within(held["weight"], 0, 2.0**63)
+        and _within(held["spread"], 0, np.inf),
         "a centre is out of range",
     )
-    starts, pools = anchors[:, START].ravel(), model.arrays["pools"]
+    starts = [0, *anchors[:, START].ravel().tolist(), count]
     require(
-        (np.diff(starts, prepend=0, append=state["count"]) >= 0).all()
-        and len(pools) == len(starts)
-        and (np.abs(pools) < 1e20).all()
+        all(map(le, starts, starts[1:]))
+        and len(arrays["pools"]) == len(anchors) * LANES
+        and _within(arrays["pools"], -1e20, 1e20)
         and 0 <= state["stride"] <= 1024 * len(anchors),
         "an anchor is out of range",
     )
-    require((model.arrays["events"]["kind"] < len(Kind)).all(), "an event is unknown")
+    require(arrays["events"]["kind"].max(initial=0) < len(Kind), "an event is unknown")
+
+
+def _within(values: NDArray[Any], least: float, limit: float) -> bool:
+    """A NaN is within no range."""
+    return bool(least <= values.min(initial=0) and values.max(initial=0) < limit)

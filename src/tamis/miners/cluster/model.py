@@ -29,7 +29,7 @@ _LEAST_INTERVAL = 256
 _LONGEST_INTERVAL = 2**20
 _STRANGE = 1 / 16  # the share of all weight in strangers at which hints are renewed
 _CHANGING = 0.3  # the share of an interval's rows in newborn centres, on a changing stream
-_SCALE_SLACK = 0.05
+_SCALE_SLACK = 0.15
 
 
 class Model:
@@ -129,7 +129,7 @@ class Model:
             steady = self._is_steady()
             self.integrate(self.scaled_afresh(self.scaler), steady)
             # A changing stream keeps its short interval, but not so short that it takes over.
-            overdue = control["interval"] < control["rows"] / 8
+            overdue = control["interval"] < control["rows"] / 6
             granularity.next_interval(arrays[0], now, 4.0 if steady else 1.0 + overdue)
         else:
             if self._scale_has_moved():
@@ -202,7 +202,8 @@ class Model:
         if not state["kept"] and (rows.bit_length() + 1) // 2 > (rows_before.bit_length() + 1) // 2:
             return rows >= 4 * FIRST_ROWS
         held = self.arrays["tallies"][: state["count"]]
-        return bool(held["weight"] @ (held["owner"] == NO_OWNER) > _STRANGE * held["weight"].sum())
+        strange = held["owner"] == NO_OWNER
+        return bool(strange.any() and held["weight"] @ strange > _STRANGE * held["weight"].sum())
 
     def _move(self, centres: Centres) -> None:
         centres.points[:, np.flatnonzero(self.scaler[COUNT] == 0)] = UNKNOWN

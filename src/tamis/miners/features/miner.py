@@ -231,8 +231,7 @@ class FeatureMiner(SizedMiner[S]):
             miner._columns = stored.columns or Columns()
             miner._held, miner._held_rows = arrays["held"].tobytes(), stored.held
             unpack(miner._held, stored.held)
-        else:
-            miner._encoding, miner._capacity = Encoding.restore(stored.encoding), stored.capacity
-            miner = miner._holding(arrays)
-        layout.require(miner.nbytes <= miner._memory, "it is larger than its budget")
-        return miner
+            layout.require(miner.nbytes <= miner._memory, "it is larger than its budget")
+            return miner
+        miner._encoding, miner._capacity = Encoding.restore(stored.encoding), stored.capacity
+        return miner._holding(arrays)

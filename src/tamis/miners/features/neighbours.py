@@ -25,7 +25,7 @@ from tamis._lanes import (
 Blocks = NDArray[np.float32]
 Point = NDArray[np.float32]
 Present = NDArray[np.int32]
-"""The numbers of the features that a point has."""
+"""Room for the number of each feature."""
 EMPTY = 1e17
 
 
@@ -76,29 +76,28 @@ def nearest(blocks: Blocks, start: int, stop: int, point: Point) -> tuple[int, n
     return winner(best, best_block)
 
 
-@inline
-def list_present(point: Point, room: Present) -> int:
-    """Write the features that are not NaN at the start of `room`, and return how many."""
-    count = 0
-    for feature in range(np.uint64(len(point))):
-        room[np.uint64(count)] = feature
-        count += point[feature] == point[feature]
-    return count
-
-
 @helper
 def nearest_on(
-    blocks: Blocks, start: int, stop: int, point: Point, present: Present, factor: float
+    blocks: Blocks, start: int, stop: int, point: Point, room: Present, factor: float
 ) -> tuple[int, np.float32]:
-    """Like `nearest` for `factor * point`. A list of features spares a long search its branches."""
+    """Like `nearest`, for `factor * point` and a long search.
+
+    It first lists in `room` the features that the point has, which spares the search its branches.
+    """
+    present = 0
+    for feature in range(np.uint64(len(point))):
+        room[np.uint64(present)] = feature
+        present += point[feature] == point[feature]
     size, last = blocks.shape[1] * LANES, (stop - 1) // LANES
     best, best_block = splat(np.inf), splat(start // LANES)
     for block in range(start // LANES, last + 1, 4):
         second, third, fourth = min(block + 1, last), min(block + 2, last), min(block + 3, last)
         a = b = c = d = splat(0.0)
-        for place in range(np.uint64(len(present))):
-            feature = present[place]
-            value, at = splat(point[np.uint32(feature)] * np.float32(factor)), feature * LANES
+        for place in range(np.uint64(present)):
+            value, at = (
+                splat(point[np.uint32(room[place])] * np.float32(factor)),
+                room[place] * LANES,
+            )
             a = _add_square(a, load(blocks, block * size + at) - value)
             b = _add_square(b, load(blocks, second * size + at) - value)
             c = _add_square(c, load(blocks, third * size + at) - value)
