@@ -73,10 +73,11 @@ def prepare_row(row: Floats, relevance: Floats, width: int) -> None:
 @inline
 def has_cells(row: Floats, width: int) -> bool:
     """Tell whether any feature of the row is present."""
-    feature = 0
-    while feature < width and not row[STRETCH, feature]:
-        feature += 1
-    return feature < width
+    sums = splat(0.0)
+    for at in range(0, width, LANES):
+        more = sums + load(row, STRETCH * row.shape[1] + at)
+        sums = where_less(load(_LANE_NUMBERS, 0), splat(width - at), more, sums)
+    return bool(total(sums) > 0)
 
 
 @inline
