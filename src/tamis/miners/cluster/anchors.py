@@ -45,7 +45,8 @@ NO_ROUTE = -1
 
 _ANCHOR_BITS = 255
 _LONGEST_STRIDE = 32
-_SAMPLES_A_CENTRE = 4
+_SAMPLES = 2048  # for all centres together, and within the bounds below for each
+_SAMPLES_A_CENTRE = 4, 8
 _SAMPLES_A_BRANCH = 16
 _GATE_RADII = 1.7
 _LUMPY = 3.0  # an even branch of n centres in a plane has about n times their own spread
@@ -61,7 +62,8 @@ def place_anchors(anchors: Blocks, centres: Centres, widest_first: Labels, k: in
     _split_branches(widest_first, starts, len(anchors) * LANES - 1)
     labels = np.cumsum(starts[:-1]) - 1
     branches = centres.pooled(labels)
-    stride = min(max(centres.weights.mean() / _SAMPLES_A_CENTRE, 1), _LONGEST_STRIDE) if k else 1
+    samples = min(max(_SAMPLES / centres.size, _SAMPLES_A_CENTRE[0]), _SAMPLES_A_CENTRE[1])
+    stride = min(max(centres.weights.mean() / samples, 1), _LONGEST_STRIDE) if k else 1
     stride = 1 << int(stride).bit_length() - 1
     gated = (branches.weights > _SAMPLES_A_BRANCH * stride) & _are_even(centres, labels, branches)
     borders = widest_first[: max(k - 1, 0)]

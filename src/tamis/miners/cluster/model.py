@@ -128,8 +128,9 @@ class Model:
         ):
             steady = self._is_steady()
             self.integrate(self.scaled_afresh(self.scaler), steady)
-            # A changing stream keeps its short interval, but not so short that it takes over.
-            overdue = control["interval"] < control["rows"] / 6
+            # A changing stream keeps its interval, until it has under a quarter of the rows for
+            # the quarter of the memory that an integration frees.
+            overdue = control["interval"] < control["rows"] / 4
             granularity.next_interval(arrays[0], now, 4.0 if steady else 1.0 + overdue)
         else:
             if self._scale_has_moved():
