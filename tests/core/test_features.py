@@ -162,3 +162,21 @@ def test_declared_categories_are_names_even_as_numbers(run, tmp_path):
     arff = "@relation r\n@attribute floor {1,5,9}\n@attribute v real\n@data\n"
     (tmp_path / "r.arff").write_text(arff + frame.to_csv(header=False, index=False))
     assert run("cluster", tmp_path / "r.arff", "--json").json()["roles"] == mined(frame).roles
+
+
+@pytest.mark.parametrize("count", [5, 400])
+def test_tables_whose_types_change_give_the_model_of_their_numbers(count):
+    numbers = np.random.default_rng(0).integers(2**24, 2**25, (4 * count, 2)) * 2.0
+    numbers[1::2, 0] += 1  # more digits than float32 has
+    numbers[::7, 1] = np.nan
+    kinds = [("int32", "int32"), ("int64", "double"), ("int32", "float"), ("double", "string")]
+    expected, clusterer = tamis.Clusterer(), tamis.Clusterer()
+    for part, pair in zip(np.split(numbers, 4), kinds, strict=True):
+        columns = [pa.array(column, from_pandas=True) for column in part.T]
+        typed = [column.cast(kind) for column, kind in zip(columns, pair, strict=True)]
+        clusterer.update(pa.table(typed, names=["x0", "x1"]))
+        expected.update(np.column_stack([column.cast("double") for column in typed]))
+    assert clusterer.result()["scales"] == expected.result()["scales"]
+    assert clusterer.clusters(3) == expected.clusters(3)
+    with pytest.raises(tamis.InputError, match="two columns are named 'x0'"):
+        clusterer.update(pa.table(columns, names=["x0", "x0"]))
