@@ -135,8 +135,9 @@ class Encoding:
             numbers = held
             if self.numbers < len(self.names):
                 numbers = [[cells[at] for at in self._places] for cells in held]
-            if set(map(type, chain(*numbers))) <= {float, type(None)}:
-                return frozen(np.array(numbers, np.float64))
+            flat = list(chain(*numbers))
+            if set(map(type, flat)) <= {float, type(None)}:
+                return frozen(np.fromiter(flat, np.float64, len(flat)).reshape(len(held), -1))
         points = [
             self._point([cells[at] if at < len(cells) else None for at in self._places], learn=True)
             for cells in held

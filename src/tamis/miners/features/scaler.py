@@ -130,10 +130,8 @@ def seed(scaler: Scaler, first: Features, each_column: bool) -> None:
     counts = usable.sum(axis=0)
     ranked = np.sort(np.where(usable, values, np.inf), axis=0)
     cut = np.where(counts >= 8, np.ceil(_SEED_TRIM * counts), 0).astype(int)
-    low, middle, high = (
-        np.where(counts, np.take_along_axis(ranked, ranks[np.newaxis], axis=0)[0], 0.0)
-        for ranks in (cut, counts // 2, counts - 1 - cut)
-    )
+    ranks = np.array([cut, counts // 2, counts - 1 - cut])
+    low, middle, high = np.where(counts, ranked[ranks, np.arange(len(counts))], 0.0)
     gaps = np.abs(np.where(usable, values, middle).clip(low, high) - middle)
     scaler[MEAN] = middle
     scaler[GAPS] = _SEED_WEIGHT * gaps.mean(axis=0)
