@@ -3,6 +3,7 @@
 import gc
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import msgspec
@@ -194,3 +195,16 @@ def test_an_inconsistent_snapshot_is_refused_or_harmless(subject, rows):
         except tamis.TamisError:
             refused += 1
     assert refused
+
+
+def test_models_in_several_threads_do_not_disturb_each_other(subject):
+    tables = [subject.stream(5 * ROWS, seed) for seed in range(3)]
+
+    def saved(miner, table):
+        subject.update(miner, table)
+        return miner.to_bytes()
+
+    miners = [trained(subject) for _ in tables]
+    alone = list(map(saved, [miner.copy() for miner in miners], tables))
+    with ThreadPoolExecutor(len(tables)) as pool:
+        assert list(pool.map(saved, miners, tables)) == alone
