@@ -205,3 +205,8 @@ def test_whatever_python_writes_is_read_back(tmp_path_factory, rows, chunk):
         patch.setattr(streams, "CHUNK_BYTES", chunk)
         result = gather(path, Needs(verbatim=["key", "value"]))
     assert list(zip(*result.columns.values(), strict=True)) == rows
+
+
+def test_spaces_after_delimiters_are_padding_though_quoted_cells_lack_them(load):
+    text = "n, item, note\n" + '1, a,"x, y"\n' * 9
+    assert load(text, Needs(verbatim=["item"])).columns["item"] == ["a"] * 9
