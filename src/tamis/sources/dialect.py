@@ -86,7 +86,7 @@ def find_dialect(head: Block, delimiter: str | None) -> Dialect:
     elif found and not found.quotechar and delimiter == "\t" and '"' in text:
         quote = ""
     escaped = bool(found and quote and found.escapechar == "\\" and "\\" + quote in text)
-    # Every delimiter has a space after it, bar those within quotes or before a quoted or empty cell.
+    # A space follows each delimiter, bar those within quotes or before a quoted or empty cell.
     body = re.sub(r'"[^"\n]*"', '"', "\n".join(lines[len(lines) // 2 :]))
     mark = re.escape(delimiter)
     padded = delimiter + " " in body and not re.search(rf'{mark}[^\s"{mark}]', body)
