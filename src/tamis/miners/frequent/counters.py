@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tamis._raw import LINE
 from tamis.budget import granularity, layout
+from tamis.errors import BudgetError
 from tamis.miners.frequent import transfer
 from tamis.miners.frequent.batches import SCRATCH, Batch
 from tamis.miners.frequent.counting import count
@@ -86,7 +87,10 @@ def _head(geometry: Geometry, published: bool) -> NDArray[Any]:
 
 
 def _zeroed_tables(tables: int, size: int) -> NDArray[np.uint8]:
-    block = np.zeros(tables * size + LINE, np.uint8)
+    try:
+        block = np.zeros(tables * size + LINE, np.uint8)
+    except MemoryError:
+        raise BudgetError("the budget is more memory than this process can have") from None
     start = -block.__array_interface__["data"][0] % LINE  # a bucket is one cache line
     return np.ndarray((tables, size), np.uint8, block, start)
 
