@@ -112,10 +112,14 @@ def measure():
     full, sieved = random.random((1, 2048)), random.random((8, 1, 2048))
     for name, compiled, arguments in (
         ("the sieve's relative error", relative_errors, (full, 1 / full[0], sieved)),
-        ("the sieve's summed gaps", summed_gaps, (full, sieved)),
+        (
+            "the sieve's summed gaps",
+            summed_gaps,
+            (full, sieved, 1 / full[0], 1.0, np.empty((8, 2048))),
+        ),
     ):
         # One operation a float64 value, and a register holds half as many of those.
-        rate = _rate(2 * sieved.size, compiled, *arguments, np.empty((8, 2048)), calls=200)
+        rate = _rate(2 * sieved.size, compiled, *arguments, calls=200)
         found[name] = _registers(compiled), f"{rate / peak:.0%}"
     return peak, found
 
