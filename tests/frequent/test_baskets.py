@@ -106,3 +106,17 @@ def test_what_is_no_basket_is_refused():
     assert miner.rows == 1
     with pytest.raises(tamis.InputError, match="counts baskets"):
         FrequentItems().rules()
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 300}, {"half_life": 100}])
+@pytest.mark.parametrize("item", [int, str, lambda number: "x" * number])
+def test_single_baskets_give_the_model_of_a_batch(options, item):
+    random = np.random.default_rng(0)
+    sizes = random.integers(7, size=1000)
+    baskets = [list(map(item, random.integers(40, size=size).tolist())) for size in sizes]
+    whole, singly = (tamis.FrequentItems("32KiB", baskets=True, **options) for _ in range(2))
+    whole.update(baskets)
+    for basket in baskets:
+        singly.update_one(basket)
+        assert singly.nbytes <= singly.memory
+    assert singly.to_bytes() == whole.to_bytes()

@@ -1,7 +1,7 @@
 """Single rows, packed as bytes until there are enough to be worth a kernel call.
 
-Only rows that cannot be refused may wait: text or whole numbers, with a plain time and weight.
-They are packed as MessagePack, since that takes Python a single call.
+Only rows that cannot be refused may wait: text or whole numbers, with a plain time and weight,
+and baskets of them. They are packed as MessagePack, since that takes Python a single call.
 """
 
 from array import array
@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from tamis._jit import lean
 from tamis._raw import Bytes, get_byte, get_word, plus, set_byte, set_word, times
-from tamis.miners.frequent.feeding import HEAVIEST_ROW, count_pieces, read_extras
+from tamis.miners.frequent.baskets import LARGEST_BASKET
+from tamis.miners.frequent.feeding import HEAVIEST_ROW, count_pieces, feed, read_extras
 from tamis.miners.frequent.keys import UNSIGNED, Indices, Keys
 from tamis.miners.frequent.model import Model
 
@@ -27,18 +28,32 @@ _EXTRAS = 16
 _FEW = {list: 256, pa.StringArray: 64, pa.Int64Array: 64}
 """The longest batches that are faster packed than counted at once."""
 _PADDING = bytes(16)
+_PAIR_BYTES = 32
+_LONG_LIST = b"\xdd"
 
 
 class Waiting:
     """`update_one` adds to `packed` itself, while an item's type is `bare`."""
 
-    __slots__ = ("_kind", "_model", "_times", "_weights", "bare", "packed", "room")
+    __slots__ = (
+        "_baskets",
+        "_kind",
+        "_model",
+        "_of_baskets",
+        "_times",
+        "_weights",
+        "bare",
+        "packed",
+        "room",
+    )
 
     def __init__(self, model: Model) -> None:
         settings, self._model = model.settings, model
-        plain = model.form and not (settings.tolerance or settings.baskets)
-        kinds = model.form.kinds if model.form and plain else ()
-        self._kind = str if kinds == ("text",) else int if kinds == ("number",) else None
+        kinds = model.form.kinds if model.form and not settings.tolerance else ()
+        kind = str if kinds == ("text",) else int if kinds == ("number",) else None
+        self._kind = None if settings.baskets else kind
+        self._of_baskets = kind if settings.baskets and not settings.time_need else None
+        self._baskets = 0
         # msgspec grows its buffer by half.
         self.room = min(model.sizes.waiting * 2 // 3, model.sizes.geometry.longest)
         self.bare = None if settings.timed else self._kind
@@ -50,6 +65,8 @@ class Waiting:
 
     def add(self, item: Any, time: Any, weight: Any) -> bool:
         """Let a row wait, with its time and weight, if it can."""
+        if self._of_baskets:
+            return time is None and weight is None and self._add_basket(item)
         if isinstance(item, np.integer | np.str_):
             item = item.item()
         if type(time) is datetime and 1700 < time.year < 2200:
@@ -77,6 +94,24 @@ class Waiting:
             self.bare = None
             self._times.append(time if timed else 0)
             self._weights.append(weight)
+        return True
+
+    def _add_basket(self, items: Any) -> bool:
+        if type(items) not in (list, tuple, set) or set(map(type, items)) != {self._of_baskets}:
+            return False
+        try:
+            basket = msgspec.msgpack.encode(items)
+        except UNPACKABLE:
+            return False
+        # Then no pair of its items is too long.
+        if len(items) > LARGEST_BASKET or 2 * len(basket) + _PAIR_BYTES > self.room:
+            return False
+        if self._of_baskets is int and max(items) >= 2**63:  # it may not share a column with others
+            return False
+        if len(self.packed) + len(basket) > self.room:
+            self.flush()
+        self.packed += basket
+        self._baskets += 1
         return True
 
     def add_few(self, values: Any) -> bool:
@@ -107,6 +142,11 @@ class Waiting:
         if not self.packed:
             return
         model, size = self._model, len(self.packed)
+        if self._baskets:
+            listed = _LONG_LIST + self._baskets.to_bytes(4) + self.packed
+            feed(model, msgspec.msgpack.decode(listed), None, None, skip_long=False)
+            self.packed, self._baskets = bytearray(), 0
+            return
         data, offsets = np.empty(9 * size + 16, np.uint8), np.empty(size + 1, np.int64)
         rows = _unpack(np.frombuffer(self.packed + _PADDING, np.uint8), size, data, offsets)
         keys = Keys(data, offsets[: rows + 1])
