@@ -40,6 +40,7 @@ def _write(rows, path):
     )
     frame.write_csv(path.with_suffix(".csv"), datetime_format="%Y-%m-%dT%H:%M:%S")
     frame.write_parquet(path.with_suffix(".parquet"))
+    os.sync()
     compileall.compile_dir(Path(tamis.__file__).parent, quiet=1)  # as installing does
     return path.with_suffix(".csv"), path.with_suffix(".parquet")
 

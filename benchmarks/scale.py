@@ -38,6 +38,7 @@ def many_files():
             columns |= zip(NAMES, X.T.astype(np.float32), strict=True)
             path = Path(folder, f"{part:02}.parquet")
             parquet.write_table(pa.table(columns), path, 250_000, use_dictionary=False)
+        os.sync()  # or writing them out would overlap the first turns
         yield sorted(Path(folder).iterdir())
 
 

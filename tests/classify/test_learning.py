@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import tamis
+from tamis.generators.drifting import labelled
 from tests.classify.streams import accuracy, blobs, quadrants, runs, trained
 
 
@@ -182,3 +183,11 @@ def test_resizing_keeps_what_was_learnt():
     classifier.resize("1MiB")
     assert accuracy(classifier, *unseen) == pytest.approx(small, abs=0.01)
     assert small > 0.92
+
+
+def test_many_groups_are_learnt_in_little_more_room_than_they_need():
+    stream = labelled(classes=50, features=64, drift="none")
+    classifier = tamis.Classifier("256KiB", target="label")
+    classifier.update(stream.at(np.arange(50_000)))
+    unseen = stream.at(10**9 + np.arange(1000))
+    assert accuracy(classifier, unseen.drop_columns("label"), unseen["label"].to_pylist()) > 0.95

@@ -112,6 +112,16 @@ def is_inside(state: Records, votes: Floats, label: int, rows: int) -> bool:
 
 
 @inline
+def is_crowded(state: Records, entries: Records) -> bool:
+    """Tell whether room is so short that a row which the nearest got right should only join it.
+
+    Storing those too would push each prototype out before it has become the mean of its rows.
+    """
+    room = len(entries) - state[0]["recent_slots"]
+    return bool(state[0]["prototypes"] >= room - room // 7)
+
+
+@inline
 def release_spent(state: Records, points: Floats, entries: Records, work: Work) -> None:
     """Free the voters whose weight has reached 0."""
     first = state[0]["recent_slots"]

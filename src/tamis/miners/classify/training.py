@@ -184,6 +184,7 @@ def _learn_prototypes(model: Model, work: Work, label: int, novel: bool) -> None
         fair = not mixing.in_runs(state, prototypes.LONG_RUNS)
         stores = not agreed or prototypes.is_unsafe(work.votes, label)
         stores |= novel and not prototypes.is_inside(state, work.votes, label, control["rows"])
+        stores &= not (agreed and fair and prototypes.is_crowded(state, entries))
         contested = max(to_friend, to_foe) < min(_CONTEST * min(to_friend, to_foe), FAR / 2)
         if fair and contested:
             prototypes.learn_relevance(state, points, model.relevance, work.row, pair)
