@@ -136,4 +136,4 @@ def cores(_):
     table("`--jobs`", header, lines)
 
 
-PARTS = [workers, cores]
+PARTS = [cores, workers]  # a Dask cluster leaves its settings for malloc in our environment
