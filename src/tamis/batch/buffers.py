@@ -35,6 +35,13 @@ def values_of(array: pa.Array, dtype: DTypeLike, missing: Any) -> NDArray[Any]:
     return np.where(present(array), values, missing) if array.null_count else values
 
 
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """Return a read-only view, so that a kernel is compiled once for NumPy's arrays and Arrow's."""
+    view = np.ascontiguousarray(array).view()
+    view.setflags(write=False)
+    return view
+
+
 def present(array: pa.Array) -> NDArray[np.bool_]:
     """Return where an array is not null."""
     if array.null_count in (0, len(array)):

@@ -51,6 +51,20 @@ def write_places(bits: int, at: int, places: NDArray[Any], found: int, stride: i
     return stop
 
 
+@inline
+def copy_bytes(source: Bytes, start: int, stop: int, target: Bytes, at: int) -> int:
+    """Copy bytes, and return where they end. Up to 16 bytes of junk may follow."""
+    end = at + stop - start
+    while start < stop and start + 16 <= len(source):
+        set_word(target, at, get_word(source, start))
+        set_word(target, at + 8, get_word(source, start + 8))
+        start, at = start + 16, at + 16
+    while start < stop:
+        set_byte(target, at, get_byte(source, start))
+        start, at = start + 1, at + 1
+    return end
+
+
 @lean
 def count_all(data: Bytes, byte: int) -> int:
     """Return how often a byte occurs."""
@@ -82,15 +96,7 @@ def _gather(data: Bytes, ends: NDArray[np.int64], text: Bytes, offsets: NDArray[
     for line in range(len(ends)):
         end = get_word(ends, 8 * line)
         length = end - start - (end > start and get_byte(data, end - 1) == _RETURN)
-        step = 0
-        while step < length and start + step + 16 <= len(data):  # junk past the end is overwritten
-            set_word(text, written + step, get_word(data, start + step))
-            set_word(text, written + step + 8, get_word(data, start + step + 8))
-            step += 16
-        while step < length:
-            set_byte(text, written + step, get_byte(data, start + step))
-            step += 1
-        written += length
+        written = copy_bytes(data, start, start + length, text, written)
         filled += length > 0
         offsets[filled] = written
         start = end + 1

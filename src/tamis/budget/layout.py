@@ -94,6 +94,11 @@ def fields_of(records: NDArray[Any]) -> dict[str, Any]:
     return dict(zip(records.dtype.names or (), records.item(0), strict=True))
 
 
+def within(values: NDArray[Any], least: float, beyond: float) -> bool:
+    """Tell whether all values are from `least` up to but not `beyond`. A NaN is within no range."""
+    return bool(((values >= least) & (values < beyond)).all())
+
+
 def require(holds: object, fault: str) -> None:
     """Refuse a snapshot that breaks something that kernels rely on."""
     if not holds:

@@ -4,6 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
+from tamis.batch.buffers import frozen
 from tamis.sieving import kinds
 from tamis.sieving.operators import number
 from tamis.sieving.query import Query
@@ -14,7 +15,6 @@ from tamis.sieving.tally_kernels import (
     add_cells,
     add_rows,
     add_runs,
-    frozen,
     lanes_for,
     sum_counted_rows,
 )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of, is_text, values_of
+from tamis.batch.buffers import array_of, frozen, is_text, values_of
 from tamis.batch.numbers import to_numbers
 from tamis.batch.tables import to_column
 from tamis.batch.times import NANOS_IN, NO_TIME, looks_like_time, to_nanos
@@ -17,7 +17,7 @@ from tamis.errors import InputError
 from tamis.sieving.clock_kernels import LAST_STEP, round_down
 from tamis.sieving.expressions import Rows, column_of
 from tamis.sieving.runs import Runs, sort_out
-from tamis.sieving.tally_kernels import Ints, frozen
+from tamis.sieving.tally_kernels import Ints
 from tamis.units import parse_count, parse_duration
 
 

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from tamis._jit import lean
 from tamis._raw import fold, lowest_bit, plus, times
-from tamis.sieving.tally_kernels import Ints, frozen
+from tamis.batch.buffers import frozen
+from tamis.sieving.tally_kernels import Ints
 
 _SECRET = secrets.randbits(63)
 """Keeps anyone from preparing values that crowd the slots. No number depends on it."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tamis.batch.buffers import frozen
 from tamis.batch.times import NO_TIME
 from tamis.sieving.clock_kernels import (
     LAST_STEP,
@@ -16,7 +17,7 @@ from tamis.sieving.clock_kernels import (
 )
 from tamis.sieving.expressions import Rows, rows_at
 from tamis.sieving.numbering import number_distinct
-from tamis.sieving.tally_kernels import Ints, frozen, lanes_for
+from tamis.sieving.tally_kernels import Ints, lanes_for
 
 
 class Runs(NamedTuple):

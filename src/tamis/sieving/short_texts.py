@@ -5,8 +5,8 @@ import pyarrow as pa
 
 from tamis._jit import lean
 from tamis._raw import Bytes, get_byte, get_half, get_word, times
-from tamis.batch.buffers import present
-from tamis.sieving.tally_kernels import Ints, frozen
+from tamis.batch.buffers import frozen, present
+from tamis.sieving.tally_kernels import Ints
 
 _LONGEST = 7
 NULL_WORD = -1

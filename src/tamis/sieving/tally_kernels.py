@@ -18,13 +18,6 @@ _READ_AHEAD = 2**15
 _STRETCH = 128
 
 
-def frozen(array: Any) -> Any:
-    """Return a read-only view, so that a kernel is compiled once for NumPy's arrays and Arrow's."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
-
-
 def lanes_for(cells: int, rows: int) -> int:
     """Return how many partial sums a cell should have, so that neighbouring rows need not wait."""
     return 8 if 64 * cells <= rows else 1

@@ -16,9 +16,8 @@ MAX_LINE_BYTES = 8 << 20
 MAX_COLUMNS = 20_000
 MAX_NESTING = 100
 NEWLINE = ord("\n")
-_KERNEL_BYTES = (
-    3 << 19
-)  # only a file's blocks are larger, and a small file would not repay a kernel
+# Only a file's blocks are larger, and a small file would not repay a kernel.
+_KERNEL_BYTES = 3 << 19
 
 
 class Reject(NamedTuple):

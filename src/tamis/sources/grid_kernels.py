@@ -11,14 +11,12 @@ from tamis._jit import inline, lean
 from tamis._raw import (
     LINE,
     get_byte,
-    get_word,
     matches,
     plus,
     set_bits,
-    set_word,
     times,
 )
-from tamis.batch.separated import write_places
+from tamis.batch.separated import copy_bytes, write_places
 
 Bytes = NDArray[np.uint8]
 Places = NDArray[np.int32]
@@ -115,15 +113,7 @@ def copy_cells(data: Bytes, ends: Places, cells: Places, offsets: Places, out: B
     size = empty = 0
     for row in range(len(cells)):
         start, stop = cell_at(data, ends, cells[row])
-        at = start
-        while at < stop and at + 16 <= len(data):  # junk past the end is overwritten
-            set_word(out, size + at - start, get_word(data, at))
-            set_word(out, size + at - start + 8, get_word(data, at + 8))
-            at += 16
-        while at < stop:
-            out[size + at - start] = data[at]
-            at += 1
-        size += stop - start
+        size = copy_bytes(data, start, stop, out, size)
         empty += stop == start
         offsets[row + 1] = size
     return empty

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tamis._jit import rolled
+from tamis.batch.buffers import frozen
 from tamis.miners.classify import tickets
 from tamis.miners.classify.first_rows import blank_ballots
 from tamis.miners.classify.labels import Label
@@ -17,7 +18,7 @@ from tamis.miners.classify.training import learn_rows
 from tamis.miners.classify.transfer import follow_scale
 from tamis.miners.classify.waiting import Ticket
 from tamis.miners.classify.work import Scratch, scratch_for
-from tamis.miners.features.encoding import Features, frozen
+from tamis.miners.features.encoding import Features
 from tamis.miners.features.rows import Rows
 
 MOST_DELAY = 1_000_000

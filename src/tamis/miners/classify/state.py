@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis._lanes import LANES
-from tamis.budget.layout import fields_of, require
+from tamis.budget.layout import fields_of, require, within
 from tamis.snapshot import Shapes
 
 Floats = NDArray[np.float32]
@@ -159,7 +159,7 @@ def check(model: Model, labels: int) -> None:
     require(finite, "a value is not finite")
     counts: list[Any] = [[state[name] for name in _names(STATE, "<i8")]]
     counts += _fields((model.classes, model.mistakes, model.marks, model.drifts), "<i8")
-    require(_within(_joined(counts), 0, 2**56), "a count is out of range")
+    require(within(_joined(counts), 0, 2**56), "a count is out of range")
     ring = state["recent_slots"]
     require(
         state["classes"] == labels <= len(model.classes)
@@ -174,7 +174,7 @@ def check(model: Model, labels: int) -> None:
     mistakes = model.mistakes
     codes = [model.entries["label"], model.classes["successor"], mistakes["actual"]]
     require(
-        _within(_joined([*codes, mistakes["predicted"]]), 0, max(labels, 1))
+        within(_joined([*codes, mistakes["predicted"]]), 0, max(labels, 1))
         and all(-(labels == 0) <= state[name] < labels for name in ("last", "majority")),
         "a class is unknown",
     )
@@ -193,7 +193,3 @@ def _names(dtype: np.dtype[Any], kind: str) -> list[str]:
 def _joined(parts: list[Any]) -> NDArray[Any]:
     """Return all the values as one array, which is tested sooner than many small ones."""
     return np.concatenate(parts, axis=None)
-
-
-def _within(values: Any, least: int, beyond: int) -> bool:
-    return bool(((values >= least) & (values < beyond)).all())

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis._lanes import LANES
+from tamis.batch.buffers import frozen
 from tamis.budget.granularity import start
 from tamis.budget.trace import copy_trace
 from tamis.miners.classify.mixing import seed_mixers
@@ -23,7 +24,6 @@ from tamis.miners.classify.state import (
 from tamis.miners.classify.training import rehearse
 from tamis.miners.classify.work import scratch_for
 from tamis.miners.features import scaler as scaling
-from tamis.miners.features.encoding import frozen
 from tamis.miners.features.neighbours import EMPTY, from_blocks, to_blocks
 
 _SCALING_ROWS = 4096

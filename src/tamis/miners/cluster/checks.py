@@ -1,13 +1,11 @@
 """What a clusterer's kernels take on trust, checked when a snapshot is loaded."""
 
 from operator import le
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tamis._lanes import LANES
-from tamis.budget.layout import fields_of, require
+from tamis.budget.layout import fields_of, require, within
 from tamis.miners.cluster.anchors import START
 from tamis.miners.cluster.model import Model
 from tamis.miners.cluster.state import ID_LIMIT
@@ -29,23 +27,18 @@ def check(model: Model) -> None:
     require(0 <= state["now"] < 1e30 and state["recent"].max() < 1e30, "its clock is wrong")
     points = from_blocks(blocks, len(blocks) * LANES)
     require(
-        _within(points[:count], -2 * FARTHEST, 2 * FARTHEST)
+        within(points[:count], -2 * FARTHEST, 2 * FARTHEST)
         and (points[count:] == np.float32(EMPTY)).all()
-        and _within(held["weight"], 0, 2.0**63)
-        and _within(held["spread"], 0, np.inf),
+        and within(held["weight"], 0, 2.0**63)
+        and within(held["spread"], 0, np.inf),
         "a centre is out of range",
     )
     starts = [0, *anchors[:, START].ravel().tolist(), count]
     require(
         all(map(le, starts, starts[1:]))
         and len(arrays["pools"]) == len(anchors) * LANES
-        and _within(arrays["pools"], -1e20, 1e20)
+        and within(arrays["pools"], -1e20, 1e20)
         and 0 <= state["stride"] <= 1024 * len(anchors),
         "an anchor is out of range",
     )
     require(arrays["events"]["kind"].max(initial=0) < len(Kind), "an event is unknown")
-
-
-def _within(values: NDArray[Any], least: float, limit: float) -> bool:
-    """A NaN is within no range."""
-    return bool(least <= values.min(initial=0) and values.max(initial=0) < limit)

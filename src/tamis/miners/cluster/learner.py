@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis._lanes import LANES
+from tamis.batch.buffers import frozen
 from tamis.budget.trace import copy_trace
 from tamis.errors import InputError
 from tamis.miners.cluster import state
@@ -15,7 +16,7 @@ from tamis.miners.cluster.model import Model, stretch
 from tamis.miners.cluster.state import MOST_CENTRES, NO_OWNER, Settings
 from tamis.miners.cluster.tracking import log_events, read_events
 from tamis.miners.features import scaler as scaling
-from tamis.miners.features.encoding import Encoding, Features, frozen
+from tamis.miners.features.encoding import Encoding, Features
 from tamis.miners.features.miner import FeatureMiner
 from tamis.miners.features.rows import Rows
 from tamis.snapshot import Shapes

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import array_of, values_of, whole
+from tamis.batch.buffers import array_of, frozen, values_of, whole
 from tamis.batch.numbers import to_numbers
 from tamis.batch.tables import position_names
 from tamis.budget.layout import require
@@ -233,13 +233,6 @@ class Encoding:
         first = self.features[0]
         pick = itemgetter(*self.features) if len(self.features) > 1 else lambda row: (row[first],)
         return struct.Struct(f"{self.width}d").pack, None if self.categories else pick
-
-
-def frozen(features: Features) -> Features:
-    """Return a read-only view, as kernels take it."""
-    view = features.view()
-    view.setflags(write=False)
-    return view
 
 
 def _column(rows: Rows, place: int | None, start: int, stop: int) -> pa.Array:

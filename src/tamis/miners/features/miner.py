@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from tamis import snapshot
 from tamis._lanes import LANES
+from tamis.batch.buffers import frozen
 from tamis.budget import layout
 from tamis.budget.trace import TRACE, read_trace
 from tamis.errors import BudgetError, InputError
-from tamis.miners.features.encoding import Encoding, Features, frozen
+from tamis.miners.features.encoding import Encoding, Features
 from tamis.miners.features.first_rows import FIRST_ROWS, Columns, HeldRow, pack, to_extras, unpack
 from tamis.miners.features.rows import Rows
 from tamis.miners.features.sized import Meta, S, SizedMiner

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from tamis._jit import inline, rolled
-from tamis._raw import Bytes, get_byte, get_word, set_byte, set_half, set_word
+from tamis._jit import rolled
+from tamis._raw import Bytes, set_byte, set_half
+from tamis.batch.separated import copy_bytes
 from tamis.miners.frequent.batches import NO_WEIGHTS, Batch, key_span
 from tamis.miners.frequent.keys import Coded, Indices, Keys, both
 
@@ -37,20 +38,6 @@ def _join(left: Batch, right: Batch, data: Bytes, offsets: Indices) -> None:
         if stop - start >= _LONG_PREFIX:
             set_half(data, at, stop - start)
             at += 4
-        at = _copy(left[0], start, stop, data, at)
+        at = copy_bytes(left[0], start, stop, data, at)
         start, stop = key_span(right, row)
-        at = offsets[row + 1] = _copy(right[0], start, stop, data, at)
-
-
-@inline
-def _copy(source: Bytes, start: int, stop: int, target: Bytes, at: int) -> int:
-    """Copy bytes, and return where they end. Up to 16 bytes of junk may follow."""
-    end = at + stop - start
-    while start < stop and start + 16 <= len(source):
-        set_word(target, at, get_word(source, start))
-        set_word(target, at + 8, get_word(source, start + 8))
-        start, at = start + 16, at + 16
-    while start < stop:
-        set_byte(target, at, get_byte(source, start))
-        start, at = start + 1, at + 1
-    return end
+        at = offsets[row + 1] = copy_bytes(right[0], start, stop, data, at)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis._raw import LINE, Bytes
-from tamis.batch.buffers import array_of, present, text_array, values_of, whole
+from tamis.batch.buffers import array_of, frozen, present, text_array, values_of, whole
 from tamis.batch.codes import codes_of
 from tamis.batch.separated import find_all
 from tamis.errors import InputError
@@ -60,16 +60,16 @@ class Keys:
 
     def packed(self) -> Packed:
         offsets = np.arange(len(self) + 1) * self.width if self.offsets is None else self.offsets
-        return _frozen(self.data), _frozen(offsets.astype(np.int64, copy=False))
+        return frozen(self.data), frozen(offsets.astype(np.int64, copy=False))
 
     def batch(self, weights: Reals, start: int = 0, picked: Mask | None = None) -> Batch:
         """Return the keys from `start` on, or those of them that are picked, to be counted."""
-        codes = _NO_CODES if picked is None else _frozen(np.flatnonzero(picked).astype(np.uint32))
+        codes = _NO_CODES if picked is None else frozen(np.flatnonzero(picked).astype(np.uint32))
         if self.offsets is None:
             data = self.data[start * self.width :]
-            return _frozen(data), _NO_BYTES, 0, weights, self.width, codes, _NO_MEMORY
-        offsets, step = _frozen(self.offsets[start:].view(np.uint8)), self.offsets.itemsize
-        return _frozen(self.data), offsets, self.gap, weights, step, codes, _NO_MEMORY
+            return frozen(data), _NO_BYTES, 0, weights, self.width, codes, _NO_MEMORY
+        offsets, step = frozen(self.offsets[start:].view(np.uint8)), self.offsets.itemsize
+        return frozen(self.data), offsets, self.gap, weights, step, codes, _NO_MEMORY
 
     def lengths(self) -> Indices:
         if self.offsets is None:
@@ -123,7 +123,7 @@ class Coded:
         codes = self.codes[start:]
         codes = codes if picked is None else codes[: len(picked)].compress(picked)
         remembered = len(self.entries) if len(self.entries) <= _MOST_REMEMBERED else 0
-        return *self.entries.batch(weights)[:5], _frozen(codes), np.zeros(remembered, np.int64)
+        return *self.entries.batch(weights)[:5], frozen(codes), np.zeros(remembered, np.int64)
 
     def lengths(self) -> Indices:
         return self.entries.lengths().take(self.codes)
@@ -133,13 +133,6 @@ class Coded:
 
     def none_longer_than(self, longest: int) -> bool:
         return self.entries.none_longer_than(longest)
-
-
-def _frozen(array: NDArray[Any]) -> NDArray[Any]:
-    """Return a read-only view, since Numba compiles apart for arrays that are and are not."""
-    view = array[:]
-    view.setflags(write=False)
-    return view
 
 
 def keys_of(items: Sequence[bytes]) -> Keys:
