@@ -12,7 +12,7 @@ import psutil
 import tamis
 from benchmarks.agent_rig import CLASSIFY, labelled_rows, scrape, scratch
 from benchmarks.harness import aimed, table
-from tamis.batch.text_forms import json_lines
+from tamis.columns.text_forms import json_lines
 from tests.agent.rig import AgentProcess, account, free_port, models, until, write_job
 
 CPU, MEMORY, FRAMES, TIMES = 0.25, "1MiB", 20, 10

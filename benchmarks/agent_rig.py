@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from tamis.batch.text_forms import json_lines
+from tamis.columns.text_forms import json_lines
 from tamis.generators.drifting import labelled
 from tests.server.rig import SECRETS
 

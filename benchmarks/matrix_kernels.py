@@ -14,11 +14,11 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.harness import python, table
-from tamis._jit import lean
-from tamis._lanes import LANES, load, lowest, multiply_add, store, total
+from tamis.columns.neighbours import nearest, nearest_in_lanes, to_blocks
+from tamis.jit import lean
+from tamis.jit.lanes import LANES, load, lowest, multiply_add, store, total
 from tamis.miners.cluster.anchors import ROWS_AT_ONCE, route
 from tamis.miners.cluster.ward import _cheapest
-from tamis.miners.features.neighbours import nearest, nearest_in_lanes, to_blocks
 from tamis.sieving.distance_kernels import relative_errors, summed_gaps
 
 TARGETS = {"this core": {}, "AVX2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}}

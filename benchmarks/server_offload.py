@@ -14,7 +14,7 @@ from benchmarks.server_load import percentiles
 from tamis.agent.fleet.link import Link
 from tamis.agent.fleet.offload import Offload
 from tamis.agent.fleet.relay import Relay
-from tamis.batch.text_forms import json_lines
+from tamis.columns.text_forms import json_lines
 from tamis.generators.drifting import clusters, labelled
 from tamis.generators.zipf import zipf
 from tamis.wire.messages import Enrolment

@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tamis.errors import BudgetError, InputError, SnapshotError, TamisError
+from tamis.core.errors import BudgetError, InputError, SnapshotError, TamisError
 
 if TYPE_CHECKING:
-    from tamis.miners.classify import Classifier
-    from tamis.miners.cluster import Clusterer
-    from tamis.miners.frequent import FrequentItems
-    from tamis.miners.keyed import PerKey
-    from tamis.miners.registry import from_bytes, load
+    from tamis.core.registry import from_bytes, load
+    from tamis.miners.classify.model import Classifier
+    from tamis.miners.cluster.model import Clusterer
+    from tamis.miners.frequent.model import FrequentItems
+    from tamis.miners.per_key.model import PerKey
     from tamis.sieving.api import sieve
     from tamis.sieving.windows import sieve_windows
 
@@ -31,12 +31,12 @@ __all__ = [
 
 # Imported on first use, so that `tamis --help` does not wait for Numba.
 _HOMES = {
-    "Classifier": "tamis.miners.classify",
-    "Clusterer": "tamis.miners.cluster",
-    "FrequentItems": "tamis.miners.frequent",
-    "PerKey": "tamis.miners.keyed",
-    "from_bytes": "tamis.miners.registry",
-    "load": "tamis.miners.registry",
+    "Classifier": "tamis.miners.classify.model",
+    "Clusterer": "tamis.miners.cluster.model",
+    "FrequentItems": "tamis.miners.frequent.model",
+    "PerKey": "tamis.miners.per_key.model",
+    "from_bytes": "tamis.core.registry",
+    "load": "tamis.core.registry",
     "sieve": "tamis.sieving.api",
     "sieve_windows": "tamis.sieving.windows",
 }

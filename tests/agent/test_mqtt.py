@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from tamis.agent.feeds.spool import Spool
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tests.agent.rig import (
     AgentProcess,
     account,

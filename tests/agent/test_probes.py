@@ -6,7 +6,7 @@ import pytest
 
 from tamis.agent.optimizer import Resources
 from tamis.agent.probes import Cgroups, Device, Trace
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.generators.device import device
 
 

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tamis._jit import rolled
-from tamis._lanes import store
+from tamis.columns.neighbours import nearest_in_lanes
+from tamis.columns.scaler import FACTOR, OFFSET
+from tamis.jit import rolled
+from tamis.jit.lanes import store
 from tamis.miners.classify import state as s
 from tamis.miners.classify.prototypes import integrate
 from tamis.miners.classify.transfer import prototypes_of, recent_rows, set_prototypes
-from tamis.miners.features.neighbours import nearest_in_lanes
-from tamis.miners.features.scaler import FACTOR, OFFSET
 from tests.classify.streams import blobs, trained
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import tamis
-from tamis.miners.cluster.model import Model
+from tamis.miners.cluster.integration import Model
 from tests.cluster import naive
 from tests.cluster.streams import CORNERS, agreement, around, assert_finds, means_of, mined
 from tests.conformance.subjects import mixed_rows

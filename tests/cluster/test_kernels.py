@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tamis.batch.buffers import frozen
+from tamis.columns.buffers import frozen
+from tamis.columns.neighbours import to_blocks
+from tamis.columns.scaler import FACTOR, OFFSET, SCALER_ROWS
 from tamis.miners.cluster.assign import assign, nearest_to
 from tamis.miners.cluster.centres import Centres
 from tamis.miners.cluster.kmeans import breathe, lloyd
 from tamis.miners.cluster.ward import Tree
-from tamis.miners.features.neighbours import to_blocks
-from tamis.miners.features.scaler import FACTOR, OFFSET, SCALER_ROWS
 from tests.cluster import naive
 from tests.cluster.streams import around, mined
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tamis
-from tamis.miners.cluster import model
+from tamis.miners.cluster import integration as model
 from tests.cluster.streams import CORNERS, agreement, around, mined
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tamis.wording import cluster_remarks
+from tamis.core.wording import cluster_remarks
 from tests.cluster.streams import CORNERS, agreement, around, assert_finds, mined
 
 

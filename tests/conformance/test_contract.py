@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tamis
-from tamis import snapshot
+from tamis.core import snapshot
 from tests.conformance.subjects import SUBJECTS
 
 ROWS = 3000

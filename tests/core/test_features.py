@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import tamis
-from tamis.miners.features.roles import infer_role
+from tamis.columns.roles import infer_role
 from tests.cluster.streams import agreement, mined
 from tests.conformance.subjects import mixed_rows
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tamis.budget import granularity
-from tamis.budget.layout import allocate
-from tamis.budget.trace import read_trace
+from tamis.core import granularity
+from tamis.core.budget import allocate
+from tamis.core.trace import read_trace
 
 CAPACITY, INTERVAL = 4000, 800.0
 

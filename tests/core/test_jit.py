@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tamis import _lanes as lanes
-from tamis._jit import kernel, pinned, rolled
+from tamis.jit import kernel, lanes, pinned, rolled
 
 
 def python(code, cwd=None, **environment):
@@ -62,9 +61,9 @@ print(outer())
 
 @pytest.mark.skipif(bool(os.environ.get("NUMBA_DISABLE_JIT")), reason="needs the JIT")
 def test_the_cache_follows_an_edit_to_a_called_kernel(tmp_path):
-    inner = "from tamis._jit import inline\n@inline\ndef inner(): return {}\n"
+    inner = "from tamis.jit import inline\n@inline\ndef inner(): return {}\n"
     (tmp_path / "outer.py").write_text(
-        "from tamis._jit import kernel\nfrom tamis.inner import inner\n"
+        "from tamis.jit import kernel\nfrom tamis.inner import inner\n"
         "@kernel\ndef outer(): return inner()\n"
     )
     runs = []

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tamis
-from tamis.batch.times import nanos_of, to_nanos
+from tamis.columns.times import nanos_of, to_nanos
 from tamis.sources import dialect
 from tamis.sources.blocks import Block
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tamis
-from tamis import snapshot
+from tamis.core import snapshot
 from tests.cluster.streams import CORNERS, around, mined
 
 

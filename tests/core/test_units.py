@@ -1,7 +1,7 @@
 import pytest
 
 from tamis import InputError
-from tamis.units import Span, format_size, parse_size, parse_span
+from tamis.core.units import Span, format_size, parse_size, parse_span
 
 
 @pytest.mark.parametrize(

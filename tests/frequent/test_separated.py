@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tamis.batch.separated import filled_lines
+from tamis.columns.separated import filled_lines
 
 LINES = st.lists(st.tuples(st.text("aé \0", max_size=70), st.sampled_from(["\n", "\r\n"])))
 

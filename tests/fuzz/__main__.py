@@ -31,7 +31,7 @@ def allow(seconds):
 def main():
     import psutil
 
-    from tamis import TamisError, _jit
+    from tamis import TamisError, jit
 
     targets = {}
     for module in ("models", "jobs", "resuming", "queries", "wire"):
@@ -46,7 +46,7 @@ def main():
     logging.disable()
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)
-    _jit.before_compiling.append(lambda: allow(COMPILE_SECONDS))
+    jit.before_compiling.append(lambda: allow(COMPILE_SECONDS))
     cap = psutil.Process().memory_info().vms + ROOM
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 

@@ -8,7 +8,7 @@ from functools import cache
 import msgspec
 import numpy as np
 
-from tamis import snapshot
+from tamis.core import snapshot
 
 WHOLE = [0, 1, 2, 3, -1, -2, 15, 16, 17, 127, 255, 256, 1000, 32767, 65536]
 WHOLE += [2**31 - 1, -(2**31), 2**32, 2**53, 2**56 - 1, 2**62 - 1, 2**63 - 1, -(2**63)]

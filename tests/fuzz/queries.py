@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 import tamis
-from tamis.sieving.expressions import Expression
+from tamis.sql.expressions import Expression
 
 QUERIES = [
     "count(*)",

@@ -55,7 +55,7 @@ tempfile.TemporaryFile = refuse  # how Numba tries a folder
 
 def test_code_compiled_earlier_is_used_where_nothing_can_be_written(tmp_path):
     (tmp_path / "outer.py").write_text(
-        "from tamis._jit import kernel\n@kernel\ndef outer(): return 7"
+        "from tamis.jit import kernel\n@kernel\ndef outer(): return 7"
     )
     runs = [
         python(code, tmp_path, HOME=str(tmp_path), XDG_CACHE_HOME=str(tmp_path)).stderr

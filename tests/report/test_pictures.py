@@ -13,9 +13,9 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import tamis
+from tamis.core.view import view_of
 from tamis.pictures.markup import to_html
 from tamis.pictures.names import shorten, tell_apart, width
-from tamis.pictures.view import view_of
 from tests.report.results import EMPTY, JOBS, model
 
 

@@ -13,7 +13,7 @@ from tamis.agent.fleet.link import Link
 from tamis.agent.fleet.offload import Offload
 from tamis.agent.fleet.relay import Relay
 from tamis.agent.fleet.session import Session
-from tamis.errors import TamisError
+from tamis.core.errors import TamisError
 from tamis.pipeline.step import Pipeline
 from tamis.wire.messages import Enrolment
 from tamis.wire.packets import pack, unpack

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tamis.agent.fleet.routing import Context, Route, next_route
 from tamis.agent.optimizer import Load, Plan
-from tamis.errors import InputError, TamisError
+from tamis.core.errors import InputError, TamisError
 from tamis.server.database import STEPS, open_database
 from tamis.server.workers import Worker
 from tamis.wire.packets import pack, unpack

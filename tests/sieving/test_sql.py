@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 import tamis
-from tamis.sieving.expressions import Expression
 from tamis.sieving.query import parse_query
+from tamis.sql.expressions import Expression
 from tests.sieving import naive
 from tests.sieving.helpers import answers_at
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tamis.batch.needs import Needs
+from tamis.core.needs import Needs
 from tamis.sources import ReadOptions
 from tamis.sources.blocks import Block
 from tamis.sources.jsongrid import read_alike

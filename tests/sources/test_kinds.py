@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tamis import InputError
-from tamis.batch.numbers import to_numbers
+from tamis.columns.numbers import to_numbers
 from tamis.sources import Needs
 from tamis.sources.numerals import Numerals
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tamis import InputError
-from tamis.batch.times import NO_TIME, looks_like_time, text_nanos, to_nanos
+from tamis.columns.times import NO_TIME, looks_like_time, text_nanos, to_nanos
 from tamis.sources import Needs
 
 TIMED = Needs(times=["t"])

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 

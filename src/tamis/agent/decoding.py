@@ -19,10 +19,10 @@ import numpy as np
 import pyarrow as pa
 
 from tamis.agent.log import Complaints, log
-from tamis.batch.buffers import array_of, present
-from tamis.batch.needs import Needs
-from tamis.batch.tables import SPARSE, fold_name
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of, present
+from tamis.columns.tables import SPARSE, fold_name
+from tamis.core.errors import InputError
+from tamis.core.needs import Needs
 from tamis.sources.blocks import MAX_LINE_BYTES, SAMPLE_LINES, Block, Cells, Parsed, Reject
 from tamis.sources.decoding import to_utf8, with_line_feeds
 from tamis.sources.naming import choose

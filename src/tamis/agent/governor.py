@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import msgspec
 import psutil
 
-from tamis._jit import before_compiling
 from tamis.agent.intake import Intake
 from tamis.agent.job import Job
 from tamis.agent.log import log
 from tamis.agent.meter import Throttle
 from tamis.agent.optimizer import Load, Resources, first_plan, next_plan
 from tamis.agent.probes import Device, Probe, Trace
+from tamis.core.units import parse_duration
+from tamis.jit import before_compiling
 from tamis.pipeline.settings import within
-from tamis.units import parse_duration
 
 _SATURATED = 0.95
 

@@ -13,9 +13,9 @@ from tamis.agent.job import Job, Source
 from tamis.agent.lane import Lane, Rows, size_of
 from tamis.agent.log import Complaints
 from tamis.agent.state import Checkpoint
-from tamis.errors import InputError, SnapshotError
+from tamis.core.errors import InputError, SnapshotError
+from tamis.core.task import Mined
 from tamis.pipeline.stages.base import Lull
-from tamis.pipeline.tasks.base import Mined
 from tamis.sources.options import ReadOptions
 
 _STEP_BYTES = (4 << 10, 1 << 20)

@@ -8,14 +8,14 @@ from typing import Any, Literal, TypeVar
 from tamis.agent.access import Login
 from tamis.agent.fleet.settings import Server
 from tamis.agent.optimizer import Limits
-from tamis.budget.layout import parse_budget
-from tamis.errors import BudgetError, InputError
-from tamis.files import read_toml
+from tamis.core.budget import parse_budget
+from tamis.core.errors import BudgetError, InputError
+from tamis.core.files import read_toml
+from tamis.core.task import DEFAULT_MEMORY, Task
+from tamis.core.units import format_size, parse_duration, parse_size
 from tamis.pipeline.recipe import Recipe, Table
 from tamis.pipeline.settings import settings_of, within
-from tamis.pipeline.tasks.base import DEFAULT_MEMORY, Task
 from tamis.sources.options import ReadOptions
-from tamis.units import format_size, parse_duration, parse_size
 
 T = TypeVar("T")
 _SECRET_KEYS = ("password", "token")

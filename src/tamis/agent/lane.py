@@ -12,13 +12,13 @@ from tamis.agent.decoding import Decoder
 from tamis.agent.feeds.base import Unmade
 from tamis.agent.log import Complaints, log
 from tamis.agent.optimizer import Plan
-from tamis.batch.buffers import array_of, text_bytes
-from tamis.errors import BudgetError, TamisError, UnknownNameError
+from tamis.columns.buffers import array_of, text_bytes
+from tamis.core.errors import BudgetError, TamisError, UnknownNameError
+from tamis.core.task import Mined
+from tamis.core.units import format_size, parse_size
 from tamis.pipeline.stages.sieves import RandomSieve
 from tamis.pipeline.step import Pipeline
-from tamis.pipeline.tasks.base import Mined
 from tamis.sources.blocks import Block, quoted
-from tamis.units import format_size, parse_size
 
 Rows: TypeAlias = Block | pa.RecordBatch | Unmade
 

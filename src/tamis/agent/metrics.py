@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from tamis.errors import InputError
-from tamis.extras import need
+from tamis.core.errors import InputError
+from tamis.core.extras import need
 
 _GAUGES = {
     "cpu_used_ratio": ("cpu", "The share of a core that the process used in the last frame."),

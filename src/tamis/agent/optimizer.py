@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from tamis.units import format_size
+from tamis.core.units import format_size
 
 MOST_COARSENED = 2
 """How many times the models may be halved to save CPU."""

@@ -15,13 +15,13 @@ from tamis.agent.lane import Lane
 from tamis.agent.log import Complaints
 from tamis.agent.meter import Chore
 from tamis.agent.sinks import MqttSink, RotatingFile, Sink, StandardOutput
-from tamis.batch.buffers import array_of, text_array
-from tamis.batch.tables import beside
-from tamis.batch.text_forms import json_lines
-from tamis.errors import InputError, TamisError
+from tamis.columns.buffers import array_of, text_array
+from tamis.columns.tables import beside
+from tamis.columns.text_forms import json_lines
+from tamis.core.errors import InputError, TamisError
+from tamis.core.task import Mined, Task
+from tamis.core.units import parse_duration, parse_size
 from tamis.pipeline.settings import within
-from tamis.pipeline.tasks.base import Mined, Task
-from tamis.units import parse_duration, parse_size
 
 _KINDS = ("results", "events", "predictions")
 _LONG_PARTS = ("trace", "history", "events")

@@ -11,11 +11,11 @@ import psutil
 from msgspec.structs import replace
 
 from tamis.agent.optimizer import Resources
-from tamis.batch.needs import Needs
-from tamis.errors import InputError, unknown_name
+from tamis.core.errors import InputError, unknown_name
+from tamis.core.needs import Needs
+from tamis.core.units import parse_size
 from tamis.generators.device import Battery, read_battery
 from tamis.sources.options import ReadOptions
-from tamis.units import parse_size
 
 _MODELS_SHARE = 0.75
 _BATTERY_SECONDS = 10

@@ -17,8 +17,8 @@ from tamis.agent.outputs import Outputs
 from tamis.agent.probes import Probe
 from tamis.agent.state import Checkpoint, Header, StateFolder, read_checkpoint, summary
 from tamis.agent.warming import shed_compiler, warm
-from tamis.errors import InputError, TamisError
-from tamis.units import parse_size
+from tamis.core.errors import InputError, TamisError
+from tamis.core.units import parse_size
 
 _LONGEST_WAIT = 0.5
 _DRAIN_SECONDS = 10

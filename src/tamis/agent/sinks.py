@@ -10,7 +10,7 @@ from typing import Any
 
 from tamis.agent.access import Broker, Login
 from tamis.agent.log import Complaints
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 
 _MOST_UNSENT = 2000
 _MOST_UNSENT_BYTES = 8 << 20

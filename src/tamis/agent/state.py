@@ -7,9 +7,9 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from tamis import snapshot
-from tamis.errors import InputError, SnapshotError
-from tamis.files import lock_folder, replacing
+from tamis.core import snapshot
+from tamis.core.errors import InputError, SnapshotError
+from tamis.core.files import lock_folder, replacing
 from tamis.pipeline.recipe import Recipe
 from tamis.pipeline.step import Pipeline
 from tamis.wire.messages import Count, Id

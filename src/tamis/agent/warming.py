@@ -10,9 +10,9 @@ import numpy as np
 import psutil
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of, text_array
-from tamis.errors import TamisError
-from tamis.pipeline.tasks.base import DEFAULT_MEMORY, Task
+from tamis.columns.buffers import array_of, text_array
+from tamis.core.errors import TamisError
+from tamis.core.task import DEFAULT_MEMORY, Task
 
 _ROWS = 600
 

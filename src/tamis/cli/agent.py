@@ -16,7 +16,7 @@ from cyclopts import Parameter
 from tamis.cli.logs import logging_to_notes
 from tamis.cli.output import explain_compiling, note, print_result, print_table, say
 from tamis.cli.reporting import reporting
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 
 
 def agent(

@@ -12,8 +12,8 @@ from rich.text import Text
 from tamis.agent.meter import Chore
 from tamis.agent.runner import Agent
 from tamis.cli.agent import show
-from tamis.units import format_size
-from tamis.wording import plain
+from tamis.core.units import format_size
+from tamis.core.wording import plain
 
 
 @contextmanager

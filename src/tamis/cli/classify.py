@@ -10,9 +10,9 @@ from cyclopts import Parameter
 from tamis.cli.mining import Mining, Sources, mine
 from tamis.cli.output import budget_line, print_table, say
 from tamis.cli.reading import Reading, check_outputs
-from tamis.errors import InputError
-from tamis.pipeline.tasks.classify import ClassifyTask
-from tamis.wording import classify_remarks, mistakes_of, natural_order
+from tamis.core.errors import InputError
+from tamis.core.wording import classify_remarks, mistakes_of, natural_order
+from tamis.miners.classify.task import ClassifyTask
 
 _MOST_COLUMNS = 12  # more classes than this make a list of mistakes easier to read than a grid
 _MOST_LINES = 20
@@ -44,8 +44,8 @@ def classify(
     if out is None:
         mine(task, source, mining, reading)
         return
-    from tamis.batch.tables import beside
     from tamis.cli.writing import writing
+    from tamis.columns.tables import beside
 
     if str(out) == "-":
         raise InputError("--out takes a file, since the scores go to standard output")

@@ -9,8 +9,8 @@ from cyclopts import Parameter
 from tamis.cli.mining import Mining, Sources, mine
 from tamis.cli.output import budget_line, print_table, say
 from tamis.cli.reading import Reading
-from tamis.pipeline.tasks.cluster import ClusterTask
-from tamis.wording import cluster_remarks
+from tamis.core.wording import cluster_remarks
+from tamis.miners.cluster.task import ClusterTask
 
 
 @Parameter(name="*", group="Clustering")

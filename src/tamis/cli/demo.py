@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from tamis.cli.output import explain_compiling, print_result, say
 from tamis.cli.reporting import Report, check
-from tamis.files import check_folder
+from tamis.core.files import check_folder
 
 _Figures = Annotated[
     Path | None, Parameter(help="Draw each job's main picture in this .png, .svg or .pdf file.")
@@ -44,7 +44,7 @@ def _cluster() -> dict[str, Any]:
     """Cluster a pump's readings, in their own units, without being told how many states it has"""
     import numpy as np
 
-    from tamis.miners.cluster import Clusterer
+    from tamis.miners.cluster.model import Clusterer
 
     random = np.random.default_rng(0)
     states = np.array([[21, 40, 0.2], [48, 1450, 2.1], [63, 2900, 3.4], [81, 2850, 9.0]])
@@ -60,7 +60,7 @@ def _classify() -> dict[str, Any]:
     """Tell a pump's faults from its readings, through a refit that changes what they mean"""
     import numpy as np
 
-    from tamis.miners.classify import Classifier
+    from tamis.miners.classify.model import Classifier
 
     random = np.random.default_rng(0)
     classifier = Classifier(memory="16KiB")
@@ -78,7 +78,7 @@ def _frequent() -> dict[str, Any]:
     """Find the last hour's most read pages of a site whose favourites keep changing"""
     import numpy as np
 
-    from tamis.miners.frequent import FrequentItems
+    from tamis.miners.frequent.model import FrequentItems
 
     random = np.random.default_rng(0)
     items = FrequentItems(memory="64KiB", window="1h")

@@ -9,11 +9,11 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.times import NO_TIME, to_nanos
 from tamis.cli.output import note, print_result, say
-from tamis.errors import TamisError
+from tamis.columns.times import NO_TIME, to_nanos
+from tamis.core.errors import TamisError
+from tamis.core.units import parse_span
 from tamis.pipeline.step import Pipeline
-from tamis.units import parse_span
 
 _DISORDER = 100
 """How many periods a row may lag before the stream is taken to have gone back."""

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from tamis.batch.needs import Needs
 from tamis.cli.mining import Mining, Sources, mine
 from tamis.cli.output import budget_line, note, print_table, say
 from tamis.cli.reading import Reading
-from tamis.errors import InputError
-from tamis.pipeline.tasks.features import split_names
-from tamis.pipeline.tasks.frequent import FrequentTask
-from tamis.wording import frequent_remarks, item_rows, rule_rows
+from tamis.core.errors import InputError
+from tamis.core.needs import Needs
+from tamis.core.wording import frequent_remarks, item_rows, rule_rows
+from tamis.miners.features.task import split_names
+from tamis.miners.frequent.task import FrequentTask
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from tamis.errors import InputError
-from tamis.units import parse_count
+from tamis.core.errors import InputError
+from tamis.core.units import parse_count
 
 generate = App(name="generate", help="Write a synthetic stream.")
 
@@ -30,8 +30,8 @@ class Stream:
 
     def write(self, name: str, **options: object) -> None:
         """Write a generator's rows. Ctrl-C ends them, and keeps those written."""
-        from tamis.batch.slicing import rows_between
         from tamis.cli.writing import writing
+        from tamis.columns.slicing import rows_between
         from tamis.generators.catalogue import generator_named
         from tamis.generators.pacing import checked_rate, paced
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tamis.cli.output import budget_line, print_table, say
-from tamis.pictures.keyed_wording import detail_rows, key_remarks, key_rows
+from tamis.miners.per_key.wording import detail_rows, key_remarks, key_rows
 
 _LISTED_KEYS = 20
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tamis.cli.output import note
-from tamis.wording import plain
+from tamis.core.wording import plain
 
 
 class _Notes(logging.Handler):

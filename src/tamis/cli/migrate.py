@@ -13,8 +13,8 @@ from cyclopts import Parameter
 
 from tamis.cli.output import print_result, print_table, say
 from tamis.cli.serve import DEFAULT_PORT, DEFAULT_STATE
-from tamis.errors import InputError, unknown_name
-from tamis.units import format_size, parse_duration, parse_size
+from tamis.core.errors import InputError, unknown_name
+from tamis.core.units import format_size, parse_duration, parse_size
 
 if TYPE_CHECKING:
     from tamis.wire.client import Client

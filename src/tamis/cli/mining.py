@@ -13,9 +13,9 @@ from tamis.cli.output import explain_compiling, print_result
 from tamis.cli.reading import Reading, reading
 from tamis.cli.reporting import Report, check, reporting
 from tamis.cli.spreading import Spreading
-from tamis.files import check_folder
-from tamis.pipeline.tasks.base import Mined, Task
-from tamis.pipeline.tasks.keyed import per_key
+from tamis.core.files import check_folder
+from tamis.core.task import Mined, Task
+from tamis.miners.per_key.task import per_key
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -52,7 +52,7 @@ def mine(
 
     `outputs` are further files that the caller writes. `recut` can regroup the batches read.
     """
-    from tamis.miners.registry import load
+    from tamis.core.registry import load
     from tamis.pipeline.step import Pipeline
 
     mining = mining or Mining()

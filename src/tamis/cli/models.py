@@ -9,12 +9,12 @@ from tamis.cli.mining import Json, Sources
 from tamis.cli.output import explain_compiling, print_result, print_table, say
 from tamis.cli.reading import Reading, check_outputs, reading
 from tamis.cli.reporting import Report, check, reporting
-from tamis.errors import InputError
+from tamis.core.errors import InputError
+from tamis.core.task import Task
+from tamis.miners.cluster.task import ClusterTask
+from tamis.miners.frequent.task import FrequentTask
+from tamis.miners.per_key.task import key_columns, per_key
 from tamis.pipeline.tasks import TASKS
-from tamis.pipeline.tasks.base import Task
-from tamis.pipeline.tasks.cluster import ClusterTask
-from tamis.pipeline.tasks.frequent import FrequentTask
-from tamis.pipeline.tasks.keyed import key_columns, per_key
 
 _Model = Annotated[Path, Parameter(help="A file written by --save.")]
 _K = Annotated[int | None, Parameter(name=["-k", "--k"], help="How many clusters to use.")]
@@ -29,8 +29,8 @@ def predict(
     options: Reading | None = None,
 ) -> None:
     """Apply a saved model to rows. Each is written out with its answer beside it."""
-    from tamis.batch.tables import beside
     from tamis.cli.writing import writing
+    from tamis.columns.tables import beside
 
     miner = _load(model)
     check_outputs([out], [model])
@@ -104,7 +104,7 @@ def merge(
 
 
 def _load(path: Path) -> Any:
-    from tamis.miners.registry import load
+    from tamis.core.registry import load
 
     explain_compiling()
     return load(path)

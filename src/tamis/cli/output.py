@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any
 
-from tamis.units import format_size
-from tamis.wording import format_cell, plain
+from tamis.core.units import format_size
+from tamis.core.wording import format_cell, plain
 
 
 def say(text: str = "") -> None:
@@ -71,7 +71,7 @@ def _parts(widths: Sequence[int], names: int, room: int) -> list[list[int]]:
 
 def explain_compiling() -> None:
     """Say so, once, if this run has to compile kernels."""
-    from tamis._jit import before_compiling, cache_folder
+    from tamis.jit import before_compiling, cache_folder
 
     def explain() -> None:
         before_compiling.clear()

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from tamis.batch.needs import Needs
 from tamis.cli.output import note
-from tamis.errors import InputError
-from tamis.files import StrPath
+from tamis.core.errors import InputError
+from tamis.core.files import StrPath
+from tamis.core.needs import Needs
 from tamis.sources.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ def _reject_table(rejects: list[Reject]) -> pa.RecordBatch:
     import numpy as np
     import pyarrow as pa
 
-    from tamis.batch.buffers import array_of, text_array
+    from tamis.columns.buffers import array_of, text_array
 
     columns = {
         "source": text_array(reject.source for reject in rejects),

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.needs import Needs
-from tamis.batch.separated import filled_lines
-from tamis.miners.classify import Classifier
-from tamis.miners.cluster import Clusterer
-from tamis.miners.frequent import FrequentItems
+from tamis.columns.separated import filled_lines
+from tamis.core.needs import Needs
+from tamis.miners.classify.model import Classifier
+from tamis.miners.cluster.model import Clusterer
+from tamis.miners.frequent.model import FrequentItems
 from tamis.pipeline.stages.sieves import AuditedSieve
 from tamis.sieving.api import sieve
 from tamis.sources.blocks import Block

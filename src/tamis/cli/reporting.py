@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from tamis.cli.reading import check_outputs
-from tamis.files import StrPath, check_folder
+from tamis.core.files import StrPath, check_folder
 
 Report = Annotated[Path | None, Parameter(help="Draw the result in this .html file.")]
 _NAMED_SOURCES = 3

@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from tamis.cli.logs import logging_to_notes
-from tamis.extras import need
+from tamis.core.extras import need
 from tamis.server.limits import Limits
 
 DEFAULT_STATE = Path("tamis-server")

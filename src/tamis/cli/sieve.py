@@ -12,8 +12,8 @@ from tamis.cli.output import explain_compiling, print_result, print_table, say
 from tamis.cli.reading import Reading
 from tamis.cli.reporting import Report, check, reporting
 from tamis.cli.spreading import Spreading
-from tamis.errors import InputError
-from tamis.wording import HYPOTHESIS_HEADER, format_error, hypothesis_row, sieve_remarks
+from tamis.core.errors import InputError
+from tamis.core.wording import HYPOTHESIS_HEADER, format_error, hypothesis_row, sieve_remarks
 
 _LISTED_SIEVES = 20
 

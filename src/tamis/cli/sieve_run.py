@@ -13,8 +13,8 @@ from tamis.cli.reading import Reading, check_outputs, reading
 from tamis.cli.sieve import Outputs
 from tamis.cli.spreading import Spreading
 from tamis.cli.writing import writing
-from tamis.errors import InputError
-from tamis.files import check_folder
+from tamis.core.errors import InputError
+from tamis.core.files import check_folder
 from tamis.generators.telescopes import telescopes
 from tamis.pictures.figures import check_figures, save_figures
 from tamis.sieving.outcome import Sieve

@@ -9,12 +9,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from tamis.cli.reading import Reading, reading
-from tamis.errors import InputError
-from tamis.files import StrPath
-from tamis.units import parse_count
+from tamis.core.errors import InputError
+from tamis.core.files import StrPath
+from tamis.core.units import parse_count
 
 if TYPE_CHECKING:
-    from tamis.batch.needs import Needs
+    from tamis.core.needs import Needs
     from tamis.pipeline.step import Pipeline
     from tamis.scale.spread import Spread
 

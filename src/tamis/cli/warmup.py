@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from tamis.cli.output import note, say
-from tamis.errors import TamisError
+from tamis.core.errors import TamisError
 
 
 def warmup() -> None:
     """Compile every kernel now, so that no later run waits. Run it when building an image."""
-    from tamis._jit import cache_folder
     from tamis.cli.rehearsal import REHEARSALS
+    from tamis.jit import cache_folder
 
     if (folder := cache_folder()) is None:
         raise TamisError(

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from tamis.batch.buffers import array_of, is_text, text_array, truths, whole
-from tamis.batch.text_forms import json_lines, simple
-from tamis.errors import InputError
-from tamis.files import StrPath, replacing
-from tamis.wording import plain
+from tamis.columns.buffers import array_of, is_text, text_array, truths, whole
+from tamis.columns.text_forms import json_lines, simple
+from tamis.core.errors import InputError
+from tamis.core.files import StrPath, replacing
+from tamis.core.wording import plain
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _JSON_SUFFIXES = (".jsonl", ".ndjson")

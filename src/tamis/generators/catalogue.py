@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 
-from tamis.errors import unknown_name
+from tamis.core.errors import unknown_name
 from tamis.generators.device import device
 from tamis.generators.drifting import clusters, labelled
 from tamis.generators.telescopes import telescopes

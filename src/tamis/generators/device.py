@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of
+from tamis.columns.buffers import array_of
 
 _SHORTEST_SECONDS = 0.1  # over less, the kernel's counters have not moved
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import array_of, text_array
-from tamis.batch.tables import position_names
-from tamis.errors import InputError, unknown_name
+from tamis.columns.buffers import array_of, text_array
+from tamis.columns.tables import position_names
+from tamis.core.errors import InputError, unknown_name
 from tamis.generators.numbered import Dice, Numbered, Numbers, bounded
 
 DRIFTS = ("sudden", "gradual", "returning", "none")

@@ -8,8 +8,8 @@ import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from tamis.errors import InputError
-from tamis.units import parse_count
+from tamis.core.errors import InputError
+from tamis.core.units import parse_count
 
 Numbers = NDArray[np.int64]
 _BATCH_BYTES = 1 << 20

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 
 _LEAST_PAUSE = 0.005
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import array_of, text_array
-from tamis.errors import InputError, unknown_name
-from tamis.units import parse_count
+from tamis.columns.buffers import array_of, text_array
+from tamis.core.errors import InputError, unknown_name
+from tamis.core.units import parse_count
 
 ARRIVALS = ("uniform", "bursty", "periodic", "drifting")
 MOST_PER_SECOND = 100_000

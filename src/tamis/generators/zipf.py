@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tamis.batch.buffers import array_of
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of
+from tamis.core.errors import InputError
 from tamis.generators.numbered import Dice, Numbered, Numbers, bounded
 
 

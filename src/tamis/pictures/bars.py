@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from tamis.core.view import Chart
 from tamis.pictures.names import literal, tell_apart
 from tamis.pictures.style import BLUE, FAINT, INK, TEXT, boxes, write
-from tamis.pictures.view import Chart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tamis.core.units import format_size
+from tamis.core.view import Chart, Result
 from tamis.pictures.style import BLUE, FAINT, PURPLE, along_rows, compact, write
-from tamis.pictures.view import Chart, Result
-from tamis.units import format_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from tamis.extras import need
+from tamis.core.extras import need
+from tamis.core.view import Chart
 from tamis.pictures.style import prepare
-from tamis.pictures.view import Chart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,12 +7,12 @@ from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from tamis.errors import InputError
-from tamis.files import StrPath, replacing
+from tamis.core.errors import InputError
+from tamis.core.files import StrPath, replacing
+from tamis.core.view import WIDTH, Chart, Result, view_of
 from tamis.pictures.canvas import draw, drawing, need_matplotlib
 from tamis.pictures.names import label
 from tamis.pictures.style import INK
-from tamis.pictures.view import WIDTH, Chart, Result, view_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

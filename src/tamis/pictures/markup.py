@@ -5,10 +5,10 @@ from importlib.resources import files
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
+from tamis.core.view import Chart, Result, Table, view_of
+from tamis.core.wording import format_cell, plain
 from tamis.pictures.names import shorten
 from tamis.pictures.svg import to_svgs
-from tamis.pictures.view import Chart, Result, Table, view_of
-from tamis.wording import format_cell, plain
 
 MOST_ROWS, MOST_COLUMNS, LONGEST_CELL, LONGEST_TEXT = 500, 50, 300, 2000
 _UNWRAPPED = 28

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from rich.cells import cell_len
 
-from tamis.wording import plain
+from tamis.core.wording import plain
 
 
 def width(text: str) -> float:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from io import BytesIO
 from xml.etree.ElementTree import Element, fromstring
 
+from tamis.core.view import WIDTH, Chart
 from tamis.pictures.canvas import draw, drawing
 from tamis.pictures.style import INK
-from tamis.pictures.view import WIDTH, Chart
 
 _LEFT_TO_THE_PAGE = ("font-family", "white-space")
 _UNSEEN = re.compile(r"(?<=\.\d\d)\d+|\s+(?=[A-Za-z])")  # in a path: fine digits, and spaces

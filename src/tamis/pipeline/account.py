@@ -2,7 +2,7 @@
 
 import msgspec
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 
 
 class Account(msgspec.Struct):

@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from tamis.errors import InputError, unknown_name
+from tamis.core.errors import InputError, unknown_name
+from tamis.core.task import Task
+from tamis.core.units import parse_count, parse_duration
+from tamis.miners.per_key.task import per_key
 from tamis.pipeline.settings import settings_of, within
 from tamis.pipeline.stages.base import RECEIVED_AT, VALUE, Sieve, Stage
 from tamis.pipeline.stages.rows import Filter, Select
 from tamis.pipeline.stages.sieves import AuditedSieve, RandomSieve
 from tamis.pipeline.step import Pipeline
 from tamis.pipeline.tasks import TASKS
-from tamis.pipeline.tasks.base import Task
-from tamis.pipeline.tasks.keyed import per_key
-from tamis.units import parse_count, parse_duration
 
 Table = dict[str, Any]
 MOST_MINERS = 64
@@ -130,7 +130,7 @@ class Recipe:
     @property
     def names(self) -> list[str]:
         """What outputs call each miner: its `name`, or else its task."""
-        from tamis.batch.tables import unique_name
+        from tamis.columns.tables import unique_name
 
         names: list[str] = []
         for table in self.mine:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
-from tamis.errors import InputError, TamisError, unknown_name
+from tamis.core.errors import InputError, TamisError, unknown_name
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ def settings_of(table: object, kind: type[T]) -> T:
     Dashes in keys are underscores. A number or a list may stand for text, and text for a list.
     No message repeats a value, which could be a secret.
 
-    >>> from tamis.pipeline.tasks.cluster import ClusterTask
+    >>> from tamis.miners.cluster.task import ClusterTask
     >>> task = settings_of({"half-life": 500, "columns": ["a", "b"]}, ClusterTask)
     >>> task.half_life, task.columns
     ('500', 'a,b')

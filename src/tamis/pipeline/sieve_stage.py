@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of
-from tamis.batch.tables import unique_name
+from tamis.columns.buffers import array_of
+from tamis.columns.tables import unique_name
 from tamis.pipeline.account import Account
-from tamis.sieving.expressions import rows_at
 from tamis.sieving.online import OnlineSieve
 from tamis.sieving.plan import Plan
+from tamis.sql.expressions import rows_at
 
 
 class SieveStage:

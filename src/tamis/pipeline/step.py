@@ -7,16 +7,16 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis import snapshot
-from tamis.batch.buffers import array_of
-from tamis.batch.needs import Needs
-from tamis.errors import BudgetError, InputError, SnapshotError, TamisError
-from tamis.miners.contract import Miner
-from tamis.miners.registry import from_bytes
+from tamis.columns.buffers import array_of
+from tamis.core import snapshot
+from tamis.core.errors import BudgetError, InputError, SnapshotError, TamisError
+from tamis.core.miner import Miner
+from tamis.core.needs import Needs
+from tamis.core.registry import from_bytes
+from tamis.core.task import Mined, Task
+from tamis.miners.per_key.task import per_key
 from tamis.pipeline.account import Account
 from tamis.pipeline.stages.base import Lull, Sieve, Stage
-from tamis.pipeline.tasks.base import Mined, Task
-from tamis.pipeline.tasks.keyed import per_key
 
 _KIND = "pipeline"
 _SETTLED_ROWS = 256
@@ -28,7 +28,7 @@ class Pipeline:
     It does no I/O and reads no clock.
 
     >>> from tamis.pipeline.stages.rows import Filter
-    >>> from tamis.pipeline.tasks.cluster import ClusterTask
+    >>> from tamis.miners.cluster.task import ClusterTask
     >>> pipeline = Pipeline(ClusterTask(), ClusterTask().start(), [Filter("heat > 0")])
     >>> _ = pipeline.step(pa.record_batch({"heat": [20.5, -273.0, 21.5]}))
     >>> pipeline.account.mined, pipeline.account.filtered

@@ -5,11 +5,11 @@ from importlib.resources import files
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from tamis.errors import InputError
-from tamis.files import StrPath, replacing
+from tamis.core.errors import InputError
+from tamis.core.files import StrPath, replacing
+from tamis.core.view import Result
 from tamis.pictures.canvas import need_matplotlib
 from tamis.pictures.markup import section, serialise, style_tag, stylesheet, tag
-from tamis.pictures.view import Result
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 

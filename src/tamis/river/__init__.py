@@ -1,6 +1,6 @@
 """The classifier and the clusterer as River estimators."""
 
-from tamis.extras import need
+from tamis.core.extras import need
 
 need("river", "river")
 

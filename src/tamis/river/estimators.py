@@ -5,7 +5,9 @@ from typing import Any
 
 from river import base
 
-from tamis.miners import classify, cluster
+from tamis.miners.classify import model as classify
+from tamis.miners.cluster import model as cluster
+from tamis.miners.cluster.clustering import Clustering
 from tamis.river.keys import Keys, Row
 
 _MOST_STALE_ROWS = 500
@@ -99,7 +101,7 @@ class Clusterer(base.Clusterer):
             roles=roles,
         )
         self._keys = Keys(self.model, fixed=columns is not None)
-        self._clustering: cluster.Clustering | None = None
+        self._clustering: Clustering | None = None
         self._fresh_rows = 0
 
     def __getstate__(self) -> dict[str, Any]:
@@ -123,7 +125,7 @@ class Clusterer(base.Clusterer):
         clustering = self._recent()
         return None if clustering is None else clustering.predict_one(self._keys.to_read(x))
 
-    def _recent(self) -> cluster.Clustering | None:
+    def _recent(self) -> Clustering | None:
         """Return the clusters as they lately were, since working them out takes a millisecond."""
         if (self._clustering is None or self._fresh_rows < 0) and (rows := self.model.rows):
             self._clustering = self.model.clustering()

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from tamis.errors import TamisError
+from tamis.core.errors import TamisError
 from tamis.miners.features.first_rows import FIRST_ROWS
 from tamis.miners.features.miner import FeatureMiner
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from tamis.errors import InputError
-from tamis.files import StrPath
+from tamis.core.errors import InputError
+from tamis.core.files import StrPath
+from tamis.miners.per_key.task import per_key
 from tamis.pipeline.settings import settings_of
 from tamis.pipeline.step import Pipeline
 from tamis.pipeline.tasks import TASKS
-from tamis.pipeline.tasks.keyed import per_key
 from tamis.scale.mining import check_order, mine_files
 from tamis.scale.spread import Spread
 from tamis.scale.workers import workers_for

@@ -9,13 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from tamis.errors import InputError
-from tamis.miners.contract import Miner
+from tamis.core.errors import InputError
+from tamis.core.miner import Miner
+from tamis.core.registry import from_bytes
+from tamis.core.task import Task
 from tamis.miners.features.first_rows import FIRST_ROWS
-from tamis.miners.registry import from_bytes
 from tamis.pipeline.account import Account
 from tamis.pipeline.step import Pipeline
-from tamis.pipeline.tasks.base import Task
 from tamis.scale.parts import in_a_tree
 from tamis.scale.spread import Spread
 

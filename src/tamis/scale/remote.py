@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import tamis
-from tamis.errors import InputError, TamisError
+from tamis.core.errors import InputError, TamisError
 from tamis.scale.parts import Join, Outcome, Part, in_a_tree, joined
 
 T = TypeVar("T")

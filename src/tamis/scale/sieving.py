@@ -5,7 +5,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.scale.spread import Spread
 from tamis.sieving.plan import Plan
 from tamis.sieving.summary import Summary

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from tamis.batch.needs import Needs
-from tamis.errors import InputError
+from tamis.core.errors import InputError
+from tamis.core.needs import Needs
 from tamis.scale.parts import Digest, Join, Part, runs_of
 from tamis.scale.workers import Workers
 from tamis.sources.options import ReadOptions

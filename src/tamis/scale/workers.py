@@ -8,12 +8,12 @@ from functools import partial
 from threading import Event
 from typing import Any, TypeVar
 
-from tamis.errors import InputError
-from tamis.extras import need
+from tamis.core.errors import InputError
+from tamis.core.extras import need
+from tamis.core.units import parse_count
 from tamis.scale.parts import Join, Outcome, Part, in_a_tree, joined
 from tamis.scale.remote import Cluster
 from tamis.sources.reader import Reader
-from tamis.units import parse_count
 
 T = TypeVar("T")
 MOST_JOBS = 1024

@@ -11,8 +11,9 @@ from xml.etree.ElementTree import Element
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from tamis.core.units import format_size
+from tamis.core.view import Table
 from tamis.pictures.markup import serialise, table_card, tag
-from tamis.pictures.view import Table
 from tamis.pipeline.account import Account
 from tamis.server.gate import COOKIE, LOGIN
 from tamis.server.hub import Hub
@@ -20,7 +21,6 @@ from tamis.server.keys import PASS_SECONDS
 from tamis.server.pages import login_page, page
 from tamis.server.routing import hub_of, read_body, router_for
 from tamis.server.views import AgentView, LineageView, agent_views, lineage_view
-from tamis.units import format_size
 from tamis.wire.messages import Status, digest_of
 
 router, entrance = router_for("admin"), APIRouter(include_in_schema=False)

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 
 FILE = "server.db"
 APPLICATION_ID = int.from_bytes(b"tams")

@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of
-from tamis.batch.numbers import to_numbers
-from tamis.errors import TamisError
+from tamis.columns.buffers import array_of
+from tamis.columns.numbers import to_numbers
+from tamis.core.errors import TamisError
 from tamis.pipeline.step import Pipeline
 
 _SAMPLE_BYTES = 4 << 20

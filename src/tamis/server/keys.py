@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tamis.errors import InputError
-from tamis.files import write_secret
+from tamis.core.errors import InputError
+from tamis.core.files import write_secret
 from tamis.wire.client import check_token
 
 ENROLMENT, ADMIN = ("TAMIS_TOKEN", "token"), ("TAMIS_ADMIN_TOKEN", "admin-token")

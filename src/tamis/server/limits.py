@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from tamis.units import format_size, parse_count, parse_size
+from tamis.core.units import format_size, parse_count, parse_size
 
 
 @dataclass(frozen=True, kw_only=True)

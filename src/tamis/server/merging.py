@@ -14,7 +14,7 @@ from operator import xor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tamis.errors import BudgetError, InputError, TamisError
+from tamis.core.errors import BudgetError, InputError, TamisError
 from tamis.pipeline.recipe import Recipe
 from tamis.pipeline.step import Pipeline
 from tamis.server.database import open_for_reading, read_packet

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
+from tamis.core.units import format_size
 from tamis.server.distances import Yardstick
 from tamis.server.limits import Limits
 from tamis.server.models import open_pipelines
-from tamis.units import format_size
 from tamis.wire.messages import Refusal
 from tamis.wire.packets import pack, unpack
 from tamis.wire.work import Answer, Bench, Done, Terms, Work, encode_answers

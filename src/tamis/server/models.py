@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from tamis.errors import BudgetError, InputError, TamisError
-from tamis.miners.contract import Miner
+from tamis.core.errors import BudgetError, InputError, TamisError
+from tamis.core.miner import Miner
+from tamis.core.units import parse_size
 from tamis.pipeline.recipe import Recipe
 from tamis.pipeline.step import Pipeline
 from tamis.server.limits import Limits
-from tamis.units import parse_size
 from tamis.wire.messages import Refusal, Upload
 from tamis.wire.packets import unpack
 

@@ -13,8 +13,8 @@ import logging
 
 from msgspec.structs import replace
 
-from tamis import snapshot
-from tamis.errors import SnapshotError
+from tamis.core import snapshot
+from tamis.core.errors import SnapshotError
 from tamis.server.presence import Presence
 from tamis.server.records import Agent, Lineage, Transit
 from tamis.server.registry import Registry, check_holder

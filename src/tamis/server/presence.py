@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from tamis.errors import TamisError
+from tamis.core.errors import TamisError
 from tamis.pipeline.recipe import Recipe
 from tamis.wire.messages import MOST_PEERS, Peer, Report
 

@@ -8,10 +8,10 @@ from fastapi import APIRouter, Path, Request, Response, Security
 from fastapi.security import HTTPBearer
 from starlette.requests import ClientDisconnect, HTTPConnection
 
+from tamis.core.units import format_size
 from tamis.server.gate import Role
 from tamis.server.hub import Hub
 from tamis.server.records import Agent
-from tamis.units import format_size
 from tamis.wire.messages import ID_PATTERN, Refusal
 from tamis.wire.packets import unpack
 

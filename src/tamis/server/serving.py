@@ -11,8 +11,8 @@ from pathlib import Path
 
 import uvicorn
 
-from tamis.errors import InputError
-from tamis.files import lock_folder
+from tamis.core.errors import InputError
+from tamis.core.files import lock_folder
 from tamis.server.app import build_app
 from tamis.server.hub import Hub
 from tamis.server.keys import ADMIN, ENROLMENT

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.server.database import open_database, read_packet
 from tamis.server.records import Agent, Lineage
 from tamis.wire.messages import Refusal

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from pkgutil import resolve_name
 from typing import Any
 
-from tamis.errors import TamisError
+from tamis.core.errors import TamisError
 from tamis.wire.messages import Refusal
 
 log = logging.getLogger("tamis.server")

@@ -5,8 +5,8 @@ from dataclasses import fields
 from datetime import timedelta
 from typing import Any
 
-from tamis.batch.needs import Needs
-from tamis.errors import InputError, unknown_name
+from tamis.core.errors import InputError, unknown_name
+from tamis.core.needs import Needs
 from tamis.sieving.feed import Feed
 from tamis.sieving.outcome import Sieve
 from tamis.sieving.plan import Plan

@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from tamis.sieving import curves
 from tamis.sieving.blocks import StepBlock
-from tamis.sieving.expressions import Rows, rows_at
 from tamis.sieving.hypotheses import Hypothesis
 from tamis.sieving.keys import Key, Keys
 from tamis.sieving.tally_kernels import Floats, Ints
 from tamis.sieving.windows import Mesh
+from tamis.sql.expressions import Rows, rows_at
 
 MOST_GROUPS = 256
 """An audit follows the first groups that it meets, so that its memory is fixed."""

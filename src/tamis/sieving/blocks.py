@@ -4,9 +4,8 @@ from typing import Protocol
 
 import numpy as np
 
-from tamis.batch.buffers import frozen
+from tamis.columns.buffers import frozen
 from tamis.sieving import kinds
-from tamis.sieving.operators import number
 from tamis.sieving.query import Query
 from tamis.sieving.runs import Runs
 from tamis.sieving.tally_kernels import (
@@ -19,6 +18,7 @@ from tamis.sieving.tally_kernels import (
     sum_counted_rows,
 )
 from tamis.sieving.window_kernels import answer_sieves, hide_absent, work_for
+from tamis.sql.operators import number
 
 
 class Block(Protocol):

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of, frozen, is_text, values_of
-from tamis.batch.numbers import to_numbers
-from tamis.batch.tables import to_column
-from tamis.batch.times import NANOS_IN, NO_TIME, looks_like_time, to_nanos
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of, frozen, is_text, values_of
+from tamis.columns.numbers import to_numbers
+from tamis.columns.tables import to_column
+from tamis.columns.times import NANOS_IN, NO_TIME, looks_like_time, to_nanos
+from tamis.core.errors import InputError
+from tamis.core.units import parse_count, parse_duration
 from tamis.sieving.clock_kernels import LAST_STEP, round_down
-from tamis.sieving.expressions import Rows, column_of
 from tamis.sieving.runs import Runs, sort_out
 from tamis.sieving.tally_kernels import Ints
-from tamis.units import parse_count, parse_duration
+from tamis.sql.expressions import Rows, column_of
 
 
 @dataclass(frozen=True)

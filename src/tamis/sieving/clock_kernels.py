@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tamis._jit import inline, lean
-from tamis.batch.times import NO_TIME
+from tamis.columns.times import NO_TIME
+from tamis.jit import inline, lean
 from tamis.sieving.tally_kernels import Floats, Ints, read_ahead
 
 LAST_STEP = 2**61

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of
-from tamis.batch.needs import Needs
-from tamis.batch.tables import find_column, to_table
-from tamis.errors import InputError
-from tamis.sieving.expressions import Rows
+from tamis.columns.buffers import array_of
+from tamis.columns.tables import find_column, to_table
+from tamis.core.errors import InputError
+from tamis.core.needs import Needs
+from tamis.sql.expressions import Rows
 
 _SMALL_CHUNK = 4096
 _TIMESTAMPS = {np.dtype(f"M8[{unit}]"): pa.timestamp(unit) for unit in ("s", "ms", "us", "ns")}

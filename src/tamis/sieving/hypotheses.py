@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from tamis.errors import InputError, unknown_name
-from tamis.files import StrPath, read_toml
+from tamis.core.errors import InputError, unknown_name
+from tamis.core.files import StrPath, read_toml
 from tamis.sieving.query import Query, parse_query
 
 DISTANCES = ("relative", "absolute", "model")

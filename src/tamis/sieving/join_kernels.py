@@ -4,7 +4,7 @@ Rows of one step pass a sieve together, so a match within one step survives more
 across steps. Matches are therefore counted by how many steps they span, and scaled apart.
 """
 
-from tamis._jit import inline, lean
+from tamis.jit import inline, lean
 from tamis.sieving.kinds import COUNT
 from tamis.sieving.tally_kernels import Floats, Ints
 from tamis.sieving.window_kernels import fold, plane_of, tile_of

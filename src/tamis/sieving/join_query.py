@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from tamis.errors import InputError, unknown_name
-from tamis.sieving import sql
+from tamis.core.errors import InputError, unknown_name
+from tamis.sql import syntax as sql
 
 _SHAPE = "a join is: SELECT count(*) FROM a JOIN b USING (x, y) JOIN c USING (x, y)"
 _Column = tuple[int, str]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.sieving import kinds
 from tamis.sieving.blocks import Cells
 from tamis.sieving.join_blocks import GridBlock, JoinBlock, ListBlock, Listed

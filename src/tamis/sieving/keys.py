@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of, only, values_of, whole
-from tamis.batch.codes import codes_of
-from tamis.batch.numbers import to_numbers
-from tamis.errors import InputError
-from tamis.sieving.expressions import Rows, coded_column_of
+from tamis.columns.buffers import array_of, only, values_of, whole
+from tamis.columns.codes import codes_of
+from tamis.columns.numbers import to_numbers
+from tamis.core.errors import InputError
 from tamis.sieving.numbering import number_by_arrival
 from tamis.sieving.short_texts import as_words
 from tamis.sieving.tally_kernels import Ints
+from tamis.sql.expressions import Rows, coded_column_of
 
 Key = tuple[str | None, ...]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.sieving.curves import Curve
 from tamis.sieving.records import Records, Series
 from tamis.sieving.tally_kernels import Floats, Ints

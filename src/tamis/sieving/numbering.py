@@ -5,9 +5,9 @@ import secrets
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import lean
-from tamis._raw import fold, lowest_bit, plus, times
-from tamis.batch.buffers import frozen
+from tamis.columns.buffers import frozen
+from tamis.jit import lean
+from tamis.jit.bytewise import fold, lowest_bit, plus, times
 from tamis.sieving.tally_kernels import Ints
 
 _SECRET = secrets.randbits(63)

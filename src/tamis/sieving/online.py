@@ -7,16 +7,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis import snapshot
-from tamis.errors import InputError, SnapshotError
+from tamis.core import snapshot
+from tamis.core.errors import InputError, SnapshotError
+from tamis.core.units import parse_count
 from tamis.sieving import choice
 from tamis.sieving.audit import HISTORY, Audit
 from tamis.sieving.clock import Clock
-from tamis.sieving.expressions import Rows
 from tamis.sieving.hypotheses import Hypothesis
 from tamis.sieving.keys import Key
 from tamis.sieving.tally_kernels import Floats, Ints
-from tamis.units import parse_count
+from tamis.sql.expressions import Rows
 
 MOST_WINDOW = 10_000
 

@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import array_of
-from tamis.pictures.display import Pictured
-from tamis.sieving.expressions import Rows
+from tamis.columns.buffers import array_of
+from tamis.core.display import Pictured
 from tamis.sieving.hypotheses import Hypothesis
 from tamis.sieving.plan import Plan
 from tamis.sieving.resources import Load, load
@@ -18,6 +17,7 @@ from tamis.sieving.search import Later, Replay, Search
 from tamis.sieving.summary import Summary
 from tamis.sieving.tally_kernels import Floats
 from tamis.sieving.training import TrainingSet, sieved_rows
+from tamis.sql.expressions import Rows
 
 
 class Sieve(Pictured):

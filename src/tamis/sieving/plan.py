@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from tamis.batch.needs import Needs
-from tamis.errors import InputError
-from tamis.files import StrPath
+from tamis.core.errors import InputError
+from tamis.core.files import StrPath
+from tamis.core.needs import Needs
 from tamis.sieving.clock import Clock
 from tamis.sieving.hypotheses import Hypothesis, read_hypotheses
 from tamis.sieving.query import Query, parse_query

@@ -6,12 +6,13 @@ from functools import cached_property, lru_cache
 import numpy as np
 from sqlglot import exp
 
-from tamis.errors import InputError
-from tamis.sieving import kinds, sql
-from tamis.sieving.expressions import Expression, Rows
+from tamis.core.errors import InputError
+from tamis.core.units import parse_count
+from tamis.sieving import kinds
 from tamis.sieving.join_query import Join, parse_join
-from tamis.sieving.operators import Numbers
-from tamis.units import parse_count
+from tamis.sql import syntax as sql
+from tamis.sql.expressions import Expression, Rows
+from tamis.sql.operators import Numbers
 
 MOST_AGGREGATES = 64
 

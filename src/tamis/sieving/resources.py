@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
+from tamis.core.units import parse_count, parse_duration, parse_size
+from tamis.core.wording import format_cost
 from tamis.sieving.curves import walk
 from tamis.sieving.summary import Summary
 from tamis.sieving.survey import Survey
 from tamis.sieving.tally_kernels import Floats, Ints
 from tamis.sieving.windows import Mesh
-from tamis.units import parse_count, parse_duration, parse_size
-from tamis.wording import format_cost
 
 
 class Load(NamedTuple):

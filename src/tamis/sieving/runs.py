@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import frozen
-from tamis.batch.times import NO_TIME
+from tamis.columns.buffers import frozen
+from tamis.columns.times import NO_TIME
 from tamis.sieving.clock_kernels import (
     LAST_STEP,
     SHORTEST_RUN,
@@ -15,9 +15,9 @@ from tamis.sieving.clock_kernels import (
     find_runs,
     place_rows,
 )
-from tamis.sieving.expressions import Rows, rows_at
 from tamis.sieving.numbering import number_distinct
 from tamis.sieving.tally_kernels import Ints, lanes_for
+from tamis.sql.expressions import Rows, rows_at
 
 
 class Runs(NamedTuple):

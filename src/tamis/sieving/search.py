@@ -10,9 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from sqlglot import exp
 
-from tamis.errors import BudgetError, InputError
-from tamis.sieving import choice, curves, kinds, sql
-from tamis.sieving.expressions import Rows
+from tamis.core.errors import BudgetError, InputError
+from tamis.sieving import choice, curves, kinds
 from tamis.sieving.hypotheses import Hypothesis
 from tamis.sieving.model_distance import model_curve
 from tamis.sieving.plan import Plan
@@ -22,6 +21,8 @@ from tamis.sieving.resources import Costs, load
 from tamis.sieving.summary import Summary
 from tamis.sieving.survey import PARTS, survey
 from tamis.sieving.tally_kernels import Floats
+from tamis.sql import syntax as sql
+from tamis.sql.expressions import Rows
 
 Replay = Callable[[str], Iterable[Rows]]
 """Reads a stream again, given its name."""

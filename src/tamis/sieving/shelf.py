@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 
 IN_MEMORY = 4 << 20
 """The bytes that a streamed summary keeps in memory."""

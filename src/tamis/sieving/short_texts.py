@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from tamis._jit import lean
-from tamis._raw import Bytes, get_byte, get_half, get_word, times
-from tamis.batch.buffers import frozen, present
+from tamis.columns.buffers import frozen, present
+from tamis.jit import lean
+from tamis.jit.bytewise import Bytes, get_byte, get_half, get_word, times
 from tamis.sieving.tally_kernels import Ints
 
 _LONGEST = 7

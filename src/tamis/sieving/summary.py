@@ -5,14 +5,14 @@ from typing import Self
 
 import pyarrow as pa
 
-from tamis.batch.tables import find_column
-from tamis.errors import InputError
+from tamis.columns.tables import find_column
+from tamis.core.errors import InputError
 from tamis.sieving.clock import Clock
-from tamis.sieving.expressions import Rows
 from tamis.sieving.joins import JoinTally, side_queries
 from tamis.sieving.query import Query, parse_query
 from tamis.sieving.shelf import IN_MEMORY, Shelf
 from tamis.sieving.tally import Tally
+from tamis.sql.expressions import Rows
 
 SLICE_ROWS = 2**17
 """The rows summed up at once, which bounds the scratch space."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.sieving.shelf import fetch
 from tamis.sieving.summary import Summary
 from tamis.sieving.tally import Chunk

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.sieving.blocks import Cells, StepBlock, width_of
 from tamis.sieving.keys import Keys
 from tamis.sieving.numbering import number_distinct

@@ -7,8 +7,8 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from tamis._jit import inline, lean
-from tamis._raw import LINE, prefetch
+from tamis.jit import inline, lean
+from tamis.jit.bytewise import LINE, prefetch
 from tamis.sieving.kinds import COUNT, MAX, MIN, STDDEV
 
 Floats = NDArray[np.float64]

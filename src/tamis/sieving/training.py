@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import array_of
-from tamis.batch.tables import unique_name
-from tamis.errors import InputError, unknown_name
-from tamis.files import StrPath, replacing
-from tamis.sieving.expressions import Rows, rows_at
+from tamis.columns.buffers import array_of
+from tamis.columns.tables import unique_name
+from tamis.core.errors import InputError, unknown_name
+from tamis.core.files import StrPath, replacing
 from tamis.sieving.query import Query
 from tamis.sieving.records import Records
 from tamis.sieving.search import Search
 from tamis.sieving.tally_kernels import Floats
+from tamis.sql.expressions import Rows, rows_at
 
 _RAW_ROWS_AT_ONCE = 2**19
 

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from tamis._jit import inline, lean
+from tamis.jit import inline, lean
 from tamis.sieving.kinds import AVG, COUNT, MAX, MIN, PRESENT, STDDEV, SUM
 from tamis.sieving.tally_kernels import Floats, Ints, pool
 

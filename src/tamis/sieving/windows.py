@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from tamis.errors import InputError, unknown_name
-from tamis.units import parse_count
+from tamis.core.errors import InputError, unknown_name
+from tamis.core.units import parse_count
 
 ANCHORS = ("end", "start", "clock")
 

@@ -1,6 +1,6 @@
 """The classifier, the clusterer and the sieve as scikit-learn estimators."""
 
-from tamis.extras import need
+from tamis.core.extras import need
 
 need("sklearn", "sklearn")
 

@@ -10,8 +10,8 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from tamis.errors import InputError
-from tamis.miners import classify
+from tamis.core.errors import InputError
+from tamis.miners.classify import model as classify
 from tamis.sklearn.inputs import checked_rows, roles_for
 
 _JUDGED_LABELS = 2048

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from tamis.miners import cluster
+from tamis.miners.cluster import model as cluster
+from tamis.miners.cluster.clustering import Clustering
 from tamis.sklearn.inputs import checked_rows, roles_for
 
 Labels = NDArray[np.int64]
@@ -116,7 +117,7 @@ class _Numbering:
         return {name: value for name, value in vars(self).items() if name != "clustering"}
 
     @cached_property
-    def clustering(self) -> cluster.Clustering:
+    def clustering(self) -> Clustering:
         return self._model.clustering()
 
     @cached_property

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from sklearn.utils.validation import validate_data
 
-from tamis.batch.tables import position_names, to_table
-from tamis.errors import InputError
+from tamis.columns.tables import position_names, to_table
+from tamis.core.errors import InputError
 
 
 def checked_rows(estimator: Any, X: Any, *, reset: bool) -> Any:

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tamis.batch.tables import position_names
-from tamis.errors import InputError
+from tamis.columns.tables import position_names
+from tamis.core.errors import InputError
+from tamis.core.units import parse_count
 from tamis.sieving.api import sieve
 from tamis.sieving.windows import Mesh, sieve_windows
-from tamis.units import parse_count
 
 _NEIGHBOURS = "a row's features come from the rows before it"
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tamis.batch.needs import Needs
+from tamis.core.needs import Needs
 from tamis.sources.options import ReadOptions
 
 if TYPE_CHECKING:

@@ -2,9 +2,9 @@
 
 import re
 
-from tamis.batch.needs import Needs
-from tamis.batch.tables import unique_name
-from tamis.errors import InputError
+from tamis.columns.tables import unique_name
+from tamis.core.errors import InputError
+from tamis.core.needs import Needs
 from tamis.sources.blocks import Block, check_width
 from tamis.sources.delimited import DelimitedSplitter
 from tamis.sources.dialect import Dialect

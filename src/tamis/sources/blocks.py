@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.sources.numerals import Numerals
 
 SAMPLE_LINES = 256  # as many as a miner looks at to give columns their roles
@@ -102,7 +102,7 @@ class Block:
 def _count_lines(codes: NDArray[np.uint8]) -> int:
     if len(codes) < _KERNEL_BYTES:
         return int(np.count_nonzero(codes == NEWLINE))
-    from tamis.batch.separated import count_all
+    from tamis.columns.separated import count_all
 
     return count_all(codes, NEWLINE)
 

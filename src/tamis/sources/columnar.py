@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tamis.batch.buffers import is_text, whole
-from tamis.batch.needs import Needs
-from tamis.batch.tables import fold_name, unique_name
+from tamis.columns.buffers import is_text, whole
+from tamis.columns.tables import fold_name, unique_name
+from tamis.core.needs import Needs
 from tamis.sources.blocks import Cells, Reject, check_width, listed
 from tamis.sources.naming import KeyPath, choose, nested_column
 from tamis.sources.streams import Chunks, Source, as_file

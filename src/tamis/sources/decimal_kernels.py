@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline, lean
-from tamis._raw import (
+from tamis.jit import inline, lean
+from tamis.jit.bytewise import (
     choose,
     fused,
     get_byte,

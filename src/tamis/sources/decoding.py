@@ -8,7 +8,7 @@ from threading import Event
 
 import numpy as np
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.sources.blocks import MAX_LINE_BYTES, NEWLINE, is_ascii
 from tamis.sources.streams import Chunks
 

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from tamis.batch.buffers import array_of, is_text, text_scalar, truths, whole
-from tamis.batch.needs import Needs
-from tamis.batch.tables import fold_name
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of, is_text, text_scalar, truths, whole
+from tamis.columns.tables import fold_name
+from tamis.core.errors import InputError
+from tamis.core.needs import Needs
 from tamis.sources.blocks import Block, Cells, Reject, Splitter, check_width, quoted
 from tamis.sources.dialect import Dialect, find_dialect
 from tamis.sources.header import Layout, Row, find_layout

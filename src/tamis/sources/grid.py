@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tamis._raw import LINE
-from tamis.batch.buffers import array_of, only, text_bytes
+from tamis.columns.buffers import array_of, only, text_bytes
+from tamis.jit.bytewise import LINE
 from tamis.sources.blocks import Block
 from tamis.sources.decimal_kernels import COLUMN, read_decimals
 from tamis.sources.grid_kernels import Places, copy_cells, find_ends, has_only_rows, room_for

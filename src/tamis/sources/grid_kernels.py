@@ -7,8 +7,9 @@ past the last whole 64, filled up with zeros.
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline, lean
-from tamis._raw import (
+from tamis.columns.separated import copy_bytes, write_places
+from tamis.jit import inline, lean
+from tamis.jit.bytewise import (
     LINE,
     get_byte,
     matches,
@@ -16,7 +17,6 @@ from tamis._raw import (
     set_bits,
     times,
 )
-from tamis.batch.separated import copy_bytes, write_places
 
 Bytes = NDArray[np.uint8]
 Places = NDArray[np.int32]

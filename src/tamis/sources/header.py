@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
-from tamis.batch.needs import Needs
-from tamis.batch.tables import fold_name, position_names, unique_name
-from tamis.batch.times import looks_like_time
+from tamis.columns.tables import fold_name, position_names, unique_name
+from tamis.columns.times import looks_like_time
+from tamis.core.needs import Needs
 from tamis.sources.kinds import TRUTHS
 from tamis.sources.numerals import MISSING_NUMBERS
 

@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.sources.blocks import MAX_LINE_BYTES, MAX_NESTING
 from tamis.sources.streams import Chunks
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tamis._jit import inline, lean
-from tamis._raw import get_byte, get_word, lowest_bit
-from tamis.batch.buffers import array_of
-from tamis.batch.numbers import to_numbers
+from tamis.columns.buffers import array_of
+from tamis.columns.numbers import to_numbers
+from tamis.jit import inline, lean
+from tamis.jit.bytewise import get_byte, get_word, lowest_bit
 from tamis.sources.blocks import Block
 from tamis.sources.decimal_kernels import not_digits
 from tamis.sources.grid import Decimals, cell_texts, plain_decimals

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of, text_array
-from tamis.batch.tables import fold_name
+from tamis.columns.buffers import array_of, text_array
+from tamis.columns.tables import fold_name
 from tamis.sources.blocks import check_width
 from tamis.sources.naming import KeyPath
 

@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
-from tamis.batch.buffers import only, values_of, whole
-from tamis.batch.needs import Needs
-from tamis.batch.tables import fold_name, unique_name
-from tamis.errors import InputError, unknown_name
+from tamis.columns.buffers import only, values_of, whole
+from tamis.columns.tables import fold_name, unique_name
+from tamis.core.errors import InputError, unknown_name
+from tamis.core.needs import Needs
 from tamis.sources.blocks import (
     MAX_NESTING,
     SAMPLE_LINES,

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import (
+from tamis.columns.buffers import (
     array_of,
     is_text,
     only,
@@ -18,8 +18,8 @@ from tamis.batch.buffers import (
     truths,
     whole,
 )
-from tamis.batch.numbers import to_numbers
-from tamis.batch.times import NANOS_IN, NO_TIME, OrderVotes, epoch_nanos, text_nanos, to_nanos
+from tamis.columns.numbers import to_numbers
+from tamis.columns.times import NANOS_IN, NO_TIME, OrderVotes, epoch_nanos, text_nanos, to_nanos
 from tamis.sources.numerals import MISSING_NUMBERS, MISSING_TEXTS, Numerals
 
 TRUTHS = ("true", "false")

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from tamis.batch.needs import LINE, Needs
+from tamis.core.needs import LINE, Needs
 from tamis.sources.blocks import Block, Cells, Reject, Splitter
 from tamis.sources.naming import choose
 
@@ -16,7 +16,7 @@ class LineSplitter(Splitter):
 
     def split(self, block: Block) -> Cells:
         """Split a block at its line ends."""
-        from tamis.batch.separated import filled_lines  # no other format needs Numba
+        from tamis.columns.separated import filled_lines  # no other format needs Numba
 
         valid, rejects = block.decodable()
         lines = filled_lines(valid.data, len(valid))

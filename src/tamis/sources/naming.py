@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tamis.batch.buffers import array_of
-from tamis.batch.needs import Needs
-from tamis.batch.tables import find_column, fold_name
+from tamis.columns.buffers import array_of
+from tamis.columns.tables import find_column, fold_name
+from tamis.core.needs import Needs
 
 KeyPath = tuple[str | int, ...]
 """The way to a nested value, by keys and places in lists."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import (
+from tamis.columns.buffers import (
     array_of,
     only,
     present,
@@ -21,7 +21,7 @@ from tamis.batch.buffers import (
     truths,
     values_of,
 )
-from tamis.batch.numbers import PLAIN_NUMBER
+from tamis.columns.numbers import PLAIN_NUMBER
 
 MISSING_TEXTS = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "?"}

@@ -8,9 +8,9 @@ from pathlib import PurePath
 
 import numpy as np
 
-from tamis.batch.needs import LINE, Needs
-from tamis.batch.times import OrderVotes
-from tamis.errors import InputError
+from tamis.columns.times import OrderVotes
+from tamis.core.errors import InputError
+from tamis.core.needs import LINE, Needs
 from tamis.sources.blocks import SAMPLE_LINES, Block, Cells, Parsed, Splitter
 from tamis.sources.decoding import to_utf8, whole_lines
 from tamis.sources.jsonarray import NOT_BY_LINE, one_a_line

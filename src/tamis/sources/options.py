@@ -4,8 +4,8 @@ import io
 from dataclasses import dataclass
 from typing import Literal
 
-from tamis.errors import InputError
-from tamis.units import parse_count
+from tamis.core.errors import InputError
+from tamis.core.units import parse_count
 
 Format = Literal["csv", "jsonl", "arff", "parquet", "arrow", "lines"]
 TimeUnit = Literal["s", "ms", "us", "ns", "excel"]

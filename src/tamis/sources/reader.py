@@ -9,10 +9,10 @@ from typing import Self
 
 import pyarrow as pa
 
-from tamis.batch.buffers import is_text
-from tamis.batch.needs import Needs
-from tamis.errors import InputError
-from tamis.files import StrPath
+from tamis.columns.buffers import is_text
+from tamis.core.errors import InputError
+from tamis.core.files import StrPath
+from tamis.core.needs import Needs
 from tamis.sources.ahead import ahead
 from tamis.sources.blocks import Parsed, Reject, Splitter
 from tamis.sources.kinds import Numbers, Texts, Truths

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import array_of, is_text, truths
-from tamis.batch.needs import NOMINAL, UNTYPED, Needs
-from tamis.batch.numbers import to_numbers
-from tamis.batch.times import NO_TIME, looks_like_time, text_nanos
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of, is_text, truths
+from tamis.columns.numbers import to_numbers
+from tamis.columns.times import NO_TIME, looks_like_time, text_nanos
+from tamis.core.errors import InputError
+from tamis.core.needs import NOMINAL, UNTYPED, Needs
 from tamis.sources.blocks import Cells, Parsed, Reject, Splitter, quoted
 from tamis.sources.kinds import TRUTHS, Kind, Numbers, Texts, Ticks, Times, Truths, Untyped, Vectors
 from tamis.sources.numerals import MISSING_TEXTS, Numerals, Survey, survey

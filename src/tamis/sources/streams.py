@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 
 CHUNK_BYTES = 1 << 20
 IDLE_SECONDS = 0.05

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from tamis.batch.needs import Needs
-from tamis.errors import InputError
+from tamis.core.errors import InputError
+from tamis.core.needs import Needs
 from tamis.sources.blocks import MAX_LINE_BYTES, SAMPLE_LINES, Block, Parsed, Splitter
 from tamis.sources.kinds import Numbers
 from tamis.sources.options import Format, ReadOptions

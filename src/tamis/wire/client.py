@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from tamis.errors import InputError, TamisError
+from tamis.core.errors import InputError, TamisError
 from tamis.wire.messages import Refusal
 
 T = TypeVar("T")

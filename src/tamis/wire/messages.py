@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
-from tamis.errors import TamisError
+from tamis.core.errors import TamisError
 from tamis.pipeline.account import Account
 from tamis.pipeline.recipe import MOST_MINERS, Recipe
 

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis import snapshot
-from tamis.errors import SnapshotError
-from tamis.units import format_size
+from tamis.core import snapshot
+from tamis.core.errors import SnapshotError
+from tamis.core.units import format_size
 from tamis.wire.messages import Refusal
 
 T = TypeVar("T")

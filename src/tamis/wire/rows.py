@@ -4,8 +4,8 @@ import struct
 
 import pyarrow as pa
 
-from tamis.batch.buffers import whole
-from tamis.errors import InputError
+from tamis.columns.buffers import whole
+from tamis.core.errors import InputError
 
 _PLAIN = (
     pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal,

@@ -6,12 +6,12 @@ from typing import Annotated, Literal, NamedTuple
 import pyarrow as pa
 from msgspec import Meta, Struct
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
+from tamis.core.task import Mined
 from tamis.pipeline.account import Account
 from tamis.pipeline.recipe import Recipe
 from tamis.pipeline.stages.base import Lull
 from tamis.pipeline.step import Pipeline
-from tamis.pipeline.tasks.base import Mined
 from tamis.wire.messages import Amount, ComparisonOrder, Count, Id, Name
 from tamis.wire.rows import decode_rows, encode_rows
 

@@ -2,7 +2,7 @@
 
 from tamis.agent.feeds.base import Feed
 from tamis.agent.job import Job
-from tamis.batch.needs import Needs
+from tamis.core.needs import Needs
 from tamis.pipeline.settings import within
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.generators.numbered import Numbered, Numbers
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from tamis.agent.feeds.base import Chunk
 from tamis.agent.job import Source
-from tamis.errors import InputError
+from tamis.core.errors import InputError
+from tamis.core.units import format_size, parse_size
 from tamis.sources.blocks import MAX_LINE_BYTES, Block
-from tamis.units import format_size, parse_size
 
 
 def size_limit(source: Source) -> int:

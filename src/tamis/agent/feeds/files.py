@@ -13,9 +13,9 @@ import pyarrow as pa
 from tamis.agent.feeds.base import Chunk, Feed
 from tamis.agent.feeds.tail import TailFeed
 from tamis.agent.job import Job
-from tamis.batch.needs import Needs
-from tamis.batch.slicing import rows_between
-from tamis.errors import InputError
+from tamis.columns.slicing import rows_between
+from tamis.core.errors import InputError
+from tamis.core.needs import Needs
 from tamis.sources.jsonarray import NOT_BY_LINE
 from tamis.sources.options import ReadOptions
 from tamis.sources.streams import CHUNK_BYTES, source_status

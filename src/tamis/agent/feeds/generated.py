@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from tamis.agent.feeds.base import Chunk, Feed, Unmade
 from tamis.agent.job import Source
-from tamis.batch.slicing import rows_between
-from tamis.errors import InputError, unknown_name
+from tamis.columns.slicing import rows_between
+from tamis.core.errors import InputError, unknown_name
+from tamis.core.units import parse_count
 from tamis.generators.catalogue import generator_named
 from tamis.generators.numbered import Numbered
 from tamis.generators.pacing import checked_rate
-from tamis.units import parse_count
 from tamis.wire.messages import Count
 
 _POLL_SECONDS = 0.01

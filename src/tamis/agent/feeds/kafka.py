@@ -9,8 +9,8 @@ from tamis.agent.feeds.base import Chunk, Feed
 from tamis.agent.feeds.payloads import Payloads, chunk_of
 from tamis.agent.job import Job
 from tamis.agent.log import Complaints, log
-from tamis.errors import InputError
-from tamis.extras import need
+from tamis.core.errors import InputError
+from tamis.core.extras import need
 
 Key = tuple[str, int]
 """A topic, and the number of one of its partitions."""

@@ -16,8 +16,8 @@ from tamis.agent.feeds.session import Session
 from tamis.agent.feeds.spool import Spool
 from tamis.agent.job import Job
 from tamis.agent.log import Complaints, log
-from tamis.errors import InputError
-from tamis.units import parse_size
+from tamis.core.errors import InputError
+from tamis.core.units import parse_size
 from tamis.wire.messages import Count
 
 _LEAST_SPOOL = 64 << 10

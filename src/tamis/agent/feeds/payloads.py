@@ -9,10 +9,10 @@ import msgspec
 from tamis.agent.feeds.base import Chunk
 from tamis.agent.feeds.cutting import size_limit, too_long
 from tamis.agent.job import Source
-from tamis.batch.needs import Needs
-from tamis.batch.numbers import PLAIN_NUMBER
-from tamis.batch.tables import fold_name
-from tamis.errors import InputError
+from tamis.columns.numbers import PLAIN_NUMBER
+from tamis.columns.tables import fold_name
+from tamis.core.errors import InputError
+from tamis.core.needs import Needs
 from tamis.pipeline.stages.base import RECEIVED_AT, TOPIC, VALUE
 
 # These marks wait in line among the rows, so that the account of them survives a crash too.

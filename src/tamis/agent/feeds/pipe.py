@@ -9,7 +9,7 @@ import time
 from tamis.agent.feeds.base import Chunk, Feed
 from tamis.agent.feeds.cutting import LineCutter, size_limit
 from tamis.agent.job import Source
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.sources.streams import CHUNK_BYTES, widen_pipe
 
 

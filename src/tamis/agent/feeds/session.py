@@ -15,8 +15,8 @@ from tamis.agent.feeds.cutting import size_limit
 from tamis.agent.feeds.frames import Frames, Message, acknowledgements
 from tamis.agent.job import Source
 from tamis.agent.log import Complaints, log
-from tamis.errors import InputError
-from tamis.extras import need
+from tamis.core.errors import InputError
+from tamis.core.extras import need
 
 KEEPALIVE_SECONDS = 60
 _SESSION_SECONDS = 7 * 86_400

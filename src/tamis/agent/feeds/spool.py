@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.sources.blocks import Block
 
 # The lock comes first: once a log has been opened without it, it needs a file of shared memory.

@@ -14,7 +14,7 @@ from tamis.agent.feeds.base import Chunk, Feed
 from tamis.agent.feeds.cutting import LineCutter, size_limit
 from tamis.agent.job import Source
 from tamis.agent.log import log
-from tamis.errors import InputError
+from tamis.core.errors import InputError
 from tamis.wire.messages import Count
 
 _MARK_BYTES = 1024

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tamis.agent.fleet.link import Link
 from tamis.agent.fleet.relay import Relay
 from tamis.agent.fleet.session import Session
-from tamis.errors import TamisError
+from tamis.core.errors import TamisError
 from tamis.wire.messages import Comparison, ComparisonOrder
 from tamis.wire.work import Call, Terms
 

@@ -14,7 +14,7 @@ from tamis.agent.fleet.routing import Context, Policy, Route, next_route
 from tamis.agent.log import log
 from tamis.agent.optimizer import Limits, Load, Plan, Resources, next_plan
 from tamis.agent.runner import Agent
-from tamis.errors import TamisError
+from tamis.core.errors import TamisError
 from tamis.wire.messages import ComparisonOrder, Refusal
 from tamis.wire.work import Answer, Terms
 

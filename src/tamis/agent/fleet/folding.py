@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import truths, whole
-from tamis.batch.tables import find_column
-from tamis.errors import TamisError
-from tamis.files import replacing
-from tamis.miners.contract import Miner
-from tamis.miners.registry import from_bytes
+from tamis.columns.buffers import truths, whole
+from tamis.columns.tables import find_column
+from tamis.core.errors import TamisError
+from tamis.core.files import replacing
+from tamis.core.miner import Miner
+from tamis.core.registry import from_bytes
+from tamis.core.task import Mined
 from tamis.pipeline.step import Pipeline
-from tamis.pipeline.tasks.base import Mined
 from tamis.wire.packets import pack, unpack
 
 _FILE = "fleet"

@@ -9,9 +9,9 @@ from typing import Any
 from tamis.agent.access import read_secret
 from tamis.agent.fleet.settings import Server
 from tamis.agent.job import Job
-from tamis.errors import InputError
-from tamis.files import write_secret
-from tamis.units import parse_size
+from tamis.core.errors import InputError
+from tamis.core.files import write_secret
+from tamis.core.units import parse_size
 from tamis.wire.client import Client, Unreachable, check_token
 from tamis.wire.messages import MOST_PROBE_BYTES, Enrolment, Refusal, Reply, Report, digest_of
 

@@ -21,9 +21,9 @@ from tamis.agent.meter import Chore
 from tamis.agent.probes import Probe
 from tamis.agent.runner import Agent
 from tamis.agent.state import Checkpoint
-from tamis.errors import TamisError
-from tamis.pipeline.tasks.base import Mined
-from tamis.units import parse_duration
+from tamis.core.errors import TamisError
+from tamis.core.task import Mined
+from tamis.core.units import parse_duration
 from tamis.wire.messages import ComparisonOrder
 
 _UPLOADS_A_PERIOD = 2  # at most, however often the miners integrate

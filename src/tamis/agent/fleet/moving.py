@@ -17,7 +17,7 @@ from tamis.agent.probes import Probe
 from tamis.agent.runner import Agent
 from tamis.agent.state import Checkpoint, StateFolder
 from tamis.agent.warming import shed_compiler, warm
-from tamis.errors import InputError, TamisError
+from tamis.core.errors import InputError, TamisError
 from tamis.wire.client import Unreachable
 from tamis.wire.messages import Claim, Parcel, Peer, Refusal, Reply, Report, Status
 from tamis.wire.packets import pack, unpack

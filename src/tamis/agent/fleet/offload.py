@@ -13,7 +13,7 @@ import pyarrow as pa
 from tamis.agent.fleet.link import Link
 from tamis.agent.fleet.relay import Relay
 from tamis.agent.fleet.session import Session
-from tamis.errors import SnapshotError, TamisError
+from tamis.core.errors import SnapshotError, TamisError
 from tamis.pipeline.step import Pipeline
 from tamis.wire.work import Answer, Bench, Call, Terms
 

@@ -6,11 +6,11 @@ from typing import Literal
 
 import pyarrow as pa
 
-from tamis.errors import BudgetError
+from tamis.core.errors import BudgetError
+from tamis.core.task import Mined
 from tamis.pipeline.account import Account
 from tamis.pipeline.stages.base import Lull
 from tamis.pipeline.step import Pipeline
-from tamis.pipeline.tasks.base import Mined
 from tamis.wire.rows import encode_rows
 from tamis.wire.work import Call
 

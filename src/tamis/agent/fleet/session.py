@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from tamis.agent.fleet.link import Link
-from tamis.errors import TamisError
+from tamis.core.errors import TamisError
 from tamis.wire.client import Unreachable
 from tamis.wire.messages import Refusal
 from tamis.wire.packets import pack, unpack

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tamis.errors import InputError
-from tamis.units import parse_count, parse_duration, parse_size
+from tamis.core.errors import InputError
+from tamis.core.units import parse_count, parse_duration, parse_size
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from tamis.agent.job import Job, load_job
 from tamis.agent.optimizer import Resources
 from tamis.agent.probes import Probe
 from tamis.agent.state import StateFolder, read_checkpoint
-from tamis.errors import InputError, TamisError
+from tamis.core.errors import InputError, TamisError
 from tamis.pipeline.settings import within
 from tamis.wire.client import Client
 

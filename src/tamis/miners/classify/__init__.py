@@ -1,5 +1,1 @@
 """Classifying a drifting stream (LWClass)."""
-
-from tamis.miners.classify.classifier import Classifier
-
-__all__ = ["Classifier"]

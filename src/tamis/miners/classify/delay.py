@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tamis._jit import rolled
-from tamis.batch.buffers import frozen
+from tamis.columns.buffers import frozen
+from tamis.columns.encoding import Features
+from tamis.columns.rows import Rows
+from tamis.jit import rolled
 from tamis.miners.classify import tickets
 from tamis.miners.classify.first_rows import blank_ballots
 from tamis.miners.classify.labels import Label
@@ -18,8 +20,6 @@ from tamis.miners.classify.training import learn_rows
 from tamis.miners.classify.transfer import follow_scale
 from tamis.miners.classify.waiting import Ticket
 from tamis.miners.classify.work import Scratch, scratch_for
-from tamis.miners.features.encoding import Features
-from tamis.miners.features.rows import Rows
 
 MOST_DELAY = 1_000_000
 STEP = 16_384  # rows at a time, which bounds the ballots in hand

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from tamis.errors import BudgetError, InputError
+from tamis.columns.roles import Role
+from tamis.core.errors import BudgetError, InputError
 from tamis.miners.classify.state import BALLOT, NO_CLASS, UNCAST, Records
 from tamis.miners.features.first_rows import FIRST_ROWS, Columns, Extra, HeldRow
-from tamis.miners.features.roles import Role
 
 if TYPE_CHECKING:
     from tamis.miners.classify.learner import Learner

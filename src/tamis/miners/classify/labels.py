@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import array_of, text_array, values_of, whole
-from tamis.batch.tables import is_missing, to_column
-from tamis.errors import BudgetError, InputError
+from tamis.columns.buffers import array_of, text_array, values_of, whole
+from tamis.columns.tables import is_missing, to_column
+from tamis.core.errors import BudgetError, InputError
 from tamis.miners.classify.state import NO_CLASS, Codes
 
 Label = str | int | float | bool

@@ -5,21 +5,21 @@ from typing import Any, ClassVar, Self
 import msgspec
 import numpy as np
 
-from tamis._lanes import LANES
-from tamis.budget import layout
-from tamis.errors import InputError
+from tamis.columns.encoding import Encoding, Features
+from tamis.columns.scaler import seed
+from tamis.core import budget as layout
+from tamis.core.errors import InputError
+from tamis.core.snapshot import Arrays, Shapes
+from tamis.core.units import format_size
+from tamis.jit.lanes import LANES
 from tamis.miners.classify import merging, state, tickets, transfer, waiting
 from tamis.miners.classify.first_rows import StandIn, from_extras
 from tamis.miners.classify.labels import Label, Labels, too_many
 from tamis.miners.classify.state import NO_BALLOTS, Codes, Model, Records
 from tamis.miners.classify.training import learn_rows
 from tamis.miners.classify.work import scratch_for
-from tamis.miners.features.encoding import Encoding, Features
 from tamis.miners.features.first_rows import Columns, HeldRow, unpack
 from tamis.miners.features.miner import FeatureMiner
-from tamis.miners.features.scaler import seed
-from tamis.snapshot import Arrays, Shapes
-from tamis.units import format_size
 
 DEFAULT_WAITING = 4 * 2**20
 _META_BYTES = 128  # the most that `_Meta` adds to a snapshot, beside labels and waiting rows

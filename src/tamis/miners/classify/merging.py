@@ -5,7 +5,9 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import frozen
+from tamis.columns import scaler as scaling
+from tamis.columns.buffers import frozen
+from tamis.columns.encoding import Encoding, Features
 from tamis.miners.classify import transfer
 from tamis.miners.classify.mixing import ANY_ORDER
 from tamis.miners.classify.predicting import predict_rows
@@ -24,8 +26,6 @@ from tamis.miners.classify.state import (
 )
 from tamis.miners.classify.training import rehearse
 from tamis.miners.classify.work import scratch_for
-from tamis.miners.features import scaler as scaling
-from tamis.miners.features.encoding import Encoding, Features
 
 _SAMPLE = 192
 _LESSONS = 3000

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from tamis._jit import helper, inline
-from tamis._lanes import (
+from tamis.jit import helper, inline
+from tamis.jit.lanes import (
     LANES,
     at_most,
     first_bit,

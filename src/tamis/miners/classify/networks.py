@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from tamis._jit import inline
-from tamis._lanes import (
+from tamis.jit import inline
+from tamis.jit.lanes import (
     LANES,
     load,
     lowest,

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tamis._jit import inline, rolled
-from tamis._lanes import LANES, splat, store
+from tamis.columns.encoding import Features
+from tamis.columns.scaler import standardise
+from tamis.jit import inline, rolled
+from tamis.jit.lanes import LANES, splat, store
 from tamis.miners.classify import mixing, networks, voting
 from tamis.miners.classify.state import (
     EXPERTS,
@@ -26,8 +28,6 @@ from tamis.miners.classify.work import (
     begin_work,
     widen,
 )
-from tamis.miners.features.encoding import Features
-from tamis.miners.features.scaler import standardise
 
 _CLEAR_ERROR = 0.008
 

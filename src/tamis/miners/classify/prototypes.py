@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from tamis._jit import helper, inline, rolled
-from tamis._lanes import LANES, load, minimum, multiply_add, splat, store
+from tamis.columns.neighbours import EMPTY, winner
+from tamis.jit import helper, inline, rolled
+from tamis.jit.lanes import LANES, load, minimum, multiply_add, splat, store
 from tamis.miners.classify.mixing import in_runs
 from tamis.miners.classify.state import BROAD, SHARP, Floats, Records
 from tamis.miners.classify.work import (
@@ -24,7 +25,6 @@ from tamis.miners.classify.work import (
     where_equal,
     widen,
 )
-from tamis.miners.features.neighbours import EMPTY, winner
 
 NEWBORN_MERIT = 256
 DOUBTED = 0.0078125  # the weight of a prototype that nothing has confirmed since a drift

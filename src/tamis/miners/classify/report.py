@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tamis._lanes import LANES
-from tamis.batch.tables import unique_name
+from tamis.columns.encoding import Encoding, Features
+from tamis.columns.scaler import readable
+from tamis.columns.tables import unique_name
+from tamis.jit.lanes import LANES
 from tamis.miners.classify.labels import Labels
 from tamis.miners.classify.predicting import poll_first
 from tamis.miners.classify.state import Model
 from tamis.miners.classify.transfer import drift_events, prototypes_of
 from tamis.miners.classify.work import BLOCKS, CLOSENESS, DISTANCES, Work, scratch_for
-from tamis.miners.features.encoding import Encoding, Features
-from tamis.miners.features.scaler import readable
 
 
 def scores(model: Model | None, labels: Labels) -> dict[str, Any]:

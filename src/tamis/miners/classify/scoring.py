@@ -1,6 +1,6 @@
 """Keeping the score of predictions made before their labels were known, and noticing drift."""
 
-from tamis._jit import inline
+from tamis.jit import inline
 from tamis.miners.classify.state import NO_CLASS, Records
 
 _ALARM = 3e5  # the likelihood ratio that raises an event; about as many calm rows pass between

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._lanes import LANES
-from tamis.budget.layout import fields_of, require, within
-from tamis.snapshot import Shapes
+from tamis.core.budget import fields_of, require, within
+from tamis.core.snapshot import Shapes
+from tamis.jit.lanes import LANES
 
 Floats = NDArray[np.float32]
 Records = NDArray[Any]

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tamis._jit import pinned
+from tamis.columns.rows import Rows
+from tamis.jit import pinned
 from tamis.miners.classify import tickets
 from tamis.miners.classify.first_rows import blank_ballots, to_extra
 from tamis.miners.classify.labels import MOST_CLASSES, Label, Labels
@@ -19,7 +20,6 @@ from tamis.miners.classify.transfer import follow_scale
 from tamis.miners.classify.waiting import Ticket
 from tamis.miners.classify.work import scratch_for
 from tamis.miners.features.first_rows import FIRST_ROWS, Extra
-from tamis.miners.features.rows import Rows
 
 _predict_one, _learn_one = pinned(predict_rows), pinned(learn_rows)
 _CODES = np.arange(MOST_CLASSES, dtype=np.int16)

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tamis.budget.layout import require
+from tamis.columns.encoding import Features
+from tamis.columns.rows import TIME, Cell, Rows
+from tamis.core.budget import require
 from tamis.miners.classify.state import BALLOT, NO_CLASS, Records
 from tamis.miners.classify.waiting import Ticket
-from tamis.miners.features.encoding import Features
-from tamis.miners.features.rows import TIME, Cell, Rows
 
 _CELLS = msgspec.msgpack.Decoder(dict[str, Cell])
 _SOME_TIME = datetime.datetime(2000, 1, 1)

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tamis._jit import inline, rolled
-from tamis.budget.granularity import end_frame, next_interval
+from tamis.columns.encoding import Features
+from tamis.columns.scaler import observe
+from tamis.core.granularity import end_frame, next_interval
+from tamis.jit import inline, rolled
 from tamis.miners.classify import mixing, networks, prototypes, scoring, voting
 from tamis.miners.classify.predicting import is_clear, poll
 from tamis.miners.classify.state import (
@@ -27,8 +29,6 @@ from tamis.miners.classify.work import (
     begin_work,
     widen,
 )
-from tamis.miners.features.encoding import Features
-from tamis.miners.features.scaler import observe
 
 _CONTEST = 30.0  # past this ratio of distances to two classes, a row says little about features
 _FEW_ROWS = 256  # so early, a far row says nothing against the prototype nearest to it

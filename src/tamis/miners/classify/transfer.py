@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._lanes import LANES
-from tamis.batch.buffers import frozen
-from tamis.budget.granularity import start
-from tamis.budget.trace import copy_trace
+from tamis.columns import scaler as scaling
+from tamis.columns.buffers import frozen
+from tamis.columns.neighbours import EMPTY, from_blocks, to_blocks
+from tamis.core.granularity import start
+from tamis.core.trace import copy_trace
+from tamis.jit.lanes import LANES
 from tamis.miners.classify.mixing import seed_mixers
 from tamis.miners.classify.networks import seed_network
 from tamis.miners.classify.state import (
@@ -23,8 +25,6 @@ from tamis.miners.classify.state import (
 )
 from tamis.miners.classify.training import rehearse
 from tamis.miners.classify.work import scratch_for
-from tamis.miners.features import scaler as scaling
-from tamis.miners.features.neighbours import EMPTY, from_blocks, to_blocks
 
 _SCALING_ROWS = 4096
 _SCALE_MEMORY = 2**16

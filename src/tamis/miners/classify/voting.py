@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from tamis._jit import inline
-from tamis._lanes import (
+from tamis.columns.neighbours import nearest_in_lanes, stretched_distances
+from tamis.jit import inline
+from tamis.jit.lanes import (
     LANES,
     Lanes,
     at_most,
@@ -46,7 +47,6 @@ from tamis.miners.classify.work import (
     Work,
     where_equal,
 )
-from tamis.miners.features.neighbours import nearest_in_lanes, stretched_distances
 
 _SHARP_AGREEMENT, _BROAD_AGREEMENT = 0.96, 0.7
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.budget.layout import require
+from tamis.core.budget import require
 from tamis.miners.classify.labels import Label
 
 _OBJECT_BYTES = 288  # an entry's place in the dict, and the objects that hold it

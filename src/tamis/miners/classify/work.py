@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tamis._jit import inline
-from tamis._lanes import (
+from tamis.core.budget import allocate
+from tamis.jit import inline
+from tamis.jit.lanes import (
     LANES,
     Lanes,
     load,
@@ -18,7 +19,6 @@ from tamis._lanes import (
     total,
     where_less,
 )
-from tamis.budget.layout import allocate
 from tamis.miners.classify.state import EXPERTS, Floats, Model
 
 widen: Any = np.int64

@@ -5,13 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline, lean
-from tamis._lanes import LANES, lowest, minimum, tag_of, tagged
-from tamis._raw import LINE, prefetch
-from tamis.miners.cluster.anchors import NO_ROUTE, ROWS_AT_ONCE, first_block, route, route_with_gaps
-from tamis.miners.cluster.state import HINTED, NO_OWNER, UNKNOWN
-from tamis.miners.features.encoding import Features
-from tamis.miners.features.neighbours import (
+from tamis.columns.encoding import Features
+from tamis.columns.neighbours import (
     Blocks,
     Point,
     Present,
@@ -19,7 +14,12 @@ from tamis.miners.features.neighbours import (
     nearest,
     nearest_on,
 )
-from tamis.miners.features.scaler import COUNT, Scaler, is_spike, observe, scale_of, standardise
+from tamis.columns.scaler import COUNT, Scaler, is_spike, observe, scale_of, standardise
+from tamis.jit import inline, lean
+from tamis.jit.bytewise import LINE, prefetch
+from tamis.jit.lanes import LANES, lowest, minimum, tag_of, tagged
+from tamis.miners.cluster.anchors import NO_ROUTE, ROWS_AT_ONCE, first_block, route, route_with_gaps
+from tamis.miners.cluster.state import HINTED, NO_OWNER, UNKNOWN
 
 Records = NDArray[Any]
 

@@ -17,8 +17,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline, lean
-from tamis._lanes import (
+from tamis.columns.neighbours import (
+    Blocks,
+    Point,
+    Present,
+    from_blocks,
+    nearest_on,
+    to_blocks,
+)
+from tamis.jit import inline, lean
+from tamis.jit.lanes import (
     LANES,
     Lanes,
     load,
@@ -30,14 +38,6 @@ from tamis._lanes import (
     tagged,
 )
 from tamis.miners.cluster.centres import Centres, Labels
-from tamis.miners.features.neighbours import (
-    Blocks,
-    Point,
-    Present,
-    from_blocks,
-    nearest_on,
-    to_blocks,
-)
 
 LENGTH, START, GATE = -3, -2, -1  # squared length; first slot; squared radius
 ROWS_AT_ONCE = 4

@@ -8,13 +8,13 @@ for the row's missing cells, and a row with no cell is at the mean.
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline, lean
-from tamis._lanes import LANES, Lanes, divide, lane, load, multiply_add, splat, store, where_less
-from tamis._raw import LINE, prefetch
+from tamis.columns.encoding import Features
+from tamis.columns.neighbours import Blocks, Point, better, nearest
+from tamis.columns.scaler import Scaler, scale_of, scaled, standardise
+from tamis.jit import inline, lean
+from tamis.jit.bytewise import LINE, prefetch
+from tamis.jit.lanes import LANES, Lanes, divide, lane, load, multiply_add, splat, store, where_less
 from tamis.miners.cluster.centres import Labels
-from tamis.miners.features.encoding import Features
-from tamis.miners.features.neighbours import Blocks, Point, better, nearest
-from tamis.miners.features.scaler import Scaler, scale_of, scaled, standardise
 
 Reals = NDArray[np.float64]
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import lean
+from tamis.columns.neighbours import Blocks, from_blocks, to_blocks
+from tamis.jit import lean
 from tamis.miners.cluster.state import NO_OWNER
-from tamis.miners.features.neighbours import Blocks, from_blocks, to_blocks
 
 Labels = NDArray[np.int64]
 

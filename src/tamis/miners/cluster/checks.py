@@ -4,14 +4,14 @@ from operator import le
 
 import numpy as np
 
-from tamis._lanes import LANES
-from tamis.budget.layout import fields_of, require, within
+from tamis.columns.neighbours import EMPTY, from_blocks
+from tamis.columns.scaler import FARTHEST
+from tamis.core.budget import fields_of, require, within
+from tamis.jit.lanes import LANES
 from tamis.miners.cluster.anchors import START
-from tamis.miners.cluster.model import Model
+from tamis.miners.cluster.integration import Model
 from tamis.miners.cluster.state import ID_LIMIT
 from tamis.miners.cluster.tracking import Kind
-from tamis.miners.features.neighbours import EMPTY, from_blocks
-from tamis.miners.features.scaler import FARTHEST
 
 
 def check(model: Model) -> None:

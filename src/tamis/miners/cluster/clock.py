@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import lean
+from tamis.jit import lean
 from tamis.miners.cluster.state import RECENT_TIMES
 
 

@@ -6,18 +6,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import array_of
-from tamis.batch.tables import unique_name
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of
+from tamis.columns.encoding import Encoding
+from tamis.columns.neighbours import from_blocks, to_blocks
+from tamis.columns.rows import Rows
+from tamis.columns.scaler import Scaler, readable
+from tamis.columns.tables import unique_name
+from tamis.core.errors import InputError
 from tamis.miners.cluster.assign import assign, nearest_to
 from tamis.miners.cluster.centres import Labels
 from tamis.miners.cluster.kmeans import lloyd
 from tamis.miners.cluster.partition import OUTLIER_SCORE, radii
 from tamis.miners.cluster.survey import Survey
-from tamis.miners.features.encoding import Encoding
-from tamis.miners.features.neighbours import from_blocks, to_blocks
-from tamis.miners.features.rows import Rows
-from tamis.miners.features.scaler import Scaler, readable
 
 
 class Clustering:

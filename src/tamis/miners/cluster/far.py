@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tamis.columns.scaler import Scaler, readable, spike_limits
 from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.state import NO_OWNER
-from tamis.miners.features.scaler import Scaler, readable, spike_limits
 
 _LEAST_ROWS = 5
 _REACHES = (12, 6, 3)  # in the bulk's standard deviations

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import lean
+from tamis.columns.neighbours import Blocks, nearest, to_blocks
+from tamis.jit import lean
 from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.ward import reduced
-from tamis.miners.features.neighbours import Blocks, nearest, to_blocks
 
 _ROUNDS = 30
 _DEEPEST_BREATH = 5

@@ -5,21 +5,21 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._lanes import LANES
-from tamis.batch.buffers import frozen
-from tamis.budget.trace import copy_trace
-from tamis.errors import InputError
+from tamis.columns import scaler as scaling
+from tamis.columns.buffers import frozen
+from tamis.columns.encoding import Encoding, Features
+from tamis.columns.rows import Rows
+from tamis.core.errors import InputError
+from tamis.core.snapshot import Shapes
+from tamis.core.trace import copy_trace
+from tamis.jit.lanes import LANES
 from tamis.miners.cluster import state
 from tamis.miners.cluster.checks import check
 from tamis.miners.cluster.clustering import Clustering
-from tamis.miners.cluster.model import Model, stretch
+from tamis.miners.cluster.integration import Model, stretch
 from tamis.miners.cluster.state import MOST_CENTRES, NO_OWNER, Settings
 from tamis.miners.cluster.tracking import log_events, read_events
-from tamis.miners.features import scaler as scaling
-from tamis.miners.features.encoding import Encoding, Features
 from tamis.miners.features.miner import FeatureMiner
-from tamis.miners.features.rows import Rows
-from tamis.snapshot import Shapes
 
 _FEW_COLUMNS = 8
 _ANSWER_BYTES_A_COLUMN = 2048

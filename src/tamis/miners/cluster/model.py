@@ -1,269 +1,252 @@
-"""A clusterer's arrays, and what happens to them between frames."""
+"""The clusterer that users call."""
 
+import struct
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis._lanes import LANES
-from tamis.budget import granularity
-from tamis.miners.cluster.absorb import absorb, scratch_for
-from tamis.miners.cluster.anchors import follow_centres, place_anchors, with_pools
-from tamis.miners.cluster.assign import nearest_to
-from tamis.miners.cluster.centres import Centres
-from tamis.miners.cluster.clock import advance
-from tamis.miners.cluster.hints import write_hints
-from tamis.miners.cluster.partition import radii
-from tamis.miners.cluster.state import NO_OWNER, UNKNOWN, Settings
-from tamis.miners.cluster.survey import Survey, survey
-from tamis.miners.cluster.tracking import log_events
-from tamis.miners.cluster.ward import reduced
-from tamis.miners.features import scaler as scaling
-from tamis.miners.features.encoding import Features
-from tamis.miners.features.first_rows import FIRST_ROWS
-from tamis.miners.features.neighbours import EMPTY
-from tamis.miners.features.scaler import COUNT, FACTOR, FARTHEST, OFFSET, Scaler
+from tamis.columns import scaler as scaling
+from tamis.columns.encoding import Encoding
+from tamis.columns.rows import Rows
+from tamis.columns.tables import find_column
+from tamis.columns.times import NO_TIME, nanos_of, to_nanos
+from tamis.core.errors import BudgetError, InputError
+from tamis.core.units import parse_count, parse_span
+from tamis.miners.cluster.centres import Labels
+from tamis.miners.cluster.clustering import Clustering
+from tamis.miners.cluster.far import describe_spikes
+from tamis.miners.cluster.hints import cluster_of_stranger, likely_cluster
+from tamis.miners.cluster.learner import Learner
+from tamis.miners.cluster.plane import flatten
+from tamis.miners.cluster.state import MOST_CENTRES, NO_OWNER, Settings
+from tamis.miners.cluster.survey import Survey
+from tamis.miners.cluster.tracking import Kind, read_events
+from tamis.miners.features.first_rows import unpack
 
-_LEAST_THRESHOLD = 1e-5
-_LEAST_INTERVAL = 256
-_LONGEST_INTERVAL = 2**20
-_STRANGE = 1 / 16  # the share of all weight in strangers at which hints are renewed
-_CHANGING = 0.3  # the share of an interval's rows in newborn centres, on a changing stream
-_SCALE_SLACK = 0.15
+_SECONDS = struct.Struct("d")
+_EVENTS = pa.schema(
+    {"rows": pa.int64(), "event": pa.string(), "cluster": pa.int64(), "other": pa.int64()}
+)
 
 
-class Model:
-    """The arrays of `state.shapes` at work. It keeps nothing else."""
+class Clusterer(Learner):
+    """Light-weight clustering (LWC) of raw columns, inside a memory budget.
 
-    __slots__ = ("arrays", "kernel_arrays", "owners", "settings")
+    A row joins the nearest centre within a threshold, or starts a new one. When the memory is
+    full or the interval is over, a quarter of the centres are merged by Ward's cost. The method
+    is from Gaber, Krishnaswamy and Zaslavsky, "A Wireless Data Stream Mining Model".
 
-    def __init__(self, arrays: dict[str, NDArray[Any]], settings: Settings) -> None:
-        self.arrays, self.settings = arrays, settings
-        names = ("control", "state", "scaler", "centres", "tallies", "anchors", "pools")
-        self.kernel_arrays = tuple(arrays[name] for name in names)
-        self.owners = arrays["tallies"]["owner"]
+    >>> clusterer = Clusterer(memory="8KiB")
+    >>> clusterer.update([[20, "idle"], [22, "idle"], [80, "busy"], [82, "busy"]])
+    >>> clusterer.clusters(k=2).to_pylist()[0]["x1"], clusterer.predict([[79, "busy"]], k=2)
+    ('idle', array([1]))
 
-    @property
-    def state(self) -> Any:
-        return self.arrays["state"][0]
+    Args:
+        memory: The budget, in bytes or as text.
+        k: How many clusters to track. By default the number is found.
+        scale: Standardise each column. Without it, columns keep the weight of their units.
+        half_life: A row's weight halves after this many rows, or this much event time.
+        interval: Rows or event time between integrations. By default it adapts.
+        max_centers: Hold at most this many centres. By default, as many as fit and help.
+        published: Follow the paper's eight steps.
+        columns: The features. By default, all columns but times, counters and ids.
+        roles: "number", "category" or "ignore" for some columns.
+    """
 
-    @property
-    def control(self) -> Any:
-        return self.arrays["control"][0]
-
-    @property
-    def scaler(self) -> Scaler:
-        return self.arrays["scaler"]
-
-    @property
-    def next_id(self) -> int:
-        return int(self.state["next_id"])
-
-    def centres(self) -> Centres:
-        """Return a copy of the centres."""
-        held = Centres.read(self.arrays["centres"], self.arrays["tallies"], self.state["count"])
-        return with_pools(held, self.arrays["anchors"], self.arrays["pools"])
-
-    def nearest(self, row: Features) -> int:
-        """Return the slot of the centre that is nearest to one row, or -1 if there is none."""
-        count = self.arrays["state"][0]["count"]
-        return nearest_to(row, self.scaler, self.arrays["centres"], count)[0] if count else -1
-
-    def hold(self, centres: Centres) -> None:
-        """Replace the centres, which ends the use of the anchors."""
-        self._move(centres)
-        self.arrays["anchors"][:] = 0
-        self.state["count"], self.state["stride"] = centres.size, 0
-
-    def begin(self, first: Features) -> None:
-        """Take the first scale and threshold from the first rows."""
-        self.set_limits()
-        self.arrays["centres"][:] = EMPTY
-        self.state["latest"] = self.state["recent"] = -np.inf
-        scaling.seed(self.scaler, first, self.settings.scale)
-        interval, longest = self._intervals()
-        threshold = max(0.9 * _small_gap(self.scaler, first), _LEAST_THRESHOLD)
-        granularity.start(self.arrays["control"], threshold, _LEAST_THRESHOLD, interval, longest)
-        self._await_frame()
-
-    def set_limits(self) -> None:
-        """Fit the limits to the arrays."""
-        self.state["limit"], self.state["vector"] = self.limits()
-
-    def learn(self, rows: Features, times: NDArray[np.float64] | None = None) -> None:
-        """Mine rows, with their times in seconds if frames count event time."""
-        at, arrays = 0, scratch_for(rows) + self.kernel_arrays
-        if times is None:
-            while at < len(rows) and (taken := absorb(rows[at:], *arrays)) >= 0:
-                at += taken
-                self.end_frame()
-            return
-        control = self.control
-        advance(self.arrays["state"], times, 8 * float(control["longest_interval"]))
-        while at < len(rows):
-            if times[at] >= control["frame_end"]:
-                self.end_frame(times[at])
-            stop = at + 1
-            if stop < len(rows):
-                stop = max(int(times.searchsorted(control["frame_end"])), stop)
-            taken = absorb(rows[at:stop], *arrays)
-            at = stop if taken < 0 else at + taken
-            if taken >= 0:
-                self.end_frame(times[max(at - 1, 0)])
-
-    def end_frame(self, now: float | None = None, integrate: bool = False) -> None:
-        """Fade, follow the scale, refit the threshold, and integrate if it is time to."""
-        state, control = self.state, self.control
-        now = self._now() if now is None else float(now)
-        if half_life := self.settings.half_life:
-            kept = 0.5 ** min(max(now - control["frame_start"], 0) / half_life.length, 100)
-            self.arrays["tallies"]["weight"] *= kept
-            self.arrays["pools"] *= kept
-            scaling.fade(self.scaler, kept)
-        arrays = self.arrays["control"], self.arrays["trace"]
-        rows_before = int(control["rows_before_frame"])
-        if (
-            granularity.end_frame(*arrays, int(state["count"]), int(state["limit"]), now)
-            or integrate
-        ):
-            steady = self._is_steady()
-            self.integrate(self.scaled_afresh(self.scaler), steady)
-            # A changing stream keeps its interval, until it has under a quarter of the rows for
-            # the quarter of the memory that an integration frees.
-            overdue = control["interval"] < control["rows"] / 4
-            granularity.next_interval(arrays[0], now, 4.0 if steady else 1.0 + overdue)
-        else:
-            if self._scale_has_moved():
-                self._move(centres := self.scaled_afresh(self.scaler))
-                if state["stride"]:
-                    follow_centres(self.arrays["anchors"], centres)
-            if self._hints_are_stale(rows_before):
-                self.renew_hints()
-        self._await_frame()
-
-    def scaled_afresh(self, scaler: Scaler) -> Centres:
-        """Give `scaler` its running scale, and return the centres in that scale."""
-        centres, before = self.centres(), self.scaler.copy()
-        scaler[OFFSET], scaler[FACTOR] = scaling.running_scale(scaler, self.settings.scale)
-        points = scaling.rescale(scaler, scaling.unscale(before, centres.points)) + np.float32(0)
-        points[(centres.points == 0) & np.signbit(centres.points)] = UNKNOWN
-        return centres._replace(points=points, spreads=centres.spreads * stretch(before, scaler))
-
-    def survey(self, k: int | None, thorough: bool) -> tuple[Survey, Scaler]:
-        """Return the clusters as they are now, and the scale that they are in."""
-        scaler = self.scaler.copy()
-        centres = self.scaled_afresh(scaler)
-        return survey(centres, scaler, k, self.next_id, thorough), scaler
-
-    def renew_hints(self) -> None:
-        """Work out the clusters for the hints alone. Tracking and the centres are as before."""
-        scaler = self.scaler.copy()
-        centres = self.scaled_afresh(scaler)
-        self._hint(centres, survey(centres, scaler, self.settings.k, self.next_id, False))
-
-    def integrate(self, centres: Centres, steady: bool = False) -> None:
-        """Track the clusters of these centres, merge them to make room, and hold the result."""
-        state = self.state
-        surveyed = survey(centres, self.scaler, self.settings.k, self.next_id, False)
-        bulk, tree, found, tracked, spikes = surveyed
-        events = [(self.control["rows"], *event) for event in tracked.events]
-        state["events"] = log_events(self.arrays["events"], int(state["events"]), events)
-        state["next_id"] = tracked.next_id
-        bulk = bulk._replace(owners=np.append(tracked.ids, NO_OWNER)[found.labels])
-        room = min(3 * int(state["limit"]) // 4, int(state["vector"]))
-        # Spikes are too far apart for Ward's cost to merge, so they get a share of their own.
-        spikes = reduced(spikes._replace(owners=np.full(spikes.size, NO_OWNER)), room // 8 + 1)
-        cuts = tree.cuts(max(room - spikes.size, 1))
-        bulk = bulk.pooled(tree.labels(cuts))
-        self.hold(kept := reduced(bulk.joined(spikes), room))
-        self._hint(kept, surveyed)
-        state["kept"] = state["count"]
-        state["rows_before_interval"] = self.control["rows"]
-        anchors = self.arrays["anchors"]
-        if len(anchors) and bulk.size:
-            k = found.clusters.size if steady else 0
-            widest_first = (cuts.cumsum() - 1)[tree.widest_first[: bulk.size - 1]]
-            state["stride"] = place_anchors(anchors, bulk, widest_first, k)
-
-    def count_merged(self, rows: int) -> None:
-        """Count another model's rows, which take none of this one's time."""
-        granularity.count_merged(self.arrays["control"], rows, not self.settings.timed)
-        self._await_frame()
-
-    def _hint(self, centres: Centres, surveyed: Survey) -> None:
-        write_hints(self.arrays["tallies"], centres, surveyed)
-        least_radius = min(radii(surveyed.found.clusters), default=0)
-        self.state["near"] = max(2 * self.control["threshold"], least_radius) ** 2
-
-    def _hints_are_stale(self, rows_before: int) -> bool:
-        """Tell whether strangers are many, or a first interval's rows passed a power of four."""
-        state, rows = self.state, int(self.control["rows"])
-        if rows <= FIRST_ROWS:
-            return False
-        if not state["kept"] and (rows.bit_length() + 1) // 2 > (rows_before.bit_length() + 1) // 2:
-            return rows >= 4 * FIRST_ROWS
-        held = self.arrays["tallies"][: state["count"]]
-        strange = held["owner"] == NO_OWNER
-        return bool(strange.any() and held["weight"] @ strange > _STRANGE * held["weight"].sum())
-
-    def _move(self, centres: Centres) -> None:
-        centres.points[:, np.flatnonzero(self.scaler[COUNT] == 0)] = UNKNOWN
-        centres.write(self.arrays["centres"], self.arrays["tallies"])
-        self.arrays["pools"][:] = 0
-
-    def limits(self) -> tuple[int, int]:
-        """Return how many centres it may hold, and how many make one of the paper's vectors."""
-        capacity = len(self.arrays["tallies"])
-        quarter = max(capacity // 4, 2 * (self.settings.k or 1), LANES)
-        vector = (
-            min(-(-quarter // LANES) * LANES, capacity) if self.settings.published else capacity
+    def __init__(
+        self,
+        memory: int | str = "64KiB",
+        *,
+        k: int | None = None,
+        scale: bool = True,
+        half_life: float | str | None = None,
+        interval: float | str | None = None,
+        max_centers: int | None = None,
+        published: bool = False,
+        columns: Sequence[str] | None = None,
+        roles: Mapping[str, str] | None = None,
+    ) -> None:
+        settings = Settings(
+            None if k is None else parse_count(k, "k"),
+            bool(scale),
+            None if half_life is None else parse_span(half_life, "half_life"),
+            None if interval is None else parse_span(interval, "interval"),
+            None if max_centers is None else parse_count(max_centers, "max_centers", least=2),
+            bool(published),
         )
-        return min(capacity, self.settings.max_centers or capacity), vector
+        if len({span.timed for span in (settings.half_life, settings.interval) if span}) > 1:
+            raise InputError("half_life and interval must both count rows, or both be durations")
+        if settings.k and settings.k > (most := min(max_centers or np.inf, MOST_CENTRES) * 3 // 4):
+            raise InputError(f"k can be at most {most:.0f}, three quarters of the centres allowed")
+        super().__init__(memory, settings, columns, roles)
 
-    def _intervals(self) -> tuple[float, float]:
-        """Return the first interval and the longest."""
-        half_life = self.settings.half_life
-        if self.settings.interval:
-            return self.settings.interval.length, self.settings.interval.length
-        if half_life and half_life.timed:
-            return half_life.length / 2, half_life.length / 2
-        longest = min(half_life.length / 2 if half_life else np.inf, _LONGEST_INTERVAL)
-        longest = max(longest, _LEAST_INTERVAL)
-        return min(max(2.0 * self.state["limit"], _LEAST_INTERVAL), longest), longest
+    @property
+    def settings(self) -> Settings:
+        """The options that it was made with."""
+        return self._settings
 
-    def _now(self) -> float:
-        return float(self.state["now"] if self.settings.timed else self.control["rows"])
+    def update(self, X: Any, *, time: Any = None) -> None:
+        """Learn from rows. `time` is a column's name or a time for each row, for timed options."""
+        rows = Rows(X)
+        self._feed(rows, self._seconds(rows, time))
 
-    def _await_frame(self) -> None:
-        frame_end = np.inf if self.settings.timed else np.ceil(self.control["frame_end"])
-        self.state["due"] = min(max(frame_end, 0), 2**62)
+    def update_one(self, row: Any, *, time: Any = None) -> None:
+        """Learn from one row: a dict, or a flat sequence."""
+        if time is None and self._by_rows:
+            cells = self._encoding.packed(row, True)
+        elif self._by_time and time is not None and not isinstance(time, str):
+            seconds = _SECONDS.pack(_seconds_of(time))
+            cells = self._encoding.packed(row, True) + seconds
+        else:
+            rows = Rows.of_one(row)
+            if time is None or (isinstance(time, str) and time in rows.names):
+                self._feed(rows, self._seconds(rows, time))
+            else:
+                self._feed(rows, [_seconds_of(time)] if self._settings.timed else None)
+            return
+        waiting, self._answer = self._waiting, None
+        waiting += cells
+        if len(waiting) >= self._most_waiting:
+            self._mine_waiting()
 
-    def _is_steady(self) -> bool:
-        state = self.state
-        newborn = self.arrays["tallies"]["weight"][state["kept"] : state["count"]].sum()
-        return bool(newborn < _CHANGING * (self.control["rows"] - state["rows_before_interval"]))
+    def clustering(self, k: int | None = None) -> Clustering:
+        """Return the tracked clusters; or, for another k, a one-off answer numbered from 0."""
+        clustering = self._settled()._clustering(k)
+        clustering.encoding = Encoding.restore(clustering.encoding.stored())  # to stay as it is
+        return clustering
 
-    def _scale_has_moved(self) -> bool:
-        offset, factor = scaling.running_scale(self.scaler, self.settings.scale)
-        stretched = np.abs(factor - self.scaler[FACTOR]) > _SCALE_SLACK * factor
-        return bool((stretched | (np.abs(offset - self.scaler[OFFSET]) * factor > 1)).any())
+    def clusters(self, k: int | None = None) -> pa.Table:
+        """Return `cluster`, `weight`, and each feature's mean in the input's units."""
+        return pa.table(self._settled()._clustering(k).columns())
+
+    def predict(self, X: Any, k: int | None = None) -> Labels:
+        """Return the id of each row's nearest cluster."""
+        return self._recalled(k).predict(X)
+
+    def predict_one(self, row: Any) -> int:
+        """Return a row's tracked cluster, quickly enough to call between single updates.
+
+        It goes by the clusters as they were last worked out, so it can lag behind `predict`. A row
+        that may be in a cluster born since gets `predict`'s answer.
+        """
+        if self._capacity:
+            likely = self._hinted(row)
+        else:
+            likely = self._among_first_rows(row) if self._held_rows else NO_OWNER
+        if likely != NO_OWNER:
+            return likely
+        # While rows are held, the room for an answer is better spent on that of the first rows.
+        clustering = self._recalled(None) if self._capacity else self._settled()._clustering(None)
+        return clustering.place(row)[0]
+
+    def outlier_score(self, X: Any, k: int | None = None) -> NDArray[np.float64]:
+        """Return each row's distance from its cluster, in radii. Above 3 it is an outlier."""
+        return self._recalled(k).outlier_score(X)
+
+    def events(self) -> pa.Table:
+        """Return the latest births, splits (from `other`), merges (into `other`) and deaths."""
+        return pa.Table.from_pylist(self.result()["events"], _EVENTS)
+
+    def result(self, k: int | None = None) -> dict[str, Any]:
+        """Return the clusters, events, roles, map and trace as plain values."""
+        if not self.rows:
+            empty = {"clusters": [], "outliers": 0, "missing": 0, "centres": 0, "events": []}
+            return self._summary() | empty | {"spikes": [], "roles": {}, "scales": {}, "map": None}
+        settled = self._settled()
+        survey, scaler = settled._survey(k)
+        ids, own = self._ids(k, survey), settled._model.state
+        clustering = Clustering(survey, ids, scaler, settled._encoding)
+        events = read_events(settled._arrays["events"], int(own["events"]))
+        if self._is_tracked(k):
+            events += [(self.rows, *event) for event in survey.tracked.events]
+        columns = clustering.columns()
+        return self._summary() | {
+            "clusters": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values())],  # noqa: B905
+            "outliers": clustering.outliers,
+            "spikes": describe_spikes(survey.spikes, scaler, settled._encoding.features),
+            "missing": int(own["missing"]),
+            "centres": int(own["count"]),
+            "events": [_event(*event) for event in events],
+            "roles": settled.roles,
+            "scales": scaling.describe(scaler, settled._encoding.features),
+            "map": flatten(survey, ids, scaler, settled._encoding),
+        }
+
+    def _recalled(self, k: int | None) -> Clustering:
+        """Return the present clusters, which are kept until a row comes if there is room."""
+        asked = self.rows, None if k is None else parse_count(k, "k")
+        if self._answer and self._answer[0] == asked:
+            return self._answer[1]
+        self._keep(asked, clustering := self._settled()._clustering(k))
+        return clustering
+
+    def _hinted(self, row: Any) -> int:
+        model = self._model
+        slot = model.nearest(self._encoding.one(row, False))
+        if slot < 0:
+            return NO_OWNER
+        if (likely := likely_cluster(model.owners.item(slot))) != NO_OWNER:
+            return likely
+        return cluster_of_stranger(model.centres(), slot, float(model.state["near"]))
+
+    def _among_first_rows(self, row: Any) -> int:
+        """Label a row by the first 1, 2, 4, … held rows, unless it is unlike them."""
+        count = 1 << self._held_rows.bit_length() >> 1
+        if self._answer and self._answer[0] == (count, self._columns):
+            clustering = self._answer[1]
+        else:
+            held = unpack(self._held, self._held_rows)[:count]
+            try:
+                clustering = self._replayed(self._columns, held, count)._clustering(None, False)
+            except InputError:  # the features may all have come later
+                return NO_OWNER
+            self._keep((count, self._columns), clustering)
+        likely, unlike = clustering.place(row) if len(clustering) else (NO_OWNER, True)
+        return NO_OWNER if unlike and count < self._held_rows else likely
+
+    def _is_tracked(self, k: int | None) -> bool:
+        return k is None or k == self._settings.k
+
+    def _survey(self, k: int | None, thorough: bool = True) -> tuple[Survey, scaling.Scaler]:
+        k = self._settings.k if k is None else parse_count(k, "k")
+        if k and k > (limit := self._model.state["limit"]):
+            raise BudgetError(
+                f"k={k} is more than the {limit} centres that this model holds; "
+                "make one with that k, or with more memory"
+            )
+        return self._model.survey(k, thorough)
+
+    def _ids(self, k: int | None, survey: Survey) -> Labels:
+        if self._is_tracked(k):
+            return survey.tracked.ids
+        return np.argsort(np.argsort(-survey.found.clusters.weights, kind="stable"))
+
+    def _clustering(self, k: int | None, thorough: bool = True) -> Clustering:
+        survey, scaler = self._survey(k, thorough)
+        return Clustering(survey, self._ids(k, survey), scaler, self._encoding)
+
+    def _seconds(self, rows: Rows, time: Any) -> NDArray[np.float64] | None:
+        if self._by_rows or not self._settings.timed or not rows.count:
+            return None
+        if time is None:
+            raise InputError("a half-life or interval in time needs each row's time (--time)")
+        if isinstance(time, str):
+            place = rows.names.index(find_column(rows.names, time))
+            time = rows.matrix[:, place] if rows.table is None else rows.table.column(place)
+        nanos = to_nanos(time)
+        if len(nanos) != rows.count:
+            raise InputError(f"there are {rows.count} rows and {len(nanos)} times")
+        return np.where(nanos == NO_TIME, np.nan, nanos / 1e9)
 
 
-def stretch(before: Scaler, after: Scaler) -> float:
-    """Return the mean change of squared distances from one scale to another."""
-    varying = before[FACTOR] > 0
-    ratios = np.minimum(after[FACTOR, varying] / before[FACTOR, varying], FARTHEST)
-    return float(np.mean(ratios**2)) if varying.any() else 1.0
+def _seconds_of(time: Any) -> float:
+    nanos = nanos_of(time)
+    return np.nan if nanos == NO_TIME else nanos / 1e9
 
 
-def _small_gap(scaler: Scaler, first: Features) -> float:
-    """Return the lower quartile of the distances from first rows to their nearest unlike row."""
-    rows = first[:96]
-    points = scaling.rescale(scaler, np.where(np.abs(rows) < 1e100, rows, np.nan)).astype(
-        np.float64
-    )
-    lengths = np.square(points).sum(axis=1)
-    squared = lengths + lengths[:, np.newaxis] - 2 * points @ points.T
-    gaps = np.where(squared > 1e-10, squared, np.inf).min(axis=1, initial=np.inf)
-    gaps = np.sort(gaps[np.isfinite(gaps)])
-    return float(np.sqrt(gaps[len(gaps) // 4])) if len(gaps) else 0.1
+def _event(rows: int, kind: int, cluster: int, other: int) -> dict[str, Any]:
+    values = rows, Kind(kind).name.lower(), cluster, None if other == NO_OWNER else other
+    return dict(zip(_EVENTS.names, values, strict=True))

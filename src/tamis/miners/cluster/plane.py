@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tamis.columns.encoding import Encoding
+from tamis.columns.scaler import Scaler, unscale
 from tamis.miners.cluster.centres import Labels
 from tamis.miners.cluster.survey import Survey
-from tamis.miners.features.encoding import Encoding
-from tamis.miners.features.scaler import Scaler, unscale
 
 _MOST_CENTRES = 256
 _WITHIN = 0.25  # how much the centres' own spread counts beside the gaps between clusters

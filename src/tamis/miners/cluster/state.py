@@ -5,10 +5,10 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from tamis._lanes import LANES
-from tamis.errors import InputError
-from tamis.snapshot import Shapes
-from tamis.units import Span
+from tamis.core.errors import InputError
+from tamis.core.snapshot import Shapes
+from tamis.core.units import Span
+from tamis.jit.lanes import LANES
 
 MOST_CENTRES = 16_384
 RECENT_TIMES = 5

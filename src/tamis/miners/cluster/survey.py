@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tamis.columns.scaler import Scaler
 from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.far import beyond_limits, far_groups
 from tamis.miners.cluster.partition import DIFFUSE, Partition, partition
 from tamis.miners.cluster.state import NO_OWNER
 from tamis.miners.cluster.tracking import Tracked, track
 from tamis.miners.cluster.ward import Tree
-from tamis.miners.features.scaler import Scaler
 
 _FORGOTTEN = 1e-3  # of one row's weight
 

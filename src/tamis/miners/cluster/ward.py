@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline, lean
-from tamis._lanes import LANES, divide, load, splat
+from tamis.columns.neighbours import Blocks, Point, better, distances, to_blocks, winner
+from tamis.jit import inline, lean
+from tamis.jit.lanes import LANES, divide, load, splat
 from tamis.miners.cluster.centres import Centres, Labels
-from tamis.miners.features.neighbours import Blocks, Point, better, distances, to_blocks, winner
 
 _HEAD, _TAIL, _NEXT, _CHAIN = range(4)
 _SEAM, _CHAIN_COST = range(2)

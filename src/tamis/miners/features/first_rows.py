@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from tamis.batch.buffers import is_text
-from tamis.batch.needs import NOMINAL, UNTYPED
-from tamis.batch.tables import find_column, position_names
-from tamis.errors import InputError, unknown_name
-from tamis.miners.features.encoding import Encoding
-from tamis.miners.features.roles import Role, infer_role
-from tamis.miners.features.rows import Cell, Places, Rows, to_category, to_number
+from tamis.columns.buffers import is_text
+from tamis.columns.encoding import Encoding
+from tamis.columns.roles import Role, infer_role
+from tamis.columns.rows import Cell, Places, Rows, to_category, to_number
+from tamis.columns.tables import find_column, position_names
+from tamis.core.errors import InputError, unknown_name
+from tamis.core.needs import NOMINAL, UNTYPED
 
 FIRST_ROWS = 256
 MOST_COLUMNS = 20_000

@@ -10,19 +10,19 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis import snapshot
-from tamis._lanes import LANES
-from tamis.batch.buffers import frozen
-from tamis.budget import layout
-from tamis.budget.trace import TRACE, read_trace
-from tamis.errors import BudgetError, InputError
-from tamis.miners.features.encoding import Encoding, Features
+from tamis.columns.buffers import frozen
+from tamis.columns.encoding import Encoding, Features
+from tamis.columns.rows import Rows
+from tamis.core import budget as layout
+from tamis.core import snapshot
+from tamis.core.errors import BudgetError, InputError
+from tamis.core.snapshot import Arrays
+from tamis.core.trace import TRACE, read_trace
+from tamis.core.units import format_size
+from tamis.jit.lanes import LANES
 from tamis.miners.features.first_rows import FIRST_ROWS, Columns, HeldRow, pack, to_extras, unpack
-from tamis.miners.features.rows import Rows
 from tamis.miners.features.sized import Meta, S, SizedMiner
 from tamis.miners.features.widening import widened
-from tamis.snapshot import Arrays
-from tamis.units import format_size
 
 _ROOMY = 96  # entries that new columns must leave
 

@@ -7,15 +7,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis import snapshot
-from tamis._lanes import LANES
-from tamis.budget import layout
-from tamis.budget.granularity import check_control, control_shapes
-from tamis.miners.contract import Miner
-from tamis.miners.features.encoding import Encoding, Stored
+from tamis.columns.encoding import Encoding, Stored
+from tamis.columns.scaler import SCALER_ROWS, check_scaler
+from tamis.core import budget as layout
+from tamis.core import snapshot
+from tamis.core.granularity import check_control, control_shapes
+from tamis.core.miner import Miner
+from tamis.core.snapshot import Arrays, Shapes
+from tamis.jit.lanes import LANES
 from tamis.miners.features.first_rows import Columns
-from tamis.miners.features.scaler import SCALER_ROWS, check_scaler
-from tamis.snapshot import Arrays, Shapes
 
 S = TypeVar("S", bound=msgspec.Struct)
 

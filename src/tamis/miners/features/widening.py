@@ -1,9 +1,9 @@
 """Encodings for a model that takes on further columns."""
 
-from tamis.miners.features.encoding import Encoding
+from tamis.columns.encoding import Encoding
+from tamis.columns.roles import Role
+from tamis.columns.rows import Rows
 from tamis.miners.features.first_rows import Columns
-from tamis.miners.features.roles import Role
-from tamis.miners.features.rows import Rows
 
 
 def widened(old: Encoding, examples: Rows, memory: int) -> tuple[Encoding, Encoding]:

@@ -7,18 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tamis.batch.buffers import array_of, values_of
-from tamis.budget.layout import MOST_MEMORY
-from tamis.errors import BudgetError, InputError
+from tamis.columns.buffers import array_of, values_of
+from tamis.core.budget import MOST_MEMORY
+from tamis.core.errors import BudgetError, InputError
+from tamis.core.units import format_size
 from tamis.miners.frequent.baskets import alone, in_groups
 from tamis.miners.frequent.items import write_items
 from tamis.miners.frequent.joining import split
 from tamis.miners.frequent.keys import Keys, keys_of
-from tamis.miners.frequent.model import Model, budget_for
+from tamis.miners.frequent.state import Model, budget_for
 from tamis.miners.frequent.survey import Survey, survey
 from tamis.miners.frequent.table import RECORD
 from tamis.miners.frequent.transfer import Reals
-from tamis.units import format_size
 
 FIGURES = ("count", "lower", "upper")
 # A reset keeps at least three quarters of the counters, and lifts can double the bar.

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tamis._jit import lean
-from tamis.batch.buffers import array_of, values_of
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of, values_of
+from tamis.core.errors import InputError
+from tamis.jit import lean
 from tamis.miners.frequent.items import Columns, Form, column_of, is_list
 from tamis.miners.frequent.joining import join
 from tamis.miners.frequent.keys import Indices, Keys, Mask, encode

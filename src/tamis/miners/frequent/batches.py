@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline
-from tamis._raw import Bytes, get_half, get_word, prefetch, set_half, set_word
+from tamis.jit import inline
+from tamis.jit.bytewise import Bytes, get_half, get_word, prefetch, set_half, set_word
 from tamis.miners.frequent.hashing import READ_AHEAD, SHORT, sign, sign_short
 from tamis.miners.frequent.reset import RESET_SCRATCH
 from tamis.miners.frequent.table import Head, Signature, home, short_cell

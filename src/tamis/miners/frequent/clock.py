@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline, lean
-from tamis.batch.times import NO_TIME
+from tamis.columns.times import NO_TIME
+from tamis.jit import inline, lean
 
 CLOCK = np.dtype(
     [

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._raw import LINE
-from tamis.budget import granularity, layout
-from tamis.errors import BudgetError
+from tamis.core import budget as layout
+from tamis.core import granularity
+from tamis.core.errors import BudgetError
+from tamis.jit.bytewise import LINE
 from tamis.miners.frequent import transfer
 from tamis.miners.frequent.batches import SCRATCH, Batch
 from tamis.miners.frequent.counting import count

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline, lean
-from tamis._raw import (
+from tamis.jit import inline, lean
+from tamis.jit.bytewise import (
     Bytes,
     get_byte,
     get_half,

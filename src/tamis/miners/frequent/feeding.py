@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import is_text
-from tamis.batch.numbers import to_numbers
-from tamis.batch.tables import find_column, to_column, to_table
-from tamis.batch.times import NO_TIME, to_nanos
-from tamis.budget.layout import too_small
-from tamis.errors import InputError
+from tamis.columns.buffers import is_text
+from tamis.columns.numbers import to_numbers
+from tamis.columns.tables import find_column, to_column, to_table
+from tamis.columns.times import NO_TIME, to_nanos
+from tamis.core.budget import too_small
+from tamis.core.errors import InputError
 from tamis.miners.frequent.baskets import LARGEST_BASKET, Baskets, groups_of
 from tamis.miners.frequent.items import LIST_PART, Columns, columns_of, is_table, read_items
 from tamis.miners.frequent.keys import Coded, Keys, Mask, both
-from tamis.miners.frequent.model import Model, budget_for
 from tamis.miners.frequent.settings import Settings
+from tamis.miners.frequent.state import Model, budget_for
 from tamis.miners.frequent.transfer import Reals
 
 HEAVIEST_ROW = 1e30

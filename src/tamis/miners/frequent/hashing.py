@@ -13,8 +13,8 @@ import secrets
 
 import numpy as np
 
-from tamis._jit import inline
-from tamis._raw import Bytes, fold, get_byte, get_word, plus, prefetch, times
+from tamis.jit import inline
+from tamis.jit.bytewise import Bytes, fold, get_byte, get_word, plus, prefetch, times
 
 SHORT = 15
 READ_AHEAD = 2048

@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of, is_text, whole
-from tamis.batch.numbers import to_numbers
-from tamis.batch.tables import find_column, is_missing, position_names, to_column, to_table
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of, is_text, whole
+from tamis.columns.numbers import to_numbers
+from tamis.columns.tables import find_column, is_missing, position_names, to_column, to_table
+from tamis.core.errors import InputError
 from tamis.miners.frequent.joining import join, split
 from tamis.miners.frequent.keys import (
     Coded,

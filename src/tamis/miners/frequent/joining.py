@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tamis._jit import rolled
-from tamis._raw import Bytes, set_byte, set_half
-from tamis.batch.separated import copy_bytes
+from tamis.columns.separated import copy_bytes
+from tamis.jit import rolled
+from tamis.jit.bytewise import Bytes, set_byte, set_half
 from tamis.miners.frequent.batches import NO_WEIGHTS, Batch, key_span
 from tamis.miners.frequent.keys import Coded, Indices, Keys, both
 

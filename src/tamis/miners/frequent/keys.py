@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis._raw import LINE, Bytes
-from tamis.batch.buffers import array_of, frozen, present, text_array, values_of, whole
-from tamis.batch.codes import codes_of
-from tamis.batch.separated import find_all
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of, frozen, present, text_array, values_of, whole
+from tamis.columns.codes import codes_of
+from tamis.columns.separated import find_all
+from tamis.core.errors import InputError
+from tamis.jit.bytewise import LINE, Bytes
 from tamis.miners.frequent.batches import Batch
 from tamis.miners.frequent.transfer import Packed, Reals
 

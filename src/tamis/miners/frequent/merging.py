@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tamis.batch.times import NO_TIME
-from tamis.budget.granularity import count_merged, next_interval
-from tamis.budget.trace import copy_trace
-from tamis.miners.frequent.model import Model
+from tamis.columns.times import NO_TIME
+from tamis.core.granularity import count_merged, next_interval
+from tamis.core.trace import copy_trace
+from tamis.miners.frequent.state import Model
 from tamis.miners.frequent.survey import rebuild
 
 _TALLIES = ("rows", "late", "wild", "missing", "too_long")

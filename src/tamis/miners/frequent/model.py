@@ -1,113 +1,295 @@
-"""All that a `FrequentItems` holds, and how its budget is shared out."""
+"""`FrequentItems`: the public face of the counters."""
 
-from copy import copy
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
 
-import msgspec
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.budget import layout
-from tamis.miners.frequent.batches import NO_WEIGHTS
-from tamis.miners.frequent.counters import Counters, Geometry, counters_overhead, most_near_bytes
-from tamis.miners.frequent.items import Form
+from tamis.columns.times import NO_TIME
+from tamis.core.budget import parse_budget
+from tamis.core.errors import InputError
+from tamis.core.miner import Miner
+from tamis.core.snapshot import Arrays
+from tamis.core.trace import read_trace
+from tamis.core.units import parse_count, parse_share
+from tamis.miners.frequent import stored
+from tamis.miners.frequent.answers import Answers, Estimate, plain
+from tamis.miners.frequent.feeding import (
+    feed,
+    note_fractions,
+    read_extras,
+    read_weights,
+)
+from tamis.miners.frequent.items import columns_of, read_items
 from tamis.miners.frequent.keys import Keys
+from tamis.miners.frequent.merging import combined
+from tamis.miners.frequent.rules import Pairs
 from tamis.miners.frequent.settings import Settings
-from tamis.miners.frequent.timeline import Timeline, table_count, timeline_shapes
-from tamis.miners.frequent.transfer import Reals
-
-_LEAST_MEMORY = 2048
-_LEAST_RECORDS = 128
-_MOST_WAITING = 8 * 1024
-# A snapshot leaves out the index and the waiting rows, which pays for most of its header.
-_HEADER = 256
+from tamis.miners.frequent.state import Model
+from tamis.miners.frequent.waiting import UNPACKABLE, Waiting, pack_into
 
 
-class Sizes(NamedTuple):
-    geometry: Geometry
-    waiting: int
-    """The room for single rows that are not counted yet."""
-    fixed: int
-    """All but the counters."""
+class FrequentItems(Miner):
+    """Counts the commonest items of a stream, with true bounds (LWF).
 
+    Each item has a counter while there is room. When there is none, the rarest counters are reset,
+    and a new item must first wear down its cell of a small filter. `published=True` follows the
+    paper instead: the new item is ignored and every counter goes down by one.
 
-def vector_width(settings: Settings, form: Form | None) -> int:
-    return 8 * len(form.kinds) if settings.tolerance and form else 0
+    >>> items = FrequentItems(memory="16KiB")
+    >>> items.update(["door", "lamp", "door", "fan", "door", "lamp"])
+    >>> items.top(2).to_pydict()
+    {'item': ['door', 'lamp'], 'count': [3, 2], 'lower': [3, 2], 'upper': [3, 2]}
 
+    Args:
+        memory: The budget, which also holds the items' own text.
+        item: The columns that make an item, when rows come as a table. By default, all.
+        window: Count only the last so many rows, or the last stretch of event time, such as "1h".
+        half_life: Fade instead: a row's weight halves after so many rows, or so much time.
+        tolerance: Let numbers or vectors within this distance share a counter, at their mean.
+        baskets: Take each row as a list of items, and count their pairs too.
+        per: Keep pairs and rules apart for each "hour" of the day or each "weekday".
+        timezone: The zone of those hours and weekdays.
+        interval: The rows between timed resets. By default, 64 for each counter.
+        published: Follow the rule as Gaber, Krishnaswamy and Zaslavsky print it.
+    """
 
-@lru_cache(maxsize=32)
-def sizes_for(settings: Settings, form: Form | None, memory: int) -> Sizes:
-    # Single rows get a sixteenth of a small budget, rising to an eighth of 64 KiB.
-    waiting = min(memory // 16 + memory**2 // 2**20, _MOST_WAITING)
-    tables = table_count(settings, memory)
-    fixed = _HEADER + len(msgspec.json.encode(settings)) + waiting
-    fixed += len(msgspec.json.encode(form)) if form and len(form.kinds) > 1 else 0
-    fixed += layout.layout_bytes(timeline_shapes(settings, tables))
-    size = max(memory - fixed - counters_overhead(memory, tables), 0) // tables
-    if settings.tolerance:
-        size = min(size, most_near_bytes(tables, vector_width(settings, form)))
-    filtered = not (settings.tolerance or settings.published)
-    return Sizes(Geometry.within(size, filtered), waiting, fixed)
+    kind: ClassVar[str] = "frequent"
 
+    def __init__(
+        self,
+        memory: int | str = "64KiB",
+        *,
+        item: str | Sequence[str] | None = None,
+        window: int | str | None = None,
+        half_life: float | str | None = None,
+        tolerance: float | None = None,
+        baskets: bool = False,
+        per: str | None = None,
+        timezone: str = "UTC",
+        interval: int | None = None,
+        published: bool = False,
+    ) -> None:
+        flags = {"baskets": bool(baskets), "published": bool(published)}
+        settings = Settings.parse(
+            item, window, half_life, tolerance, interval, per=per, timezone=timezone, **flags
+        )
+        self._take(Model(settings, None, parse_budget(memory)))
 
-@lru_cache(maxsize=32)
-def budget_for(
-    settings: Settings, form: Form | None, memory: int, longest: int = 0, room: float = 0
-) -> int:
-    """Return the first budget from `memory` up whose tables take such a key and have such room."""
-    longest = max(longest, vector_width(settings, form))
-
-    def needed(size: int) -> int:
-        geometry = sizes_for(settings, form, size).geometry
-        enough = geometry.records >= _LEAST_RECORDS and size >= _LEAST_MEMORY
-        enough = enough and geometry.longest >= longest and geometry.room >= room
-        return size if enough or size > layout.MOST_MEMORY else size + size // 32 + 64
-
-    return layout.least_budget(needed, memory)
-
-
-class Model:
-    """Counters and their timeline. `form` is None until there is an item."""
-
-    def __init__(self, settings: Settings, form: Form | None, memory: int) -> None:
-        if (least := budget_for(settings, form, memory)) > memory:
-            what = "a window" if settings.window else "counters"
-            raise layout.too_small(memory, f"{what} of these items" if form else what, least)
-        self.settings, self.form, self.memory = settings, form, memory
-        self.sizes = sizes_for(settings, form, memory)
-        self.timeline = Timeline(settings, table_count(settings, memory))
-        tables, width = len(self.timeline.panes), vector_width(settings, form)
-        self.counters = Counters(settings, memory, tables, self.sizes.geometry, width)
+    @property
+    def settings(self) -> Settings:
+        return self._model.settings
 
     @property
     def nbytes(self) -> int:
-        return self.sizes.fixed + self.counters.nbytes
+        return self._model.nbytes
 
-    def copy(self) -> "Model":
-        twin = copy(self)
-        twin.counters = self.counters.copy()
-        twin.timeline = Timeline(self.settings, len(self.timeline.panes))
-        twin.timeline.take(self.timeline.arrays)
-        return twin
+    @property
+    def rows(self) -> int:
+        return self._tally("rows")
 
-    def with_form(self, form: Form | None) -> "Model":
-        """Return this model, or if these are its first items, one sized for them."""
-        if form is None or form is self.form:
-            return self
-        if self.form:
-            self.form.check(form)
-            return self
-        if len(form.kinds) == 1 and not self.settings.tolerance:
-            model = copy(self)
-            model.form = form
-        else:
-            model = Model(self.settings, form, self.memory)
-            model.timeline = self.timeline
-        return model
+    @property
+    def late(self) -> int:
+        """How many rows came too late for the window."""
+        return self._tally("late")
 
-    def add_unseen(self, weights: Reals, times: NDArray[np.int64] | None) -> None:
-        runs, _ = self.timeline.plan(len(weights), None, times, weights, seen=False)
-        runs["stop"] = runs["start"]  # no keys, but tables may have to be emptied or scaled
-        nothing = Keys(np.empty(0, np.uint8), np.zeros(2, np.int64))
-        self.counters.count(nothing.batch(NO_WEIGHTS), runs)
+    @property
+    def ahead(self) -> int:
+        """How many of `rows` are kept out of the window because their time is far ahead of it."""
+        return self._current().timeline.ahead
+
+    @property
+    def missing(self) -> int:
+        """How many rows were skipped for lack of an item, a time or a weight."""
+        return self._tally("missing")
+
+    @property
+    def too_long(self) -> int:
+        """How many rows `skip_long` has skipped."""
+        return self._tally("too_long")
+
+    @property
+    def now(self) -> np.datetime64 | None:
+        """The event time at which a window ends, or to which counts have faded, in UTC."""
+        now = self._current().timeline.now
+        return np.datetime64(now, "ns") if self.settings.timed and now != NO_TIME else None
+
+    @property
+    def counters(self) -> int:
+        """How many counters are in use."""
+        return int(self._current().counters.heads["entries"].sum())
+
+    @property
+    def total(self) -> Estimate:
+        """The weight of all rows in the window, or as faded."""
+        answers = Answers(self._current())
+        return Estimate(*map(answers.number, answers.totals))
+
+    def update(
+        self, values: Any, time: Any = None, weights: Any = None, *, skip_long: bool = False
+    ) -> None:
+        """Count a sequence of items, or a table whose rows are items.
+
+        `time` and `weights` hold a value for each row or one for all, or name a column of the
+        table. An item too long for the budget is an error, unless `skip_long`.
+        """
+        if time is None and weights is None and self._waiting.add_few(values):
+            return
+        model = feed(self._current(), values, time, weights, skip_long)
+        if model is not self._model:
+            self._take(model)
+
+    def update_one(self, item: Any, time: Any = None, weight: float | None = None) -> None:
+        """Count one item: a value, a tuple or dict of columns, or a basket."""
+        waiting = self._waiting
+        if weight is None and type(item) is waiting.bare:
+            try:  # written out here, since one more call would take a third longer
+                pack_into(item, waiting.packed, -1)
+                if len(waiting.packed) <= waiting.room:
+                    return
+                waiting.take_back(item)
+            except UNPACKABLE:
+                pass
+        if not waiting.add(item, time, weight):
+            self.update([item], time, weight)
+
+    def add_unseen(self, weights: Any, time: Any = None) -> None:
+        """Say that rows of these weights passed uncounted, as when a stream is sampled.
+
+        Counts are scaled up to stand for them, and upper bounds grow by their weight. `weights`
+        is a total, or one for each `time`. With no time they belong to the newest row.
+        """
+        model, amounts = self._current(), np.nan_to_num(read_weights(weights))
+        times = None
+        if model.settings.timed and (time is not None or model.timeline.now == NO_TIME):
+            times = read_extras(model.settings, len(amounts), time, None).times
+        note_fractions(model, amounts, None)
+        model.add_unseen(amounts, times)
+
+    def advance(self, time: Any) -> None:
+        """Move a window or half-life in time on to `time`, for a stream that has gone idle."""
+        if self.settings.timed:
+            self.add_unseen([0.0, 0.0], time)  # two rows, since one alone is not believed
+
+    def top(self, n: int = 10) -> pa.Table:
+        """Return the `n` commonest items: item, count, lower and upper."""
+        answers = Answers(self._current())
+        return answers.table(answers.items(), parse_count(n, "the number of items"))
+
+    def estimate(self, item: Any) -> Estimate:
+        """Return the count and bounds of any item, whether or not it has a counter."""
+        model = self._current()
+        near, answers = bool(model.settings.tolerance), Answers(model)
+        form, pieces = read_items(columns_of([item], model.settings.item), model.form, near)
+        if form is None:
+            raise InputError("a missing value is not an item")
+        if model.form:
+            model.form.check(form)
+        keys = pieces[0]
+        assert isinstance(keys, Keys)
+        return Estimate(*map(answers.number, answers.of_keys(keys.without_gaps())[:, 0]))
+
+    def above(self, share: float, *, certain: bool = False) -> pa.Table:
+        """Return the items with more than `share` (0 to 1) of the total.
+
+        No such item is left out, but some listed may fall short; if the budget cannot promise
+        that, the error names the one needed. With `certain`, every item listed is above the
+        share, but some that are may be left out.
+        """
+        answers = Answers(self._current())
+        return answers.table(answers.above(parse_share(share, "a share"), certain))
+
+    def pairs(self, n: int | None = 10) -> pa.Table:
+        """Return the `n` commonest pairs, of each hour or weekday if they are kept apart."""
+        count = None if n is None else parse_count(n, "the number of pairs")
+        return Pairs(Answers(self._current())).table(count)
+
+    def rules(
+        self, n: int | None = None, *, min_support: float = 0.0, min_confidence: float = 0.0
+    ) -> pa.Table:
+        """Return association rules with support, confidence and lift, best supported first."""
+        count = None if n is None else parse_count(n, "the number of rules")
+        floors = (
+            parse_share(min_support, "min_support"),
+            parse_share(min_confidence, "min_confidence"),
+        )
+        return Pairs(Answers(self._current())).rules(count, *floors)
+
+    def result(
+        self,
+        top: int = 10,
+        *,
+        share: float | None = None,
+        certain: bool = False,
+        min_support: float = 0.0,
+        min_confidence: float = 0.0,
+    ) -> dict[str, Any]:
+        answers, settings = Answers(self._current()), self.settings
+        items = self.top(top) if share is None else self.above(share, certain=certain)
+        result = self._summary() | {
+            "items": plain(items.to_pylist()),
+            "item_columns": list(settings.item),
+            "total": answers.number(answers.totals[0]),
+            "unlisted": answers.number(answers.unlisted()),
+            "window": settings.window and settings.window._asdict(),
+            "half_life": settings.half_life and settings.half_life._asdict(),
+            "now": None if self.now is None else f"{self.now}Z",
+        }
+        for name in ("counters", "late", "ahead", "missing", "too_long"):
+            result[name] = getattr(self, name)
+        if settings.baskets:
+            rules = self.rules(top, min_support=min_support, min_confidence=min_confidence)
+            result["pairs"] = plain(self.pairs(top).to_pylist())
+            result["rules"] = plain(rules.to_pylist())
+        return result
+
+    def blank(self) -> Self:
+        return self._of(Model(self.settings, None, self._memory))
+
+    def copy(self) -> Self:
+        return self._of(self._current().copy())
+
+    def compact(self) -> None:
+        self._current().counters.compact()
+
+    def _take(self, model: Model) -> None:
+        self._model, self._memory, self._waiting = model, model.memory, Waiting(model)
+
+    def _current(self) -> Model:
+        """Return the model, once the single rows that wait have been counted."""
+        self._waiting.flush()
+        return self._model
+
+    def _tally(self, name: str) -> int:
+        return int(self._current().timeline.clock[name])
+
+    def _frames(self) -> NDArray[Any]:
+        counters = self._current().counters
+        frames = read_trace(counters.control, counters.trace).copy()
+        if self.settings.baskets:  # the controller counts their items and pairs
+            frames["rows"] = frames["rows"] * (self.rows / max(counters.control[0]["rows"], 1))
+        return frames
+
+    def _resize(self, memory: int) -> None:
+        if memory != self._memory:
+            self._take(combined([self._current()], memory))
+
+    def _merge(self, other: Self) -> None:
+        if differing := self.settings.differences(other.settings):
+            raise InputError(f"models with a different {' and '.join(differing)} cannot merge")
+        self._take(combined([self._current(), other._current()], self._memory))
+
+    def _state(self) -> tuple[Any, Arrays]:
+        return stored.dump(self._current())
+
+    @classmethod
+    def _restore(cls, meta: Any, arrays: Arrays) -> Self:
+        return cls._of(stored.restore(meta, arrays))
+
+    @classmethod
+    def _of(cls, model: Model) -> Self:
+        miner = cls.__new__(cls)
+        miner._take(model)
+        return miner

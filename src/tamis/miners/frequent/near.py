@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline, kernel
-from tamis._raw import Bytes, get_half, get_real, set_half, set_real
+from tamis.jit import inline, kernel
+from tamis.jit.bytewise import Bytes, get_half, get_real, set_half, set_real
 from tamis.miners.frequent.batches import Batch, key_span, weight_of
 from tamis.miners.frequent.counting import admit
 from tamis.miners.frequent.hashing import sign

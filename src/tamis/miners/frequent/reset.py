@@ -10,8 +10,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tamis._jit import helper, inline, lean
-from tamis._raw import (
+from tamis.core.granularity import Control, end_frame, next_interval
+from tamis.jit import helper, inline, lean
+from tamis.jit.bytewise import (
     Bytes,
     bits_of,
     choose,
@@ -21,7 +22,6 @@ from tamis._raw import (
     set_byte,
     set_word,
 )
-from tamis.budget.granularity import Control, end_frame, next_interval
 from tamis.miners.frequent.table import (
     COUNT,
     ERROR,

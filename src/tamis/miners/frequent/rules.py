@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.batch.buffers import array_of, text_array
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of, text_array
+from tamis.core.errors import InputError
 from tamis.miners.frequent.answers import FIGURES, Answers, ranking
 from tamis.miners.frequent.baskets import alone, in_groups
 from tamis.miners.frequent.items import write_items

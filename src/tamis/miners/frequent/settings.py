@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from tamis.errors import InputError
-from tamis.units import Span, parse_count, parse_span
+from tamis.core.errors import InputError
+from tamis.core.units import Span, parse_count, parse_span
 
 GROUPS = {None: 1, "hour": 24, "weekday": 7}
 _LONGEST_SPAN = 100 * 365 * 86400

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tamis.batch.buffers import array_of, is_text, text_scalar, truths, whole
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of, is_text, text_scalar, truths, whole
+from tamis.core.errors import InputError
 from tamis.miners.frequent.baskets import LARGEST_BASKET
 from tamis.miners.frequent.items import is_list
 

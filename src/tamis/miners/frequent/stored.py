@@ -9,20 +9,20 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.batch.times import NO_TIME
-from tamis.budget import layout
-from tamis.budget.granularity import CONTROL, check_control
-from tamis.budget.layout import require
-from tamis.budget.trace import TRACE, read_trace
+from tamis.columns.times import NO_TIME
+from tamis.core import budget as layout
+from tamis.core.budget import require
+from tamis.core.granularity import CONTROL, check_control
+from tamis.core.snapshot import Arrays
+from tamis.core.trace import TRACE, read_trace
 from tamis.miners.frequent.counters import Counters, Entries, Geometry, record_sizes
 from tamis.miners.frequent.items import Form
 from tamis.miners.frequent.keys import Keys
 from tamis.miners.frequent.merging import combined
-from tamis.miners.frequent.model import Model
 from tamis.miners.frequent.reset import HIGHEST_THRESHOLD
 from tamis.miners.frequent.settings import Settings
+from tamis.miners.frequent.state import Model
 from tamis.miners.frequent.timeline import Timeline, timeline_shapes
-from tamis.snapshot import Arrays
 
 _LEVELS = ("entries", "bar", "unit", "typical")
 _HEAVIEST = 1e200

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of
+from tamis.columns.buffers import array_of
 from tamis.miners.frequent.counters import Counters, Entries, Geometry, record_sizes
 from tamis.miners.frequent.counting import one_run
 from tamis.miners.frequent.keys import Indices, Keys, keys_of

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from tamis._jit import helper, inline
-from tamis._raw import (
+from tamis.jit import helper, inline
+from tamis.jit.bytewise import (
     BUCKET_BYTES,
     Bytes,
     first_slot,

@@ -2,8 +2,8 @@
 
 import math
 
-from tamis._jit import inline
-from tamis._raw import (
+from tamis.jit import inline
+from tamis.jit.bytewise import (
     Bytes,
     choose,
     first_slot,

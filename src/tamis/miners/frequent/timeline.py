@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.batch.times import NO_TIME
-from tamis.budget.layout import copy_into
+from tamis.columns.times import NO_TIME
+from tamis.core.budget import copy_into
+from tamis.core.snapshot import Arrays, Shapes
 from tamis.miners.frequent.batches import NO_WEIGHTS
 from tamis.miners.frequent.clock import (
     CLOCK,
@@ -20,7 +21,6 @@ from tamis.miners.frequent.clock import (
 from tamis.miners.frequent.counting import RUN, one_run
 from tamis.miners.frequent.settings import Settings
 from tamis.miners.frequent.transfer import Reals
-from tamis.snapshot import Arrays, Shapes
 
 _NO_GROUPS = np.empty(0, np.uint8)
 _MOST_PANES = 60

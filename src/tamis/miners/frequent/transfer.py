@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis._jit import inline, lean
-from tamis._raw import Bytes, get_real, get_word
+from tamis.jit import inline, lean
+from tamis.jit.bytewise import Bytes, get_real, get_word
 from tamis.miners.frequent.hashing import sign, signed_length
 from tamis.miners.frequent.table import (
     COUNT,

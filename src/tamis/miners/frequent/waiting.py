@@ -12,12 +12,12 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis._jit import lean
-from tamis._raw import Bytes, get_byte, get_word, plus, set_byte, set_word, times
+from tamis.jit import lean
+from tamis.jit.bytewise import Bytes, get_byte, get_word, plus, set_byte, set_word, times
 from tamis.miners.frequent.baskets import LARGEST_BASKET
 from tamis.miners.frequent.feeding import HEAVIEST_ROW, count_pieces, feed, read_extras
 from tamis.miners.frequent.keys import UNSIGNED, Indices, Keys
-from tamis.miners.frequent.model import Model
+from tamis.miners.frequent.state import Model
 
 pack_into = msgspec.msgpack.Encoder().encode_into
 UNPACKABLE = (UnicodeEncodeError, OverflowError)

@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of, text_array
-from tamis.batch.needs import Needs
-from tamis.batch.tables import fold_name
-from tamis.budget.layout import require
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of, text_array
+from tamis.columns.tables import fold_name
+from tamis.core.budget import require
+from tamis.core.errors import InputError
+from tamis.core.needs import Needs
 from tamis.pipeline.account import Account
 from tamis.pipeline.stages.base import RECEIVED_AT, Lull, Stage, spelt_as
 from tamis.sieving.blocks import Cells, StepBlock, width_of

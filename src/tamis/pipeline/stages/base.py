@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.batch.needs import Needs
-from tamis.batch.tables import find_column, fold_name
+from tamis.columns.tables import find_column, fold_name
+from tamis.core.needs import Needs
 from tamis.pipeline.account import Account
 
 TOPIC, RECEIVED_AT, VALUE = "topic", "received_at", "value"

@@ -7,13 +7,13 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of, text_array
-from tamis.batch.needs import Needs
-from tamis.batch.numbers import to_numbers
-from tamis.batch.tables import find_column, fold_name
-from tamis.batch.times import NO_TIME, to_nanos
-from tamis.budget.layout import require
-from tamis.errors import InputError
+from tamis.columns.buffers import array_of, text_array
+from tamis.columns.numbers import to_numbers
+from tamis.columns.tables import find_column, fold_name
+from tamis.columns.times import NO_TIME, to_nanos
+from tamis.core.budget import require
+from tamis.core.errors import InputError
+from tamis.core.needs import Needs
 from tamis.pipeline.account import Account
 from tamis.pipeline.stages.base import RECEIVED_AT, TOPIC, VALUE, Lull, Stage, spelt_as
 

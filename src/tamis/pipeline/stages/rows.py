@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of
-from tamis.batch.needs import Needs
-from tamis.batch.tables import find_column
+from tamis.columns.buffers import array_of
+from tamis.columns.tables import find_column
+from tamis.core.needs import Needs
 from tamis.pipeline.account import Account
 from tamis.pipeline.stages.base import Stage, also_needing, spelt_as
 
@@ -39,7 +39,7 @@ class Filter(Stage):
     """
 
     def __init__(self, condition: str) -> None:
-        from tamis.sieving.expressions import Expression
+        from tamis.sql.expressions import Expression
 
         self._condition = Expression(condition)
         self.reads = self._condition.columns

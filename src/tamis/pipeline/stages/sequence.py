@@ -6,10 +6,10 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.batch.buffers import array_of
-from tamis.batch.needs import Needs
-from tamis.batch.numbers import to_numbers
-from tamis.batch.tables import find_column, fold_name
+from tamis.columns.buffers import array_of
+from tamis.columns.numbers import to_numbers
+from tamis.columns.tables import find_column, fold_name
+from tamis.core.needs import Needs
 from tamis.pipeline.account import Account
 from tamis.pipeline.stages.base import TOPIC, Stage, also_needing
 

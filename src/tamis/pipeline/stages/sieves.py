@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.batch.needs import Needs
-from tamis.errors import SnapshotError
+from tamis.core.errors import SnapshotError
+from tamis.core.needs import Needs
 from tamis.pipeline.stages.base import Sieve, also_needing
 
 _SIGMAS = 2

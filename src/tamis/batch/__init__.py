@@ -1,1 +1,0 @@
-"""Rows and columns in the forms that users hand over."""

@@ -1,1 +1,0 @@
-"""Holding a miner inside its budget."""

@@ -1,0 +1,1 @@
+"""Tables in the forms that users hand over, and their columns as features."""

@@ -1,0 +1,188 @@
+"""Columns as times: nanoseconds since 1970, in UTC."""
+
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tamis.columns.buffers import is_text, present, values_of, whole
+from tamis.columns.dates import NO_TIME, ORDERS, is_date_or_clock, read_dates
+from tamis.columns.numbers import to_numbers
+from tamis.columns.tables import to_column
+from tamis.core.errors import InputError
+
+__all__ = [
+    "NO_TIME",
+    "OrderVotes",
+    "epoch_nanos",
+    "looks_like_time",
+    "nanos_of",
+    "text_nanos",
+    "to_nanos",
+]
+
+NANOS_IN = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+# Seconds reach the first of these in the year 5138, and milliseconds reached it in 1973.
+_UNIT_STARTS = np.array([1e11, 1e14, 1e17])
+_FEW_VOTES = 3
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def looks_like_time(text: str) -> bool:
+    """Tell whether text is written as a date or a time of day, in whichever order.
+
+    >>> [looks_like_time(text) for text in ("01/02/03", "31 Jan 2024 10:00", "1.2.3", "2024")]
+    [True, True, False, False]
+    """
+    return is_date_or_clock(text)
+
+
+def to_nanos(values: Any) -> NDArray[np.int64]:
+    """Return UTC nanoseconds, `NO_TIME` where a time is missing or unreadable. It may be a view.
+
+    A time without a zone is taken as UTC. A number counts seconds, milliseconds, microseconds or
+    nanoseconds since 1970, by its size.
+
+    >>> to_nanos(["1970-01-01T01:00:01+01:00", "2"]), to_nanos([1_700_000_000, 1_700_000_000_000])
+    (array([1000000000, 2000000000]), array([1700000000000000000, 1700000000000000000]))
+    """
+    array = whole(values if isinstance(values, pa.ChunkedArray) else to_column(values))
+    kind = array.type
+    if pa.types.is_date(kind):
+        return to_nanos(array.cast(pa.timestamp("ms"), safe=False))
+    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+        return _scaled(values_of(array, np.int64, NO_TIME), NANOS_IN[kind.unit])
+    if pa.types.is_integer(kind):
+        counts = values_of(array.cast(pa.int64(), safe=False), np.int64, NO_TIME)
+        return _scaled(counts, _unit_by_size(counts))
+    if is_text(kind):
+        return _any_text_nanos(array)
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        return epoch_nanos(to_numbers(array))
+    raise InputError(f"times are timestamps, dates, text or numbers, not {kind}")
+
+
+def nanos_of(time: Any) -> int:
+    """Return `to_nanos([time])[0]`, far sooner for seconds since 1970 and for a datetime."""
+    if type(time) in (int, float) and 0 <= time < 9e9:
+        seconds = int(time)
+        return seconds * 10**9 + int(round((time - seconds) * 1e9 / 1000, 0)) * 1000
+    if type(time) is datetime and 1970 < time.year < 2200:
+        aware = time.replace(tzinfo=UTC) if time.utcoffset() is None else time
+        return (aware - _EPOCH) // timedelta(microseconds=1) * 1000
+    return int(to_nanos([time])[0])
+
+
+def epoch_nanos(numbers: NDArray[np.float64], unit: int | None = None) -> NDArray[np.int64]:
+    """Read counts since 1970 of `unit` nanoseconds, or of the unit that their size suggests."""
+    scale = _unit_by_size(numbers) if unit is None else unit
+    valid = np.abs(numbers) < 9.2e18 / scale
+    numbers = np.where(valid, numbers, 0)
+    counts = np.floor(numbers)
+    # A float holds today's time to a microsecond, so what lies below that is noise.
+    rest = np.rint((numbers - counts) * scale / 1000).astype(np.int64) * 1000
+    return np.where(valid, counts.astype(np.int64) * scale + rest, NO_TIME)
+
+
+def text_nanos(texts: pa.Array, order: str | None = None) -> NDArray[np.int64]:
+    """Read dates. Without an `order`, a date that could be read in two ways is `NO_TIME`."""
+    if (iso := _iso_nanos(texts)) is not None:
+        return iso
+    readings = [reading.nanos for reading in read_dates(texts, (order,) if order else ORDERS)]
+    nanos = np.maximum.reduce(readings)
+    agreed = np.logical_and.reduce([(one == nanos) | (one == NO_TIME) for one in readings])
+    return np.where(agreed, nanos, NO_TIME)
+
+
+class OrderVotes:
+    """Gathers what a column's dates show of the order of day, month and year.
+
+    >>> votes = OrderVotes()
+    >>> votes.add(pa.array(["01/02/2024"]))
+    >>> votes.order, votes.example
+    (None, '01/02/2024')
+    >>> votes.add(pa.array(["13/02/2024"]))
+    >>> votes.order
+    'dmy'
+    """
+
+    def __init__(self) -> None:
+        self.example: str | None = None
+        """The first date that could be read in two ways."""
+        self._fits = dict.fromkeys(ORDERS, 0)
+        self._spans: dict[str, tuple[int, int]] = {}
+
+    def add(self, texts: pa.Array) -> None:
+        """Count the dates that each order fits."""
+        if _iso_nanos(texts) is not None:
+            return
+        readings = read_dates(texts, ORDERS)
+        latest = np.maximum.reduce([reading.nanos for reading in readings])
+        for order, (nanos, fits) in zip(ORDERS, readings, strict=True):
+            if not fits.any():
+                continue
+            self._fits[order] += int(fits.sum())
+            ends = (int(nanos[fits].min()), int(nanos[fits].max()), *self._spans.get(order, ()))
+            self._spans[order] = min(ends), max(ends)
+            if self.example is None and (differs := fits & (nanos != latest)).any():
+                self.example = texts[int(differs.argmax())].as_py()
+
+    @property
+    def order(self) -> str | None:
+        """The one order that fits the most dates."""
+        return self._leader(1)
+
+    @property
+    def settled(self) -> bool:
+        """Whether there is nothing to decide, or more evidence than a typing slip could give."""
+        return not self._spans or self._leader(_FEW_VOTES) is not None
+
+    def _leader(self, margin: int) -> str | None:
+        fits = dict(self._fits)
+        lengths = {order: last - first for order, (first, last) in self._spans.items()}
+        rival = max(ORDERS[:2], key=fits.__getitem__)
+        # 13/02/24 and 14/02/24 also fit year-first, but as dates a year apart.
+        if fits["ymd"] <= fits[rival] and lengths.get("ymd", 0) > lengths.get(rival, 0):
+            fits["ymd"] = 0
+        second, best = sorted(fits, key=fits.__getitem__)[-2:]
+        return best if fits[best] - fits[second] >= margin else None
+
+
+def _any_text_nanos(texts: pa.Array) -> NDArray[np.int64]:
+    if (iso := _iso_nanos(texts)) is not None:
+        return iso
+    votes = OrderVotes()
+    votes.add(texts)
+    if votes.example and not votes.order:
+        raise InputError(
+            f"the date {votes.example!r} could be day-first or month-first; "
+            "give times as timestamps, or as text such as '2024-01-31 10:00'"
+        )
+    nanos, numbers = text_nanos(texts, votes.order), to_numbers(texts)
+    return np.where(present(texts) & np.isnan(numbers), nanos, epoch_nanos(numbers))
+
+
+def _iso_nanos(texts: pa.Array) -> NDArray[np.int64] | None:
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            # A cast that fails is slow, so a few cells are tried first.
+            texts[:4].cast(pa.timestamp("ns", zone))
+            return values_of(texts.cast(pa.timestamp("ns", zone)), np.int64, NO_TIME)
+    return None
+
+
+def _unit_by_size(numbers: NDArray[Any]) -> NDArray[np.int64]:
+    units = np.fromiter(NANOS_IN.values(), np.int64)
+    if len(numbers) and numbers.min() >= 0:
+        least, most = np.searchsorted(_UNIT_STARTS, [numbers.min(), numbers.max()], side="right")
+        if least == most:
+            return units[least : least + 1]
+    return np.asarray(units[np.searchsorted(_UNIT_STARTS, np.abs(numbers), side="right")])
+
+
+def _scaled(counts: NDArray[np.int64], unit: int | NDArray[np.int64]) -> NDArray[np.int64]:
+    most = -(NO_TIME + 1) // unit
+    return np.where((counts >= -most) & (counts <= most), counts * unit, NO_TIME)

@@ -1,0 +1,128 @@
+"""A classifier: accuracy over time beside the baselines, drift events and confusion."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tamis.core.view import HEIGHT, Chart, Result, Table, View
+from tamis.core.wording import classify_remarks, mistakes_of, natural_order
+from tamis.pictures import budget, style
+from tamis.pictures.bars import Bar, bar_chart
+from tamis.pictures.style import BLUE, GREEN, INK, ORANGE, RED
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_CLASSES, _MOST_WRITTEN = 16, 10
+_LINES: dict[str, dict[str, Any]] = {
+    "accuracy": {"label": "model", "color": BLUE, "linewidth": 2.2, "zorder": 4},
+    "last_label": {"label": "last label", "color": ORANGE, "linewidth": 1.2},
+    "majority": {"label": "majority", "color": INK, "alpha": 0.45, "linewidth": 1.2},
+}
+_THRESHOLD = "The squared distance from every prototype past which a row can start a new one."
+
+
+def view(result: Result) -> View:
+    """Describe a classifier's scores."""
+    remarks = list(classify_remarks(result))
+    if not result["classes"]:
+        return View("Classification", {"classes": "0"} | budget.facts(result), remarks)
+    facts = {
+        "accuracy": f"{result['accuracy']:.2%}",
+        "baseline: last label": f"{result['baselines']['last_label']:.2%}",
+        "baseline: majority": f"{result['baselines']['majority']:.2%}",
+        "balanced accuracy": f"{result['balanced_accuracy']:.2%}",
+        "kappa": f"{result['kappa']:.3f}",
+    }
+    caption = (
+        "Each row is predicted before its label is learnt. The baselines repeat the last label,"
+        " or the commonest so far."
+    )
+    if result["drifts"] > len(result["events"]):
+        caption += f" The latest {len(result['events'])} of {result['drifts']:,} drifts are marked."
+    charts = [
+        Chart("Accuracy over time", caption, partial(_draw_accuracy, result)),
+        _confusion(result),
+        *budget.charts(result, "prototypes", _THRESHOLD),
+        *_relevance(result),
+    ]
+    return View("Classification", facts | budget.facts(result), remarks, charts, _tables(result))
+
+
+def _draw_accuracy(result: Result, axes: Axes) -> None:
+    history = result["history"]
+    edges = [0, *(row["rows"] for row in history)]
+    for name, look in _LINES.items():
+        # Steps, since a score belongs to the whole stretch of rows that ends at its mark.
+        axes.step(edges, [row[name] for row in [history[0], *history]], clip_on=False, **look)
+    if drifts := [event["rows"] for event in result["events"]]:
+        across = axes.get_xaxis_transform()
+        axes.vlines(drifts, 0, 1, RED, ":", linewidth=1, alpha=0.7, transform=across)
+        marks = np.zeros(len(drifts))
+        axes.plot(drifts, marks, "^", color=RED, label="drift", transform=across, clip_on=False)
+    lowest = min(row[name] for row in history for name in _LINES)
+    axes.set_ylim(max(np.floor(lowest * 10 - 0.3) / 10, 0), 1)
+    axes.yaxis.set_major_formatter(style.percent)
+    style.along_rows(axes, edges[-1])
+    style.legend(axes)
+
+
+def _confusion(result: Result) -> Chart:
+    sizes = {row["label"]: row["rows"] for row in result["classes"]}
+    caption = "How each class's rows were predicted: green is right, and red is wrong."
+    labels = list(sizes)
+    if len(labels) > _MOST_CLASSES:
+        caption += f" Of {len(labels):,} classes, these are in the commonest mistakes."
+        confused = [cell[end] for cell in mistakes_of(result) for end in ("actual", "predicted")]
+        largest = [label for label, _ in Counter(sizes).most_common(_MOST_CLASSES)]
+        labels = list(dict.fromkeys(confused + largest))[:_MOST_CLASSES]
+    shown = {label: sizes[label] for label in sorted(labels, key=natural_order)}
+    height = HEIGHT if len(shown) <= _MOST_WRITTEN else 3.9
+    return Chart("Confusion", caption, partial(_draw_confusion, result, shown), height)
+
+
+def _draw_confusion(result: Result, sizes: dict[Any, int], axes: Axes) -> None:
+    cells = {(cell["actual"], cell["predicted"]): cell["rows"] for cell in result["confusion"]}
+    counts = np.array([[cells.get((actual, guess), 0) for guess in sizes] for actual in sizes])
+    shares = counts / np.maximum(list(sizes.values()), 1)[:, None]
+    colours = np.where(counts == 0, INK, np.where(np.eye(len(sizes)), GREEN, RED))
+    names = list(map(str, sizes))
+    # The root, since mistakes of a few percent are the ones worth seeing.
+    style.heatmap(axes, names, names, colours, np.sqrt(shares))
+    axes.set(xlabel="predicted", ylabel="actual")
+    for down, across in np.argwhere(counts) if len(sizes) <= _MOST_WRITTEN else ():
+        count = counts[down, across]
+        text = f"{count:,}" if len(sizes) <= 4 else style.compact(count)
+        style.write(axes, across, down, text, fontsize=style.SMALL - (len(sizes) > 7))
+
+
+def _relevance(result: Result) -> list[Chart]:
+    ranked = sorted(result["relevance"].items(), key=lambda pair: -pair[1])
+    bars = [Bar(name, f"{share:.1%}", share) for name, share in ranked]
+    caption = "The weight that each column has learnt in the distance between rows."
+    return [bar_chart("Columns that matter", caption, bars)] * (len(bars) > 1)
+
+
+def _tables(result: Result) -> list[Table]:
+    classes = [
+        [str(row["label"]), row["rows"], _share(row, "rows"), _share(row, "predicted")]
+        for row in sorted(result["classes"], key=lambda row: -row["rows"])
+    ]
+    mistakes = [[str(m["actual"]), str(m["predicted"]), m["rows"]] for m in mistakes_of(result)]
+    drifts = [
+        [event["rows"], f"{event['error_before']:.1%}", f"{event['error_after']:.1%}"]
+        for event in reversed(result["events"])
+    ]
+    return [
+        Table("Classes, largest first", ["class", "rows", "recall", "precision"], classes),
+        Table("Commonest mistakes", ["actual", "predicted", "rows"], mistakes, (0, 1)),
+        Table("Drift events, latest first", ["at row", "error before", "error after"], drifts, ()),
+    ]
+
+
+def _share(row: Result, whole: str) -> str | None:
+    return f"{row['right'] / row[whole]:.1%}" if row[whole] else None

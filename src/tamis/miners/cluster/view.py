@@ -1,0 +1,126 @@
+"""A clustering: the map, and what sets each cluster apart."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tamis.core.view import HEIGHT, Chart, Result, Table, View
+from tamis.core.wording import cluster_remarks, format_cell
+from tamis.miners.cluster.map_chart import map_chart
+from tamis.pictures import budget
+from tamis.pictures.names import label, shorten
+from tamis.pictures.style import BLUE, ORANGE, PURPLE, compact, heatmap, write
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_CLUSTERS, _MOST_COLUMNS, _MOST_TRAITS = 16, 6, 3
+_NOTABLE, _STRONG = 0.5, 2.0  # standard deviations
+_THRESHOLD = "A row farther than this from every centre, in scaled units, starts a new one."
+
+
+class _Profile:
+    """The clusters, heaviest first, with how far each one's columns are from the usual."""
+
+    def __init__(self, result: Result) -> None:
+        self.clusters = sorted(result["clusters"], key=lambda row: -row["weight"])
+        self.columns: list[str] = list(self.clusters[0])[2:]
+        weights = np.array([row["weight"] for row in self.clusters])
+        self.shares = weights / (weights.sum() or 1)
+        # By position, since a feature that is called "weight" has a suffix in the table.
+        features = [n for n, role in result["roles"].items() if role in ("number", "category")]
+        scales = [result["scales"].get(name) for name in features]
+        self.numeric = [scale is not None for scale in scales]
+        self.gaps = np.column_stack(list(map(self._gaps, self.columns, scales)))
+
+    def traits(self, place: int) -> str:
+        """Name the columns in which a cluster is most unusual."""
+        gaps, traits = self.gaps[place], []
+        for column in np.argsort(-np.abs(gaps), kind="stable")[:_MOST_TRAITS]:
+            name, value = self.columns[column], self.clusters[place][self.columns[column]]
+            if abs(gaps[column]) < _NOTABLE:
+                break
+            if self.numeric[column]:
+                traits.append(f"{'high' if gaps[column] > 0 else 'low'} {shorten(name, 30)}")
+            else:
+                traits.append(f"{shorten(name, 30)} = {shorten(str(value), 30)}")
+        return ", ".join(traits) or "near the average"
+
+    def _gaps(self, name: str, scale: Result | None) -> Any:
+        values = [row[name] for row in self.clusters]
+        if scale is not None:
+            gaps = (np.array(values, np.float64) - scale["mean"]) / (scale["std"] or np.inf)
+            return np.nan_to_num(gaps)
+        alike: dict[Any, float] = dict.fromkeys(values, 0.0)
+        for value, share in zip(values, self.shares, strict=True):
+            alike[value] += share
+        return np.array([_STRONG * (1 - alike[value]) * (value is not None) for value in values])
+
+
+def view(result: Result) -> View:
+    """Describe a clustering."""
+    count = len(result["clusters"])
+    facts = {"cluster" + "s" * (count != 1): f"{count:,}"} | budget.facts(result)
+    remarks = list(cluster_remarks(result))
+    if not count:
+        return View("Clusters", facts, remarks)
+    profile = _Profile(result)
+    charts = [map_chart(result), _apart(profile), *budget.charts(result, "centres", _THRESHOLD)]
+    return View("Clusters", facts, remarks, charts, [_table(profile), _events(result)])
+
+
+def _apart(profile: _Profile) -> Chart:
+    shown = np.abs(profile.gaps[:_MOST_CLUSTERS])
+    columns = sorted(np.argsort(-shown.mean(axis=0), kind="stable")[:_MOST_COLUMNS].tolist())
+    caption = "Each cluster's mean: orange above the mean of all rows, and blue below."
+    if not all(profile.numeric[column] for column in columns):
+        categories = "Each cluster's commonest category: the more purple, the fewer share it."
+        caption = f"{caption} {categories}" if any(profile.numeric) else categories
+    if len(shown) < len(profile.clusters):
+        caption += f" These are the {len(shown)} largest of {len(profile.clusters):,} clusters."
+    if len(columns) < len(profile.columns):
+        caption += f" Of {len(profile.columns):,} columns, these {len(columns)} differ most."
+    height = min(1.1 + 0.6 * len(shown), max(HEIGHT + 0.4, 0.8 + 0.23 * len(shown)))
+    return Chart("What sets each apart", caption, partial(_draw_apart, profile, columns), height)
+
+
+def _draw_apart(profile: _Profile, columns: list[int], axes: Axes) -> None:
+    clusters, gaps = profile.clusters[:_MOST_CLUSTERS], profile.gaps[:_MOST_CLUSTERS, columns]
+    names = [profile.columns[column] for column in columns]
+    colours = np.where(np.take(profile.numeric, columns), np.where(gaps > 0, ORANGE, BLUE), PURPLE)
+    rows = [str(row["cluster"]) for row in clusters]
+    heatmap(axes, rows, names, colours, np.minimum(np.abs(gaps) / _STRONG, 1))
+    axes.set_ylabel("cluster")
+    room = 46 // len(columns)
+    for down, across in np.ndindex(gaps.shape):
+        text = format_cell(value := clusters[down][names[across]])
+        too_long = isinstance(value, float) and len(text) > room
+        write(axes, across, down, compact(value) if too_long else label(text, room))
+
+
+def _table(profile: _Profile) -> Table:
+    rows = [
+        [row["cluster"], round(row["weight"]), f"{share:.1%}", profile.traits(place)]
+        + [row[name] for name in profile.columns]
+        for place, (row, share) in enumerate(zip(profile.clusters, profile.shares, strict=True))
+    ]
+    texts = [3, *(4 + at for at, numeric in enumerate(profile.numeric) if not numeric)]
+    header = ["cluster", "weight", "share", "set apart by", *profile.columns]
+    return Table("Clusters, largest first", header, rows, texts)
+
+
+def _events(result: Result) -> Table:
+    words = {"birth": "appeared", "split": "split from", "merge": "merged into", "death": "faded"}
+    rows = [
+        [row["rows"], row["cluster"], words[row["event"]] + _other(row["other"])]
+        for row in result["events"]
+    ]
+    changed = len({row["rows"] for row in result["events"]}) > 1
+    return Table("Latest changes", ["at row", "cluster", "change"], rows[::-1] * changed, [2])
+
+
+def _other(cluster: int | None) -> str:
+    return "" if cluster is None else f" {cluster}"

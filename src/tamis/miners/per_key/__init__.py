@@ -1,0 +1,1 @@
+"""One miner for each key, under one budget."""

@@ -1,0 +1,104 @@
+"""The answers of many keys' miners, put together."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tamis.columns.buffers import array_of
+from tamis.columns.tables import unique_name
+from tamis.core.trace import TRACE, trace_length
+from tamis.miners.per_key.keys import Key, Places
+from tamis.miners.per_key.roster import Roster
+from tamis.miners.per_key.routing import by_seat, naming
+
+_BULKY = ("task", "trace", "map", "history")
+
+
+def ask_each(
+    roster: Roster,
+    keys: list[Key | None],
+    codes: Places,
+    rows: pa.RecordBatch,
+    ask: Callable[[Any, pa.RecordBatch], pa.RecordBatch],
+) -> pa.RecordBatch:
+    """Have each row answered by the miner of its seat, or with nulls if that has learnt nothing."""
+    parts, unanswered = [], []
+    for key, places in by_seat(roster, keys, codes):
+        if (miner := roster.seats[key].miner).rows:
+            with naming(key):
+                parts.append((places, ask(miner, rows.take(array_of(places)))))
+        else:
+            unanswered.append(places)
+    if not parts:
+        learned = next(seat.miner for seat in roster.seats.values() if seat.miner.rows)
+        parts = [(codes[:0], ask(learned, rows[:0]))]
+    schema = parts[0][1].schema
+    for places in unanswered:
+        nulls = [pa.nulls(len(places), kind) for kind in schema.types]
+        parts.append((places, pa.RecordBatch.from_arrays(nulls, schema=schema)))
+    return in_row_order(parts)
+
+
+def in_row_order(parts: list[tuple[Places, pa.RecordBatch]]) -> pa.RecordBatch:
+    """Join the answers for some rows each. Where their types differ, they become text."""
+    columns = {}
+    for name in parts[0][1].schema.names:
+        pieces = [answers[name] for _, answers in parts]
+        kinds = {piece.type for piece in pieces if piece.null_count < len(piece)}
+        kind = kinds.pop() if len(kinds) == 1 else pa.string()
+        columns[name] = pa.concat_arrays([piece.cast(kind) for piece in pieces])
+    rows = np.concatenate([rows for rows, _ in parts])
+    places = np.empty_like(rows)
+    places[rows] = np.arange(len(rows))
+    return pa.RecordBatch.from_arrays(list(columns.values()), list(columns)).take(array_of(places))
+
+
+def results(roster: Roster, result_of: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+    """Return each key's result, the busiest first, and the main figures of all."""
+
+    def brief(key: Key | None) -> dict[str, Any]:
+        seat = roster.seats[key]
+        with naming(key):
+            found = result_of(seat.miner)
+        about = {"key": plain_key(key), "partial": seat.partial}
+        return about | {name: value for name, value in found.items() if name not in _BULKY}
+
+    keys, others = list(map(brief, busiest_first(roster))), brief(None)
+    used = [found for found in (*keys, others) if found["rows"]]
+    whole = {
+        "by": list(roster.by),
+        "share": roster.share,
+        "keys": keys,
+        "others": others if others["rows"] else None,
+    }
+    for name in others.keys() & {"clusters", "items"}:
+        whole[name] = [
+            {unique_name("key", row): found["key"]} | row for found in used for row in found[name]
+        ]
+    if "accuracy" in others:
+        right = sum(row["right"] for found in used for row in found["classes"])
+        whole["accuracy"] = right / sum(found["rows"] for found in used) if used else None
+    return whole
+
+
+def arrivals(roster: Roster) -> NDArray[Any]:
+    """Return a trace of how the keys now seated came, with their share as the threshold."""
+    firsts = sorted(seat.first for key, seat in roster.seats.items() if key)
+    frames = np.zeros(len(firsts) + 1, TRACE)
+    frames["rows"], frames["threshold"] = [*firsts, roster.clock], roster.share
+    frames["entries"] = np.minimum(np.arange(len(frames)) + 1, len(firsts))
+    step = -(-len(frames) // trace_length(roster.memory))
+    return frames[::-step][::-1] if roster.clock else frames[:0]
+
+
+def busiest_first(roster: Roster) -> list[Key]:
+    """Return the keys that have a miner."""
+    return sorted(filter(None, roster.seats), key=lambda key: (-roster.seats[key].miner.rows, key))
+
+
+def plain_key(key: Key | None) -> str | list[str] | None:
+    """Return a key as results give it."""
+    return None if key is None else key[0] if len(key) == 1 else list(key)

@@ -1,0 +1,243 @@
+"""`PerKey`: the public face of a roster."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tamis.columns.buffers import array_of
+from tamis.columns.tables import find_column, fold_name
+from tamis.core import snapshot
+from tamis.core.budget import parse_budget
+from tamis.core.errors import BudgetError, InputError, unknown_name
+from tamis.core.miner import Miner
+from tamis.core.units import format_size, parse_count
+from tamis.miners.per_key import answers, stored
+from tamis.miners.per_key.arguments import as_batch, for_rows, taken
+from tamis.miners.per_key.keys import Key, Places, key_of, read_keys
+from tamis.miners.per_key.merging import merge_into
+from tamis.miners.per_key.roster import Roster
+from tamis.miners.per_key.routing import deal
+
+T = TypeVar("T")
+DEFAULT_TOTAL = "16MiB"
+_ONE = np.zeros(1, np.int64)
+_FEATURES = ("number", "category")
+
+
+class Settings(NamedTuple):
+    """What a `PerKey` was made with. `each` is the settings of its miners."""
+
+    by: Key
+    max_keys: int | None
+    each: Any
+
+
+class PerKey(Miner):
+    """Keeps a miner like `miner` for each key in the columns `by`, all inside `memory`.
+
+    Keys get equal shares, none larger than the budget of `miner`, and halved as keys arrive. Once
+    shares can shrink no more, or `max_keys` have one, the rows of further keys all go to the miner
+    `others`. A key that then stays idle is merged into it, and the next new key takes its place.
+
+    >>> import tamis
+    >>> doors = PerKey(tamis.FrequentItems(), by="site", memory="1MiB")
+    >>> doors.update({"site": ["north", "south", "north"], "door": ["A", "B", "A"]})
+    >>> doors.keys(), doors["north"].top(1).select(["item", "count"]).to_pylist()
+    (['north', 'south'], [{'item': 'A', 'count': 2}])
+    """
+
+    def __init__(
+        self,
+        miner: Miner,
+        by: str | Sequence[str],
+        memory: int | str = DEFAULT_TOTAL,
+        *,
+        max_keys: int | None = None,
+    ) -> None:
+        if not isinstance(miner, Miner) or isinstance(miner, PerKey):
+            raise InputError(f"each key gets a miner such as Clusterer(), not {miner!r:.60}")
+        names = tuple(map(str, by)) if isinstance(by, list | tuple) else (str(by),)
+        if not names or len(set(map(fold_name, names))) < len(names):
+            raise InputError("by names one column, or several different ones")
+        most = None if max_keys is None else parse_count(max_keys, "max_keys")
+        self._roster = Roster(miner.blank().to_bytes(), names, 0, most)
+        self._roster.refit(parse_budget(memory))
+        if most and self._roster.room < most:
+            raise BudgetError(
+                f"{format_size(self.memory)} is too small for {most:,} keys; "
+                f"it holds {self._roster.room:,}"
+            )
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        """The kind of its miners."""
+        return str(self._roster.kind)
+
+    @property
+    def memory(self) -> int:
+        return self._roster.memory
+
+    @property
+    def nbytes(self) -> int:
+        return self._roster.nbytes
+
+    @property
+    def rows(self) -> int:
+        return sum(miner.rows for miner in self.miners())
+
+    @property
+    def settings(self) -> Settings:
+        """The options that it was made with."""
+        return Settings(self._roster.by, self._roster.most_keys, self.others.settings)
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """Each column's role, which is a feature's if any key's miner uses it."""
+        roles: dict[str, str] = {}
+        for miner in self.miners():
+            for name, role in getattr(miner, "roles", {}).items():
+                if roles.get(name) != "category" and (name not in roles or role in _FEATURES):
+                    roles[name] = role
+        return roles
+
+    @property
+    def others(self) -> Any:
+        """The miner of the rows with no key, and of the keys with no miner of their own."""
+        return self._roster.seats[None].miner
+
+    def keys(self) -> list[Any]:
+        """Return the keys that have a miner, the busiest first: text, or lists of text."""
+        return list(map(answers.plain_key, answers.busiest_first(self._roster)))
+
+    def miners(self) -> list[Any]:
+        """Return all its miners, to read."""
+        return [seat.miner for seat in self._roster.seats.values()]
+
+    def __contains__(self, key: Any) -> bool:
+        return (self._key(key) or ()) in self._roster.seats
+
+    def __getitem__(self, key: Any) -> Any:
+        """Return a key's miner, to read. Change only a `copy` of it."""
+        if key not in self:
+            known = (",".join(key) for key in answers.busiest_first(self._roster))
+            raise unknown_name("model for the key", ",".join(self._key(key) or ()), known)
+        return self._roster.seats[self._key(key)].miner
+
+    def update(self, rows: Any, *values: Any, **named: Any) -> None:
+        """Learn from a table with the key columns. Other arguments are the miner's own.
+
+        Those that hold a value for each row, such as labels, are parted with the rows.
+        """
+        batch = as_batch(rows)
+        given = [for_rows(value, len(batch)) for value in values]
+        options = {name: for_rows(value, len(batch)) for name, value in named.items()}
+
+        def learn(miner: Any, part: pa.RecordBatch, places: Places) -> None:
+            own = {name: taken(value, places) for name, value in options.items()}
+            miner.update(part, *(taken(value, places) for value in given), **own)
+
+        self.deal(batch, learn)
+
+    def update_one(self, row: Mapping[str, Any], *values: Any, **named: Any) -> None:
+        """Learn from a dict that has the key. Other arguments are the miner's own."""
+        if not isinstance(row, Mapping):
+            raise InputError(f"a row is a dict that holds its key, not {row!r:.60}")
+        roster = self._roster
+        key = key_of([row.get(name) for name in roster.by])
+        unused = set(roster.by).difference(self._items)
+        row = {name: value for name, value in row.items() if name not in unused}
+        no_room = roster.crowded and roster.full and roster.keys >= roster.room
+        if (seat := roster.seats.get(key, roster.seats[None] if no_room else None)) is None:
+            deal(roster, [key], _ONE, lambda miner, _: miner.update_one(row, *values, **named))
+            return
+        seat.miner.update_one(row, *values, **named)
+        seat.last = roster.clock
+        roster.advance(1)
+
+    def deal(
+        self, batch: pa.RecordBatch, learn: Callable[[Any, pa.RecordBatch, Places], T]
+    ) -> list[tuple[Places, T]]:
+        """Call `learn` with a miner, its rows and their numbers, until all rows are dealt."""
+        if not len(batch):
+            return []
+        rest = self._without_keys(batch)
+        return deal(
+            self._roster,
+            *read_keys(batch, self._roster.by),
+            lambda miner, places: learn(miner, rest.take(array_of(places)), places),
+        )
+
+    def answer(
+        self, rows: Any, ask: Callable[[Any, pa.RecordBatch], pa.RecordBatch]
+    ) -> pa.RecordBatch:
+        """Have each row answered by its key's miner or else `others`; null if that has no rows."""
+        batch = as_batch(rows)
+        if not self.rows:
+            raise InputError("the model has not learnt from any row yet")
+        keyed = read_keys(batch, self._roster.by) if len(batch) else ([], _ONE[:0])
+        return answers.ask_each(self._roster, *keyed, self._without_keys(batch), ask)
+
+    def predict(self, rows: Any, **options: Any) -> pa.Table:
+        """Return `cluster` and the outlier score, or `prediction` and its probability."""
+        if self.kind == "cluster":
+            found = self.answer(rows, lambda miner, part: miner.clustering(**options).label(part))
+        elif self.kind == "classify":
+            found = self.answer(rows, lambda miner, part: miner.predict_table(part, **options))
+        else:
+            raise InputError(f"a {type(self.others).__name__} makes no predictions")
+        return pa.Table.from_batches([found])
+
+    def result(self, *values: Any, **named: Any) -> dict[str, Any]:
+        """Return the result of each of `keys` and of `others`. Arguments are the miner's own."""
+        found = answers.results(self._roster, lambda miner: miner.result(*values, **named))
+        return self._summary() | found
+
+    def compact(self) -> None:
+        for miner in self.miners():
+            miner.compact()
+
+    def blank(self) -> Self:
+        old, twin = self._roster, type(self).__new__(type(self))
+        twin._roster = Roster(old.template, old.by, 0, old.most_keys)
+        twin._roster.refit(old.memory)
+        return twin
+
+    def to_bytes(self) -> bytes:
+        return snapshot.encode(snapshot.Snapshot(stored.KIND, *self._state()))
+
+    @property
+    def _items(self) -> Collection[str]:
+        """The columns that the miners count, which a key may be one of."""
+        return getattr(self.others.settings, "item", ())
+
+    def _key(self, key: Any) -> Key | None:
+        return key_of(key if isinstance(key, list | tuple) else [key])
+
+    def _without_keys(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        items = set(map(fold_name, self._items))
+        names = (find_column(batch.schema.names, name) for name in self._roster.by)
+        return batch.drop_columns([name for name in names if fold_name(name) not in items])
+
+    def _frames(self) -> NDArray[Any]:
+        return answers.arrivals(self._roster)
+
+    def _resize(self, memory: int) -> None:
+        if memory != self.memory:
+            roster = self._roster.fork()
+            roster.refit(memory)
+            self._roster = roster
+
+    def _merge(self, other: Self) -> None:
+        merge_into(self._roster, other._roster)
+
+    def _state(self) -> tuple[Any, snapshot.Arrays]:
+        return stored.dump(self._roster)
+
+    @classmethod
+    def _restore(cls, meta: Any, arrays: snapshot.Arrays) -> Self:
+        miner = cls.__new__(cls)
+        miner._roster = stored.restore(meta, arrays)
+        return miner

@@ -1,0 +1,130 @@
+"""Any task, with a miner for each key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Literal
+
+from tamis.core.errors import InputError
+from tamis.core.needs import Needs
+from tamis.core.task import Mined, Task
+from tamis.miners.features.task import split_names
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tamis.miners.per_key.model import PerKey
+
+_CLASHING = ("label", "time", "weight", "columns", "categories", "ignore")
+
+
+def per_key(task: Task, saved: Any = None) -> Task:
+    """Return the task to run: by key if it has `by`, or goes on from a model that is."""
+    by = task.by if task.by is not None else ",".join(key_columns(saved)) or None
+    if by is None and task.max_keys is not None:
+        raise InputError("--max-keys goes with --by")
+    if by is None or isinstance(task, KeyedTask):
+        return task
+    return KeyedTask(each=task, by=by, memory=task.memory, max_keys=task.max_keys)
+
+
+def key_columns(miner: Any) -> tuple[str, ...]:
+    """Return the columns of a model's keys, if it is by key."""
+    return tuple(getattr(getattr(miner, "settings", None), "by", ()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeyedTask(Task):
+    """Runs `each` on the rows of each key."""
+
+    each: Task
+
+    def __post_init__(self) -> None:
+        from tamis.columns.tables import fold_name
+
+        if getattr(self.each, "label_delay", 0):
+            raise InputError(
+                "--label-delay holds rows outside the budget, so it cannot go with --by"
+            )
+        keys = set(map(fold_name, split_names(self.by)))
+        for option in _CLASHING:
+            for name in split_names(getattr(self.each, option, None)):
+                if fold_name(name) in keys:
+                    raise InputError(f"{name!r} is the key, so --{option} cannot name it")
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return self.each.kind
+
+    @property
+    def window(self) -> Any:
+        """The span of the task, if it has one, whose results change with time alone."""
+        return getattr(self.each, "window", None)
+
+    def start(self) -> PerKey:
+        from tamis.miners.per_key.model import DEFAULT_TOTAL, PerKey
+
+        miner = replace(self.each, memory=self.memory).start()
+        by = split_names(self.by)
+        return PerKey(miner, by, self.memory or DEFAULT_TOTAL, max_keys=self.max_keys)
+
+    def needs(self, miner: PerKey) -> Needs:
+        return _with_keys(self.each.needs(_any_key(miner)), miner)
+
+    def mine(self, miner: PerKey, batch: pa.RecordBatch) -> Mined:
+        from tamis.miners.per_key.answers import in_row_order
+
+        done = miner.deal(batch, lambda each, rows, _: self.each.mine(each, rows))
+        answered = [(rows, part.predictions) for rows, part in done if part.predictions is not None]
+        mined = Mined.joined([part._replace(predictions=None) for _, part in done])
+        return mined._replace(predictions=in_row_order(answered) if answered else None)
+
+    def conflicts(self, miner: PerKey) -> list[str]:
+        from tamis.columns.tables import fold_name
+
+        by = list(map(fold_name, split_names(self.by)))
+        if by != list(map(fold_name, key_columns(miner))):
+            return ["key (--by)"]
+        other_most = self.max_keys not in (None, miner.settings.max_keys)
+        return self.each.conflicts(_any_key(miner)) + ["max_keys"] * other_most
+
+    def finish(self, miner: PerKey) -> None:
+        for each in [each for each in miner.miners() if each.rows] or [miner.others]:
+            self.each.finish(each)
+
+    @property
+    def sieving(self) -> Literal["never"]:
+        return "never"
+
+    def idle(self, miner: PerKey, seconds: float) -> None:
+        for each in miner.miners():
+            self.each.idle(each, seconds)
+
+    def result(self, miner: PerKey) -> dict[str, Any]:
+        return self.each.result(miner)
+
+    def predictor(self, miner: PerKey) -> tuple[Needs, Callable[[pa.RecordBatch], pa.RecordBatch]]:
+        answer_of = cache(lambda each: self.each.predictor(each)[1])
+        answer_of(max(miner.miners(), key=lambda each: each.rows))
+        needs = self.needs(miner)
+        label = getattr(miner.settings.each, "target", None)
+        needs = replace(needs, optional=[*needs.optional, *filter(None, [label])])
+        return needs, lambda batch: miner.answer(batch, lambda each, rows: answer_of(each)(rows))
+
+
+def _any_key(miner: PerKey) -> Any:
+    """Return what a task asks of a miner before it reads: settings and roles."""
+    return SimpleNamespace(settings=miner.settings.each, roles=miner.roles)
+
+
+def _with_keys(needs: Needs, miner: PerKey) -> Needs:
+    from tamis.columns.tables import fold_name
+
+    if needs.lines:
+        raise InputError("plain lines have no key; name the column to count with --item")
+    named = set(map(fold_name, needs.with_roles))
+    keys = [name for name in miner.settings.by if fold_name(name) not in named]
+    return replace(needs, verbatim=[*needs.verbatim, *keys])
