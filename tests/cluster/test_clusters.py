@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import tamis
-from tamis.miners.cluster.integration import Model
+from tamis.miners.cluster.micro_clusters import MicroClusters
 from tests.cluster import naive
 from tests.cluster.streams import CORNERS, agreement, around, assert_finds, means_of, mined
 from tests.conformance.subjects import mixed_rows
@@ -259,7 +259,7 @@ def test_an_interrupt_between_frames_loses_no_later_row(monkeypatch):
     rows = around(CORNERS, 3000)[0]
     clusterer = mined(rows[:300], "4KiB")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Model, "end_frame", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(MicroClusters, "end_frame", Mock(side_effect=KeyboardInterrupt))
         clusterer.update(rows * np.arange(3000)[:, np.newaxis])
     clusterer, before = clusterer.copy(), clusterer.rows
     clusterer.update_one(rows[0])

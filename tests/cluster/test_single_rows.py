@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import tamis
-from tamis.miners.cluster import integration as model
+from tamis.miners.cluster import micro_clusters as model
 from tests.cluster.streams import CORNERS, agreement, around, mined
 
 
 @pytest.fixture
-def surveys(monkeypatch):
-    monkeypatch.setattr(model, "survey", counted := Mock(wraps=model.survey))
+def reclusterings(monkeypatch):
+    monkeypatch.setattr(model, "macro_clusters", counted := Mock(wraps=model.macro_clusters))
     return counted
 
 
@@ -33,21 +33,21 @@ def test_predict_one_agrees_with_predict(old, new):
     assert [clusterer.predict_one(row) for row in rows[::10]] == list(clusterer.predict(rows[::10]))
 
 
-def test_a_new_model_seldom_works_its_clusters_out(surveys):
+def test_a_new_model_seldom_works_its_clusters_out(reclusterings):
     rows, groups = around(CORNERS, 2000)
     answers = predict_then_learn(tamis.Clusterer(), rows)
     assert agreement(answers[128:], groups[128:]) == 1
-    assert surveys.call_count < 25
+    assert reclusterings.call_count < 25
 
 
 @pytest.mark.parametrize("stream", ["drift", "noise"])
-def test_nor_does_one_of_a_drifting_or_noisy_stream(stream, surveys):
+def test_nor_does_one_of_a_drifting_or_noisy_stream(stream, reclusterings):
     random = np.random.default_rng(0)
     rows = around(CORNERS, 10_000)[0]
     rows[::20] = random.uniform(-30, 50, (500, 2))
     rows = rows if stream == "noise" else random.normal(size=(10_000, 3)).cumsum(axis=0)
     predict_then_learn(tamis.Clusterer(), rows)
-    assert surveys.call_count < len(rows) / 10
+    assert reclusterings.call_count < len(rows) / 10
 
 
 @pytest.mark.parametrize("memory", ["4KiB", "64KiB"])
@@ -71,7 +71,7 @@ def test_features_that_only_later_rows_have():
 
 
 @pytest.mark.parametrize("count", [100, 3000])
-def test_an_answer_is_kept_until_the_model_changes(count, surveys):
+def test_an_answer_is_kept_until_the_model_changes(count, reclusterings):
     rows, far = around(CORNERS[:2], count)[0], around([[70, 70]], 40)[0]
     changes = [
         lambda clusterer: clusterer.update(far),
@@ -80,9 +80,9 @@ def test_an_answer_is_kept_until_the_model_changes(count, surveys):
     ]
     for change in changes:
         clusterer = mined(rows)
-        before, worked_out = clusterer.outlier_score(far, k=3), surveys.call_count
+        before, worked_out = clusterer.outlier_score(far, k=3), reclusterings.call_count
         clusterer.predict(far, k=3)
-        assert surveys.call_count == worked_out
+        assert reclusterings.call_count == worked_out
         change(clusterer)
         assert clusterer.outlier_score(far, k=3).max() < 5 < before.min()
 

@@ -9,7 +9,7 @@ one in `stride` joins a centre and stands for `stride` rows. The anchor's pool k
 count by which that is off, and `with_pools` gives them back, so a branch's weight and mean are
 exact and only their split among its centres is estimated.
 
-`anchors[block, :, lane]` holds -2 times the anchor, then the three values named below.
+`anchors[block, :, lane]` holds -2 times the anchor, then its `LENGTH`, `START` and `GATE`.
 """
 
 from typing import Any
@@ -38,8 +38,8 @@ from tamis.jit.lanes import (
     tagged,
 )
 from tamis.miners.cluster.centres import Centres, Labels
+from tamis.miners.cluster.state import GATE, LENGTH, START
 
-LENGTH, START, GATE = -3, -2, -1  # squared length; first slot; squared radius
 ROWS_AT_ONCE = 4
 NO_ROUTE = -1
 

@@ -16,8 +16,8 @@ from tamis.core.errors import InputError
 from tamis.miners.cluster.assign import assign, nearest_to
 from tamis.miners.cluster.centres import Labels
 from tamis.miners.cluster.kmeans import lloyd
+from tamis.miners.cluster.macro_clusters import MacroClusters
 from tamis.miners.cluster.partition import OUTLIER_SCORE, radii
-from tamis.miners.cluster.survey import Survey
 
 
 class Clustering:
@@ -26,19 +26,21 @@ class Clustering:
     Keep one to label many batches without working out the clusters for each.
     """
 
-    def __init__(self, survey: Survey, ids: Labels, scaler: Scaler, encoding: Encoding) -> None:
+    def __init__(
+        self, macro: MacroClusters, ids: Labels, scaler: Scaler, encoding: Encoding
+    ) -> None:
         by_id = np.argsort(ids)
-        self._ids, clusters = ids[by_id], survey.found.clusters.take(by_id)
+        self._ids, clusters = ids[by_id], macro.found.clusters.take(by_id)
         self._scaler, self.encoding = scaler, encoding
         self._blocks, self._radii = to_blocks(clusters.points), radii(clusters)
-        centres = survey.bulk.joined(survey.spikes)
+        centres = macro.bulk.joined(macro.spikes)
         self._weights: NDArray[Any] = np.zeros(0)
         if len(ids):
-            self._usual_gap = 2 * float(survey.bulk.variances().sum())  # squared, of two rows
+            self._usual_gap = 2 * float(macro.bulk.variances().sum())  # squared, of two rows
             labels = lloyd(centres, clusters.points, rounds=1).labels
             self._weights = np.bincount(labels, centres.weights, len(ids)).round(6)
-        strays = survey.bulk.weights[survey.found.labels < 0]
-        self.outliers = float(strays.sum() + survey.spikes.weights.sum())
+        strays = macro.bulk.weights[macro.found.labels < 0]
+        self.outliers = float(strays.sum() + macro.spikes.weights.sum())
         """About how many of the rows learnt are outliers. Each counts in its nearest cluster."""
 
     def __len__(self) -> int:

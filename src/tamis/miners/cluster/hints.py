@@ -12,19 +12,20 @@ from numpy.typing import NDArray
 
 from tamis.miners.cluster.centres import Centres
 from tamis.miners.cluster.kmeans import lloyd
+from tamis.miners.cluster.macro_clusters import MacroClusters
 from tamis.miners.cluster.state import HINTED, NO_OWNER
-from tamis.miners.cluster.survey import Survey
 
 _CROWD = 1e-3  # of all the weight
 _LEAST_CROWD = 2.5
 
 
-def write_hints(tallies: NDArray[Any], centres: Centres, survey: Survey) -> None:
+def write_hints(tallies: NDArray[Any], macro: MacroClusters) -> None:
     """Give each of a model's centres that has no owner the hint of its nearest cluster."""
+    centres = macro.centres
     unowned = np.flatnonzero(centres.owners < 0)
-    if len(unowned) and survey.found.clusters.size:
-        nearest = lloyd(centres.take(unowned), survey.found.clusters.points, rounds=1).labels
-        tallies["owner"][unowned] = HINTED - survey.tracked.ids[nearest]
+    if len(unowned) and macro.found.clusters.size:
+        nearest = lloyd(centres.take(unowned), macro.found.clusters.points, rounds=1).labels
+        tallies["owner"][unowned] = HINTED - macro.tracked.ids[nearest]
 
 
 def likely_cluster(owner: int) -> int:

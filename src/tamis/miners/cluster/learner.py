@@ -14,9 +14,8 @@ from tamis.core.snapshot import Shapes
 from tamis.core.trace import copy_trace
 from tamis.jit.lanes import LANES
 from tamis.miners.cluster import state
-from tamis.miners.cluster.checks import check
 from tamis.miners.cluster.clustering import Clustering
-from tamis.miners.cluster.integration import Model, stretch
+from tamis.miners.cluster.micro_clusters import MicroClusters, stretch
 from tamis.miners.cluster.state import MOST_CENTRES, NO_OWNER, Settings
 from tamis.miners.cluster.tracking import log_events, read_events
 from tamis.miners.features.miner import FeatureMiner
@@ -49,7 +48,7 @@ class Learner(FeatureMiner[Settings]):
             self._model.end_frame(integrate=True)
 
     @property
-    def _model(self) -> Model:
+    def _model(self) -> MicroClusters:
         """The model, with no row waiting. Every use of the arrays goes through here."""
         if self._waiting:
             self._mine_waiting()
@@ -61,7 +60,7 @@ class Learner(FeatureMiner[Settings]):
 
     @_arrays.setter
     def _arrays(self, arrays: dict[str, NDArray[Any]]) -> None:
-        self._bound, self._waiting = Model(arrays, self._settings), bytearray()
+        self._bound, self._waiting = MicroClusters(arrays, self._settings), bytearray()
         self._by_time, self._by_rows = self._settings.timed, not self._settings.timed
         self._row_cells = self._encoding.width + self._by_time
         spare = _spare_bytes(self._encoding.width, self._memory)
@@ -120,7 +119,7 @@ class Learner(FeatureMiner[Settings]):
         self._model.learn(features, np.array(extras, np.float64) if self._by_time else None)
 
     def _check(self) -> None:
-        check(self._model)
+        state.check(self._arrays, self._settings)
 
     def _refill(self, old: Self) -> None:
         arrays, old_arrays = self._arrays, old._arrays

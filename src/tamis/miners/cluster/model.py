@@ -17,13 +17,13 @@ from tamis.core.errors import BudgetError, InputError
 from tamis.core.units import parse_count, parse_span
 from tamis.miners.cluster.centres import Labels
 from tamis.miners.cluster.clustering import Clustering
-from tamis.miners.cluster.far import describe_spikes
 from tamis.miners.cluster.hints import cluster_of_stranger, likely_cluster
 from tamis.miners.cluster.learner import Learner
-from tamis.miners.cluster.plane import flatten
-from tamis.miners.cluster.state import MOST_CENTRES, NO_OWNER, Settings
-from tamis.miners.cluster.survey import Survey
-from tamis.miners.cluster.tracking import Kind, read_events
+from tamis.miners.cluster.macro_clusters import MacroClusters
+from tamis.miners.cluster.projection import flatten
+from tamis.miners.cluster.spikes import describe_spikes
+from tamis.miners.cluster.state import MOST_CENTRES, NO_OWNER, Kind, Settings
+from tamis.miners.cluster.tracking import read_events
 from tamis.miners.features.first_rows import unpack
 
 _SECONDS = struct.Struct("d")
@@ -156,23 +156,23 @@ class Clusterer(Learner):
             empty = {"clusters": [], "outliers": 0, "missing": 0, "centres": 0, "events": []}
             return self._summary() | empty | {"spikes": [], "roles": {}, "scales": {}, "map": None}
         settled = self._settled()
-        survey, scaler = settled._survey(k)
-        ids, own = self._ids(k, survey), settled._model.state
-        clustering = Clustering(survey, ids, scaler, settled._encoding)
+        macro, scaler = settled._macro_clusters(k)
+        ids, own = self._ids(k, macro), settled._model.state
+        clustering = Clustering(macro, ids, scaler, settled._encoding)
         events = read_events(settled._arrays["events"], int(own["events"]))
         if self._is_tracked(k):
-            events += [(self.rows, *event) for event in survey.tracked.events]
+            events += [(self.rows, *event) for event in macro.tracked.events]
         columns = clustering.columns()
         return self._summary() | {
             "clusters": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values())],  # noqa: B905
             "outliers": clustering.outliers,
-            "spikes": describe_spikes(survey.spikes, scaler, settled._encoding.features),
+            "spikes": describe_spikes(macro.spikes, scaler, settled._encoding.features),
             "missing": int(own["missing"]),
             "centres": int(own["count"]),
             "events": [_event(*event) for event in events],
             "roles": settled.roles,
             "scales": scaling.describe(scaler, settled._encoding.features),
-            "map": flatten(survey, ids, scaler, settled._encoding),
+            "map": flatten(macro, ids, scaler, settled._encoding),
         }
 
     def _recalled(self, k: int | None) -> Clustering:
@@ -210,23 +210,25 @@ class Clusterer(Learner):
     def _is_tracked(self, k: int | None) -> bool:
         return k is None or k == self._settings.k
 
-    def _survey(self, k: int | None, thorough: bool = True) -> tuple[Survey, scaling.Scaler]:
+    def _macro_clusters(
+        self, k: int | None, thorough: bool = True
+    ) -> tuple[MacroClusters, scaling.Scaler]:
         k = self._settings.k if k is None else parse_count(k, "k")
         if k and k > (limit := self._model.state["limit"]):
             raise BudgetError(
                 f"k={k} is more than the {limit} centres that this model holds; "
                 "make one with that k, or with more memory"
             )
-        return self._model.survey(k, thorough)
+        return self._model.macro_clusters(k, thorough)
 
-    def _ids(self, k: int | None, survey: Survey) -> Labels:
+    def _ids(self, k: int | None, macro: MacroClusters) -> Labels:
         if self._is_tracked(k):
-            return survey.tracked.ids
-        return np.argsort(np.argsort(-survey.found.clusters.weights, kind="stable"))
+            return macro.tracked.ids
+        return np.argsort(np.argsort(-macro.found.clusters.weights, kind="stable"))
 
     def _clustering(self, k: int | None, thorough: bool = True) -> Clustering:
-        survey, scaler = self._survey(k, thorough)
-        return Clustering(survey, self._ids(k, survey), scaler, self._encoding)
+        macro, scaler = self._macro_clusters(k, thorough)
+        return Clustering(macro, self._ids(k, macro), scaler, self._encoding)
 
     def _seconds(self, rows: Rows, time: Any) -> NDArray[np.float64] | None:
         if self._by_rows or not self._settings.timed or not rows.count:

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.miners.cluster.centres import Centres, Labels
-from tamis.miners.cluster.choosing import choose_k
-from tamis.miners.cluster.gaps import is_one_bell, join_touching
+from tamis.miners.cluster.finding_k import choose_k
 from tamis.miners.cluster.kmeans import Fit, breathe, lloyd
+from tamis.miners.cluster.separation import is_one_bell, join_touching
 from tamis.miners.cluster.state import NO_OWNER
 from tamis.miners.cluster.ward import Tree
 

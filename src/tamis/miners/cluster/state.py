@@ -1,10 +1,16 @@
-"""What a clusterer stores."""
+"""What a clusterer stores, and the checks on loading it."""
 
-from typing import Annotated
+from enum import IntEnum
+from operator import le
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
+from tamis.columns.neighbours import EMPTY, from_blocks
+from tamis.columns.scaler import FARTHEST
+from tamis.core.budget import fields_of, require, within
 from tamis.core.errors import InputError
 from tamis.core.snapshot import Shapes
 from tamis.core.units import Span
@@ -39,9 +45,19 @@ STATE = np.dtype(
 # `spread` is the mean squared distance of a centre's rows from it; `owner` is a cluster's id.
 TALLY = np.dtype([("weight", "<f8"), ("spread", "<f4"), ("owner", "<i4")])
 EVENT = np.dtype([("rows", "<i8"), ("kind", "u1"), ("cluster", "<i4"), ("other", "<i4")])
+LENGTH, START, GATE = -3, -2, -1  # an anchor's squared length, first slot and squared radius
 
 _LEAST_INDEXED = 8 * LANES
 _MOST_ANCHORS = 256
+
+
+class Kind(IntEnum):
+    """What happened to a cluster. A split comes from `other`, and a merge goes into it."""
+
+    BIRTH = 0
+    SPLIT = 1
+    MERGE = 2
+    DEATH = 3
 
 
 class Settings(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, frozen=True):
@@ -76,3 +92,41 @@ def shapes(width: int, memory: int, capacity: int, published: bool) -> Shapes:
         "pools": (np.dtype("<f4"), (anchors, width + 1)),
         "events": (EVENT, (min(max(memory // 512, 8), 1024),)),
     }
+
+
+def limits(capacity: int, settings: Settings) -> tuple[int, int]:
+    """Return how many centres it may hold, and how many make one of the paper's vectors."""
+    quarter = max(capacity // 4, 2 * (settings.k or 1), LANES)
+    vector = min(-(-quarter // LANES) * LANES, capacity) if settings.published else capacity
+    return min(capacity, settings.max_centers or capacity), vector
+
+
+def check(arrays: dict[str, NDArray[Any]], settings: Settings) -> None:
+    """Refuse loaded arrays that the kernels could not safely run on."""
+    state = fields_of(arrays["state"])
+    count, blocks, anchors = state["count"], arrays["centres"], arrays["anchors"]
+    expected = limits(len(arrays["tallies"]), settings)
+    require((state["limit"], state["vector"]) == expected, "its limits are wrong")
+    require(0 <= state["kept"] <= count <= state["limit"], "it has too many centres")
+    counts = [state[name] for name in ("next_id", "missing", "events", "due")]
+    require(min(counts) >= 0 and max(counts) <= 2**62, "a count is out of range")
+    held = arrays["tallies"][:count]
+    require(max(state["next_id"], held["owner"].max(initial=0)) < ID_LIMIT, "an id is out of range")
+    require(0 <= state["now"] < 1e30 and state["recent"].max() < 1e30, "its clock is wrong")
+    points = from_blocks(blocks, len(blocks) * LANES)
+    require(
+        within(points[:count], -2 * FARTHEST, 2 * FARTHEST)
+        and (points[count:] == np.float32(EMPTY)).all()
+        and within(held["weight"], 0, 2.0**63)
+        and within(held["spread"], 0, np.inf),
+        "a centre is out of range",
+    )
+    starts = [0, *anchors[:, START].ravel().tolist(), count]
+    require(
+        all(map(le, starts, starts[1:]))
+        and len(arrays["pools"]) == len(anchors) * LANES
+        and within(arrays["pools"], -1e20, 1e20)
+        and 0 <= state["stride"] <= 1024 * len(anchors),
+        "an anchor is out of range",
+    )
+    require(arrays["events"]["kind"].max(initial=0) < len(Kind), "an event is unknown")

@@ -1,6 +1,5 @@
 """Keeping each cluster's id for its life, by the weight that old and new clusters share."""
 
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,18 +7,9 @@ from numpy.typing import NDArray
 
 from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.partition import Partition
-from tamis.miners.cluster.state import ID_LIMIT, NO_OWNER
+from tamis.miners.cluster.state import ID_LIMIT, NO_OWNER, Kind
 
 _FADED = 0.05  # a cluster this light beside the one that takes its place has died, not merged
-
-
-class Kind(IntEnum):
-    """What happened to a cluster. A split comes from `other`, and a merge goes into it."""
-
-    BIRTH = 0
-    SPLIT = 1
-    MERGE = 2
-    DEATH = 3
 
 
 class Tracked(NamedTuple):

@@ -1,4 +1,4 @@
-"""A clusterer's arrays, and what happens to them between frames."""
+"""The many small centres that sum up a stream, and what happens to them between frames."""
 
 from typing import Any
 
@@ -10,16 +10,15 @@ from tamis.columns.encoding import Features
 from tamis.columns.neighbours import EMPTY
 from tamis.columns.scaler import COUNT, FACTOR, FARTHEST, OFFSET, Scaler
 from tamis.core import granularity
-from tamis.jit.lanes import LANES
-from tamis.miners.cluster.absorb import absorb, scratch_for
+from tamis.jit import lean
 from tamis.miners.cluster.anchors import follow_centres, place_anchors, with_pools
 from tamis.miners.cluster.assign import nearest_to
 from tamis.miners.cluster.centres import Centres
-from tamis.miners.cluster.clock import advance
 from tamis.miners.cluster.hints import write_hints
+from tamis.miners.cluster.lwc import absorb, scratch_for
+from tamis.miners.cluster.macro_clusters import MacroClusters, macro_clusters
 from tamis.miners.cluster.partition import radii
-from tamis.miners.cluster.state import NO_OWNER, UNKNOWN, Settings
-from tamis.miners.cluster.survey import Survey, survey
+from tamis.miners.cluster.state import NO_OWNER, RECENT_TIMES, UNKNOWN, Settings, limits
 from tamis.miners.cluster.tracking import log_events
 from tamis.miners.cluster.ward import reduced
 from tamis.miners.features.first_rows import FIRST_ROWS
@@ -32,7 +31,7 @@ _CHANGING = 0.3  # the share of an interval's rows in newborn centres, on a chan
 _SCALE_SLACK = 0.15
 
 
-class Model:
+class MicroClusters:
     """The arrays of `state.shapes` at work. It keeps nothing else."""
 
     __slots__ = ("arrays", "kernel_arrays", "owners", "settings")
@@ -88,7 +87,9 @@ class Model:
 
     def set_limits(self) -> None:
         """Fit the limits to the arrays."""
-        self.state["limit"], self.state["vector"] = self.limits()
+        self.state["limit"], self.state["vector"] = limits(
+            len(self.arrays["tallies"]), self.settings
+        )
 
     def learn(self, rows: Features, times: NDArray[np.float64] | None = None) -> None:
         """Mine rows, with their times in seconds if frames count event time."""
@@ -99,7 +100,7 @@ class Model:
                 self.end_frame()
             return
         control = self.control
-        advance(self.arrays["state"], times, 8 * float(control["longest_interval"]))
+        _advance_clock(self.arrays["state"], times, 8 * float(control["longest_interval"]))
         while at < len(rows):
             if times[at] >= control["frame_end"]:
                 self.end_frame(times[at])
@@ -149,23 +150,21 @@ class Model:
         points[(centres.points == 0) & np.signbit(centres.points)] = UNKNOWN
         return centres._replace(points=points, spreads=centres.spreads * stretch(before, scaler))
 
-    def survey(self, k: int | None, thorough: bool) -> tuple[Survey, Scaler]:
+    def macro_clusters(self, k: int | None, thorough: bool) -> tuple[MacroClusters, Scaler]:
         """Return the clusters as they are now, and the scale that they are in."""
         scaler = self.scaler.copy()
         centres = self.scaled_afresh(scaler)
-        return survey(centres, scaler, k, self.next_id, thorough), scaler
+        return macro_clusters(centres, scaler, k, self.next_id, thorough), scaler
 
     def renew_hints(self) -> None:
         """Work out the clusters for the hints alone. Tracking and the centres are as before."""
-        scaler = self.scaler.copy()
-        centres = self.scaled_afresh(scaler)
-        self._hint(centres, survey(centres, scaler, self.settings.k, self.next_id, False))
+        self._hint(self.macro_clusters(self.settings.k, False)[0])
 
     def integrate(self, centres: Centres, steady: bool = False) -> None:
         """Track the clusters of these centres, merge them to make room, and hold the result."""
         state = self.state
-        surveyed = survey(centres, self.scaler, self.settings.k, self.next_id, False)
-        bulk, tree, found, tracked, spikes = surveyed
+        macro = macro_clusters(centres, self.scaler, self.settings.k, self.next_id, False)
+        _, bulk, tree, found, tracked, spikes = macro
         events = [(self.control["rows"], *event) for event in tracked.events]
         state["events"] = log_events(self.arrays["events"], int(state["events"]), events)
         state["next_id"] = tracked.next_id
@@ -176,7 +175,7 @@ class Model:
         cuts = tree.cuts(max(room - spikes.size, 1))
         bulk = bulk.pooled(tree.labels(cuts))
         self.hold(kept := reduced(bulk.joined(spikes), room))
-        self._hint(kept, surveyed)
+        self._hint(macro._replace(centres=kept))
         state["kept"] = state["count"]
         state["rows_before_interval"] = self.control["rows"]
         anchors = self.arrays["anchors"]
@@ -190,9 +189,9 @@ class Model:
         granularity.count_merged(self.arrays["control"], rows, not self.settings.timed)
         self._await_frame()
 
-    def _hint(self, centres: Centres, surveyed: Survey) -> None:
-        write_hints(self.arrays["tallies"], centres, surveyed)
-        least_radius = min(radii(surveyed.found.clusters), default=0)
+    def _hint(self, macro: MacroClusters) -> None:
+        write_hints(self.arrays["tallies"], macro)
+        least_radius = min(radii(macro.found.clusters), default=0)
         self.state["near"] = max(2 * self.control["threshold"], least_radius) ** 2
 
     def _hints_are_stale(self, rows_before: int) -> bool:
@@ -210,15 +209,6 @@ class Model:
         centres.points[:, np.flatnonzero(self.scaler[COUNT] == 0)] = UNKNOWN
         centres.write(self.arrays["centres"], self.arrays["tallies"])
         self.arrays["pools"][:] = 0
-
-    def limits(self) -> tuple[int, int]:
-        """Return how many centres it may hold, and how many make one of the paper's vectors."""
-        capacity = len(self.arrays["tallies"])
-        quarter = max(capacity // 4, 2 * (self.settings.k or 1), LANES)
-        vector = (
-            min(-(-quarter // LANES) * LANES, capacity) if self.settings.published else capacity
-        )
-        return min(capacity, self.settings.max_centers or capacity), vector
 
     def _intervals(self) -> tuple[float, float]:
         """Return the first interval and the longest."""
@@ -267,3 +257,31 @@ def _small_gap(scaler: Scaler, first: Features) -> float:
     gaps = np.where(squared > 1e-10, squared, np.inf).min(axis=1, initial=np.inf)
     gaps = np.sort(gaps[np.isfinite(gaps)])
     return float(np.sqrt(gaps[len(gaps) // 4])) if len(gaps) else 0.1
+
+
+@lean
+def _advance_clock(state: NDArray[Any], times: NDArray[np.float64], reset: float) -> None:
+    """Replace each time, in seconds or NaN, with the time gone by since the stream began.
+
+    The clock follows the median of the last five times. If that falls back by more than `reset`,
+    the source's clock was set anew, and it follows from there.
+    """
+    own = state[0]
+    recent = own["recent"]
+    for row in range(len(times)):
+        if times[row] == times[row]:
+            for place in range(RECENT_TIMES - 1):
+                recent[place] = recent[place + 1]
+            recent[RECENT_TIMES - 1] = times[row]
+            median = np.inf
+            for candidate in recent:
+                not_later = 0
+                for other in recent:
+                    not_later += other <= candidate
+                if not_later > RECENT_TIMES // 2:
+                    median = min(median, candidate)
+            if median > own["latest"] > -np.inf:
+                own["now"] += median - own["latest"]
+            if median > own["latest"] or median < own["latest"] - reset:
+                own["latest"] = median
+        times[row] = own["now"]

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from tamis.columns.scaler import Scaler
 from tamis.miners.cluster.centres import Centres, Labels
-from tamis.miners.cluster.far import beyond_limits, far_groups
 from tamis.miners.cluster.partition import DIFFUSE, Partition, partition
+from tamis.miners.cluster.spikes import beyond_limits, far_groups
 from tamis.miners.cluster.state import NO_OWNER
 from tamis.miners.cluster.tracking import Tracked, track
 from tamis.miners.cluster.ward import Tree
@@ -16,9 +16,10 @@ from tamis.miners.cluster.ward import Tree
 _FORGOTTEN = 1e-3  # of one row's weight
 
 
-class Survey(NamedTuple):
-    """The centres that can be in a cluster, their tree and their clusters; and the spikes."""
+class MacroClusters(NamedTuple):
+    """All centres; those that can be in a cluster, their tree and clusters; and the spikes."""
 
+    centres: Centres
     bulk: Centres
     tree: Tree
     found: Partition
@@ -26,7 +27,9 @@ class Survey(NamedTuple):
     spikes: Centres
 
 
-def survey(centres: Centres, scaler: Scaler, k: int | None, next_id: int, thorough: bool) -> Survey:
+def macro_clusters(
+    centres: Centres, scaler: Scaler, k: int | None, next_id: int, thorough: bool
+) -> MacroClusters:
     """Cluster these centres, and name the clusters after the owners of their centres."""
     centres = centres._replace(owners=np.maximum(centres.owners, NO_OWNER))  # without the hints
     alive, beyond = centres.weights > _FORGOTTEN, beyond_limits(centres, scaler)
@@ -44,7 +47,7 @@ def survey(centres: Centres, scaler: Scaler, k: int | None, next_id: int, thorou
     if found is None or k is not None:
         found = partition(bulk, tree, k, thorough)
     tracked = track(bulk, found, next_id, centres.owners[~used])
-    return Survey(bulk, tree, found, tracked, centres.take(alive & ~used))
+    return MacroClusters(centres, bulk, tree, found, tracked, centres.take(alive & ~used))
 
 
 def _with_groups(

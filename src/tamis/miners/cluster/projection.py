@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tamis.columns.encoding import Encoding
 from tamis.columns.scaler import Scaler, unscale
 from tamis.miners.cluster.centres import Labels
-from tamis.miners.cluster.survey import Survey
+from tamis.miners.cluster.macro_clusters import MacroClusters
 
 _MOST_CENTRES = 256
 _WITHIN = 0.25  # how much the centres' own spread counts beside the gaps between clusters
@@ -16,7 +16,7 @@ _Points = NDArray[np.float64]
 
 
 def flatten(
-    survey: Survey, ids: Labels, scaler: Scaler, encoding: Encoding
+    macro: MacroClusters, ids: Labels, scaler: Scaler, encoding: Encoding
 ) -> dict[str, Any] | None:
     """Return where the clusters lie, in order of id, and a sample of the small centres.
 
@@ -24,11 +24,11 @@ def flatten(
     """
     if not len(ids):
         return None
-    labels = survey.found.labels
+    labels = macro.found.labels
     count = min(len(labels), _MOST_CENTRES)
     picked = np.argsort(labels, kind="stable")[np.arange(count) * len(labels) // count]
-    centres = survey.bulk.take(picked)
-    means = survey.found.clusters.points[np.argsort(ids)]
+    centres = macro.bulk.take(picked)
+    means = macro.found.clusters.points[np.argsort(ids)]
     points = np.vstack([means, centres.points]).astype(np.float64)
     if encoding.width == encoding.numbers <= 2:
         flat, plane = unscale(scaler, points), {"axes": encoding.features, "projected": False}
