@@ -11,7 +11,7 @@ from tamis.jit import rolled
 from tamis.jit.lanes import store
 from tamis.miners.classify import state as s
 from tamis.miners.classify.prototypes import integrate
-from tamis.miners.classify.transfer import prototypes_of, recent_rows, set_prototypes
+from tamis.miners.classify.resizing import prototypes_of, recent_rows, set_prototypes
 from tests.classify.streams import blobs, trained
 
 

@@ -13,13 +13,12 @@ from tamis.jit import rolled
 from tamis.miners.classify import tickets
 from tamis.miners.classify.first_rows import blank_ballots
 from tamis.miners.classify.labels import Label
-from tamis.miners.classify.predicting import predict_rows
+from tamis.miners.classify.prequential import learn_rows, predict_rows
+from tamis.miners.classify.resizing import follow_scale
+from tamis.miners.classify.scratch import Scratch, scratch_for
 from tamis.miners.classify.state import NO_CLASS, NO_SHARES, Codes, Floats, Records
 from tamis.miners.classify.streaming import Streamer
-from tamis.miners.classify.training import learn_rows
-from tamis.miners.classify.transfer import follow_scale
 from tamis.miners.classify.waiting import Ticket
-from tamis.miners.classify.work import Scratch, scratch_for
 
 MOST_DELAY = 1_000_000
 STEP = 16_384  # rows at a time, which bounds the ballots in hand

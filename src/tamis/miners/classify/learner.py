@@ -12,12 +12,12 @@ from tamis.core.errors import InputError
 from tamis.core.snapshot import Arrays, Shapes
 from tamis.core.units import format_size
 from tamis.jit.lanes import LANES
-from tamis.miners.classify import merging, state, tickets, transfer, waiting
+from tamis.miners.classify import merging, resizing, state, tickets, waiting
 from tamis.miners.classify.first_rows import StandIn, from_extras
 from tamis.miners.classify.labels import Label, Labels, too_many
+from tamis.miners.classify.prequential import learn_rows
+from tamis.miners.classify.scratch import scratch_for
 from tamis.miners.classify.state import NO_BALLOTS, Codes, Model, Records
-from tamis.miners.classify.training import learn_rows
-from tamis.miners.classify.work import scratch_for
 from tamis.miners.features.first_rows import Columns, HeldRow, unpack
 from tamis.miners.features.miner import FeatureMiner
 
@@ -80,7 +80,7 @@ class Learner(FeatureMiner[Settings]):
         maker._waiting = self._waiting
         twin = FeatureMiner._replayed(maker, columns, held, len(held))
         if scored_by is not None:
-            transfer.copy_scores(twin._model, scored_by._model)
+            resizing.copy_scores(twin._model, scored_by._model)
         return twin
 
     def _replayed(self, columns: Columns, held: list[HeldRow], evidence: int) -> Self:
@@ -126,7 +126,7 @@ class Learner(FeatureMiner[Settings]):
                 at += done
                 self._idle = self._idle if len(ballots) else idle
                 if due:
-                    transfer.follow_scale(self._model)
+                    resizing.follow_scale(self._model)
         return guesses
 
     def _admit(self, codes: Codes, at: int, new: list[Label]) -> int:
@@ -204,12 +204,12 @@ class Learner(FeatureMiner[Settings]):
         self._bound = tuple(self._arrays[name] for name in Model._fields)
 
     def _begin(self, first: Features) -> None:
-        transfer.begin(self._model, self._settings.published)
+        resizing.begin(self._model, self._settings.published)
         seed(self._model.scaler, first, each_column=True)
         self._model.state[0]["next_scaling"] = 4 * len(first)
 
     def _refill(self, old: Self) -> None:
-        transfer.refill(self._model, old._model)
+        resizing.refill(self._model, old._model)
 
     def _absorb(self, other: Self) -> None:
         if self._settings.published != other._settings.published:

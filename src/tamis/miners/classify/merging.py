@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from tamis.columns import scaler as scaling
 from tamis.columns.buffers import frozen
 from tamis.columns.encoding import Encoding, Features
-from tamis.miners.classify import transfer
+from tamis.miners.classify import resizing
 from tamis.miners.classify.mixing import ANY_ORDER
-from tamis.miners.classify.predicting import predict_rows
+from tamis.miners.classify.prequential import predict_rows, rehearse
+from tamis.miners.classify.scratch import scratch_for
 from tamis.miners.classify.state import (
     LINEAR,
     MISTAKE,
@@ -24,8 +25,6 @@ from tamis.miners.classify.state import (
     Model,
     Records,
 )
-from tamis.miners.classify.training import rehearse
-from tamis.miners.classify.work import scratch_for
 
 _SAMPLE = 192
 _LESSONS = 3000
@@ -34,7 +33,7 @@ _EVEN_TRUST = (2.2, 2.0, 0.5, 0.5)
 
 def merge(model: Model, encoding: Encoding, other: Model, theirs: Encoding, codes: Codes) -> None:
     """Add `other` to `model`. `codes` gives the class here of each of its classes."""
-    points, entries = transfer.prototypes_of(other)
+    points, entries = resizing.prototypes_of(other)
     values = encoding.translate(theirs, scaling.unscale(other.scaler, points))
     entries["label"] = codes[entries["label"]]
     rows, labels = _sample(model)
@@ -44,7 +43,7 @@ def merge(model: Model, encoding: Encoding, other: Model, theirs: Encoding, code
     scaling.combine(model.scaler, encoding.features, other.scaler, theirs.features)
     share = other.control[0]["rows"] / (model.control[0]["rows"] + other.control[0]["rows"])
     _add_scores(model, other, codes)
-    transfer.follow_scale(model, always=True)
+    resizing.follow_scale(model, always=True)
     _blend_weights(model, other, _input_map(model, encoding, other, theirs), codes, share)
 
     rows = frozen(np.concatenate([rows, encoding.translate(theirs, their_rows)]))
@@ -52,16 +51,16 @@ def merge(model: Model, encoding: Encoding, other: Model, theirs: Encoding, code
     spoilt = together > 1.2 * apart + 0.02 * len(rows)
     _blend_mixers(model, other, share)
 
-    own_points, own_entries = transfer.prototypes_of(model)
+    own_points, own_entries = resizing.prototypes_of(model)
     points = np.concatenate([own_points, scaling.rescale(model.scaler, values)])
     entries = np.concatenate([own_entries, entries])
     if not model.state[0]["published"]:
-        model.state[0]["unanimous_error"] = transfer.UNPROVEN
+        model.state[0]["unanimous_error"] = resizing.UNPROVEN
         if spoilt[0] and len(points):
             _retrain(model, points, entries)
         elif spoilt[1]:
             model.mixers["weights"][:, NETWORK] = 0
-    transfer.set_prototypes(model, points, entries)
+    resizing.set_prototypes(model, points, entries)
 
 
 def _add_scores(model: Model, other: Model, codes: Codes) -> None:
@@ -79,7 +78,7 @@ def _add_scores(model: Model, other: Model, codes: Codes) -> None:
         counts[actual, predicted] += rows
     for rows, actual, predicted in other.mistakes[: added["mistakes"]].tolist():
         counts[int(codes[actual]), int(codes[predicted])] += rows
-    transfer.set_mistakes(model, np.array([(n, *pair) for pair, n in counts.items()], MISTAKE))
+    resizing.set_mistakes(model, np.array([(n, *pair) for pair, n in counts.items()], MISTAKE))
 
 
 def _input_map(
@@ -135,7 +134,7 @@ def _retrain(model: Model, points: Floats, entries: Records) -> None:
 
 def _sample(model: Model) -> tuple[Features, Codes]:
     """Return some of the rows that a model holds, in the input's units."""
-    held = zip(transfer.recent_rows(model), transfer.prototypes_of(model), strict=True)
+    held = zip(resizing.recent_rows(model), resizing.prototypes_of(model), strict=True)
     points, entries = (np.concatenate(parts) for parts in held)
     step = len(points) // _SAMPLE + 1
     return frozen(scaling.unscale(model.scaler, points[::step])), entries["label"][::step].copy()

@@ -21,6 +21,7 @@ from tamis.jit.lanes import (
     store,
     total,
 )
+from tamis.miners.classify.scratch import BARRED, FAR, SHARES, costs_to_shares, keep_costs
 from tamis.miners.classify.state import (
     BROAD,
     CANDIDATES,
@@ -35,7 +36,6 @@ from tamis.miners.classify.state import (
     Floats,
     Records,
 )
-from tamis.miners.classify.work import BARRED, FAR, SHARES, costs_to_shares, keep_costs
 
 ANY_ORDER = 2**62
 """The delay of rows that have no place in the stream."""

@@ -13,7 +13,7 @@ from tamis.columns.tables import to_column
 from tamis.core.budget import parse_budget
 from tamis.core.errors import InputError
 from tamis.core.units import parse_count
-from tamis.miners.classify import prototypes, report
+from tamis.miners.classify import prototypes, results
 from tamis.miners.classify.delay import MOST_DELAY, STEP, Delayer
 from tamis.miners.classify.labels import Label, to_label
 from tamis.miners.classify.learner import DEFAULT_WAITING, Settings
@@ -196,15 +196,15 @@ class Classifier(Delayer):
         self._check_learnt()
         reader = self._reader()
         features = reader._encoding.one(row, learn=False)
-        return report.voters(reader._model, reader._encoding, self._labels, features)
+        return results.voters(reader._model, reader._encoding, self._labels, features)
 
     def result(self) -> dict[str, Any]:
         """Return its scores beside the baselines, their history, drift events and confusion."""
         reader = self._reader() if self.rows else None
         return self._summary() | {
-            **report.scores(reader._model if reader else None, self._labels),
+            **results.scores(reader._model if reader else None, self._labels),
             "roles": self.roles,
-            "relevance": report.relevance(reader._model, reader._encoding) if reader else {},
+            "relevance": results.relevance(reader._model, reader._encoding) if reader else {},
             "waiting": self.waiting,
             "expired": self.expired,
             "unmatched": self._waiting.unmatched,

@@ -20,8 +20,7 @@ from tamis.jit.lanes import (
     where_less,
     with_lane,
 )
-from tamis.miners.classify.state import LINEAR, NETWORK, Floats, Records
-from tamis.miners.classify.work import (
+from tamis.miners.classify.scratch import (
     FAR,
     HIDDEN,
     INPUTS,
@@ -31,6 +30,7 @@ from tamis.miners.classify.work import (
     costs_to_shares,
     keep_costs,
 )
+from tamis.miners.classify.state import LINEAR, NETWORK, Floats, Records
 
 _LINEAR_RATE = 0.5
 _NETWORK_RATE = 0.5

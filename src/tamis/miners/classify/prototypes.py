@@ -8,8 +8,7 @@ from tamis.columns.neighbours import EMPTY, winner
 from tamis.jit import helper, inline, rolled
 from tamis.jit.lanes import LANES, load, minimum, multiply_add, splat, store
 from tamis.miners.classify.mixing import in_runs
-from tamis.miners.classify.state import BROAD, SHARP, Floats, Records
-from tamis.miners.classify.work import (
+from tamis.miners.classify.scratch import (
     BLOCKS,
     DISTANCES,
     FAR,
@@ -25,6 +24,7 @@ from tamis.miners.classify.work import (
     where_equal,
     widen,
 )
+from tamis.miners.classify.state import BROAD, SHARP, Floats, Records
 
 NEWBORN_MERIT = 256
 DOUBTED = 0.0078125  # the weight of a prototype that nothing has confirmed since a drift

@@ -13,12 +13,11 @@ from tamis.miners.classify import tickets
 from tamis.miners.classify.first_rows import blank_ballots, to_extra
 from tamis.miners.classify.labels import MOST_CLASSES, Label, Labels
 from tamis.miners.classify.learner import Learner
-from tamis.miners.classify.predicting import predict_rows
+from tamis.miners.classify.prequential import learn_rows, predict_rows
+from tamis.miners.classify.resizing import follow_scale
+from tamis.miners.classify.scratch import scratch_for
 from tamis.miners.classify.state import NO_BALLOTS, NO_CLASS, NO_SHARES, Codes, Floats, Records
-from tamis.miners.classify.training import learn_rows
-from tamis.miners.classify.transfer import follow_scale
 from tamis.miners.classify.waiting import Ticket
-from tamis.miners.classify.work import scratch_for
 from tamis.miners.features.first_rows import FIRST_ROWS, Extra
 
 _predict_one, _learn_one = pinned(predict_rows), pinned(learn_rows)

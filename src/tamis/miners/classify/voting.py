@@ -20,20 +20,7 @@ from tamis.jit.lanes import (
     total,
     where_less,
 )
-from tamis.miners.classify.state import (
-    BROAD,
-    LAST,
-    NEWEST,
-    NO_CLASS,
-    RECENT,
-    RECENT_NEAREST,
-    RESIDUAL,
-    SHARP,
-    SUCCESSOR,
-    Floats,
-    Records,
-)
-from tamis.miners.classify.work import (
+from tamis.miners.classify.scratch import (
     BLOCKS,
     CLOSENESS,
     DISTANCES,
@@ -46,6 +33,19 @@ from tamis.miners.classify.work import (
     TOUCHING,
     Work,
     where_equal,
+)
+from tamis.miners.classify.state import (
+    BROAD,
+    LAST,
+    NEWEST,
+    NO_CLASS,
+    RECENT,
+    RECENT_NEAREST,
+    RESIDUAL,
+    SHARP,
+    SUCCESSOR,
+    Floats,
+    Records,
 )
 
 _SHARP_AGREEMENT, _BROAD_AGREEMENT = 0.96, 0.7

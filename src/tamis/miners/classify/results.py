@@ -11,10 +11,10 @@ from tamis.columns.scaler import readable
 from tamis.columns.tables import unique_name
 from tamis.jit.lanes import LANES
 from tamis.miners.classify.labels import Labels
-from tamis.miners.classify.predicting import poll_first
+from tamis.miners.classify.prequential import poll_first
+from tamis.miners.classify.resizing import drift_events, prototypes_of
+from tamis.miners.classify.scratch import BLOCKS, CLOSENESS, DISTANCES, Work, scratch_for
 from tamis.miners.classify.state import Model
-from tamis.miners.classify.transfer import drift_events, prototypes_of
-from tamis.miners.classify.work import BLOCKS, CLOSENESS, DISTANCES, Work, scratch_for
 
 
 def scores(model: Model | None, labels: Labels) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from tamis.core.trace import copy_trace
 from tamis.jit.lanes import LANES
 from tamis.miners.classify.mixing import seed_mixers
 from tamis.miners.classify.networks import seed_network
+from tamis.miners.classify.prequential import rehearse
+from tamis.miners.classify.scratch import scratch_for
 from tamis.miners.classify.state import (
     LINEAR,
     NETWORK,
@@ -23,8 +25,6 @@ from tamis.miners.classify.state import (
     Records,
     recent_slots,
 )
-from tamis.miners.classify.training import rehearse
-from tamis.miners.classify.work import scratch_for
 
 _SCALING_ROWS = 4096
 _SCALE_MEMORY = 2**16
