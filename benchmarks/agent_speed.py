@@ -73,14 +73,14 @@ def _agent_rate(folder, payloads, qos):
     with Mosquitto(folder / "broker") as broker:
         source = {"mqtt": broker.url, "topic": "rows", "qos": qos}
         with Agent(load_job(write_job(folder, source=source, mine=[CLASSIFY]))) as agent:
-            times, mined = [], agent.intake.lanes[0].pipeline.account
+            times, mined = [], agent.ingest.branches[0].pipeline.account
 
             def check(*_):
                 if mined.mined == len(payloads):
                     times.append(time.perf_counter())
                     agent.stop()
 
-            agent.intake.on_mined = check
+            agent.ingest.on_mined = check
             start = _blast(broker, payloads, qos)
             agent.run()
     return len(payloads) / (times[0] - start)
@@ -212,7 +212,7 @@ def wear(_):
             source, client = {"mqtt": broker.url, "topic": "rows"}, broker.client()
             with Agent(load_job(write_job(folder, source=source, mine=[CLASSIFY]))) as agent:
                 broker.publish(("rows", line) for line in lines[:2000])
-                while agent.intake.step(0.5, 1, 1):
+                while agent.ingest.step(0.5, 1, 1):
                     pass
                 agent.save()
                 process, start = psutil.Process(), time.monotonic()
@@ -220,7 +220,7 @@ def wear(_):
                 for number in range(rate * seconds):
                     client.publish("rows", lines[2000 + number], qos=1)
                     while (left := start + (number + 1) / rate - time.monotonic()) > 0:
-                        agent.intake.step(left, 1, 1)
+                        agent.ingest.step(left, 1, 1)
                 marks.append(process.io_counters().write_bytes)
                 agent.save()
                 spool, checkpoint = np.diff([*marks, process.io_counters().write_bytes])

@@ -132,7 +132,7 @@ def _uses(server, folder, mine, rows):
     merging = "merge", model, other, "--memory", "32KiB", "--out", folder / "merged.tamis"
     job = write_job(folder, source={"file": "rows.csv"}, mine=[mine])
     with Agent(load_job(job)) as agent:
-        while agent.intake.step(0.1, 1, 1):
+        while agent.ingest.step(0.1, 1, 1):
             pass
         uses = {
             "call: load, and give the result": lambda: tamis.load(model).result(),

@@ -13,7 +13,7 @@ from benchmarks.harness import race, ratio, table
 from benchmarks.server_load import percentiles
 from tamis.agent.fleet.link import Link
 from tamis.agent.fleet.offload import Offload
-from tamis.agent.fleet.relay import Relay
+from tamis.agent.fleet.remote_pipeline import RemotePipeline
 from tamis.columns.text_forms import json_lines
 from tamis.generators.drifting import clusters, labelled
 from tamis.generators.zipf import zipf
@@ -69,13 +69,13 @@ def _contenders(puppet, batches):
             pipeline.step(batch)
 
     def there():
-        relay = Relay(recipe.pipeline(0), 0)
+        pipeline = RemotePipeline(recipe.pipeline(0), 0)
         terms = Terms(job="job", lineage=puppet.lineage, epoch=1, recipe=recipe)
-        offload = Offload(link, terms, [relay], print)
+        offload = Offload(link, terms, [pipeline], print)
         for batch in batches:
-            relay.step(batch)
+            pipeline.step(batch)
         offload.end()
-        assert relay.account.offloaded == sum(map(len, batches)), offload.failure
+        assert pipeline.account.offloaded == sum(map(len, batches)), offload.failure
 
     return here, there
 

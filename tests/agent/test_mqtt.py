@@ -201,8 +201,8 @@ def test_a_full_spool_is_overload_and_loses_nothing(broker, running, tmp_path, m
         return step(pipeline, batch, **options)
 
     monkeypatch.setattr(Pipeline, "step", slow_step)
-    monkeypatch.setattr("tamis.agent.intake._STEP_BYTES", (4096, 4096))
-    monkeypatch.setattr("tamis.agent.intake.HEAD_BYTES", 0)
+    monkeypatch.setattr("tamis.agent.ingest._STEP_BYTES", (4096, 4096))
+    monkeypatch.setattr("tamis.agent.ingest.HEAD_BYTES", 0)
     job, events = source(broker, spool=spool), {"events": "events.jsonl"}
     with running(source=job, mine=DOORS, output=events) as agent:
         broker.publish(("building/x", {"door": "A", "pad": "x" * 200}) for _ in range(2500))
@@ -295,9 +295,9 @@ def test_a_checkpoint_carries_the_unmined_rows_to_another_folder(broker, tmp_pat
     here, there = (write_job(tmp_path / n, source=source(broker), mine=DOORS) for n in "ab")
     with Agent(load_job(here)) as agent:
         broker.publish(doors("ABC"))
-        until(lambda: agent.intake.feed.read(1, 0.1))
+        until(lambda: agent.ingest.feed.read(1, 0.1))
         until(
-            lambda: agent.intake.feed._receive(0.1) or agent.intake.feed.unmined().count(b"\n") == 2
+            lambda: agent.ingest.feed._receive(0.1) or agent.ingest.feed.unmined().count(b"\n") == 2
         )
         moved = agent.checkpoint(with_unmined=True).to_bytes()
     (folder := StateFolder(tmp_path / "b/state")).write(Checkpoint.from_bytes(moved))
@@ -328,7 +328,7 @@ def test_what_a_broken_connection_sends_again_counts_once(broker, running, tmp_p
     with running(source=source(broker), mine=DOORS) as agent:
         broker.publish(doors("AB"))
         agent.counts(mined=2)
-        agent.intake.feed._session._client.socket().shutdown(socket.SHUT_RDWR)
+        agent.ingest.feed._subscriber._client.socket().shutdown(socket.SHUT_RDWR)
         agent.logs("subscribed", times=2)
         broker.publish(doors("A"))
         agent.counts(mined=3, duplicate=2)

@@ -8,7 +8,7 @@ import urllib.request
 import numpy as np
 import pytest
 
-from tamis.agent.meter import Throttle
+from tamis.agent.pacing import Throttle
 from tamis.agent.sinks import RotatingFile
 from tamis.generators.zipf import zipf
 from tests.agent.rig import AgentProcess, account, inspect, read_lines, write_job

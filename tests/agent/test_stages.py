@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from tamis.pipeline.account import Account
 from tamis.pipeline.recipe import Preprocess, Recipe
-from tamis.pipeline.stages.base import Lull
+from tamis.pipeline.stages.base import Tick
 from tamis.pipeline.stages.sieves import RandomSieve
 
-END = Lull(0, math.inf)
+END = Tick(0, math.inf)
 CUTS = st.lists(st.integers(0, 60), max_size=4)
 WINDOWS = {"aggregate": {"n": "count(*)", "spread": "max(x) - min(x)"}, "every": 10, "time": "t"}
 

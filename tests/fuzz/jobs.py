@@ -15,7 +15,7 @@ from tamis.agent.job import job_of, load_job
 from tamis.agent.runner import Agent
 from tamis.agent.state import Checkpoint, Header, summary
 from tamis.pipeline.recipe import Recipe
-from tamis.pipeline.stages.base import Lull
+from tamis.pipeline.stages.base import Tick
 from tests.fuzz.mutate import some_bytes, some_snapshot, some_value
 
 JOBS = [
@@ -89,7 +89,7 @@ def started(recipe):
 def _use(pipeline):
     pipeline.on_refusal = lambda error, rows: None
     pipeline.step(readings(301, 40))
-    pipeline.release(Lull(400.0, 100.0))
+    pipeline.release(Tick(400.0, 100.0))
     json.dumps(pipeline.result_or_fault())
     pipeline.to_bytes()
 
@@ -104,8 +104,8 @@ def _job_file():
             load_job(path)
             return
         tables = some_value(random, copy.deepcopy(random.choice(TABLES)))
-        for lane in Agent(job_of(tables, path)).intake.lanes:
-            _use(lane.pipeline)
+        for branch in Agent(job_of(tables, path)).ingest.branches:
+            _use(branch.pipeline)
 
     return case
 

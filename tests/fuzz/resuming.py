@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tamis.agent.feeds.spool import Spool
-from tamis.agent.intake import Intake
+from tamis.agent.ingest import Ingest
 from tamis.agent.job import job_of
 from tamis.agent.state import Checkpoint, Header
 from tests.fuzz.mutate import some_bytes, some_value
@@ -37,22 +37,22 @@ SOURCES = [
 BOMB = zlib.compress(bytes(100 << 20), 1)
 
 
-def _go_on(intake, folder):
-    if not intake.feed.of_messages:
-        intake.open(LINEAGE, b"")
-        with closing(intake.feed):
+def _go_on(ingest, folder):
+    if not ingest.feed.of_messages:
+        ingest.open(LINEAGE, b"")
+        with closing(ingest.feed):
             for _ in range(3):
-                intake.step(0, 1, 1)
+                ingest.step(0, 1, 1)
         return
     for _ in range(2):
-        block = intake.decoder.admit(JSON)
-        intake.lanes[0].take(block, intake.decoder)
-        intake.mine_gathered()
-    if intake.feed.name.startswith("kafka"):
-        for topic, number, _ in intake.feed.position():
-            intake.feed._partition(topic, number)
+        block = ingest.decoder.admit(JSON)
+        ingest.branches[0].take(block, ingest.decoder)
+        ingest.mine_gathered()
+    if ingest.feed.name.startswith("kafka"):
+        for topic, number, _ in ingest.feed.position():
+            ingest.feed._partition(topic, number)
         return
-    with closing(Spool(folder / "spool", intake.feed._saving)) as spool:
+    with closing(Spool(folder / "spool", ingest.feed._saving)) as spool:
         spool.append([b"{}"])
         spool.commit()
         spool.read(100)
@@ -83,12 +83,12 @@ def _resuming():
     for source, position in SOURCES:
         item = {"labelled": "label", "telescopes": "telescope"}.get(source.get("generate"), "door")
         tables = {"source": source, "mine": [{"task": "frequent", "item": item, "memory": "8KiB"}]}
-        intake = Intake(job := job_of(tables, Path(keeper.name, "job.toml")))
-        _go_on(intake, Path(keeper.name))
-        header = Header(job="job", lineage=LINEAGE, recipe=job.recipe, source=intake.feed.name)
-        header.position = position or intake.feed.position()
-        pipelines = [intake.lanes[0].pipeline.to_bytes()]
-        seeds.append((job, Checkpoint(header, pipelines, intake.decoder.to_bytes())))
+        ingest = Ingest(job := job_of(tables, Path(keeper.name, "job.toml")))
+        _go_on(ingest, Path(keeper.name))
+        header = Header(job="job", lineage=LINEAGE, recipe=job.recipe, source=ingest.feed.name)
+        header.position = position or ingest.feed.position()
+        pipelines = [ingest.branches[0].pipeline.to_bytes()]
+        seeds.append((job, Checkpoint(header, pipelines, ingest.decoder.to_bytes())))
     for name, data in FILES.items():
         if not name.endswith("gz"):
             Path(keeper.name, name).write_bytes(data + b'";3;02/02/2024\n' + JSON + CSV)
@@ -100,10 +100,10 @@ def _resuming():
             saved = replace(saved, header=replace(saved.header, position=position))
         else:
             saved = replace(saved, decoder=_some_decoder(random, saved.decoder))
-        (intake := Intake(job)).restore(Checkpoint.from_bytes(saved.to_bytes()))
-        _go_on(intake, Path(keeper.name))
-        assert intake.lanes[0].pipeline.account.balanced
-        intake.decoder.to_bytes()
+        (ingest := Ingest(job)).restore(Checkpoint.from_bytes(saved.to_bytes()))
+        _go_on(ingest, Path(keeper.name))
+        assert ingest.branches[0].pipeline.account.balanced
+        ingest.decoder.to_bytes()
 
     return case
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from tamis.agent.fleet.shifts import shifts
+from tamis.agent.fleet.standby import shifts
 from tamis.agent.job import load_job
 from tamis.wire.messages import Refusal
 from tests.agent.conftest import broker, costly, start_broker  # noqa: F401

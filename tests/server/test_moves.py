@@ -165,7 +165,7 @@ def test_at_the_battery_floor_a_job_leaves_with_its_unmined_rows(
     north = device("north", {"battery": 0.2, "trace": "../trace.csv"}, **tables)
     north.logs("subscribed")
     north.logs("no agent that may take it stands by")
-    feed, calls = north.agent.intake.feed, []
+    feed, calls = north.agent.ingest.feed, []
 
     def only_spool(size, wait):
         calls.append(size)

@@ -11,7 +11,7 @@ import pytest
 
 from tamis.agent.fleet.link import Link
 from tamis.agent.fleet.offload import Offload
-from tamis.agent.fleet.relay import Relay
+from tamis.agent.fleet.remote_pipeline import RemotePipeline
 from tamis.agent.fleet.session import Session
 from tamis.core.errors import TamisError
 from tamis.pipeline.step import Pipeline
@@ -138,9 +138,9 @@ def test_rows_that_neither_side_can_mine_are_never_passed_over(server, job):
     puppet = Puppet(server, job)
     link = Link(puppet.client, Enrolment(puppet.id, "puppet", ""), None, 0)
     terms = Terms(job=job, lineage=puppet.lineage, epoch=1, recipe=puppet.about.recipe)
-    offload = Offload(link, terms, [relay := Relay(puppet.pipelines[0], 0)], print)
+    offload = Offload(link, terms, [pipeline := RemotePipeline(puppet.pipelines[0], 0)], print)
     with suppress(TamisError):
-        relay.step(pa.record_batch({"door": [{"a": 1}]}))
+        pipeline.step(pa.record_batch({"door": [{"a": 1}]}))
     for _ in range(2):
         with pytest.raises(TamisError):
             offload.settle()

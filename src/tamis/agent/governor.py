@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import msgspec
 import psutil
 
-from tamis.agent.intake import Intake
+from tamis.agent.ingest import Ingest
 from tamis.agent.job import Job
 from tamis.agent.log import log
-from tamis.agent.meter import Throttle
 from tamis.agent.optimizer import Load, Resources, first_plan, next_plan
+from tamis.agent.pacing import Throttle
 from tamis.agent.probes import Device, Probe, Trace
 from tamis.core.units import parse_duration
 from tamis.jit import before_compiling
@@ -36,10 +36,10 @@ def probe_for(job: Job) -> Probe:
 
 
 class Governor:
-    """Holds an intake to its job's budget."""
+    """Holds the mining to its job's budget."""
 
-    def __init__(self, job: Job, intake: Intake, probe: Probe | None = None) -> None:
-        self.job, self._intake = job, intake
+    def __init__(self, job: Job, ingest: Ingest, probe: Probe | None = None) -> None:
+        self.job, self._ingest = job, ingest
         self._probe, self.decide = probe or probe_for(job), next_plan
         self.throttle, self._process = Throttle(), psutil.Process()
         self.plan, self.resources, self.load = (
@@ -92,8 +92,8 @@ class Governor:
 
     def status(self) -> dict[str, Any]:
         """Return the last frame's measurements, the plan, and each miner's size and account."""
-        plan, intake, frame = self.plan, self._intake, self.frame_seconds
-        stages = intake.lanes[0].pipeline.stages
+        plan, ingest, frame = self.plan, self._ingest, self.frame_seconds
+        stages = ingest.branches[0].pipeline.stages
         return {
             "cpu": self.load.cpu,
             "cpu_allowed": plan.cpu,
@@ -101,22 +101,22 @@ class Governor:
             "battery": self.resources.battery,
             "rate": self.load.handled / frame,
             "capacity": plan.capacity / frame or None,
-            "backlog": intake.feed.backlog,
+            "backlog": ingest.feed.backlog,
             "coarsened": plan.coarsened,
             "k": plan.k,
             "asks_for": plan.asks_for,
-            "overloaded": intake.feed.overloaded,
+            "overloaded": ingest.feed.overloaded,
             "missed": sum(getattr(stage, "missed", 0) for stage in stages),
             "miners": [
                 {
-                    "name": lane.name,
-                    "nbytes": lane.pipeline.miner.nbytes,
-                    "memory": lane.pipeline.miner.memory,
+                    "name": branch.name,
+                    "nbytes": branch.pipeline.miner.nbytes,
+                    "memory": branch.pipeline.miner.memory,
                     "account": msgspec.structs.asdict(
-                        lane.pipeline.account.with_queue(intake.queued)
+                        branch.pipeline.account.with_queue(ingest.queued)
                     ),
                 }
-                for lane in intake.lanes
+                for branch in ingest.branches
             ],
         }
 
@@ -124,26 +124,26 @@ class Governor:
         self._compiled = True
 
     def _held(self) -> int:
-        return sum(lane.pipeline.miner.nbytes for lane in self._intake.lanes)
+        return sum(branch.pipeline.miner.nbytes for branch in self._ingest.branches)
 
     def _follow(self) -> None:
-        for lane in self._intake.lanes:
-            lane.follow(self.plan, self.plan.memory / self.job.limits.memory)
+        for branch in self._ingest.branches:
+            branch.follow(self.plan, self.plan.memory / self.job.limits.memory)
 
     def _read_totals(self) -> _Totals:
-        feed, lanes = self._intake.feed, self._intake.lanes
+        feed, branches = self._ingest.feed, self._ingest.branches
         return _Totals(
             time.monotonic(),
             time.process_time(),
-            feed.waited + self._intake.paused,
+            feed.waited + self._ingest.paused,
             feed.arrived or 0,
-            self._intake.rows,
-            sum(lane.mining for lane in lanes),
-            sum(lane.sievable for lane in lanes if lane.pipeline.sieve),
+            self._ingest.rows,
+            sum(branch.mining for branch in branches),
+            sum(branch.sievable for branch in branches if branch.pipeline.sieve),
         )
 
     def _load(self, spent: _Totals) -> Load:
-        feed, limits = self._intake.feed, self.job.limits
+        feed, limits = self._ingest.feed, self.job.limits
         per_frame, cpu = self.frame_seconds / spent.wall, max(spent.cpu, 1e-9)
         busy = max(1 - spent.waited / spent.wall, 0)
         handled, offered, backlog = (
@@ -166,5 +166,5 @@ class Governor:
             guessed=feed.arrived is None,
             mining=min(spent.mining / cpu, 1),
             sievable=min(spent.sievable / cpu, 1),
-            most_k=max(lane.most_k(self._totals.wall, span) for lane in self._intake.lanes),
+            most_k=max(branch.most_k(self._totals.wall, span) for branch in self._ingest.branches),
         )

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from tamis.agent.access import Login, parse_broker
+from tamis.agent.branch import Branch
 from tamis.agent.job import Job
-from tamis.agent.lane import Lane
 from tamis.agent.log import Complaints
-from tamis.agent.meter import Chore
+from tamis.agent.pacing import Periodic
 from tamis.agent.sinks import MqttSink, RotatingFile, Sink, StandardOutput
 from tamis.columns.buffers import array_of, text_array
 from tamis.columns.tables import beside
@@ -32,24 +32,27 @@ _Predictor = Callable[[pa.RecordBatch], pa.RecordBatch]
 class Outputs:
     """The sinks of a job. Building it checks them, and `open` touches them."""
 
-    def __init__(self, job: Job, lanes: list[Lane]) -> None:
-        self._job, self._lanes, self._complaints = job, lanes, Complaints()
+    def __init__(self, job: Job, branches: list[Branch]) -> None:
+        self._job, self._branches, self._complaints = job, branches, Complaints()
         self._sinks: dict[str, Sink] = {}
         with within("[output]"):
-            self._results_chore = Chore(parse_duration(job.output.every))
+            self._results_timer = Periodic(parse_duration(job.output.every))
             by_target: dict[object, Sink] = {}
             for kind in _KINDS:
                 if (target := getattr(job.output, kind)) is not None:
                     place = target if "://" in target else (job.folder / target).resolve()
                     with within(kind):
                         self._sinks[kind] = by_target.setdefault(place, self._sink(kind, target))
-            if "predictions" in self._sinks and not any(map(_predicts, lanes)):
+            if "predictions" in self._sinks and not any(map(_predicts, branches)):
                 raise InputError("none of the job's tasks makes predictions")
-        self._events_chore, self._predictors = Chore(), dict[str, tuple[_Predictor, Chore, int]]()
+        self._events_timer, self._predictors = (
+            Periodic(),
+            dict[str, tuple[_Predictor, Periodic, int]](),
+        )
         self._events_seen: dict[str, int] = {}
         self._written: object = None
         self.cpu = 1.0
-        self.beside: Callable[[Lane], dict[str, Any]] = lambda lane: {}
+        self.beside: Callable[[Branch], dict[str, Any]] = lambda branch: {}
         """Gives further results, by name, to write within a miner's own."""
 
     @property
@@ -69,7 +72,7 @@ class Outputs:
 
     def open(self) -> None:
         """Open the sinks."""
-        self._events_seen = {lane.name: lane.pipeline.miner.rows for lane in self._lanes}
+        self._events_seen = {branch.name: branch.pipeline.miner.rows for branch in self._branches}
         for sink in set(self._sinks.values()):
             sink.open()
 
@@ -88,63 +91,65 @@ class Outputs:
 
     def report(self, queued: int, last: bool = False) -> None:
         """Write the miners' new events, and their results if those are due and have changed."""
-        state = [(queued, *msgspec.structs.astuple(lane.pipeline.account)) for lane in self._lanes]
-        if "events" in self._sinks and (last or self._events_chore.due):
-            with self._events_chore.doing(self.cpu):
-                for lane in self._lanes:
-                    self._new_events(lane, last)
-        timed = any(getattr(lane.pipeline.task, "window", None) for lane in self._lanes)
+        state = [
+            (queued, *msgspec.structs.astuple(branch.pipeline.account)) for branch in self._branches
+        ]
+        if "events" in self._sinks and (last or self._events_timer.due):
+            with self._events_timer.doing(self.cpu):
+                for branch in self._branches:
+                    self._new_events(branch, last)
+        timed = any(getattr(branch.pipeline.task, "window", None) for branch in self._branches)
         changed = state != self._written or timed
-        if "results" in self._sinks and changed and (last or self._results_chore.due):
+        if "results" in self._sinks and changed and (last or self._results_timer.due):
             self._written = state
-            with self._results_chore.doing(self.cpu):
-                for lane in self._lanes:
-                    found = _short(self.result_of(lane, queued))
-                    found |= {name: _short(other) for name, other in self.beside(lane).items()}
-                    self._write("results", {"miner": lane.name} | found)
+            with self._results_timer.doing(self.cpu):
+                for branch in self._branches:
+                    found = _short(self.result_of(branch, queued))
+                    found |= {name: _short(other) for name, other in self.beside(branch).items()}
+                    self._write("results", {"miner": branch.name} | found)
 
-    def result_of(self, lane: Lane, queued: int = 0) -> dict[str, Any]:
+    def result_of(self, branch: Branch, queued: int = 0) -> dict[str, Any]:
         """Return a miner's result, or the reason why it has none yet."""
-        result = lane.pipeline.result_or_fault(queued)
+        result = branch.pipeline.result_or_fault(queued)
         if "fault" in result:
-            self._complaints.warn(f"{lane.name} has no result: {result['fault']}")
+            self._complaints.warn(f"{branch.name} has no result: {result['fault']}")
         return result
 
-    def predictions(self, lane: Lane, mined: Mined) -> None:
+    def predictions(self, branch: Branch, mined: Mined) -> None:
         """Write each row that reached a miner, with its answer beside it."""
-        if "predictions" not in self._sinks or mined.rows is None or not _predicts(lane):
+        if "predictions" not in self._sinks or mined.rows is None or not _predicts(branch):
             return
         try:
-            answers = mined.predictions or self._predictor(lane)(mined.rows)
+            answers = mined.predictions or self._predictor(branch)(mined.rows)
         except TamisError as error:
-            self._complaints.warn(f"{lane.name} has no predictions: {error}")
+            self._complaints.warn(f"{branch.name} has no predictions: {error}")
             return
-        if len(self._lanes) > 1:
-            names = text_array([lane.name]).take(array_of(np.zeros(len(answers), np.int32)))
+        if len(self._branches) > 1:
+            names = text_array([branch.name]).take(array_of(np.zeros(len(answers), np.int32)))
             answers = answers.append_column("miner", names)
         rows = beside(mined.rows, answers)
         for start in range(0, len(rows), _ROWS_A_WRITE):
             self._sinks["predictions"].write(json_lines(rows[start : start + _ROWS_A_WRITE]))
 
-    def _predictor(self, lane: Lane) -> _Predictor:
+    def _predictor(self, branch: Branch) -> _Predictor:
         """Return a recent reading of a model, since a fresh one can cost more than the mining."""
-        miner = lane.pipeline.miner
-        answer, chore, rows = self._predictors.get(lane.name) or (None, Chore(), 0)
-        if answer is None or chore.due or miner.rows > 2 * rows:
-            with chore.doing(self.cpu):
-                answer = lane.pipeline.task.predictor(miner)[1]
-            self._predictors[lane.name] = answer, chore, miner.rows
+        miner = branch.pipeline.miner
+        answer, timer, rows = self._predictors.get(branch.name) or (None, Periodic(), 0)
+        if answer is None or timer.due or miner.rows > 2 * rows:
+            with timer.doing(self.cpu):
+                answer = branch.pipeline.task.predictor(miner)[1]
+            self._predictors[branch.name] = answer, timer, miner.rows
         return answer
 
-    def _new_events(self, lane: Lane, last: bool) -> None:
-        seen, rows = self._events_seen[lane.name], lane.pipeline.miner.rows
+    def _new_events(self, branch: Branch, last: bool) -> None:
+        seen, rows = self._events_seen[branch.name], branch.pipeline.miner.rows
         if rows == seen and not last:
             return
-        self._events_seen[lane.name] = rows
+        self._events_seen[branch.name] = rows
         # Events at the newest row are a reading's guesses, which the next rows may undo.
-        for event in self.result_of(lane).get("events", ()):
+        for event in self.result_of(branch).get("events", ()):
             if seen <= event["rows"] < rows + last:
-                self._write("events", {"miner": lane.name} | event)
+                self._write("events", {"miner": branch.name} | event)
 
     def _write(self, kind: str, record: dict[str, Any]) -> None:
         if sink := self._sinks.get(kind):
@@ -179,6 +184,6 @@ def _short(result: dict[str, Any]) -> dict[str, Any]:
     return {key: result[key] for key in result if key not in _LONG_PARTS}
 
 
-def _predicts(lane: Lane) -> bool:
-    task = lane.pipeline.task
+def _predicts(branch: Branch) -> bool:
+    task = branch.pipeline.task
     return type(getattr(task, "each", task)).predictor is not Task.predictor

@@ -10,7 +10,7 @@ from typing import Any, Self
 from msgspec.structs import replace as replace_fields
 
 from tamis.agent.governor import Governor
-from tamis.agent.intake import Intake
+from tamis.agent.ingest import Ingest
 from tamis.agent.job import Job, load_job
 from tamis.agent.log import Complaints, log
 from tamis.agent.outputs import Outputs
@@ -41,10 +41,10 @@ class Agent:
     """
 
     def __init__(self, job: Job, probe: Probe | None = None) -> None:
-        self.job, self.intake = job, Intake(job)
-        self.governor = Governor(job, self.intake, probe)
-        self.outputs = Outputs(job, self.intake.lanes)
-        self.intake.on_mined = self.outputs.predictions
+        self.job, self.ingest = job, Ingest(job)
+        self.governor = Governor(job, self.ingest, probe)
+        self.outputs = Outputs(job, self.ingest.branches)
+        self.ingest.on_mined = self.outputs.predictions
         self.on_frame: list[Callable[[Agent], None]] = []
         """Called after each plan, when models, accounts and the source's position agree."""
         self.status: dict[str, Any] = {}
@@ -62,11 +62,11 @@ class Agent:
     def check_state(self) -> Checkpoint | None:
         """Take the models of the last checkpoint, if there is one and the job still fits it."""
         if saved := read_checkpoint(self.job.state):
-            self.intake.restore(saved)
+            self.ingest.restore(saved)
         return saved
 
     def __enter__(self) -> Self:
-        job, intake = self.job, self.intake
+        job, ingest = self.job, self.ingest
         with ExitStack() as stack:
             self.folder = StateFolder(job.state)
             stack.callback(self.folder.close)
@@ -78,16 +78,16 @@ class Agent:
                 saved.header if saved else fresh,
                 job=job.name,
                 recipe=job.recipe,
-                source=intake.feed.name,
+                source=ingest.feed.name,
             )
-            intake.open(self.header.lineage, saved.unmined if saved else b"")
-            stack.callback(intake.feed.close)
+            ingest.open(self.header.lineage, saved.unmined if saved else b"")
+            stack.callback(ingest.feed.close)
             self.outputs.open()
             stack.callback(self.outputs.close)
             # A broker's session is named after the lineage, which must therefore outlive a crash.
-            if saved.unmined if saved else intake.feed.of_messages:
+            if saved.unmined if saved else ingest.feed.of_messages:
                 self.save()
-            intake.feed.subscribe()  # before any compiling, so that the broker keeps what comes
+            ingest.feed.subscribe()  # before any compiling, so that the broker keeps what comes
             self._warm()
             self.governor.start()
             stack.callback(self.governor.stop)
@@ -97,7 +97,7 @@ class Agent:
                 log.info("serving metrics on port %d", self._metrics.open())
                 stack.callback(self._metrics.close)
             self._resources = stack.pop_all()
-        log.info("%s %s", "going on with" if saved else "mining", intake.feed.name)
+        log.info("%s %s", "going on with" if saved else "mining", ingest.feed.name)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -109,7 +109,7 @@ class Agent:
 
     def run(self) -> None:
         """Mine until the source ends or `stop` is called. After an error, nothing more is saved."""
-        governor, intake, feed = self.governor, self.intake, self.intake.feed
+        governor, ingest, feed = self.governor, self.ingest, self.ingest.feed
         feed.checkpoint = self._mine_and_save
         frame_end = time.monotonic() + governor.frame_seconds
         while not (self.stopping or feed.ended or self.outputs.reader_left):
@@ -118,7 +118,7 @@ class Agent:
             elif governor.rest() and time.monotonic() < frame_end + governor.frame_seconds / 4:
                 continue
             if (left := frame_end - time.monotonic()) > 0:
-                intake.step(min(left, _LONGEST_WAIT), governor.plan.cpu, governor.plan.k)
+                ingest.step(min(left, _LONGEST_WAIT), governor.plan.cpu, governor.plan.k)
             else:
                 self._end_frame()
                 frame_end = max(frame_end, time.monotonic() - 0.5 * governor.frame_seconds)
@@ -129,15 +129,15 @@ class Agent:
 
     def checkpoint(self, *, with_unmined: bool = False) -> Checkpoint:
         """Return the job as it stands. `with_unmined` adds the queued rows, for another device."""
-        intake, header = self.intake, self.header
+        ingest, header = self.ingest, self.header
         status = {key: value for key, value in self.status.items() if key != "miners"}
-        header.position, header.status = intake.feed.position(), {"status": status}
-        header.queued, header.sequence = intake.queued, header.sequence + 1
+        header.position, header.status = ingest.feed.position(), {"status": status}
+        header.queued, header.sequence = ingest.queued, header.sequence + 1
         return Checkpoint(
             replace_fields(header),
-            [lane.pipeline.to_bytes() for lane in intake.lanes],
-            intake.decoder.to_bytes(),
-            intake.feed.unmined() if with_unmined else b"",
+            [branch.pipeline.to_bytes() for branch in ingest.branches],
+            ingest.decoder.to_bytes(),
+            ingest.feed.unmined() if with_unmined else b"",
         )
 
     def save(self) -> None:
@@ -149,31 +149,31 @@ class Agent:
         """
         self._saved_at = time.monotonic()
         self.folder.write(self.checkpoint())
-        self.intake.feed.saved()
+        self.ingest.feed.saved()
         self._saved_state = self._state()
 
     def summary(self) -> dict[str, Any]:
         """Return what `tamis inspect` would print after a checkpoint now."""
-        header = replace_fields(self.header, queued=self.intake.queued)
-        return summary(header, [lane.pipeline for lane in self.intake.lanes])
+        header = replace_fields(self.header, queued=self.ingest.queued)
+        return summary(header, [branch.pipeline for branch in self.ingest.branches])
 
     def _mine_and_save(self) -> None:
-        self.intake.mine_gathered()
+        self.ingest.mine_gathered()
         self._try_saving()
 
     def _warm(self) -> None:
         shed_compiler()
-        if self.intake.feed.live:
-            for lane in self.intake.lanes:
-                warm(lane.pipeline.task, predictions=self.job.output.predictions is not None)
+        if self.ingest.feed.live:
+            for branch in self.ingest.branches:
+                warm(branch.pipeline.task, predictions=self.job.output.predictions is not None)
             shed_compiler()
 
     def _end_frame(self) -> None:
-        self.intake.lull()
+        self.ingest.tick()
         power = self.governor.plan.power
         self.governor.end_frame()
         self._announce()
-        self.outputs.report(self.intake.queued)
+        self.outputs.report(self.ingest.queued)
         # A young agent saves often, for whoever is watching; an old one seldom, to spare flash.
         now = time.monotonic()
         due = min((now - self._began) / _UPTIME_PER_CHECKPOINT, self.job.checkpoint_seconds)
@@ -196,27 +196,27 @@ class Agent:
             self.outputs.event("overload over" if overloaded else "overload")
 
     def _finish(self) -> None:
-        intake, plan, deadline = self.intake, self.governor.plan, time.monotonic() + _DRAIN_SECONDS
-        if not intake.feed.ended:
-            intake.feed.stop()
-            if intake.feed.backlog:
+        ingest, plan, deadline = self.ingest, self.governor.plan, time.monotonic() + _DRAIN_SECONDS
+        if not ingest.feed.ended:
+            ingest.feed.stop()
+            if ingest.feed.backlog:
                 self._try_saving()  # in case whoever stops the agent has less patience
-            while intake.step(0, 1.0, plan.k) and time.monotonic() < deadline:
+            while ingest.step(0, 1.0, plan.k) and time.monotonic() < deadline:
                 pass
-        intake.lull()
-        if intake.feed.ended:
-            intake.lanes[0].pipeline.account.check_usable()
+        ingest.tick()
+        if ingest.feed.ended:
+            ingest.branches[0].pipeline.account.check_usable()
         self.governor.plan = replace_fields(plan, reasons=())
         self._announce()
         self.save()
-        self.outputs.report(intake.queued, last=True)
+        self.outputs.report(ingest.queued, last=True)
 
     def _state(self) -> object:
         """Return what changes whenever a checkpoint would."""
         plain = [self.status.get(key) for key in ("overloaded", "asks_for", "k")]
-        for lane in self.intake.lanes:
-            plain += [replace_fields(lane.pipeline.account), lane.pipeline.miner.memory]
-        return self.intake.queued, plain
+        for branch in self.ingest.branches:
+            plain += [replace_fields(branch.pipeline.account), branch.pipeline.miner.memory]
+        return self.ingest.queued, plain
 
     def _try_saving(self) -> None:
         try:
@@ -246,9 +246,9 @@ class Agent:
             return False
         budget = replace(old.budget, **{key: getattr(new.budget, key) for key in _LIVE_BUDGET})
         self.job = self.governor.job = replace(old, budget=budget, limits=new.limits)
-        for lane, task, sieve in zip(self.intake.lanes, new.tasks, sieves, strict=True):
-            lane.budget = parse_size(task.memory or 0)
+        for branch, task, sieve in zip(self.ingest.branches, new.tasks, sieves, strict=True):
+            branch.budget = parse_size(task.memory or 0)
             if new.limits.error != old.limits.error:
-                lane.pipeline.sieve = sieve
+                branch.pipeline.sieve = sieve
         log.info("took the job file's [budget]; any other change needs a restart")
         return True

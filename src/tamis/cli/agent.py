@@ -49,16 +49,16 @@ def agent(
             raise InputError("--json needs standard output, which the job's [output] uses")
         runners: Iterable[Agent] = [runner]
         if server := runner.job.server:
-            from tamis.agent.fleet.shifts import check_membership, lacks_token, shifts
+            from tamis.agent.fleet.standby import check_membership, lacks_token, members
 
             check_membership(runner.job, server)
-            runners = shifts(runner.job, server, was_signalled)
+            runners = members(runner.job, server, was_signalled)
         if check:
             runner.check_state()
             tasks = ", ".join(runner.job.recipe.names)
             if server and (lack := lacks_token(runner.job, server)):
                 note(f"tamis: {lack}")
-            say(f"{job} is valid: {tasks} on {runner.intake.feed.name}")
+            say(f"{job} is valid: {tasks} on {runner.ingest.feed.name}")
             return
         state: dict[str, Any] = {"job": runner.job.name, "account": {}, "miners": []}
         for runner in runners:
@@ -82,7 +82,7 @@ def inspect_state(
     """Print a state folder's last checkpoint. `task_options` go to the tasks that have them."""
     from dataclasses import replace
 
-    from tamis.agent.fleet.folding import Folded
+    from tamis.agent.fleet.fleet_models import FleetModels
     from tamis.agent.state import read_checkpoint, summary
 
     explain_compiling()
@@ -94,7 +94,7 @@ def inspect_state(
         own = {key: v for key, v in task_options.items() if v is not None and hasattr(task, key)}
         pipeline.task = replace(task, **own)
     state = summary(checkpoint.header, pipelines)
-    Folded(folder, checkpoint.header.lineage, len(pipelines)).add_results(state, pipelines)
+    FleetModels(folder, checkpoint.header.lineage, len(pipelines)).add_results(state, pipelines)
     with reporting(report, state["miners"], [folder]):
         show(state, as_json)
 

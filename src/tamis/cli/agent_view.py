@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from tamis.agent.meter import Chore
+from tamis.agent.pacing import Periodic
 from tamis.agent.runner import Agent
 from tamis.cli.agent import show
 from tamis.core.units import format_size
@@ -19,16 +19,16 @@ from tamis.core.wording import plain
 @contextmanager
 def live_view(agent: Agent) -> Iterator[None]:
     """Redraw after each frame. The miners' results, which cost more, are renewed less often."""
-    chore, results, rows = Chore(), "", None
+    timer, results, rows = Periodic(), "", None
 
     def draw(agent: Agent) -> None:
         nonlocal results, rows
-        if chore.due and rows != agent.status["miners"]:
+        if timer.due and rows != agent.status["miners"]:
             rows = agent.status["miners"]
-            with chore.doing(agent.governor.plan.cpu), redirect_stdout(io.StringIO()) as page:
+            with timer.doing(agent.governor.plan.cpu), redirect_stdout(io.StringIO()) as page:
                 show(agent.summary(), as_json=False)
             results = page.getvalue()
-        lines = [plain(f"{agent.job.name}: {agent.intake.feed.name}"), *status_lines(agent.status)]
+        lines = [plain(f"{agent.job.name}: {agent.ingest.feed.name}"), *status_lines(agent.status)]
         page_text = Text.from_ansi(
             "\n".join([*lines, "", results]), no_wrap=True, overflow="ellipsis"
         )

@@ -9,8 +9,8 @@ from tamis.core.units import parse_count, parse_duration
 from tamis.miners.per_key.task import per_key
 from tamis.pipeline.settings import settings_of, within
 from tamis.pipeline.stages.base import RECEIVED_AT, VALUE, Sieve, Stage
-from tamis.pipeline.stages.rows import Filter, Select
 from tamis.pipeline.stages.sieves import AuditedSieve, RandomSieve
+from tamis.pipeline.stages.stateless import Filter, Select
 from tamis.pipeline.step import Pipeline
 from tamis.pipeline.tasks import TASKS
 

@@ -16,7 +16,7 @@ from tamis.core.registry import from_bytes
 from tamis.core.task import Mined, Task
 from tamis.miners.per_key.task import per_key
 from tamis.pipeline.account import Account
-from tamis.pipeline.stages.base import Lull, Sieve, Stage
+from tamis.pipeline.stages.base import Sieve, Stage, Tick
 
 _KIND = "pipeline"
 _SETTLED_ROWS = 256
@@ -27,7 +27,7 @@ class Pipeline:
 
     It does no I/O and reads no clock.
 
-    >>> from tamis.pipeline.stages.rows import Filter
+    >>> from tamis.pipeline.stages.stateless import Filter
     >>> from tamis.miners.cluster.task import ClusterTask
     >>> pipeline = Pipeline(ClusterTask(), ClusterTask().start(), [Filter("heat > 0")])
     >>> _ = pipeline.step(pa.record_batch({"heat": [20.5, -273.0, 21.5]}))
@@ -77,12 +77,12 @@ class Pipeline:
         self.account.received += batch.num_rows
         return self._through(self.stages, batch, sieved)
 
-    def release(self, lull: Lull) -> list[Mined]:
+    def release(self, tick: Tick) -> list[Mined]:
         """Mine the rows that stages have held for long enough."""
         return [
             self._through(self.stages[place + 1 :], batch, sieved=False)
             for place, stage in enumerate(self.stages)
-            if (batch := stage.release(lull, self.account)) is not None
+            if (batch := stage.release(tick, self.account)) is not None
         ]
 
     def skip(self, rows: int) -> None:

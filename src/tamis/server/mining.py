@@ -13,14 +13,14 @@ from tamis.server.limits import Limits
 from tamis.server.models import open_pipelines
 from tamis.wire.messages import Refusal
 from tamis.wire.packets import pack, unpack
-from tamis.wire.work import Answer, Bench, Done, Terms, Work, encode_answers
+from tamis.wire.work import Answer, Done, Replica, Terms, Work, encode_answers
 
 _COMPARED_AT = 16
 
 
 @dataclass
 class _Session:
-    bench: Bench
+    replica: Replica
     yardsticks: list[Yardstick]
     number: int = 0
     answer: bytes = b""
@@ -36,17 +36,17 @@ class Mine:
         """Take over from a device's snapshots."""
         terms, parts = unpack(packet, Terms, self._limits.unpacked)
         open_pipelines(terms.recipe, parts, self._limits)
-        bench, yardsticks = Bench(terms, parts), []
+        replica, yardsticks = Replica(terms, parts), []
         if order := terms.compare:
             share = self._limits.memory // len(parts)
             self._limits.check_memory((order.memory or 0) * len(parts))
-            for pipeline in bench.pipelines:
+            for pipeline in replica.pipelines:
                 miner = pipeline.miner
                 miner.resize(
                     order.memory or max(min(_COMPARED_AT * miner.memory, share), miner.memory)
                 )
                 yardsticks.append(Yardstick(pipeline))
-        self._sessions[key] = _Session(bench, yardsticks)
+        self._sessions[key] = _Session(replica, yardsticks)
 
     def work(self, key: Hashable, number: int, packet: bytes) -> tuple[bytes, int]:
         """Mine the next packet, or repeat the last one's answer. Return it, and the rows mined."""
@@ -56,12 +56,12 @@ class Mine:
         if number != session.number + 1:
             raise Refusal(409, f"packet {number} is out of turn: the next is {session.number + 1}")
         work, parts = unpack(packet, Work, self._limits.unpacked)
-        bench = session.bench
-        mined = bench.run(work.calls, parts)
+        replica = session.replica
+        mined = replica.run(work.calls, parts)
         for place, each in mined if session.yardsticks else ():
             session.yardsticks[place].see(each.rows)
-        answers = _with_predictions(bench, mined) if bench.terms.predictions else []
-        snapshots = bench.settle() if work.settle else []
+        answers = _with_predictions(replica, mined) if replica.terms.predictions else []
+        snapshots = replica.settle() if work.settle else []
         if sum(map(len, snapshots)) > self._limits.unpacked:
             raise InputError(f"the job has grown past {format_size(self._limits.unpacked)}")
         done = Done([answer.place for answer in answers], time.monotonic() - start)
@@ -73,13 +73,13 @@ class Mine:
         session = self._session(key)
         if not session.yardsticks:
             raise Refusal(409, "this session is no comparison")
-        recipe = session.bench.terms.recipe
+        recipe = session.replica.terms.recipe
         theirs = open_pipelines(
             recipe, unpack(packet, Done, self._limits.unpacked)[1], self._limits
         )
         measured = zip(recipe.names, session.yardsticks, theirs, strict=True)
         miners = [{"name": name} | yardstick.measure(each) for name, yardstick, each in measured]
-        return max(pipeline.account.received for pipeline in session.bench.pipelines), miners
+        return max(pipeline.account.received for pipeline in session.replica.pipelines), miners
 
     def close(self, key: Hashable) -> None:
         """Drop a session."""
@@ -91,10 +91,10 @@ class Mine:
         return self._sessions[key]
 
 
-def _with_predictions(bench: Bench, mined: list[Answer]) -> list[Answer]:
+def _with_predictions(replica: Replica, mined: list[Answer]) -> list[Answer]:
     @cache
     def predictor(place: int) -> Any:
-        pipeline = bench.pipelines[place]
+        pipeline = replica.pipelines[place]
         try:
             return pipeline.task.predictor(pipeline.miner)[1]
         except InputError:

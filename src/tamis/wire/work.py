@@ -1,4 +1,4 @@
-"""A pipeline's calls as data, and the bench that carries them out away from their caller."""
+"""A pipeline's calls as data, and the replica that carries them out away from their caller."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
@@ -10,7 +10,7 @@ from tamis.core.errors import InputError
 from tamis.core.task import Mined
 from tamis.pipeline.account import Account
 from tamis.pipeline.recipe import Recipe
-from tamis.pipeline.stages.base import Lull
+from tamis.pipeline.stages.base import Tick
 from tamis.pipeline.step import Pipeline
 from tamis.wire.messages import Amount, ComparisonOrder, Count, Id, Name
 from tamis.wire.rows import decode_rows, encode_rows
@@ -65,7 +65,7 @@ class Answer(NamedTuple):
     mined: Mined
 
 
-class Bench:
+class Replica:
     """A twin of a job's pipelines. Its accounts hold only what it has done since it settled."""
 
     def __init__(self, terms: Terms, snapshots: Sequence[bytes]) -> None:
@@ -101,7 +101,7 @@ class Bench:
                 mined = [pipeline.step(next(batches))]
             elif call.verb == "release":
                 idle = float("inf") if call.amount is None else call.amount
-                mined = pipeline.release(Lull(call.now, idle))
+                mined = pipeline.release(Tick(call.now, idle))
             elif call.verb == "unseen":
                 pipeline.unseen(int(call.amount or 0))
             else:

@@ -12,8 +12,8 @@ from tamis.agent.access import parse_broker
 from tamis.agent.feeds.base import Chunk, Feed
 from tamis.agent.feeds.frames import REPEATED, RETAINED, Message
 from tamis.agent.feeds.payloads import DUPLICATE, Payloads, chunk_of
-from tamis.agent.feeds.session import Session
 from tamis.agent.feeds.spool import Spool
+from tamis.agent.feeds.subscriber import Subscriber
 from tamis.agent.job import Job
 from tamis.agent.log import Complaints, log
 from tamis.core.errors import InputError
@@ -42,8 +42,8 @@ class MqttFeed(Feed):
     of_messages = portable = True
 
     def __init__(self, job: Job, payloads: Payloads) -> None:
-        self._session, self._payloads = Session(job.source, job.folder), payloads
-        self.name = f"{self._session.broker} {' '.join(self._session.topics)}"
+        self._subscriber, self._payloads = Subscriber(job.source, job.folder), payloads
+        self.name = f"{self._subscriber.broker} {' '.join(self._subscriber.topics)}"
         self._path, self._most = job.state / "spool", parse_size(job.source.spool)
         self._room, self._reserve = self._most, 2 * job.limits.memory + _WRITING_BYTES
         if self._room < _LEAST_SPOOL:
@@ -65,11 +65,11 @@ class MqttFeed(Feed):
         self._spool = Spool(self._path, self._saving)
         self._fit_disk()
         self._count()
-        self._session.open(f"tamis{lineage[:18]}", self._take, self._connected)
+        self._subscriber.open(f"tamis{lineage[:18]}", self._take, self._connected)
 
     def subscribe(self) -> None:
         deadline = time.monotonic() + _PARTING_SECONDS
-        while not self._session.has_subscribed and time.monotonic() < deadline:
+        while not self._subscriber.has_subscribed and time.monotonic() < deadline:
             self._receive(_QUIET_SECONDS)
         self._count()
 
@@ -106,7 +106,7 @@ class MqttFeed(Feed):
 
     def stop(self) -> None:
         deadline, seen = time.monotonic() + _PARTING_SECONDS, -1
-        while self._session.connected and seen < self._spool.end and time.monotonic() < deadline:
+        while self._subscriber.connected and seen < self._spool.end and time.monotonic() < deadline:
             seen = self._spool.end
             self._commit()  # the broker may be waiting for that to send the rest
             self._receive(_QUIET_SECONDS)
@@ -115,12 +115,12 @@ class MqttFeed(Feed):
         super().stop()
 
     def close(self) -> None:
-        self._session.close()
+        self._subscriber.close()
         self._spool.close()
 
     def _count(self) -> None:
         spool = self._spool
-        self.arrived, self.waited = spool.end, self._session.waited
+        self.arrived, self.waited = spool.end, self._subscriber.waited
         self.backlog = self.queued = spool.end - spool.position
         self.wants_checkpoint = spool.read_bytes > self._room / 4 or (
             spool.read_bytes > 0 and not self.backlog and spool.nbytes >= self._room
@@ -153,7 +153,7 @@ class MqttFeed(Feed):
         """Take what has come, for a short while, and commit it if that is due."""
         spool, start = self._spool, time.monotonic()
         wait = min(wait, max(self._commit_time() - start, 0))
-        while self._session.pump(wait, self._has_room()):
+        while self._subscriber.pump(wait, self._has_room()):
             wait = 0
             if (
                 spool.fresh_bytes > _MOST_FRESH_BYTES
@@ -183,8 +183,8 @@ class MqttFeed(Feed):
             return
         self._oldest = self._retry_at = 0.0
         self._fit_disk()
-        if self._session.connected:
-            self._session.acknowledge([message[2] for message in self._unacknowledged])
+        if self._subscriber.connected:
+            self._subscriber.acknowledge([message[2] for message in self._unacknowledged])
             self._unacknowledged = []
 
     def _connected(self, session_kept: bool) -> None:

@@ -7,7 +7,7 @@ from functools import lru_cache
 import msgspec
 
 from tamis.agent.feeds.base import Chunk
-from tamis.agent.feeds.cutting import size_limit, too_long
+from tamis.agent.feeds.lines import size_limit, too_long
 from tamis.agent.job import Source
 from tamis.columns.numbers import PLAIN_NUMBER
 from tamis.columns.tables import fold_name

@@ -7,7 +7,7 @@ import sys
 import time
 
 from tamis.agent.feeds.base import Chunk, Feed
-from tamis.agent.feeds.cutting import LineCutter, size_limit
+from tamis.agent.feeds.lines import LineCutter, size_limit
 from tamis.agent.job import Source
 from tamis.core.errors import InputError
 from tamis.sources.streams import CHUNK_BYTES, widen_pipe

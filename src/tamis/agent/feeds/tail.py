@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from tamis.agent.feeds.base import Chunk, Feed
-from tamis.agent.feeds.cutting import LineCutter, size_limit
+from tamis.agent.feeds.lines import LineCutter, size_limit
 from tamis.agent.job import Source
 from tamis.agent.log import log
 from tamis.core.errors import InputError

@@ -7,8 +7,7 @@ import time
 from typing import Any
 
 from tamis.agent.access import read_secret
-from tamis.agent.fleet.settings import Server
-from tamis.agent.job import Job
+from tamis.agent.job import Job, Server
 from tamis.core.errors import InputError
 from tamis.core.files import write_secret
 from tamis.core.units import parse_size

@@ -11,30 +11,37 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from tamis.agent.fleet.link import Link
-from tamis.agent.fleet.relay import Relay
+from tamis.agent.fleet.remote_pipeline import RemotePipeline
 from tamis.agent.fleet.session import Session
 from tamis.core.errors import SnapshotError, TamisError
 from tamis.pipeline.step import Pipeline
-from tamis.wire.work import Answer, Bench, Call, Terms
+from tamis.wire.work import Answer, Call, Replica, Terms
 
 _SETTLE_SECONDS = 1.0
 _SETTLE_SHARE = 0.05
 
 
 class Offload:
-    """From its making until `failure` is set or `end` is called, the relays' miners only follow."""
+    """From its making until `failure` is set or `end` is called, the local miners only follow."""
 
     def __init__(
-        self, link: Link, terms: Terms, relays: list[Relay], on_answer: Callable[[Answer], None]
+        self,
+        link: Link,
+        terms: Terms,
+        pipelines: list[RemotePipeline],
+        on_answer: Callable[[Answer], None],
     ) -> None:
-        self._relays, self._on_answer = relays, on_answer
-        self._base = [relay.to_bytes() for relay in relays]
+        self._pipelines, self._on_answer = pipelines, on_answer
+        self._base = [pipeline.to_bytes() for pipeline in pipelines]
         self.session = Session(link, terms, self._base, on_answer)
         self.failure: TamisError | None = None
         self._fault: TamisError | None = None
         self._settle_at = time.monotonic() + _SETTLE_SECONDS
-        for relay in relays:
-            relay.mode, relay.forward = "rows" if terms.preprocess else "preprocessed", self._add
+        for pipeline in pipelines:
+            pipeline.mode, pipeline.forward = (
+                "rows" if terms.preprocess else "preprocessed",
+                self._add,
+            )
 
     @property
     def is_cold(self) -> bool:
@@ -51,7 +58,7 @@ class Offload:
             self._trying(self.session.collect)
 
     def settle(self) -> None:
-        """Bring the relays up to date with every row that they were given."""
+        """Bring the pipelines up to date with every row that they were given."""
         self._trying(self._settle)
 
     def end(self, link_is_lost: bool = False) -> None:
@@ -70,8 +77,8 @@ class Offload:
     def _settle(self) -> None:
         snapshots = self.session.settle()
         # All are checked before any is taken, since the kept calls go with the old ones.
-        kinds = [Pipeline.opened(self._relays[0].task, data).miner.kind for data in snapshots]
-        if kinds != [relay.task.kind for relay in self._relays]:
+        kinds = [Pipeline.opened(self._pipelines[0].task, data).miner.kind for data in snapshots]
+        if kinds != [pipeline.task.kind for pipeline in self._pipelines]:
             raise SnapshotError("the server sent back other models")
         self._absorb(snapshots, from_server=True)
         self.session.forget()
@@ -88,25 +95,25 @@ class Offload:
                 self._take_back(error)
 
     def _take_back(self, failure: TamisError) -> None:
-        self.failure, bench, untold = failure, Bench(self.session.terms, self._base), []
+        self.failure, replica, untold = failure, Replica(self.session.terms, self._base), []
         self.session.close()
         for packet in self.session.packets:
             try:
-                answers = bench.run(packet.calls, packet.parts, trusted=True)
+                answers = replica.run(packet.calls, packet.parts, trusted=True)
             except TamisError as fault:
                 self._fault = fault  # no checkpoint may now pass these rows
                 raise
             untold += answers * (not packet.is_answered)
-        self._absorb(bench.settle(), from_server=False)
+        self._absorb(replica.settle(), from_server=False)
         self._release()
         for answer in untold:
             self._on_answer(answer)
 
     def _absorb(self, snapshots: list[bytes], from_server: bool) -> None:
-        for relay, snapshot in zip(self._relays, snapshots, strict=True):
-            relay.absorb(snapshot, from_server)
+        for pipeline, snapshot in zip(self._pipelines, snapshots, strict=True):
+            pipeline.absorb(snapshot, from_server)
         self._base = snapshots
 
     def _release(self) -> None:
-        for relay in self._relays:
-            relay.mode = "here"
+        for pipeline in self._pipelines:
+            pipeline.mode = "here"

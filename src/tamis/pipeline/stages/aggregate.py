@@ -13,7 +13,7 @@ from tamis.core.budget import require
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
 from tamis.pipeline.account import Account
-from tamis.pipeline.stages.base import RECEIVED_AT, Lull, Stage, spelt_as
+from tamis.pipeline.stages.base import RECEIVED_AT, Stage, Tick, spelt_as
 from tamis.sieving.blocks import Cells, StepBlock, width_of
 from tamis.sieving.clock import Clock
 from tamis.sieving.keys import Key, Keys
@@ -121,16 +121,16 @@ class Aggregate(Stage):
             sums.add_runs(columns, by_cell)
         return self._close(account)
 
-    def release(self, lull: Lull, account: Account) -> pa.RecordBatch | None:
+    def release(self, tick: Tick, account: Account) -> pa.RecordBatch | None:
         state, clock = self._state, self._clock
         if not state.cells:
             return None
         seconds = clock.width / 1e9 if clock.timed else np.finfo(float).max / (self._grace + 2)
-        if lull.idle > seconds * (self._grace + 1):
+        if tick.idle > seconds * (self._grace + 1):
             state.open_from = max(state.open_from, sorted(state.newest)[-2:][0] + 1)
             return self._close(account, everything=True)
         if clock.time == RECEIVED_AT:
-            state.open_from = max(state.open_from, int(lull.now / seconds) - self._grace)
+            state.open_from = max(state.open_from, int(tick.now / seconds) - self._grace)
         closed = self._close(account)
         return closed if closed.num_rows else None
 

@@ -16,7 +16,7 @@ from tamis.pipeline.account import Account
 TOPIC, RECEIVED_AT, VALUE = "topic", "received_at", "value"
 
 
-class Lull(NamedTuple):
+class Tick(NamedTuple):
     """A moment at which no row is waiting."""
 
     now: float
@@ -44,7 +44,7 @@ class Stage(ABC):
     def apply(self, batch: pa.RecordBatch, account: Account) -> pa.RecordBatch:
         """Return the rows that go on."""
 
-    def release(self, lull: Lull, account: Account) -> pa.RecordBatch | None:
+    def release(self, tick: Tick, account: Account) -> pa.RecordBatch | None:
         """Return the held rows that should wait no longer, if there are any."""
         return None
 

@@ -15,7 +15,7 @@ from tamis.core.budget import require
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
 from tamis.pipeline.account import Account
-from tamis.pipeline.stages.base import RECEIVED_AT, TOPIC, VALUE, Lull, Stage, spelt_as
+from tamis.pipeline.stages.base import RECEIVED_AT, TOPIC, VALUE, Stage, Tick, spelt_as
 
 KEY = "key"
 _Cell = float | str | None
@@ -100,13 +100,13 @@ class Pivot(Stage):
                 rows.append(self._send(key, device, account))
         return self._batch(rows)
 
-    def release(self, lull: Lull, account: Account) -> pa.RecordBatch | None:
-        now = round(lull.now * 1e9) if self.reads[2] == RECEIVED_AT else None
+    def release(self, tick: Tick, account: Account) -> pa.RecordBatch | None:
+        now = round(tick.now * 1e9) if self.reads[2] == RECEIVED_AT else None
         rows = [
             self._send(key, device, account)
             for key, device in self._devices.items()
             if device.unsent
-            and (lull.idle * 1e9 > self._stale or (now and self._is_stale(device, now)))
+            and (tick.idle * 1e9 > self._stale or (now and self._is_stale(device, now)))
         ]
         return self._batch(rows) if rows else None
 

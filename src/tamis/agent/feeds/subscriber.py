@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from tamis.agent.access import Broker, Login, parse_broker
-from tamis.agent.feeds.cutting import size_limit
 from tamis.agent.feeds.frames import Frames, Message, acknowledgements
+from tamis.agent.feeds.lines import size_limit
 from tamis.agent.job import Source
 from tamis.agent.log import Complaints, log
 from tamis.core.errors import InputError
@@ -49,7 +49,7 @@ def new_client(broker: Broker, login: Login, folder: Path, **options: Any) -> An
     return client
 
 
-class Session:
+class Subscriber:
     """Subscribes on each connection. It retries all but a login that never worked."""
 
     def __init__(self, source: Source, folder: Path) -> None:

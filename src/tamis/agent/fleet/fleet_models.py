@@ -23,7 +23,7 @@ _TESTED_ROWS = 64
 _MEMORY_ROWS = 500
 
 
-class Folded:
+class FleetModels:
     """One miner or None for each of a job's. Each download replaces the last, so none adds up."""
 
     def __init__(self, folder: Path, lineage: str, count: int) -> None:

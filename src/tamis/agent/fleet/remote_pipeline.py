@@ -9,7 +9,7 @@ import pyarrow as pa
 from tamis.core.errors import BudgetError
 from tamis.core.task import Mined
 from tamis.pipeline.account import Account
-from tamis.pipeline.stages.base import Lull
+from tamis.pipeline.stages.base import Tick
 from tamis.pipeline.step import Pipeline
 from tamis.wire.rows import encode_rows
 from tamis.wire.work import Call
@@ -18,7 +18,7 @@ Mode = Literal["here", "rows", "preprocessed", "both"]
 _SAMPLE_ROWS = 512
 
 
-class Relay(Pipeline):
+class RemotePipeline(Pipeline):
     """While rows are offloaded they count as queued, and the miner is the last one to come back."""
 
     def __init__(self, pipeline: Pipeline, place: int) -> None:
@@ -58,12 +58,12 @@ class Relay(Pipeline):
             self.forward(Call(self._place, "step"), batch)
         return super().step(batch, sieved=sieved)
 
-    def release(self, lull: Lull) -> list[Mined]:
+    def release(self, tick: Tick) -> list[Mined]:
         mode = self.mode
         if mode in ("rows", "both") and self.stages:
-            idle = None if lull.idle == float("inf") else lull.idle
-            self.forward(Call(self._place, "release", idle, lull.now), None)
-        return [] if mode == "rows" else super().release(lull)
+            idle = None if tick.idle == float("inf") else tick.idle
+            self.forward(Call(self._place, "release", idle, tick.now), None)
+        return [] if mode == "rows" else super().release(tick)
 
     def skip(self, rows: int) -> None:
         if self.mode == "both":

@@ -31,7 +31,7 @@ class Throttle:
         return True
 
 
-class Chore:
+class Periodic:
     """Work on the side, spaced out so that it takes a small part of the CPU allowed."""
 
     def __init__(self, seconds: float = 0.0) -> None:

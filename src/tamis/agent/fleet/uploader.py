@@ -27,7 +27,7 @@ class Snapshots(NamedTuple):
     pipelines: list[bytes]
 
 
-class Courier:
+class Uploader:
     """The agent sets what is to be sent and reads what came; each value is replaced whole.
 
     It keeps no queue. It compares what the server says that it has with the newest snapshots,
@@ -48,7 +48,7 @@ class Courier:
         self._heard, self._fetched, self._was_reached = 0.0, -1, False
         self._fetch_at = self._upload_at = self._look_at = 0.0
         self._complaints, self._wake, self._stopping = Complaints(), threading.Event(), False
-        self._thread = threading.Thread(target=self._run, name="courier", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="uploader", daemon=True)
         self._fetcher = threading.Thread()
 
     def start(self) -> None:

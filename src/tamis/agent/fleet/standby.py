@@ -1,73 +1,82 @@
-"""Sending a job that was given up, and standing by to take one. See `tamis.server.moves`."""
+"""A device whose job may come and go: it stands by, mines, hands over, and stands by again."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
 
 import psutil
 from msgspec.structs import replace
 
-from tamis.agent.fleet.link import Link
+from tamis.agent.fleet.link import Link, enrolment_key, open_links
+from tamis.agent.fleet.member import Member
 from tamis.agent.fleet.reports import first_report
-from tamis.agent.intake import Intake
-from tamis.agent.job import Job
+from tamis.agent.governor import probe_for
+from tamis.agent.ingest import Ingest
+from tamis.agent.job import Job, Server, load_job
 from tamis.agent.log import Complaints, log
-from tamis.agent.optimizer import first_plan, next_plan
+from tamis.agent.optimizer import Resources, first_plan, next_plan
 from tamis.agent.probes import Probe
-from tamis.agent.runner import Agent
-from tamis.agent.state import Checkpoint, StateFolder
+from tamis.agent.state import Checkpoint, StateFolder, read_checkpoint
 from tamis.agent.warming import shed_compiler, warm
 from tamis.core.errors import InputError, TamisError
-from tamis.wire.client import Unreachable
-from tamis.wire.messages import Claim, Parcel, Peer, Refusal, Reply, Report, Status
+from tamis.pipeline.settings import within
+from tamis.wire.client import Client, Unreachable
+from tamis.wire.messages import Claim, Parcel, Refusal, Report, Status
 from tamis.wire.packets import pack, unpack
 
 _PARCEL_SECONDS = 60
-_PARCEL_SHARE = 0.75
 _RETRY_SECONDS = 1.0
 _NAP_SECONDS = 0.1
 
 
-class Departure:
-    """Decides whether a running job should leave now."""
+def check_membership(job: Job, server: Server) -> None:
+    """Refuse, before anything is written, a `[server]` table that cannot work."""
+    with within("[server]"):
+        for url in server.url:
+            Client(url, ca=job.folder / server.ca if server.ca else None).close()
+        if server.standby and not (feed := Ingest(job).feed).portable:
+            raise InputError(f"no job can move here: only one device can read {feed.name}")
 
-    def __init__(self, allowed: list[str] | None) -> None:
-        self._allowed, self._said, self._retry_at = allowed, "", 0.0
 
-    def peers(self, agent: Agent, reply: Reply) -> list[Peer]:
-        """Return the agents to give the job to, or none if it stays."""
-        is_wanted = reply.move_to or agent.governor.plan.asks_for == "device"
-        if not is_wanted or time.monotonic() < self._retry_at:
-            return []
-        peers = [
-            peer for peer in reply.peers if not peer.unfit and reply.move_to in (None, peer.id)
+def lacks_token(job: Job, server: Server) -> str | None:
+    """Say why the agent could not enrol from this environment, if it could not."""
+    try:
+        enrolment_key(job, server)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def members(job: Job, server: Server, stopping: Callable[[], bool]) -> Iterator[Member]:
+    """Yield an agent whenever this device holds the job. Enter and run each before the next."""
+    with within("[server]"):
+        enrolment_key(job, server)
+    probe = _ContinuousProbe(probe_for(job))
+    while _await_job(job, server, probe, stopping):
+        yield (member := Member(job, server, probe))
+        if member.given_to is None:
+            return
+        with suppress(TamisError):  # its budget may have been changed while it ran
+            job = load_job(job.path)
+
+
+def _await_job(job: Job, server: Server, probe: Probe, stopping: Callable[[], bool]) -> bool:
+    """Finish any move, and stand by while there is no job. Return whether there is one."""
+    with ExitStack() as stack:
+        folder = stack.enter_context(closing(StateFolder(job.state)))
+        saved = read_checkpoint(job.state)
+        if saved.header.given_to is None if saved else not server.standby:
+            return True
+        links = [
+            stack.enter_context(closing(one)) for one in open_links(job, server, folder.identity)
         ]
-        if self._allowed is not None:
-            peers = [peer for peer in peers if {peer.id, peer.name} & set(self._allowed)]
-        if not agent.intake.feed.portable:
-            cause = f"only this device can read {agent.intake.feed.name}"
-        elif not peers:
-            cause = "no agent that may take it stands by"
-        elif _fits_a_parcel(agent, reply):
-            return peers
-        else:
-            cause, self._retry_at = "it is larger than the server takes", time.monotonic() + 5
-        if cause != self._said:
-            log.warning("the job cannot move, and goes on here: %s", cause)
-        self._said = cause
-        return []
+        standby = Standby(job, folder, links[0], probe, stopping)
+        if saved and saved.header.given_to and not standby.send(saved):
+            return False
+        return standby.receive()
 
 
-def _fits_a_parcel(agent: Agent, reply: Reply) -> bool:
-    """Once a job is given up it cannot be taken back, so there is a margin for its last rows."""
-    intake = agent.intake
-    parts = [intake.feed.unmined(), *(lane.pipeline.to_bytes() for lane in intake.lanes)]
-    if sum(map(len, parts)) > _PARCEL_SHARE * reply.most_unpacked:
-        return False
-    return len(pack({}, parts)) <= _PARCEL_SHARE * reply.most_body
-
-
-class Idle:
+class Standby:
     """An agent that holds its state folder and mines nothing."""
 
     def __init__(
@@ -75,7 +84,7 @@ class Idle:
     ) -> None:
         self._job, self._folder, self._link, self._probe = job, folder, link, probe
         self._stopping, self._complaints = stopping, Complaints()
-        self._report = first_report(job, Intake(job).feed, link.name)
+        self._report = first_report(job, Ingest(job).feed, link.name)
 
     def send(self, checkpoint: Checkpoint) -> bool:
         """Hand the server a job that was given up. Return whether that is done."""
@@ -149,10 +158,21 @@ class Idle:
             raise InputError(f"refusing job {header.job!r}, which is not this agent's")
         if not own.portable or sender.source != own.source:
             raise InputError(f"refusing a job that reads {sender.source}")
-        Intake(self._job).restore(checkpoint)
+        Ingest(self._job).restore(checkpoint)
 
     def _wait(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while not self._stopping() and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, _NAP_SECONDS))
         return not self._stopping()
+
+
+class _ContinuousProbe:
+    """A probe whose time goes on from one turn to the next, so that a trace is played once."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe, self._began = probe, 0.0
+
+    def measure(self, seconds: float, held: int) -> Resources:
+        self._began = self._began or time.monotonic()
+        return self._probe.measure(time.monotonic() - self._began, held)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from msgspec.structs import asdict, replace
 
-from tamis.agent.fleet.comparing import Comparing
-from tamis.agent.fleet.courier import Courier
+from tamis.agent.fleet.comparison import ComparisonRun
 from tamis.agent.fleet.link import Link
 from tamis.agent.fleet.offload import Offload
-from tamis.agent.fleet.relay import Relay
+from tamis.agent.fleet.remote_pipeline import RemotePipeline
 from tamis.agent.fleet.routing import Context, Policy, Route, next_route
+from tamis.agent.fleet.uploader import Uploader
 from tamis.agent.log import log
 from tamis.agent.optimizer import Limits, Load, Plan, Resources, next_plan
 from tamis.agent.runner import Agent
@@ -22,18 +22,18 @@ _SHUN_SECONDS = (2.0, 120.0)
 _ORDER_RETRY_SECONDS = 30
 
 
-class Delegation:
+class Router:
     """What servers mine for an agent. `new_epoch` is called whenever the miner changes."""
 
     def __init__(
-        self, agent: Agent, relays: list[Relay], courier: Courier, policy: Policy,
+        self, agent: Agent, pipelines: list[RemotePipeline], uploader: Uploader, policy: Policy,
         new_epoch: Callable[[], None],
     ) -> None:  # fmt: skip
-        self._agent, self._relays, self._courier = agent, relays, courier
+        self._agent, self._pipelines, self._uploader = agent, pipelines, uploader
         self._policy, self._new_epoch = policy, new_epoch
         self.route = Route()
         self.offload: Offload | None = None
-        self._comparing: Comparing | None = None
+        self._comparing: ComparisonRun | None = None
         self._link: Link | None = None
         self._shun, self._order_at, self._last_order = _SHUN_SECONDS[0], 0.0, ""
 
@@ -42,7 +42,7 @@ class Delegation:
         was_away = self.route.way != "model"
         plan = next_plan(plan, limits, resources, None if was_away else load)
         wants = self._policy == "always" or (plan.wants_server and self._policy == "auto")
-        self._courier.wants_bandwidth = wants and not was_away
+        self._uploader.wants_bandwidth = wants and not was_away
         if load is None:
             return plan
         self._link = self._best_link() if wants else None
@@ -71,7 +71,7 @@ class Delegation:
                 self._comparing.finish()
             self._new_epoch()
             terms = replace(self._terms(), preprocess=preprocess)
-            self.offload = Offload(self._link, terms, self._relays, self._on_answer)
+            self.offload = Offload(self._link, terms, self._pipelines, self._on_answer)
         self._follow_orders()
 
     def take_back(self) -> None:
@@ -84,7 +84,7 @@ class Delegation:
 
     def compare(self, order: ComparisonOrder) -> None:
         """Start a comparison."""
-        self._comparing = Comparing(self._courier.home, self._terms(), order, self._relays)
+        self._comparing = ComparisonRun(self._uploader.home, self._terms(), order, self._pipelines)
         log.info("comparing the next %s rows with the server", f"{order.rows:,}")
 
     def finish_comparing(self, wait: float) -> None:
@@ -101,7 +101,7 @@ class Delegation:
             self._comparing.close()
 
     def _follow_orders(self) -> None:
-        reply = self._courier.reply
+        reply = self._uploader.reply
         if self._comparing:
             self._comparing.tick()
             self._tell_outcome(0)
@@ -130,15 +130,19 @@ class Delegation:
         if self.offload:
             link = self.offload.session.link
             return link if link.answers and not self.offload.failure else None
-        links = [link for link in self._courier.links if link.answers and now > link.shunned_until]
+        links = [link for link in self._uploader.links if link.answers and now > link.shunned_until]
         measured = [link for link in links if link.is_measured]
         return max(measured, key=lambda link: link.bandwidth or 0, default=None)
 
     def _context(self, link: Link, load: Load) -> Context:
-        sizes = [relay.row_bytes() for relay in self._relays]
-        kept = sum(size * relay.kept for size, relay in zip(sizes, self._relays, strict=True))
+        sizes = [pipeline.row_bytes() for pipeline in self._pipelines]
+        kept = sum(
+            size * pipeline.kept for size, pipeline in zip(sizes, self._pipelines, strict=True)
+        )
         # A miner that must see the cells of dropped rows would still have them sent.
-        can_sieve = all(relay.sieve and relay.task.sieving == "unparsed" for relay in self._relays)
+        can_sieve = all(
+            pipeline.sieve and pipeline.task.sieving == "unparsed" for pipeline in self._pipelines
+        )
         return Context(
             bandwidth=(link.bandwidth or 1) * self._agent.governor.frame_seconds,
             row_bytes=sum(sizes),
@@ -160,10 +164,10 @@ class Delegation:
             epoch=header.epoch,
             recipe=job.recipe,
             error=job.limits.error,
-            forgiving=self._relays[0].on_refusal is not None,
+            forgiving=self._pipelines[0].on_refusal is not None,
             predictions=job.output.predictions is not None,
         )
 
     def _on_answer(self, answer: Answer) -> None:
-        intake = self._agent.intake
-        intake.on_mined(intake.lanes[answer.place], answer.mined)
+        ingest = self._agent.ingest
+        ingest.on_mined(ingest.branches[answer.place], answer.mined)

@@ -7,7 +7,7 @@ import msgspec
 import pyarrow as pa
 
 from tamis.agent.fleet.link import Link
-from tamis.agent.fleet.relay import Relay
+from tamis.agent.fleet.remote_pipeline import RemotePipeline
 from tamis.agent.fleet.session import Session
 from tamis.core.errors import TamisError
 from tamis.wire.messages import Comparison, ComparisonOrder
@@ -16,23 +16,28 @@ from tamis.wire.work import Call, Terms
 _LONGEST_SECONDS = 600
 
 
-class Comparing:
+class ComparisonRun:
     """The device mines as ever. A failure ends the comparison, and nothing else."""
 
     def __init__(
-        self, link: Link, terms: Terms, order: ComparisonOrder, relays: list[Relay]
+        self, link: Link, terms: Terms, order: ComparisonOrder, pipelines: list[RemotePipeline]
     ) -> None:
         terms = msgspec.structs.replace(terms, compare=order, predictions=False)
-        self._session = Session(link, terms, [relay.to_bytes() for relay in relays], lambda _: None)
-        self._relays, self._verdict = relays, Future[bytes]()
-        self._last_row = relays[0].account.received + order.rows
+        self._session = Session(
+            link, terms, [pipeline.to_bytes() for pipeline in pipelines], lambda _: None
+        )
+        self._pipelines, self._verdict = pipelines, Future[bytes]()
+        self._last_row = pipelines[0].account.received + order.rows
         self._deadline, self.is_sending = time.monotonic() + _LONGEST_SECONDS, True
-        for relay in relays:
-            relay.mode, relay.forward = "both", self._add
+        for pipeline in pipelines:
+            pipeline.mode, pipeline.forward = "both", self._add
 
     def tick(self) -> None:
         """Send what waits, and finish once enough rows have gone."""
-        if self._relays[0].account.received >= self._last_row or time.monotonic() > self._deadline:
+        if (
+            self._pipelines[0].account.received >= self._last_row
+            or time.monotonic() > self._deadline
+        ):
             self.finish()
         elif self.is_sending:
             self._session.flush(anyway=True)
@@ -40,7 +45,7 @@ class Comparing:
     def finish(self) -> None:
         """Stop sending rows, and ask how far the models are."""
         if self._stop_sending():
-            snapshots = [relay.to_bytes() for relay in self._relays]
+            snapshots = [pipeline.to_bytes() for pipeline in self._pipelines]
             self._verdict = self._session.finish("/comparison", snapshots)
 
     def outcome(self, wait: float = 0) -> Comparison | TamisError | None:
@@ -59,8 +64,8 @@ class Comparing:
 
     def _stop_sending(self) -> bool:
         was_sending, self.is_sending = self.is_sending, False
-        for relay in self._relays * was_sending:
-            relay.mode = "here"
+        for pipeline in self._pipelines * was_sending:
+            pipeline.mode = "here"
         return was_sending
 
     def _add(self, call: Call, rows: pa.RecordBatch | None) -> None:

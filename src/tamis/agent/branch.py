@@ -23,7 +23,7 @@ from tamis.sources.blocks import Block, quoted
 Rows: TypeAlias = Block | pa.RecordBatch | Unmade
 
 
-class Lane:
+class Branch:
     """Gathers rows with `take`, and mines them with `run`."""
 
     def __init__(self, name: str, place: int, pipeline: Pipeline) -> None:

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import msgspec
 
+from tamis.agent.branch import Branch, Rows, size_of
 from tamis.agent.decoding import HEAD_BYTES, Decoder
 from tamis.agent.feeds import feed_for
 from tamis.agent.feeds.base import Chunk
 from tamis.agent.job import Job, Source
-from tamis.agent.lane import Lane, Rows, size_of
 from tamis.agent.log import Complaints
 from tamis.agent.state import Checkpoint
 from tamis.core.errors import InputError, SnapshotError
 from tamis.core.task import Mined
-from tamis.pipeline.stages.base import Lull
+from tamis.pipeline.stages.base import Tick
 from tamis.sources.options import ReadOptions
 
 _STEP_BYTES = (4 << 10, 1 << 20)
@@ -25,26 +25,26 @@ _IDLE_SECONDS, _IN_TRANSIT_SECONDS = 5.0, 0.5
 _SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
-class Intake:
-    """Gathers chunks and steps each lane. Between calls, the models match the feed's position."""
+class Ingest:
+    """Gathers chunks and steps each branch. Between calls, the models match the feed's position."""
 
     def __init__(self, job: Job) -> None:
         recipe, self._job = job.recipe, job
-        self.lanes = [
-            Lane(name, place, recipe.pipeline(place, job.limits.error, task))
+        self.branches = [
+            Branch(name, place, recipe.pipeline(place, job.limits.error, task))
             for place, (name, task) in enumerate(zip(recipe.names, job.tasks, strict=True))
         ]
         is_dealt = any(topic.startswith("$share/") for topic in job.source.topic or ())
-        if is_dealt and any(stage.needs_every_row for stage in self.lanes[0].pipeline.stages):
+        if is_dealt and any(stage.needs_every_row for stage in self.branches[0].pipeline.stages):
             raise InputError(
                 "a pivot, aggregate or sequence needs all of a topic's messages, and a $share "
                 "subscription gets only some; give each agent topics of its own instead"
             )
-        mentioned = {name for lane in self.lanes for name in lane.mentioned}
-        needs = [lane.needs for lane in self.lanes]
+        mentioned = {name for branch in self.branches for name in branch.mentioned}
+        needs = [branch.needs for branch in self.branches]
         self.feed = feed_for(job, needs, mentioned)
         self.decoder = Decoder(needs, _options_of(job.source), messages=self.feed.of_messages)
-        self.on_mined: Callable[[Lane, Mined], None] = lambda lane, mined: None
+        self.on_mined: Callable[[Branch, Mined], None] = lambda branch, mined: None
         self.rows = 0
         """The lines and rows taken from the feed so far."""
         self.paused = 0.0
@@ -69,11 +69,11 @@ class Intake:
                 f"the job has changed {' and '.join(changes)} since the state in {self._job.state} "
                 "was saved; undo that, or name another state folder"
             )
-        for lane, data in zip(self.lanes, saved.pipelines, strict=True):
-            lane.pipeline.restore(data)
-            lane.pipeline.task.resume(lane.pipeline.miner)
+        for branch, data in zip(self.branches, saved.pipelines, strict=True):
+            branch.pipeline.restore(data)
+            branch.pipeline.task.resume(branch.pipeline.miner)
         try:
-            self.feed.restore(header.position, self.lanes[0].pipeline.account.received)
+            self.feed.restore(header.position, self.branches[0].pipeline.account.received)
             self.decoder.restore(saved.decoder)
         except InputError:
             raise
@@ -88,8 +88,8 @@ class Intake:
         self.decoder.live = feed.live
         if unmined:
             feed.adopt(unmined)
-        for lane in self.lanes * feed.live:
-            lane.forgive_refusals(always=feed.of_messages)
+        for branch in self.branches * feed.live:
+            branch.forgive_refusals(always=feed.of_messages)
 
     def step(self, wait: float, cpu: float, k: float) -> bool:
         """Wait for rows, and mine for a moment. Return whether any came.
@@ -103,7 +103,9 @@ class Intake:
         # A step is short beside a frame, so that the throttle and the plan can act.
         aim = min(max(0.12 * cpu, 0.025), 0.1)
         heard, enough = False, time.thread_time() + aim
-        while (room := size - max(lane.nbytes for lane in self.lanes)) > 0 and not self.feed.ended:
+        while (
+            room := size - max(branch.nbytes for branch in self.branches)
+        ) > 0 and not self.feed.ended:
             asked = max(min(int(room * k), self.feed.most_bytes), 4096)
             if (chunk := self.feed.read(asked, wait)) is None:
                 break
@@ -125,20 +127,20 @@ class Intake:
             self._resize(size, time.thread_time() - start, aim, full)
         return heard
 
-    def lull(self) -> None:
+    def tick(self) -> None:
         """Close the windows and rounds that time alone has ended."""
         if self.feed.ended:
             self.decoder.finish()
         elif self.feed.backlog or not self.feed.live:
             return
         now = time.monotonic()
-        lull = Lull(time.time() - _IN_TRANSIT_SECONDS, now - self._heard)
+        tick = Tick(time.time() - _IN_TRANSIT_SECONDS, now - self._heard)
         idle = now - self._idled
         self._idled = now if idle > _IDLE_SECONDS else self._idled
-        for lane in self.lanes:
-            pipeline = lane.pipeline
-            ended = lull._replace(idle=float("inf"))
-            self._tell(lane, pipeline.release(ended if self.feed.ended else lull))
+        for branch in self.branches:
+            pipeline = branch.pipeline
+            ended = tick._replace(idle=float("inf"))
+            self._tell(branch, pipeline.release(ended if self.feed.ended else tick))
             if self.feed.ended and pipeline.account.mined + pipeline.account.offloaded:
                 pipeline.task.finish(pipeline.miner)
             elif idle > _IDLE_SECONDS:
@@ -147,9 +149,9 @@ class Intake:
     def _take(self, chunk: Chunk) -> None:
         if chunk.rejects:
             self._complaints.warn(f"rejected {_about(chunk.rejects[0])}", len(chunk.rejects))
-        for lane in self.lanes:
-            lane.pipeline.reject(len(chunk.rejects))
-            lane.pipeline.account.enter("duplicate", chunk.duplicates)
+        for branch in self.branches:
+            branch.pipeline.reject(len(chunk.rejects))
+            branch.pipeline.account.enter("duplicate", chunk.duplicates)
         self.rows += len(chunk.rejects) + chunk.duplicates
         if not isinstance(chunk.rows, bytes):
             self._spread(chunk.rows)
@@ -165,9 +167,9 @@ class Intake:
         if self.decoder.held_rows:
             self._spread(self.decoder.admit(b"", last=True))
         self.mine_gathered()
-        for lane in self.lanes * self._resumed:
-            if not any(stage.needs_every_row for stage in lane.pipeline.stages):
-                needs = lane.pipeline.task.needs(lane.pipeline.miner)
+        for branch in self.branches * self._resumed:
+            if not any(stage.needs_every_row for stage in branch.pipeline.stages):
+                needs = branch.pipeline.task.needs(branch.pipeline.miner)
                 used = [name for name in needs.named if name not in needs.optional]
                 if lacking := not needs.lines and self.decoder.lacking(data, used, False):
                     raise InputError(
@@ -178,17 +180,17 @@ class Intake:
 
     def _spread(self, rows: Rows) -> None:
         self.rows += len(rows)
-        for lane in self.lanes * bool(len(rows)):
-            self._tell(lane, lane.take(rows, self.decoder))
+        for branch in self.branches * bool(len(rows)):
+            self._tell(branch, branch.take(rows, self.decoder))
 
     def mine_gathered(self) -> None:
-        """Step each lane with the rows that it has gathered."""
-        for lane in self.lanes:
-            self._tell(lane, lane.run(self.decoder))
+        """Step each branch with the rows that it has gathered."""
+        for branch in self.branches:
+            self._tell(branch, branch.run(self.decoder))
 
-    def _tell(self, lane: Lane, mined: list[Mined]) -> None:
+    def _tell(self, branch: Branch, mined: list[Mined]) -> None:
         for each in mined:
-            self.on_mined(lane, each)
+            self.on_mined(branch, each)
 
     def _resize(self, size: int, seconds: float, aim: float, full: bool) -> None:
         if seconds > aim or full:
