@@ -4,7 +4,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from tamis.agent.fleet.standby import shifts
+from tamis.agent.fleet.standby import members
 from tamis.agent.job import load_job
 from tamis.wire.messages import Refusal
 from tests.agent.conftest import broker, costly, start_broker  # noqa: F401
@@ -58,19 +58,19 @@ def refused():
 
 
 class Device:
-    """A job's shifts in a thread. `agent` is the one that mines, or mined last."""
+    """A job's members in a thread. `agent` is the one that mines, or mined last."""
 
     def __init__(self, path, caplog):
-        self.folder, self.agent, self.shifts = path.parent, None, 0
+        self.folder, self.agent, self.members = path.parent, None, 0
         self._job, self._caplog, self._errors, self._stopping = load_job(path), caplog, [], False
         self._thread = threading.Thread(target=self._work)
         self._thread.start()
 
     def _work(self):
         try:
-            for agent in shifts(self._job, self._job.server, lambda: self._stopping):
+            for agent in members(self._job, self._job.server, lambda: self._stopping):
                 with agent:
-                    self.agent, self.shifts = agent, self.shifts + 1
+                    self.agent, self.members = agent, self.shifts + 1
                     agent.stopping = self._stopping
                     agent.run()
         except BaseException as error:
