@@ -115,12 +115,18 @@ for path, out in zip(sys.argv[1:], sys.argv[2:]):
     with reading([path], Needs(times=["t"])) as reader, writing(out) as write:
         for batch in reader:
             write(batch)
-assert not {"numba", "pandas"} & set(sys.modules)
+assert "numba" not in sys.modules
 """
     path = saved("t;n;k;b\n31.01.2024;1,5;=a;true\n01.02.2024;NA;b;false\nbad\n")
     outputs = [tmp_path / f"out.{ending}" for ending in ("jsonl", "parquet", "arrow", "csv")]
     subprocess.run([sys.executable, "-c", script, path, *outputs], check=True)
     assert gather(outputs[-1]).columns["n"] == [1.5, None]
+
+
+def test_a_command_does_not_wait_for_pandas(saved):
+    script = "import sys, tamis.cli; sys.exit(tamis.cli.main() or 'pandas.core' in sys.modules)"
+    command = [sys.executable, "-c", script, "frequent", saved("k\na\nb\n"), "--item", "k"]
+    subprocess.run(command, check=True, capture_output=True)
 
 
 def test_a_sensor_that_starts_late_is_a_number(saved, run):

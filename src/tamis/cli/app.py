@@ -41,12 +41,23 @@ for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
     app.command(f"tamis.cli.{target}", name=name, help=summary, sort_key=order)
 
 
+class _WithoutPandas:
+    """Arrow looks for pandas once, which takes a quarter of a second. No command uses it."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            sys.meta_path.remove(self)
+            raise ModuleNotFoundError(name=name)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Bad usage or input gives one message and status 2."""
     # With its own allocator, Arrow holds tens of MiB more, and more as a stream goes on.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Our matrices are small, and the threads of NumPy's BLAS would spin on the reader's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if arguments is None:
+        sys.meta_path.insert(0, _WithoutPandas())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

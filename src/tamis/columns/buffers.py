@@ -1,13 +1,11 @@
-"""Arrow to NumPy and back, by their buffers.
-
-PyArrow's own conversions import pandas wherever it is installed, which takes 0.3 s.
-"""
+"""Arrow arrays as kernels and NumPy need them: in one piece, and with no nulls."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 
@@ -29,10 +27,9 @@ def is_text(kind: pa.DataType) -> bool:
 
 def values_of(array: pa.Array, dtype: DTypeLike, missing: Any) -> NDArray[Any]:
     """Return fixed-width values, with `missing` for nulls. Without nulls, it is a view."""
-    if len(array) == 0:
-        return np.empty(0, dtype)
-    values = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
-    return np.where(present(array), values, missing) if array.null_count else values
+    array = array.view(pa.from_numpy_dtype(dtype))
+    values: NDArray[Any] = (array.fill_null(missing) if array.null_count else array).to_numpy()
+    return values
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
@@ -44,45 +41,30 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
 
 def present(array: pa.Array) -> NDArray[np.bool_]:
     """Return where an array is not null."""
-    if array.null_count in (0, len(array)):
-        return np.full(len(array), array.null_count == 0)
-    return _bits(array, 0)
+    return truths(array.is_valid()) if array.null_count else np.ones(len(array), np.bool_)
 
 
 def truths(array: pa.Array) -> NDArray[np.bool_]:
     """Return where a boolean array is true; a null is not."""
-    return _bits(array, 1) & present(array) if len(array) else np.empty(0, np.bool_)
-
-
-def _bits(array: pa.Array, buffer: int) -> NDArray[np.bool_]:
-    packed = np.frombuffer(array.buffers()[buffer], np.uint8)[array.offset // 8 :]
-    start = array.offset % 8
-    return np.unpackbits(packed, count=start + len(array), bitorder="little")[start:].view(np.bool_)
+    filled = array.fill_null(False) if array.null_count else array
+    flags: NDArray[np.bool_] = filled.to_numpy(zero_copy_only=False, writable=True)
+    return flags
 
 
 def array_of(
     values: NDArray[Any], valid: NDArray[np.bool_] | None = None, kind: pa.DataType | None = None
 ) -> pa.Array:
     """Wrap numbers or booleans, null where not `valid`."""
-    data = _packed(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
-    validity = None if valid is None or valid.all() else _packed(valid)
-    kind = pa.from_numpy_dtype(values.dtype) if kind is None else kind
-    return pa.Array.from_buffers(kind, len(values), [validity, data])
-
-
-def _packed(flags: NDArray[np.bool_]) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+    return pa.array(values, kind, mask=None if valid is None or valid.all() else ~valid)
 
 
 def text_array(texts: Iterable[str | None]) -> pa.Array:
-    """Build a string array."""
+    """Build a string array. A lone surrogate, which Arrow refuses, becomes a question mark."""
     cells = list(texts)
-    encoded = [cell.encode(errors="replace") if cell else b"" for cell in cells]
-    offsets = np.zeros(len(cells) + 1, np.int32)
-    np.cumsum(np.fromiter(map(len, encoded), np.int32, len(cells)), out=offsets[1:])
-    validity = _packed(np.array([cell is not None for cell in cells])) if None in cells else None
-    buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(cells), buffers)
+    try:
+        return pa.array(cells, pa.string())
+    except UnicodeError:
+        return pa.array([cell and cell.encode(errors="replace") for cell in cells], pa.string())
 
 
 def text_scalar(text: str | None) -> pa.Scalar:
@@ -92,12 +74,7 @@ def text_scalar(text: str | None) -> pa.Scalar:
 
 def only(array: pa.Array, keep: NDArray[np.bool_]) -> pa.Array:
     """Return an array with nulls wherever not `keep`."""
-    if keep.all():
-        return array
-    if array.offset or not is_text(array.type):
-        return array.take(array_of(np.arange(len(array)), keep))
-    buffers = [_packed(keep & present(array)), *array.buffers()[1:]]
-    return pa.Array.from_buffers(array.type, len(array), buffers)
+    return array if keep.all() else pc.if_else(keep, array, None)
 
 
 def text_bytes(texts: pa.Array) -> tuple[NDArray[np.int64], bytes]:
@@ -113,6 +90,6 @@ def text_bytes(texts: pa.Array) -> tuple[NDArray[np.int64], bytes]:
 def translated(texts: pa.Array, table: bytes) -> pa.Array:
     """Replace ASCII characters one for one, as `bytes.translate` does."""
     edges, data = text_bytes(texts)
-    validity = _packed(present(texts)) if texts.null_count else None
+    validity = pa.array(present(texts)).buffers()[1] if texts.null_count else None
     buffers = [validity, pa.py_buffer(edges), pa.py_buffer(data.translate(table))]
     return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
