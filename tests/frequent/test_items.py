@@ -78,7 +78,7 @@ def test_single_rows_with_times_and_weights_give_the_same_model(items, window):
     for row, (time, weight) in enumerate(zip(times.tolist(), weights.tolist(), strict=True)):
         time = time if row % 3 else datetime.datetime.fromtimestamp(time, datetime.UTC)
         single.update_one(items[row], time, None if weight == 1 else weight)
-        waiting = single._waiting
+        waiting = single._buffer
         assert len(waiting.packed) + 16 * len(waiting._times) <= 4096 // 16
     whole.update(items[:3000], times, weights)
     assert single.to_bytes() == whole.to_bytes()

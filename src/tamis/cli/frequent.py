@@ -69,7 +69,7 @@ def frequent(
 
         def recut(batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
             if task.basket_id:
-                from tamis.miners.frequent.shopping import gather_orders
+                from tamis.miners.frequent.basket_formats import gather_orders
 
                 batches = gather_orders(batches, task.basket_id, items[0])
             return every.cut(batches) if every else batches

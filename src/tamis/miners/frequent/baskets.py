@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 from tamis.columns.buffers import array_of, values_of
 from tamis.core.errors import InputError
 from tamis.jit import lean
+from tamis.miners.frequent.encoding import Indices, Keys, Mask, encode, join
 from tamis.miners.frequent.items import Columns, Form, column_of, is_list
-from tamis.miners.frequent.joining import join
-from tamis.miners.frequent.keys import Indices, Keys, Mask, encode
 from tamis.miners.frequent.settings import Settings
 
 LARGEST_BASKET = 1000

@@ -1,26 +1,36 @@
 """A model's tables and their controller, sized from the budget."""
 
+from collections.abc import Sequence
 from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from tamis.columns.buffers import array_of
 from tamis.core import budget as layout
 from tamis.core import granularity
 from tamis.core.errors import BudgetError
 from tamis.jit.bytewise import LINE
-from tamis.miners.frequent import transfer
 from tamis.miners.frequent.batches import SCRATCH, Batch
-from tamis.miners.frequent.counting import count
+from tamis.miners.frequent.encoding import Indices, Keys, keys_of
 from tamis.miners.frequent.hashing import SECRET, SHORT
-from tamis.miners.frequent.keys import Indices, Keys
-from tamis.miners.frequent.near import MOST_MEANS, count_near, order
+from tamis.miners.frequent.lwf import count, one_run
 from tamis.miners.frequent.reset import end_interval
 from tamis.miners.frequent.settings import Settings
-from tamis.miners.frequent.table import FULL_CELL, HEAD, RECORD, SECOND
-from tamis.miners.frequent.transfer import Reals
+from tamis.miners.frequent.table import (
+    FULL_CELL,
+    HEAD,
+    RECORD,
+    SECOND,
+    Reals,
+    export,
+    measure,
+    store,
+)
+from tamis.miners.frequent.tolerance import MOST_MEANS, count_near, order
 
 _MOST_TABLE = 2**27
 _ROWS_A_COUNTER = 64
@@ -142,7 +152,7 @@ class Counters:
         size = int(head["entries"])
         data, offsets = np.empty(head["used"], np.uint8), np.zeros(size + 1, np.int64)
         counts, errors = np.empty(size), np.empty(size)
-        transfer.export(self.tables[index], head, (data, offsets), counts, errors)
+        export(self.tables[index], head, (data, offsets), counts, errors)
         return Entries(Keys(data[: offsets[-1]], offsets), counts, errors)
 
     def fill(self, index: int, entries: Entries, kept: int) -> bool:
@@ -151,7 +161,7 @@ class Counters:
         Return False if an item is there twice. Means may be equal.
         """
         table, head = self.tables[index], self.heads[index]
-        distinct = transfer.store(table, head, entries.keys.packed(), entries[1:], kept)
+        distinct = store(table, head, entries.keys.packed(), entries[1:], kept)
         if self.tolerance:
             order(table, head, self.width)
         return distinct or bool(self.tolerance)
@@ -185,8 +195,56 @@ class Counters:
     def measure(self, keys: Keys, shares: Reals) -> Reals:
         """Return the count, lower and upper bound of each key, over all tables."""
         sums = np.zeros((3, len(keys)))
-        transfer.measure(self.tables, self.heads, shares, keys.packed(), sums)
+        measure(self.tables, self.heads, shares, keys.packed(), sums)
         return sums
 
     def _pacing(self) -> Any:
         return self.control, self.trace, np.empty(SCRATCH, np.uint8)
+
+
+Part = tuple[Counters, Reals]
+"""Tables, and what each one's counts are multiplied by for count, lower and upper."""
+
+
+class Counted(NamedTuple):
+    keys: pa.Array
+    figures: Reals
+    """Count, lower and upper, one column a key."""
+
+    def take(self, indices: Indices) -> "Counted":
+        return Counted(self.keys.take(array_of(indices)), self.figures[:, indices])
+
+
+def union(parts: Sequence[Part]) -> Counted:
+    """Return every item that has a counter in any of the tables."""
+    tables = [
+        (counters.entries(index), shares[:, index])
+        for counters, shares in parts
+        for index in np.flatnonzero(shares[2] * counters.heads["entries"]).tolist()
+    ]
+    keys = pa.concat_arrays([keys_of([]).binary(), *(held.keys.binary() for held, _ in tables)])
+    if not parts[0][0].tolerance or not tables:
+        keys = keys.unique() if len(tables) > 1 else keys
+        measured = [counters.measure(Keys.of_binary(keys), shares) for counters, shares in parts]
+        return Counted(keys, np.sum(measured, axis=0))
+    figures = np.hstack([shares[:, None] * held.counts for held, shares in tables])
+    if sum(np.count_nonzero(shares[2]) for _, shares in parts) == 1:
+        held, shares = tables[0]
+        figures[2] += shares[2] * held.errors
+        return Counted(keys, figures)
+    bars = sum(float(shares[2] @ counters.heads["bar"]) for counters, shares in parts)
+    return _group_near(parts[0][0], keys, figures, bars)
+
+
+def _group_near(like: Counters, keys: pa.Array, figures: Reals, bars: float) -> Counted:
+    """Join means that lie within the tolerance, by counting them in a table that has room."""
+    size = int(record_sizes(np.array(like.width)))
+    geometry = Geometry.within(2 * size * (len(keys) + 8), filtered=False)
+    settings = Settings(tolerance=like.tolerance, interval=2**50)
+    scratch = Counters(settings, 0, 1, geometry, like.width)
+    runs = one_run(len(keys))
+    records = scratch.count(Keys.of_binary(keys).batch(np.maximum(figures[2], 1e-300)), runs)
+    groups = (np.asarray(records) - RECORD) // size
+    sums = np.array([np.bincount(groups, row) for row in figures], np.float64)
+    sums[2] += bars
+    return Counted(scratch.entries(0).keys.binary(), sums)

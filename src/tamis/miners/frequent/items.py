@@ -11,15 +11,16 @@ from tamis.columns.buffers import array_of, is_text, whole
 from tamis.columns.numbers import to_numbers
 from tamis.columns.tables import find_column, is_missing, position_names, to_column, to_table
 from tamis.core.errors import InputError
-from tamis.miners.frequent.joining import join, split
-from tamis.miners.frequent.keys import (
+from tamis.miners.frequent.encoding import (
     Coded,
     Keys,
     Kind,
     decode,
     encode_numbers,
     encode_rows,
+    join,
     keys_of,
+    split,
 )
 
 Columns = dict[str, Any]

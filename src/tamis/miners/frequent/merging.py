@@ -8,61 +8,65 @@ import numpy as np
 from tamis.columns.times import NO_TIME
 from tamis.core.granularity import count_merged, next_interval
 from tamis.core.trace import copy_trace
-from tamis.miners.frequent.state import Model
-from tamis.miners.frequent.survey import rebuild
+from tamis.miners.frequent.counters import Counters, Entries, Part, record_sizes, union
+from tamis.miners.frequent.encoding import Keys
+from tamis.miners.frequent.state import Sketch
+from tamis.miners.frequent.table import Reals
 
 _TALLIES = ("rows", "late", "wild", "missing", "too_long")
-Source = tuple[Model, int, int]
+Source = tuple[Sketch, int, int]
 """A model, one of its tables, and how far its times move."""
 
 
-def combined(models: Sequence[Model], memory: int) -> Model:
+def combined(sketches: Sequence[Sketch], memory: int) -> Sketch:
     """Return a model of all these models' rows, which goes on as the first of them."""
-    first = models[0]
-    target = Model(first.settings, None, memory)
-    for model in models:
-        target = target.with_form(model.form)
-    clock, now = target.timeline.clock, _common_now(models)
+    first = sketches[0]
+    target = Sketch(first.settings, None, memory)
+    for sketch in sketches:
+        target = target.with_form(sketch.form)
+    clock, now = target.timeline.clock, _common_now(sketches)
     target.timeline.arrays["clock"][:] = first.timeline.arrays["clock"]
-    for model in models[1:]:
+    for sketch in sketches[1:]:
         for name in _TALLIES:
-            clock[name] += model.timeline.clock[name]
+            clock[name] += sketch.timeline.clock[name]
         for name in ("fractional", "support"):
-            clock[name] = max(clock[name], model.timeline.clock[name])
+            clock[name] = max(clock[name], sketch.timeline.clock[name])
         clock["suspect"], clock["strays"] = NO_TIME, 0
     clock["now"] = now
     # Spans of rows are laid side by side, so that each stream's last row is the newest.
-    shifts = [0 if first.settings.timed else now - model.timeline.now for model in models]
+    shifts = [0 if first.settings.timed else now - sketch.timeline.now for sketch in sketches]
     if first.settings.window:
-        _fill_panes(target, list(zip(models, shifts, strict=True)))
+        _fill_panes(target, list(zip(sketches, shifts, strict=True)))
     else:
-        _fill(target, 0, [(model, 0, shift) for model, shift in zip(models, shifts, strict=True)])
+        _fill(
+            target, 0, [(sketch, 0, shift) for sketch, shift in zip(sketches, shifts, strict=True)]
+        )
         target.timeline.panes[0]["first"] = 0 if now == NO_TIME else now
-    _carry_controller(models, target)
+    _carry_controller(sketches, target)
     return target
 
 
-def _common_now(models: Sequence[Model]) -> int:
+def _common_now(sketches: Sequence[Sketch]) -> int:
     """Return the newest time, unless it rests on a single row and another does not."""
-    timelines = [model.timeline for model in models]
-    if models[0].settings.timed and models[0].settings.window:
+    timelines = [sketch.timeline for sketch in sketches]
+    if sketches[0].settings.timed and sketches[0].settings.window:
         timelines = [line for line in timelines if line.clock["support"] > 1] or timelines
     now = max(line.now for line in timelines)
-    near = (model.timeline for model in models)
+    near = (sketch.timeline for sketch in sketches)
     return max(line.now for line in near if line.now - now <= line.window)
 
 
-def _fill_panes(target: Model, models: Sequence[tuple[Model, int]]) -> None:
+def _fill_panes(target: Sketch, sketches: Sequence[tuple[Sketch, int]]) -> None:
     """Put each table in the pane of its last row; a pane's own extent keeps the bounds true."""
     line = target.timeline
     by_pane: dict[int, list[Source]] = defaultdict(list)
-    for model, shift in models:
-        for table, (pane, _, last, *_) in enumerate(model.timeline.panes.tolist()):
+    for sketch, shift in sketches:
+        for table, (pane, _, last, *_) in enumerate(sketch.timeline.panes.tolist()):
             if pane != NO_TIME and last + shift > line.now - line.window:
-                by_pane[(last + shift) // line.width].append((model, table, shift))
+                by_pane[(last + shift) // line.width].append((sketch, table, shift))
     for index, pane in enumerate(sorted(by_pane)):
         sources = by_pane[pane]
-        old = [(model.timeline.panes[table], shift) for model, table, shift in sources]
+        old = [(sketch.timeline.panes[table], shift) for sketch, table, shift in sources]
         rows = sum(int(record["rows"]) for record, _ in old)
         if index >= len(line.panes):
             line.clock["wild"] += rows
@@ -73,26 +77,55 @@ def _fill_panes(target: Model, models: Sequence[tuple[Model, int]]) -> None:
         _fill(target, index, sources)
 
 
-def _fill(target: Model, index: int, sources: Sequence[Source]) -> None:
+def _fill(target: Sketch, index: int, sources: Sequence[Source]) -> None:
     line, parts = target.timeline, []
-    for model, table, shift in sources:
-        theirs = model.timeline
+    for sketch, table, shift in sources:
+        theirs = sketch.timeline
         factor = theirs.faded(line.now - shift) if target.settings.half_life else 1.0
         line.totals[index] += factor * theirs.totals[table]
         line.panes[index]["unseen"] += factor * theirs.panes[table]["unseen"]
-        if model.form:
+        if sketch.form:
             shares = np.zeros((3, len(theirs.panes)))
             shares[:, table] = factor
-            parts.append((model.counters, shares))
+            parts.append((sketch.counters, shares))
     if parts:
-        rebuild(target.counters, index, parts)
+        _rebuild(target.counters, index, parts)
 
 
-def _carry_controller(models: Sequence[Model], target: Model) -> None:
-    old, new = models[0].counters, target.counters
+def _carry_controller(sketches: Sequence[Sketch], target: Sketch) -> None:
+    old, new = sketches[0].counters, target.counters
     new.control[:] = old.control
     copy_trace(new.control, old.trace, new.trace)
-    for model in models[1:]:
-        count_merged(new.control, int(model.counters.control[0]["rows"]), frames_count_rows=True)
+    for sketch in sketches[1:]:
+        count_merged(new.control, int(sketch.counters.control[0]["rows"]), frames_count_rows=True)
     new.control["interval"] = new.control["longest_interval"] = new.interval
     next_interval(new.control, float(new.control[0]["rows"]), 1.0)
+
+
+def _rebuild(target: Counters, index: int, parts: Sequence[Part]) -> None:
+    """Fill an empty table with the best of other tables. The rest go into its filter."""
+    found = union(parts)
+    sizes = Keys.of_binary(found.keys).lengths()
+    too_long = sizes > target.geometry.longest
+    ranked = np.lexsort((-found.figures[1], -found.figures[2], too_long))
+    fitting = np.cumsum(record_sizes(sizes[ranked])) <= target.geometry.room
+    kept = int(np.count_nonzero(fitting & ~too_long[ranked]))
+    keys, (_, lower, upper) = found.take(ranked)
+    bounds, unit = np.zeros(max(target.geometry.cells, 1)), 0.0
+    for counters, shares in parts:
+        for source in np.flatnonzero(shares[2]).tolist():
+            share = shares[2, source]
+            bounds += share * _resampled(counters.cell_bounds(source), len(bounds))
+            unit = max(unit, share * counters.heads[source]["unit"])
+    bar = max(bounds.max(), upper[kept:].max(initial=0))
+    target.set_filter(index, bounds, bar, max(unit, 1e-300) if unit else 1.0)
+    target.fill(index, Entries(Keys.of_binary(keys), lower.copy(), upper - lower), kept)
+
+
+def _resampled(bounds: Reals, cells: int) -> Reals:
+    """Give each new cell the highest bound among the old cells whose hashes it shares."""
+    if cells == len(bounds):
+        return bounds
+    edges = np.arange(cells + 1) * len(bounds)
+    highest: Reals = np.maximum.reduceat(bounds, edges[:-1] // cells)
+    return np.maximum(highest, bounds[(edges[1:] - 1) // cells])

@@ -14,21 +14,21 @@ from tamis.core.miner import Miner
 from tamis.core.snapshot import Arrays
 from tamis.core.trace import read_trace
 from tamis.core.units import parse_count, parse_share
-from tamis.miners.frequent import stored
-from tamis.miners.frequent.answers import Answers, Estimate, plain
-from tamis.miners.frequent.feeding import (
-    feed,
+from tamis.miners.frequent import state
+from tamis.miners.frequent.encoding import Keys
+from tamis.miners.frequent.estimates import Estimate, Estimates, plain
+from tamis.miners.frequent.items import columns_of, read_items
+from tamis.miners.frequent.merging import combined
+from tamis.miners.frequent.row_buffer import UNPACKABLE, RowBuffer, pack_into
+from tamis.miners.frequent.rules import Pairs
+from tamis.miners.frequent.settings import Settings
+from tamis.miners.frequent.state import Sketch
+from tamis.miners.frequent.updating import (
+    count_batch,
     note_fractions,
     read_extras,
     read_weights,
 )
-from tamis.miners.frequent.items import columns_of, read_items
-from tamis.miners.frequent.keys import Keys
-from tamis.miners.frequent.merging import combined
-from tamis.miners.frequent.rules import Pairs
-from tamis.miners.frequent.settings import Settings
-from tamis.miners.frequent.state import Model
-from tamis.miners.frequent.waiting import UNPACKABLE, Waiting, pack_into
 
 
 class FrequentItems(Miner):
@@ -76,15 +76,15 @@ class FrequentItems(Miner):
         settings = Settings.parse(
             item, window, half_life, tolerance, interval, per=per, timezone=timezone, **flags
         )
-        self._take(Model(settings, None, parse_budget(memory)))
+        self._take(Sketch(settings, None, parse_budget(memory)))
 
     @property
     def settings(self) -> Settings:
-        return self._model.settings
+        return self._sketch.settings
 
     @property
     def nbytes(self) -> int:
-        return self._model.nbytes
+        return self._sketch.nbytes
 
     @property
     def rows(self) -> int:
@@ -124,8 +124,8 @@ class FrequentItems(Miner):
     @property
     def total(self) -> Estimate:
         """The weight of all rows in the window, or as faded."""
-        answers = Answers(self._current())
-        return Estimate(*map(answers.number, answers.totals))
+        estimates = Estimates(self._current())
+        return Estimate(*map(estimates.number, estimates.totals))
 
     def update(
         self, values: Any, time: Any = None, weights: Any = None, *, skip_long: bool = False
@@ -135,24 +135,24 @@ class FrequentItems(Miner):
         `time` and `weights` hold a value for each row or one for all, or name a column of the
         table. An item too long for the budget is an error, unless `skip_long`.
         """
-        if time is None and weights is None and self._waiting.add_few(values):
+        if time is None and weights is None and self._buffer.add_few(values):
             return
-        model = feed(self._current(), values, time, weights, skip_long)
-        if model is not self._model:
-            self._take(model)
+        sketch = count_batch(self._current(), values, time, weights, skip_long)
+        if sketch is not self._sketch:
+            self._take(sketch)
 
     def update_one(self, item: Any, time: Any = None, weight: float | None = None) -> None:
         """Count one item: a value, a tuple or dict of columns, or a basket."""
-        waiting = self._waiting
-        if weight is None and type(item) is waiting.bare:
+        buffer = self._buffer
+        if weight is None and type(item) is buffer.bare:
             try:  # written out here, since one more call would take a third longer
-                pack_into(item, waiting.packed, -1)
-                if len(waiting.packed) <= waiting.room:
+                pack_into(item, buffer.packed, -1)
+                if len(buffer.packed) <= buffer.room:
                     return
-                waiting.take_back(item)
+                buffer.take_back(item)
             except UNPACKABLE:
                 pass
-        if not waiting.add(item, time, weight):
+        if not buffer.add(item, time, weight):
             self.update([item], time, weight)
 
     def add_unseen(self, weights: Any, time: Any = None) -> None:
@@ -161,12 +161,12 @@ class FrequentItems(Miner):
         Counts are scaled up to stand for them, and upper bounds grow by their weight. `weights`
         is a total, or one for each `time`. With no time they belong to the newest row.
         """
-        model, amounts = self._current(), np.nan_to_num(read_weights(weights))
+        sketch, amounts = self._current(), np.nan_to_num(read_weights(weights))
         times = None
-        if model.settings.timed and (time is not None or model.timeline.now == NO_TIME):
-            times = read_extras(model.settings, len(amounts), time, None).times
-        note_fractions(model, amounts, None)
-        model.add_unseen(amounts, times)
+        if sketch.settings.timed and (time is not None or sketch.timeline.now == NO_TIME):
+            times = read_extras(sketch.settings, len(amounts), time, None).times
+        note_fractions(sketch, amounts, None)
+        sketch.add_unseen(amounts, times)
 
     def advance(self, time: Any) -> None:
         """Move a window or half-life in time on to `time`, for a stream that has gone idle."""
@@ -175,21 +175,21 @@ class FrequentItems(Miner):
 
     def top(self, n: int = 10) -> pa.Table:
         """Return the `n` commonest items: item, count, lower and upper."""
-        answers = Answers(self._current())
-        return answers.table(answers.items(), parse_count(n, "the number of items"))
+        estimates = Estimates(self._current())
+        return estimates.table(estimates.items(), parse_count(n, "the number of items"))
 
     def estimate(self, item: Any) -> Estimate:
         """Return the count and bounds of any item, whether or not it has a counter."""
-        model = self._current()
-        near, answers = bool(model.settings.tolerance), Answers(model)
-        form, pieces = read_items(columns_of([item], model.settings.item), model.form, near)
+        sketch = self._current()
+        near, estimates = bool(sketch.settings.tolerance), Estimates(sketch)
+        form, pieces = read_items(columns_of([item], sketch.settings.item), sketch.form, near)
         if form is None:
             raise InputError("a missing value is not an item")
-        if model.form:
-            model.form.check(form)
+        if sketch.form:
+            sketch.form.check(form)
         keys = pieces[0]
         assert isinstance(keys, Keys)
-        return Estimate(*map(answers.number, answers.of_keys(keys.without_gaps())[:, 0]))
+        return Estimate(*map(estimates.number, estimates.of_keys(keys.without_gaps())[:, 0]))
 
     def above(self, share: float, *, certain: bool = False) -> pa.Table:
         """Return the items with more than `share` (0 to 1) of the total.
@@ -198,13 +198,13 @@ class FrequentItems(Miner):
         that, the error names the one needed. With `certain`, every item listed is above the
         share, but some that are may be left out.
         """
-        answers = Answers(self._current())
-        return answers.table(answers.above(parse_share(share, "a share"), certain))
+        estimates = Estimates(self._current())
+        return estimates.table(estimates.above(parse_share(share, "a share"), certain))
 
     def pairs(self, n: int | None = 10) -> pa.Table:
         """Return the `n` commonest pairs, of each hour or weekday if they are kept apart."""
         count = None if n is None else parse_count(n, "the number of pairs")
-        return Pairs(Answers(self._current())).table(count)
+        return Pairs(Estimates(self._current())).table(count)
 
     def rules(
         self, n: int | None = None, *, min_support: float = 0.0, min_confidence: float = 0.0
@@ -215,7 +215,7 @@ class FrequentItems(Miner):
             parse_share(min_support, "min_support"),
             parse_share(min_confidence, "min_confidence"),
         )
-        return Pairs(Answers(self._current())).rules(count, *floors)
+        return Pairs(Estimates(self._current())).rules(count, *floors)
 
     def result(
         self,
@@ -226,13 +226,13 @@ class FrequentItems(Miner):
         min_support: float = 0.0,
         min_confidence: float = 0.0,
     ) -> dict[str, Any]:
-        answers, settings = Answers(self._current()), self.settings
+        estimates, settings = Estimates(self._current()), self.settings
         items = self.top(top) if share is None else self.above(share, certain=certain)
         result = self._summary() | {
             "items": plain(items.to_pylist()),
             "item_columns": list(settings.item),
-            "total": answers.number(answers.totals[0]),
-            "unlisted": answers.number(answers.unlisted()),
+            "total": estimates.number(estimates.totals[0]),
+            "unlisted": estimates.number(estimates.unlisted()),
             "window": settings.window and settings.window._asdict(),
             "half_life": settings.half_life and settings.half_life._asdict(),
             "now": None if self.now is None else f"{self.now}Z",
@@ -246,7 +246,7 @@ class FrequentItems(Miner):
         return result
 
     def blank(self) -> Self:
-        return self._of(Model(self.settings, None, self._memory))
+        return self._of(Sketch(self.settings, None, self._memory))
 
     def copy(self) -> Self:
         return self._of(self._current().copy())
@@ -254,13 +254,13 @@ class FrequentItems(Miner):
     def compact(self) -> None:
         self._current().counters.compact()
 
-    def _take(self, model: Model) -> None:
-        self._model, self._memory, self._waiting = model, model.memory, Waiting(model)
+    def _take(self, sketch: Sketch) -> None:
+        self._sketch, self._memory, self._buffer = sketch, sketch.memory, RowBuffer(sketch)
 
-    def _current(self) -> Model:
+    def _current(self) -> Sketch:
         """Return the model, once the single rows that wait have been counted."""
-        self._waiting.flush()
-        return self._model
+        self._buffer.flush()
+        return self._sketch
 
     def _tally(self, name: str) -> int:
         return int(self._current().timeline.clock[name])
@@ -282,14 +282,15 @@ class FrequentItems(Miner):
         self._take(combined([self._current(), other._current()], self._memory))
 
     def _state(self) -> tuple[Any, Arrays]:
-        return stored.dump(self._current())
+        return state.dump(self._current())
 
     @classmethod
     def _restore(cls, meta: Any, arrays: Arrays) -> Self:
-        return cls._of(stored.restore(meta, arrays))
+        sketch, misfit = state.restore(meta, arrays)
+        return cls._of(combined([sketch], sketch.memory) if misfit else sketch)
 
     @classmethod
-    def _of(cls, model: Model) -> Self:
+    def _of(cls, sketch: Sketch) -> Self:
         miner = cls.__new__(cls)
-        miner._take(model)
+        miner._take(sketch)
         return miner

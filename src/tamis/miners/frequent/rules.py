@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 
 from tamis.columns.buffers import array_of, text_array
 from tamis.core.errors import InputError
-from tamis.miners.frequent.answers import FIGURES, Answers, ranking
 from tamis.miners.frequent.baskets import alone, in_groups
+from tamis.miners.frequent.counters import Counted
+from tamis.miners.frequent.encoding import Indices, keys_of, split
+from tamis.miners.frequent.estimates import FIGURES, Estimates, ranking
 from tamis.miners.frequent.items import write_items
-from tamis.miners.frequent.joining import split
-from tamis.miners.frequent.keys import Indices, keys_of
-from tamis.miners.frequent.survey import Survey
-from tamis.miners.frequent.transfer import Reals
+from tamis.miners.frequent.table import Reals
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
@@ -22,12 +21,12 @@ WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", 
 class Pairs:
     """The pairs that have counters, commonest first."""
 
-    def __init__(self, answers: Answers) -> None:
-        self._answers, self._settings = answers, answers.model.settings
+    def __init__(self, estimates: Estimates) -> None:
+        self._estimates, self._settings = estimates, estimates.sketch.settings
         if not self._settings.baskets:
             raise InputError("pairs and rules need a model that counts baskets")
-        held = answers.held()
-        held = Survey(held.keys, answers.finished(held.figures))
+        held = estimates.held()
+        held = Counted(held.keys, estimates.finished(held.figures))
         held = held.take(ranking(held))
         keys, groups = held.keys.to_pylist(), np.zeros(len(held.keys), np.int64)
         if self._settings.per:
@@ -39,7 +38,7 @@ class Pairs:
         self._firsts = [halves[index][0] for index in kept]
         self._seconds = [halves[index][1] for index in kept]
         self._groups, self._figures = groups[kept], held.figures[:, kept]
-        baskets = answers.shares[0] @ answers.model.timeline.totals * answers.scale
+        baskets = estimates.shares[0] @ estimates.sketch.timeline.totals * estimates.scale
         self._baskets = np.maximum(baskets[self._groups], self._figures[0])
 
     def table(self, count: int | None) -> pa.Table:
@@ -69,9 +68,9 @@ class Pairs:
 
     def _alone(self, items: list[bytes]) -> Reals:
         """Return how many baskets hold each item: no fewer than hold its pair."""
-        answers, keys = self._answers, alone(keys_of(items))
+        estimates, keys = self._estimates, alone(keys_of(items))
         keys = in_groups(keys, self._groups) if self._settings.per else keys
-        counts = answers.finished(answers.model.counters.measure(keys, answers.shares))[0]
+        counts = estimates.finished(estimates.sketch.counters.measure(keys, estimates.shares))[0]
         bounded: Reals = np.clip(counts, self._figures[0], self._baskets)
         return bounded
 
@@ -82,7 +81,7 @@ class Pairs:
         items: dict[str, list[bytes]],
         measures: dict[str, Reals],
     ) -> pa.Table:
-        columns, groups, form = {}, self._groups[pairs], self._answers.model.form
+        columns, groups, form = {}, self._groups[pairs], self._estimates.sketch.form
         if self._settings.per == "hour":
             columns["hour"] = array_of(groups)
         elif self._settings.per:
@@ -90,7 +89,7 @@ class Pairs:
         for name, keys in items.items():
             picked = keys_of([keys[index] for index in chosen])
             columns[name] = write_items(form, picked.binary(), near=False)
-        columns |= zip(FIGURES, self._answers.columns(self._figures[:, pairs]), strict=True)
+        columns |= zip(FIGURES, self._estimates.columns(self._figures[:, pairs]), strict=True)
         columns |= {name: array_of(values) for name, values in measures.items()}
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 

@@ -91,7 +91,7 @@ class FrequentTask(Task):
 
     def mine(self, miner: FrequentItems, batch: pa.RecordBatch) -> Mined:
         from tamis.columns.tables import find_column
-        from tamis.miners.frequent.shopping import baskets_in
+        from tamis.miners.frequent.basket_formats import baskets_in
 
         find = partial(find_column, batch.schema.names)
         items: Any = batch.select(list(map(find, miner.settings.item or [LINE])))

@@ -14,11 +14,11 @@ from tamis.columns.times import NO_TIME, to_nanos
 from tamis.core.budget import too_small
 from tamis.core.errors import InputError
 from tamis.miners.frequent.baskets import LARGEST_BASKET, Baskets, groups_of
+from tamis.miners.frequent.encoding import Coded, Keys, Mask, both
 from tamis.miners.frequent.items import LIST_PART, Columns, columns_of, is_table, read_items
-from tamis.miners.frequent.keys import Coded, Keys, Mask, both
 from tamis.miners.frequent.settings import Settings
-from tamis.miners.frequent.state import Model, budget_for
-from tamis.miners.frequent.transfer import Reals
+from tamis.miners.frequent.state import Sketch, budget_for
+from tamis.miners.frequent.table import Reals
 
 HEAVIEST_ROW = 1e30
 _ROWS_AT_ONCE = 2**16
@@ -41,52 +41,52 @@ class Extras(NamedTuple):
 _NO_EXTRAS = Extras()
 
 
-def feed(model: Model, values: Any, time: Any, weights: Any, skip_long: bool) -> Model:
+def count_batch(sketch: Sketch, values: Any, time: Any, weights: Any, skip_long: bool) -> Sketch:
     """Count a batch. Return the model, which may be a new one."""
-    settings = model.settings
-    if time is None and weights is None and _is_long_list_of_text(values, model):
+    settings = sketch.settings
+    if time is None and weights is None and _is_long_list_of_text(values, sketch):
         # Parts are encoded within the cache. They go to a twin, since a later one may be refused.
-        model = model.copy()
+        sketch = sketch.copy()
         for start in range(0, len(values), LIST_PART):
-            model = feed(model, values[start : start + LIST_PART], None, None, skip_long)
-        return model
+            sketch = count_batch(sketch, values[start : start + LIST_PART], None, None, skip_long)
+        return sketch
     columns, time, weights = _split_columns(settings, values, time, weights)
     pieces: Sequence[Any]
     if settings.baskets:
         pieces = [Baskets(columns)]
         form = pieces[0].form
     else:
-        form, pieces = read_items(columns, model.form, bool(settings.tolerance))
+        form, pieces = read_items(columns, sketch.form, bool(settings.tolerance))
     extras = _NO_EXTRAS
     if weights is not None or settings.time_need:
         extras = read_extras(settings, sum(map(len, pieces)), time, weights)
-    model = model.with_form(form)
-    count_pieces(model, pieces, extras, skip_long)
-    return model
+    sketch = sketch.with_form(form)
+    count_pieces(sketch, pieces, extras, skip_long)
+    return sketch
 
 
 def count_pieces(
-    model: Model, pieces: Sequence[Any], extras: Extras, skip_long: bool = False
+    sketch: Sketch, pieces: Sequence[Any], extras: Extras, skip_long: bool = False
 ) -> None:
     """Count keys or baskets of the model's form, once all are known to fit."""
-    checked, start, longest = [], 0, model.sizes.geometry.longest
+    checked, start, longest = [], 0, sketch.sizes.geometry.longest
     for piece in pieces:
         stop = start + len(piece)
         part, start = extras.part(start, stop), stop
         present = both(piece.present, part.present)
-        fits = not model.settings.baskets and piece.none_longer_than(longest)
-        too_long = None if fits else _too_long(model, piece, present, skip_long)
+        fits = not sketch.settings.baskets and piece.none_longer_than(longest)
+        too_long = None if fits else _too_long(sketch, piece, present, skip_long)
         checked.append((piece, part, present, too_long))
-    clock = model.timeline.clock
+    clock = sketch.timeline.clock
     for piece, part, present, too_long in checked:
         if present is not None:
             clock["missing"] += len(present) - np.count_nonzero(present)
         if too_long is not None:
             clock["too_long"] += np.count_nonzero(too_long)
             present = both(present, ~too_long)
-        note_fractions(model, part.weights, present)
-        counter: Any = _count_baskets if model.settings.baskets else _count_keys
-        counter(model, piece, part if present is None else part._replace(present=present))
+        note_fractions(sketch, part.weights, present)
+        counter: Any = _count_baskets if sketch.settings.baskets else _count_keys
+        counter(sketch, piece, part if present is None else part._replace(present=present))
 
 
 def read_extras(settings: Settings, rows: int, time: Any, weights: Any) -> Extras:
@@ -127,15 +127,15 @@ def read_weights(weights: Any) -> Reals:
     return numbers
 
 
-def note_fractions(model: Model, weights: Reals | None, present: Mask | None) -> None:
-    if weights is not None and not model.timeline.clock["fractional"]:
+def note_fractions(sketch: Sketch, weights: Reals | None, present: Mask | None) -> None:
+    if weights is not None and not sketch.timeline.clock["fractional"]:
         fractions: Any = both(weights != np.floor(weights), present)
-        model.timeline.clock["fractional"] = fractions.any()
+        sketch.timeline.clock["fractional"] = fractions.any()
 
 
-def _count_keys(model: Model, keys: Keys | Coded, extras: Extras) -> None:
+def _count_keys(sketch: Sketch, keys: Keys | Coded, extras: Extras) -> None:
     rows, step = len(keys), _ROWS_AT_ONCE
-    if extras.present is None and extras.weights is None and model.timeline.only_counts():
+    if extras.present is None and extras.weights is None and sketch.timeline.only_counts():
         step = max(rows, 1)  # nothing is then made for each row
     for start in range(0, rows, step):
         present, times, weights = extras.part(start, start + step)
@@ -144,24 +144,24 @@ def _count_keys(model: Model, keys: Keys | Coded, extras: Extras) -> None:
             count = int(np.count_nonzero(present))
             times = times if times is None else times.compress(present)
             weights = weights if weights is None else weights.compress(present)
-        runs, weights = model.timeline.plan(count, None, times, weights)
-        if model.form and count:
-            model.counters.count(keys.batch(weights, start, present), runs)
+        runs, weights = sketch.timeline.plan(count, None, times, weights)
+        if sketch.form and count:
+            sketch.counters.count(keys.batch(weights, start, present), runs)
 
 
-def _count_baskets(model: Model, baskets: Baskets, extras: Extras) -> None:
+def _count_baskets(sketch: Sketch, baskets: Baskets, extras: Extras) -> None:
     wanted: Any = extras.present
     for start, stop in baskets.slices(wanted):
         part = extras.part(start, stop)
-        by_time = model.settings.per and part.times is not None
-        groups = groups_of(np.asarray(part.times), model.settings) if by_time else None
-        runs, weights = model.timeline.plan(stop - start, *part, groups)
+        by_time = sketch.settings.per and part.times is not None
+        groups = groups_of(np.asarray(part.times), sketch.settings) if by_time else None
+        runs, weights = sketch.timeline.plan(stop - start, *part, groups)
         keys, counts = baskets.keys(start, stop, wanted, groups)
         firsts = np.append(0, np.cumsum(counts))
         runs["start"], runs["stop"] = firsts[runs["start"]], firsts[runs["stop"]]
         weights = np.repeat(weights, counts) if len(weights) else weights
-        if model.form:
-            model.counters.count(keys.batch(weights), runs)
+        if sketch.form:
+            sketch.counters.count(keys.batch(weights), runs)
 
 
 def _split_columns(
@@ -183,8 +183,8 @@ def _split_columns(
     return columns_of(values, settings.item, others), given[0], given[1]
 
 
-def _is_long_list_of_text(values: Any, model: Model) -> bool:
-    long = type(values) is list and len(values) > max(LIST_PART, model.memory // 16)
+def _is_long_list_of_text(values: Any, sketch: Sketch) -> bool:
+    long = type(values) is list and len(values) > max(LIST_PART, sketch.memory // 16)
     return long and type(values[0]) is str
 
 
@@ -202,15 +202,15 @@ def _one_a_row(column: NDArray[Any], given: Any, rows: int, what: str) -> NDArra
     return column
 
 
-def _too_long(model: Model, piece: Any, present: Mask | None, skip: bool) -> Mask:
+def _too_long(sketch: Sketch, piece: Any, present: Mask | None, skip: bool) -> Mask:
     """Return the rows that the tables cannot take, or refuse them."""
     lengths = piece.lengths() * (True if present is None else present)
-    too_long: Mask = lengths > model.sizes.geometry.longest
+    too_long: Mask = lengths > sketch.sizes.geometry.longest
     if too_long.any() and not skip:
         length = int(lengths.max())
-        least = budget_for(model.settings, model.form, model.memory, longest=length)
-        what = "a pair of items" if model.settings.baskets else "an item"
-        raise too_small(model.memory, f"{what} of {length:,} bytes", least)
+        least = budget_for(sketch.settings, sketch.form, sketch.memory, longest=length)
+        what = "a pair of items" if sketch.settings.baskets else "an item"
+        raise too_small(sketch.memory, f"{what} of {length:,} bytes", least)
     if isinstance(piece, Baskets):
         crowded: Any = both(piece.sizes > LARGEST_BASKET, present)
         if crowded.any() and not skip:

@@ -12,13 +12,11 @@ from tamis.core.budget import MOST_MEMORY
 from tamis.core.errors import BudgetError, InputError
 from tamis.core.units import format_size
 from tamis.miners.frequent.baskets import alone, in_groups
+from tamis.miners.frequent.counters import Counted, union
+from tamis.miners.frequent.encoding import Keys, keys_of, split
 from tamis.miners.frequent.items import write_items
-from tamis.miners.frequent.joining import split
-from tamis.miners.frequent.keys import Keys, keys_of
-from tamis.miners.frequent.state import Model, budget_for
-from tamis.miners.frequent.survey import Survey, survey
-from tamis.miners.frequent.table import RECORD
-from tamis.miners.frequent.transfer import Reals
+from tamis.miners.frequent.state import Sketch, budget_for
+from tamis.miners.frequent.table import RECORD, Reals
 
 FIGURES = ("count", "lower", "upper")
 # A reset keeps at least three quarters of the counters, and lifts can double the bar.
@@ -33,39 +31,39 @@ class Estimate(NamedTuple):
     upper: float
 
 
-class Answers:
+class Estimates:
     """A view of a model at this moment."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, line = model, model.timeline
+    def __init__(self, sketch: Sketch) -> None:
+        self.sketch, line = sketch, sketch.timeline
         self.shares = line.shares()
         seen, unseen = self.shares @ line.totals.sum(axis=1), self.shares @ line.panes["unseen"]
         self.totals: Reals = seen + unseen
         """The weight of all rows: its estimate and its bounds."""
         self.scale = float(self.totals[0] / seen[0]) if seen[0] > 0 else 1.0
         self._unseen = float(unseen[2])
-        rounded = model.settings.half_life or line.clock["fractional"]
+        rounded = sketch.settings.half_life or line.clock["fractional"]
         self.whole = not rounded and self.totals[2] < 2**53
         # Sums of floats are rounded, in whatever order they are taken.
         self._slack = 0.0 if self.whole else max(1e-11, int(line.clock["rows"]) * 2.0**-52)
 
-    def held(self) -> Survey:
+    def held(self) -> Counted:
         """Return every key that has a counter, with figures that `finished` has yet to see."""
-        return survey([(self.model.counters, self.shares)])
+        return union([(self.sketch.counters, self.shares)])
 
-    def items(self) -> Survey:
+    def items(self) -> Counted:
         """Return every item that has a counter."""
         found = self.held()
-        if self.model.settings.baskets:
+        if self.sketch.settings.baskets:
             keys = found.keys.to_pylist()
-            pairs = (split(split(key)[1] if self.model.settings.per else key) for key in keys)
+            pairs = (split(split(key)[1] if self.sketch.settings.per else key) for key in keys)
             items = keys_of(list(dict.fromkeys(left for left, right in pairs if not right)))
-            return Survey(items.binary(), self.of_keys(items))
-        return Survey(found.keys, self.finished(found.figures))
+            return Counted(items.binary(), self.of_keys(items))
+        return Counted(found.keys, self.finished(found.figures))
 
     def of_keys(self, keys: Keys) -> Reals:
         """Return the count and bounds of any items."""
-        settings, counters = self.model.settings, self.model.counters
+        settings, counters = self.sketch.settings, self.sketch.counters
         if settings.tolerance:
             return self.finished(self._of_nearest(keys, settings.tolerance))
         keys = alone(keys) if settings.baskets else keys
@@ -85,10 +83,10 @@ class Answers:
 
     def unlisted(self) -> float:
         """Return the most that an item with no counter can have had."""
-        floor = self.model.counters.floor(self.shares[2]) * self.model.settings.groups
+        floor = self.sketch.counters.floor(self.shares[2]) * self.sketch.settings.groups
         return float(self.finished(np.array([[0], [0], [floor]]))[2, 0])
 
-    def above(self, share: float, certain: bool) -> Survey:
+    def above(self, share: float, certain: bool) -> Counted:
         found = self.items()
         if certain:
             return found.take(np.flatnonzero(found.figures[1] > share * self.totals[2]))
@@ -96,11 +94,11 @@ class Answers:
             raise self._unanswerable(share)
         return found.take(np.flatnonzero(found.figures[2] > share * self.totals[1]))
 
-    def table(self, found: Survey, count: int | None = None) -> pa.Table:
+    def table(self, found: Counted, count: int | None = None) -> pa.Table:
         """Return the commonest items first."""
         found = found.take(ranking(found, count))
-        near = bool(self.model.settings.tolerance)
-        items = write_items(self.model.form, found.keys, near)
+        near = bool(self.sketch.settings.tolerance)
+        items = write_items(self.sketch.form, found.keys, near)
         return pa.Table.from_arrays([items, *self.columns(found.figures)], ["item", *FIGURES])
 
     def columns(self, figures: Reals) -> list[pa.Array]:
@@ -116,10 +114,10 @@ class Answers:
             distances = np.linalg.norm((means - vector) / tolerance, axis=1)
         if distances.min(initial=math.inf) <= 1:
             return found.figures[:, [distances.argmin()]]
-        return np.array([[0], [0], [self.model.counters.floor(self.shares[2])]])
+        return np.array([[0], [0], [self.sketch.counters.floor(self.shares[2])]])
 
     def _unanswerable(self, share: float) -> Exception:
-        model, heads = self.model, self.model.counters.heads
+        sketch, heads = self.sketch, self.sketch.counters.heads
         spare = share * self.totals[1] - self._unseen
         other_way = "or ask only for the items that are certainly above it"
         if spare <= 0:
@@ -129,18 +127,18 @@ class Answers:
             )
         record = max((heads["used"] - RECORD).sum() / max(heads["entries"].sum(), 1), RECORD)
         # Baskets make many keys of each row, and all of them compete for counters.
-        keys = int(model.counters.control[0]["rows"]) / max(int(model.timeline.clock["rows"]), 1)
-        keys = max(keys, 1) * model.settings.groups if model.settings.baskets else 1
+        keys = int(sketch.counters.control[0]["rows"]) / max(int(sketch.timeline.clock["rows"]), 1)
+        keys = max(keys, 1) * sketch.settings.groups if sketch.settings.baskets else 1
         room = _COUNTERS_A_SHARE * record * keys * self.totals[2] / spare
-        least = budget_for(model.settings, model.form, 2 * model.memory, room=room)
+        least = budget_for(sketch.settings, sketch.form, 2 * sketch.memory, room=room)
         needed = format_size(least) if least <= MOST_MEMORY else "more than a miner takes"
         return BudgetError(
-            f"{format_size(model.memory)} cannot be sure of every item above a share of {share:g}; "
-            f"the budget needed is {needed}. Count again in that, {other_way}"
+            f"{format_size(sketch.memory)} cannot be sure of every item above a share of "
+            f"{share:g}; the budget needed is {needed}. Count again in that, {other_way}"
         )
 
 
-def ranking(found: Survey, count: int | None = None) -> Any:
+def ranking(found: Counted, count: int | None = None) -> Any:
     """Return the positions of the `count` best: by count, then upper bound, then key."""
     counts, candidates = found.figures[0], np.arange(len(found.keys))
     if count is not None and count < len(counts):

@@ -15,9 +15,9 @@ import pyarrow as pa
 from tamis.jit import lean
 from tamis.jit.bytewise import Bytes, get_byte, get_word, plus, set_byte, set_word, times
 from tamis.miners.frequent.baskets import LARGEST_BASKET
-from tamis.miners.frequent.feeding import HEAVIEST_ROW, count_pieces, feed, read_extras
-from tamis.miners.frequent.keys import UNSIGNED, Indices, Keys
-from tamis.miners.frequent.state import Model
+from tamis.miners.frequent.encoding import UNSIGNED, Indices, Keys
+from tamis.miners.frequent.state import Sketch
+from tamis.miners.frequent.updating import HEAVIEST_ROW, count_batch, count_pieces, read_extras
 
 pack_into = msgspec.msgpack.Encoder().encode_into
 UNPACKABLE = (UnicodeEncodeError, OverflowError)
@@ -32,14 +32,14 @@ _PAIR_BYTES = 32
 _LONG_LIST = b"\xdd"
 
 
-class Waiting:
+class RowBuffer:
     """`update_one` adds to `packed` itself, while an item's type is `bare`."""
 
     __slots__ = (
         "_baskets",
         "_kind",
-        "_model",
         "_of_baskets",
+        "_sketch",
         "_times",
         "_weights",
         "bare",
@@ -47,15 +47,15 @@ class Waiting:
         "room",
     )
 
-    def __init__(self, model: Model) -> None:
-        settings, self._model = model.settings, model
-        kinds = model.form.kinds if model.form and not settings.tolerance else ()
+    def __init__(self, sketch: Sketch) -> None:
+        settings, self._sketch = sketch.settings, sketch
+        kinds = sketch.form.kinds if sketch.form and not settings.tolerance else ()
         kind = str if kinds == ("text",) else int if kinds == ("number",) else None
         self._kind = None if settings.baskets else kind
         self._of_baskets = kind if settings.baskets and not settings.time_need else None
         self._baskets = 0
         # msgspec grows its buffer by half.
-        self.room = min(model.sizes.waiting * 2 // 3, model.sizes.geometry.longest)
+        self.room = min(sketch.sizes.buffer * 2 // 3, sketch.sizes.geometry.longest)
         self.bare = None if settings.timed else self._kind
         self.packed, self._times, self._weights = bytearray(), array("d"), array("d")
 
@@ -71,7 +71,7 @@ class Waiting:
             item = item.item()
         if type(time) is datetime and 1700 < time.year < 2200:
             time = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-        timed, bare = self._model.settings.timed, weight is None
+        timed, bare = self._sketch.settings.timed, weight is None
         weight = 1.0 if bare else weight
         if not (
             type(item) is self._kind
@@ -141,10 +141,10 @@ class Waiting:
         """Count the rows that wait."""
         if not self.packed:
             return
-        model, size = self._model, len(self.packed)
+        sketch, size = self._sketch, len(self.packed)
         if self._baskets:
             listed = _LONG_LIST + self._baskets.to_bytes(4) + self.packed
-            feed(model, msgspec.msgpack.decode(listed), None, None, skip_long=False)
+            count_batch(sketch, msgspec.msgpack.decode(listed), None, None, skip_long=False)
             self.packed, self._baskets = bytearray(), 0
             return
         data, offsets = np.empty(9 * size + 16, np.uint8), np.empty(size + 1, np.int64)
@@ -152,12 +152,12 @@ class Waiting:
         keys = Keys(data, offsets[: rows + 1])
         if self._weights:
             stamps, weights = np.frombuffer(self._times), np.frombuffer(self._weights)
-            count_pieces(model, [keys], read_extras(model.settings, rows, stamps, weights))
+            count_pieces(sketch, [keys], read_extras(sketch.settings, rows, stamps, weights))
             self._times, self._weights = array("d"), array("d")
-            self.bare = None if model.settings.timed else self._kind
+            self.bare = None if sketch.settings.timed else self._kind
         else:
-            runs, weights = model.timeline.plan(rows)
-            model.counters.count(keys.batch(weights), runs)
+            runs, weights = sketch.timeline.plan(rows)
+            sketch.counters.count(keys.batch(weights), runs)
         self.packed = bytearray()
 
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from tamis.jit import inline, kernel
 from tamis.jit.bytewise import Bytes, get_half, get_real, set_half, set_real
 from tamis.miners.frequent.batches import Batch, key_span, weight_of
-from tamis.miners.frequent.counting import admit
 from tamis.miners.frequent.hashing import sign
+from tamis.miners.frequent.lwf import admit
 from tamis.miners.frequent.reset import Pacing, decrement, pace
 from tamis.miners.frequent.table import (
     COUNT,
