@@ -42,11 +42,10 @@ for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
 
 
 class _WithoutPandas:
-    """Arrow looks for pandas once, which takes a quarter of a second. No command uses it."""
+    """Keeps Arrow from importing pandas, which takes a quarter of a second. No command uses it."""
 
     def find_spec(self, name: str, *_: object) -> None:
         if name == "pandas":
-            sys.meta_path.remove(self)
             raise ModuleNotFoundError(name=name)
 
 
