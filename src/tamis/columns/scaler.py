@@ -159,6 +159,14 @@ def running_scale(scaler: Scaler, each_column: bool = True) -> tuple[_Column, _C
     return scaler[MEAN].copy(), np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
 
 
+@inline
+def running_scale_of(scaler: Scaler, column: int) -> tuple[float, float]:
+    """Like `running_scale`, for one column and inside a kernel."""
+    count, mean = scaler[COUNT, column], scaler[MEAN, column]
+    spread = math.sqrt(abs(scaler[SQUARES, column]) / count) if count > 0 else 0.0
+    return mean, 1 / spread if spread > _ROUNDING * abs(mean) else 0.0
+
+
 def unscale(scaler: Scaler, points: NDArray[np.floating]) -> NDArray[np.float64]:
     """Return scaled points, one a row, in the input's units."""
     numbers, factor = scaler.shape[1], scaler[FACTOR]
@@ -195,9 +203,12 @@ def spike_limits(scaler: Scaler) -> _Column:
     return limits
 
 
+@lean
 def fade(scaler: Scaler, share: float) -> None:
     """Keep this share of the weight of the rows so far."""
-    scaler[[COUNT, SQUARES, GAPS, SPIKES, SPIKE_LOGS]] *= share
+    for row in (COUNT, SQUARES, GAPS, SPIKES, SPIKE_LOGS):
+        for column in range(scaler.shape[1]):
+            scaler[row, column] *= share
 
 
 def combine(scaler: Scaler, names: list[str], other: Scaler, other_names: list[str]) -> None:
