@@ -3,43 +3,32 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tamis.core.errors import BudgetError, InputError, SnapshotError, TamisError
+from tamis.core.errors import BudgetError as BudgetError
+from tamis.core.errors import InputError as InputError
+from tamis.core.errors import SnapshotError as SnapshotError
+from tamis.core.errors import TamisError as TamisError
+from tamis.core.registry import KINDS
+from tamis.core.registry import from_bytes as from_bytes
+from tamis.core.registry import load as load
 
-if TYPE_CHECKING:
-    from tamis.core.registry import from_bytes, load
-    from tamis.miners.classify.model import Classifier
-    from tamis.miners.cluster.model import Clusterer
-    from tamis.miners.frequent.model import FrequentItems
-    from tamis.miners.per_key.model import PerKey
-    from tamis.sieving.api import sieve
-    from tamis.sieving.windows import sieve_windows
-
-__all__ = [
-    "BudgetError",
-    "Classifier",
-    "Clusterer",
-    "FrequentItems",
-    "InputError",
-    "PerKey",
-    "SnapshotError",
-    "TamisError",
-    "from_bytes",
-    "load",
-    "sieve",
-    "sieve_windows",
-]
+if TYPE_CHECKING:  # for users' type checkers and editors
+    from tamis.miners.classify.model import Classifier as Classifier
+    from tamis.miners.cluster.model import Clusterer as Clusterer
+    from tamis.miners.frequent.model import FrequentItems as FrequentItems
+    from tamis.miners.per_key.model import PerKey as PerKey
+    from tamis.sieving.api import sieve as sieve
+    from tamis.sieving.windows import sieve_windows as sieve_windows
 
 # Imported on first use, so that `tamis --help` does not wait for Numba.
-_HOMES = {
-    "Classifier": "tamis.miners.classify.model",
-    "Clusterer": "tamis.miners.cluster.model",
-    "FrequentItems": "tamis.miners.frequent.model",
+_HOMES = {kind.model: f"{kind.folder}.model" for kind in KINDS.values()} | {
     "PerKey": "tamis.miners.per_key.model",
-    "from_bytes": "tamis.core.registry",
-    "load": "tamis.core.registry",
     "sieve": "tamis.sieving.api",
     "sieve_windows": "tamis.sieving.windows",
 }
+
+if not TYPE_CHECKING:
+    __all__ = ["BudgetError", "InputError", "SnapshotError", "TamisError", "from_bytes", "load"]
+    __all__ += _HOMES
 
 
 def __getattr__(name: str) -> Any:
@@ -52,4 +41,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(globals()["__all__"])

@@ -6,7 +6,7 @@ import pytest
 
 from tamis.agent.job import load_job
 from tamis.agent.runner import Agent
-from tamis.pipeline.tasks import TASKS
+from tamis.miners.frequent.task import FrequentTask
 from tests.agent.rig import MOSQUITTO, Mosquitto, until, write_job
 
 
@@ -88,7 +88,7 @@ def running(tmp_path, caplog):
 @pytest.fixture
 def costly(monkeypatch):
     """Make the item counter spend CPU on each row, for as long as `costly.seconds` says."""
-    mine = TASKS["frequent"].mine
+    mine = FrequentTask.mine
 
     def slowly(task, miner, batch):
         end = time.thread_time() + slowly.seconds * len(batch)
@@ -97,5 +97,5 @@ def costly(monkeypatch):
         return mine(task, miner, batch)
 
     slowly.seconds = 5e-5
-    monkeypatch.setattr(TASKS["frequent"], "mine", slowly)
+    monkeypatch.setattr(FrequentTask, "mine", slowly)
     return slowly

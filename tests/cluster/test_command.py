@@ -37,7 +37,7 @@ def test_prints_a_table_and_the_roles(run, files):
     assert done.status == 0
     assert done.out.startswith("4 clusters from 1,200 rows in ")
     assert "Not features: id (counter), when (time)" in done.out
-    assert done.out.count("right") == 2
+    assert done.out.count("  right\n") == 2
 
 
 def test_json_equals_the_librarys_answer(run, files, table):

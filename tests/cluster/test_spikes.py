@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tamis.core.wording import cluster_remarks
+from tamis.pictures.text import to_text
 from tests.cluster.streams import CORNERS, agreement, around, assert_finds, mined
 
 
@@ -84,4 +84,4 @@ def test_the_result_tells_of_spikes():
     rows[50::100, 1] = -9999
     result = mined(rows).result()
     assert result["spikes"] == [{"column": "x1", "rows": 50, "median": pytest.approx(-9999)}]
-    assert "Spikes in 'x1', which get no cluster: about 50, around -9999" in cluster_remarks(result)
+    assert "Spikes in 'x1', which get no cluster: about 50, around -9999" in to_text(result)

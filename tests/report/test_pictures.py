@@ -95,7 +95,7 @@ def test_plot_gives_a_figure_and_changes_nothing(name):
     before, settings = model(name).result(), dict(mpl.rcParams)
     figure = model(name).plot()
     figure.savefig(BytesIO(), format="png", dpi=30)
-    assert len(figure.axes) == max(len(view_of(before).charts), 1)
+    assert len(figure.axes) == max(len(view_of(before).charts()), 1)
     assert pyplot.gcf() is figure
     assert (model(name).result(), dict(mpl.rcParams)) == (before, settings)
 

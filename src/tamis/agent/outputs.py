@@ -19,7 +19,7 @@ from tamis.columns.buffers import array_of, text_array
 from tamis.columns.tables import beside
 from tamis.columns.text_forms import json_lines
 from tamis.core.errors import InputError, TamisError
-from tamis.core.task import Mined, Task
+from tamis.core.task import Mined
 from tamis.core.units import parse_duration, parse_size
 from tamis.pipeline.settings import within
 
@@ -43,7 +43,8 @@ class Outputs:
                     place = target if "://" in target else (job.folder / target).resolve()
                     with within(kind):
                         self._sinks[kind] = by_target.setdefault(place, self._sink(kind, target))
-            if "predictions" in self._sinks and not any(map(_predicts, branches)):
+            predicting = any(branch.pipeline.task.predicts for branch in branches)
+            if "predictions" in self._sinks and not predicting:
                 raise InputError("none of the job's tasks makes predictions")
         self._events_timer, self._predictors = (
             Periodic(),
@@ -98,7 +99,7 @@ class Outputs:
             with self._events_timer.doing(self.cpu):
                 for branch in self._branches:
                     self._new_events(branch, last)
-        timed = any(getattr(branch.pipeline.task, "window", None) for branch in self._branches)
+        timed = any(branch.pipeline.task.changes_while_idle for branch in self._branches)
         changed = state != self._written or timed
         if "results" in self._sinks and changed and (last or self._results_timer.due):
             self._written = state
@@ -117,7 +118,8 @@ class Outputs:
 
     def predictions(self, branch: Branch, mined: Mined) -> None:
         """Write each row that reached a miner, with its answer beside it."""
-        if "predictions" not in self._sinks or mined.rows is None or not _predicts(branch):
+        task = branch.pipeline.task
+        if "predictions" not in self._sinks or mined.rows is None or not task.predicts:
             return
         try:
             answers = mined.predictions or self._predictor(branch)(mined.rows)
@@ -182,8 +184,3 @@ class Outputs:
 
 def _short(result: dict[str, Any]) -> dict[str, Any]:
     return {key: result[key] for key in result if key not in _LONG_PARTS}
-
-
-def _predicts(branch: Branch) -> bool:
-    task = branch.pipeline.task
-    return type(getattr(task, "each", task)).predictor is not Task.predictor

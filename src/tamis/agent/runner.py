@@ -165,7 +165,7 @@ class Agent:
         shed_compiler()
         if self.ingest.feed.live:
             for branch in self.ingest.branches:
-                warm(branch.pipeline.task, predictions=self.job.output.predictions is not None)
+                warm(branch.pipeline.task)
             shed_compiler()
 
     def _end_frame(self) -> None:

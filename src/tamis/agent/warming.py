@@ -6,36 +6,17 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
 import psutil
-import pyarrow as pa
 
-from tamis.columns.buffers import array_of, text_array
 from tamis.core.errors import TamisError
 from tamis.core.task import DEFAULT_MEMORY, Task
+from tamis.pipeline.warmup import warm_up
 
-_ROWS = 600
 
-
-def warm(task: Task, predictions: bool) -> None:
-    """Mine made-up rows in a model that is then thrown away."""
-    random = np.random.default_rng(0)
-    with suppress(TamisError):  # such rows do not suit every task; its kernels then load later
-        task = replace(task, memory=DEFAULT_MEMORY)
-        needs = task.needs(miner := task.start())
-        names = ["a", "b"] if needs.columns is None else []
-        columns = {name: array_of(random.normal(9, 1, _ROWS)) for name in (*names, *needs.named)}
-        for name in needs.verbatim:
-            columns[name] = text_array(["yes", "no"]).take(array_of(random.integers(2, size=_ROWS)))
-        for name in needs.times:
-            columns[name] = array_of(np.arange(_ROWS) * 10**9, kind=pa.timestamp("ns", "UTC"))
-        batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-        mined = task.mine(miner, batch)
-        miner.compact()
-        task.result(miner)
-        if predictions and mined.predictions is None:
-            task.predictor(miner)[1](batch)
-        miner.resize(miner.memory // 2)
+def warm(task: Task) -> None:
+    """Load a task's kernels."""
+    with suppress(TamisError):  # made-up rows do not suit every task; its kernels then load later
+        warm_up(replace(task, memory=DEFAULT_MEMORY))
 
 
 def shed_compiler() -> None:

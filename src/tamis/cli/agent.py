@@ -80,8 +80,6 @@ def inspect_state(
     folder: Path, as_json: bool, task_options: Mapping[str, Any], report: Path | None
 ) -> None:
     """Print a state folder's last checkpoint. `task_options` go to the tasks that have them."""
-    from dataclasses import replace
-
     from tamis.agent.fleet.fleet_models import FleetModels
     from tamis.agent.state import read_checkpoint, summary
 
@@ -90,9 +88,7 @@ def inspect_state(
         raise InputError(f"{folder} holds no checkpoint of an agent")
     pipelines = checkpoint.open_pipelines()
     for pipeline in pipelines:
-        task = getattr(pipeline.task, "each", pipeline.task)
-        own = {key: v for key, v in task_options.items() if v is not None and hasattr(task, key)}
-        pipeline.task = replace(task, **own)
+        pipeline.task = pipeline.task.showing(**task_options)
     state = summary(checkpoint.header, pipelines)
     FleetModels(folder, checkpoint.header.lineage, len(pipelines)).add_results(state, pipelines)
     with reporting(report, state["miners"], [folder]):

@@ -9,13 +9,12 @@ from cyclopts import App, CycloptsError, Parameter
 
 import tamis
 from tamis.cli.output import note
+from tamis.core.registry import KINDS
 
 # Named, not imported, so that each run loads only the command that it needs.
 _COMMANDS = {
     "demo": ("demo:demo", "Run every job on built-in streams."),
-    "cluster": ("cluster:cluster", "Find the groups in a stream of rows."),
-    "classify": ("classify:classify", "Predict a column of a drifting stream."),
-    "frequent": ("frequent:frequent", "Count the commonest items, with true bounds."),
+    **{name: (f"mining:{name}", kind.summary) for name, kind in KINDS.items()},
     "sieve": ("sieve:sieve", "Build a training set from fewer steps, within an error bound."),
     "agent": ("agent:agent", "Mine a live stream within this device's budget."),
     "serve": ("serve:serve", "Merge fleets of agents, and mine for those that cannot keep up."),

@@ -25,9 +25,9 @@ class Every:
     With `--json` these results go to standard error, and standard output keeps its one object.
     """
 
-    def __init__(self, every: str, time: str | None, as_json: bool) -> None:
+    def __init__(self, pipeline: Pipeline, every: str, time: str | None, as_json: bool) -> None:
         self._span, self._time, self._json = parse_span(every, "--every"), time, as_json
-        self._pipeline: Pipeline | None = None
+        self._pipeline = pipeline
         self._rows = self._shown = 0
         self._period = NO_TIME
         self._mining, self._done = threading.Lock(), threading.Event()
@@ -57,9 +57,6 @@ class Every:
         with self._mining:
             self._done.set()
 
-    def step(self, pipeline: Pipeline, *_: object) -> None:
-        self._pipeline = pipeline
-
     def _due(self, batch: pa.RecordBatch) -> Iterable[int]:
         if self._by_wall_clock:
             return ()
@@ -84,7 +81,7 @@ class Every:
 
     def _show(self) -> None:
         pipeline = self._pipeline
-        if pipeline is None or pipeline.account.received == self._shown:
+        if pipeline.account.received == self._shown:
             return
         self._shown = pipeline.account.received
         try:

@@ -10,11 +10,9 @@ from tamis.cli.output import explain_compiling, print_result, print_table, say
 from tamis.cli.reading import Reading, check_outputs, reading
 from tamis.cli.reporting import Report, check, reporting
 from tamis.core.errors import InputError
+from tamis.core.registry import load, task_type
 from tamis.core.task import Task
-from tamis.miners.cluster.task import ClusterTask
-from tamis.miners.frequent.task import FrequentTask
 from tamis.miners.per_key.task import key_columns, per_key
-from tamis.pipeline.tasks import TASKS
 
 _Model = Annotated[Path, Parameter(help="A file written by --save.")]
 _K = Annotated[int | None, Parameter(name=["-k", "--k"], help="How many clusters to use.")]
@@ -34,7 +32,7 @@ def predict(
 
     miner = _load(model)
     check_outputs([out], [model])
-    needs, answer = per_key(_task(miner, k), miner).predictor(miner)
+    needs, answer = _task(miner, k=k).predictor(miner)
     with reading(source, needs, options, [out]) as reader, writing(out) as write:
         for batch in reader:
             write(beside(batch, answer(batch)))
@@ -58,18 +56,14 @@ def inspect(
             raise InputError("--key is for a saved model; for a state folder, --json has every key")
         from tamis.cli.agent import inspect_state
 
-        inspect_state(model, json, {"k": k, "top": top}, report)
+        inspect_state(model, json, _given(k=k, top=top), report)
         return
     miner = _load(model)
     if key is not None:
         if not (by := key_columns(miner)):
             raise InputError("--key is for a model made with --by")
         miner = miner[key.split(",", len(by) - 1)]
-    task = _task(miner, k)
-    if top is not None:
-        if miner.kind != FrequentTask.kind:
-            raise InputError(f"--top is for items, and this model is from 'tamis {miner.kind}'")
-        task = FrequentTask(top=top)
+    task = _task(miner, k=k, top=top)
     result: dict[str, Any] = {"rejected": 0} | task.result(miner)
     with reporting(report, [result], [model]):
         print_result(result, json)
@@ -104,15 +98,18 @@ def merge(
 
 
 def _load(path: Path) -> Any:
-    from tamis.core.registry import load
-
     explain_compiling()
     return load(path)
 
 
-def _task(miner: Any, k: int | None) -> Task:
-    if miner.kind == ClusterTask.kind:
-        return ClusterTask(k=k)
-    if k is not None:
-        raise InputError(f"-k is for clusters, and this model is from 'tamis {miner.kind}'")
-    return TASKS[miner.kind]()
+def _given(**options: int | None) -> dict[str, int]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _task(miner: Any, **options: int | None) -> Task:
+    """Return the task of a saved model, with the options of its result."""
+    task, given = task_type(miner.kind)(), _given(**options)
+    for name in given.keys() - task.result_options:
+        flag = f"-{name}" if len(name) == 1 else f"--{name}"
+        raise InputError(f"{flag} does not apply to this model, which is from 'tamis {miner.kind}'")
+    return per_key(task.showing(**given), miner)

@@ -1,21 +1,17 @@
 """`tamis sieve`."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from tamis.cli.mining import Json
-from tamis.cli.output import explain_compiling, print_result, print_table, say
+from tamis.cli.output import explain_compiling, print_result
 from tamis.cli.reading import Reading
 from tamis.cli.reporting import Report, check, reporting
 from tamis.cli.spreading import Spreading
 from tamis.core.errors import InputError
-from tamis.core.wording import HYPOTHESIS_HEADER, format_error, hypothesis_row, sieve_remarks
-
-_LISTED_SIEVES = 20
 
 
 @Parameter(name="*", group="Sieving")
@@ -100,39 +96,3 @@ def sieve(
     result = run(Plan(**chosen), source, outputs, reading)
     with reporting(outputs.report, [result], source or ["the paper's experiment"]):
         print_result(result, outputs.json)
-
-
-def show(result: Mapping[str, Any]) -> None:
-    """Print a sieve for people."""
-    k = result["k"]
-    say(
-        f"k = {k} keeps {result['holes']:,} of a window's {result['window']:,} steps "
-        f"and saves {result['saved']:.1%} of its rows"
-    )
-    for line in sieve_remarks(result):
-        say(line)
-    if result["hypotheses"]:
-        say()
-        print_table(HYPOTHESIS_HEADER, map(hypothesis_row, result["hypotheses"]))
-    say()
-    print_table(
-        ["k", "holes", "error", ""],
-        (
-            [row["k"], row["holes"], format_error(row["error"], result), "chosen" * (row["k"] == k)]
-            for row in _listed(result["curve"], k)
-        ),
-    )
-    if written := result.get("written"):
-        gaps = written.get("left_out")
-        say()
-        say(
-            f"Wrote {written['rows']:,} rows to {', '.join(written['files'])}"
-            + (f"; {gaps:,} windows with gaps are left out" if gaps else "")
-        )
-
-
-def _listed(curve: list[Mapping[str, Any]], k: int) -> list[Mapping[str, Any]]:
-    """Pick the sieves around the chosen one, and some whose holes differ; --json has them all."""
-    firsts = list({row["holes"]: row["k"] for row in reversed(curve)}.values())
-    picked = {1, k - 1, k, k + 1, *firsts[:: len(firsts) // _LISTED_SIEVES + 1]}
-    return [row for row in curve if row["k"] in picked]

@@ -80,7 +80,7 @@ class Spreading:
         from tamis.scale.mining import check_order, mine_dealt, mine_files
         from tamis.scale.workers import Cores
 
-        check_order(pipeline.miner)
+        check_order(pipeline)
         needs = pipeline.task.needs(pipeline.miner)
         if self.by_file(sources, least=self.jobs or 1):
             with self.reading(sources, needs, options, outputs) as spread:

@@ -1,16 +1,23 @@
 """`tamis warmup` and `tamis completion`: setting up an installation."""
 
-from typing import Annotated, Literal
+import multiprocessing
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from typing import Annotated, Literal, TypeVar
 
 from cyclopts import Parameter
 
 from tamis.cli.output import note, say
 from tamis.core.errors import TamisError
+from tamis.core.registry import KINDS, task_type
+
+T = TypeVar("T")
+_ROWS = 30_000
 
 
 def warmup() -> None:
     """Compile every kernel now, so that no later run waits. Run it when building an image."""
-    from tamis.cli.rehearsal import REHEARSALS
     from tamis.jit import cache_folder
 
     if (folder := cache_folder()) is None:
@@ -18,10 +25,33 @@ def warmup() -> None:
             "there is no folder to keep compiled code in; run this as the owner of the "
             "installation, or set NUMBA_CACHE_DIR to a folder that can be written"
         )
-    for rehearse in REHEARSALS:
-        note(f"tamis: compiling {rehearse.__doc__}")
-        rehearse()
+    names = list(dict.fromkeys([*KINDS, "sieve"]))
+    note(f"tamis: compiling {', '.join(names)}")
+    on_all_cores(_compile, names)
     say(f"The compiled code is under {folder}")
+
+
+def on_all_cores(work: Callable[[str], T], names: Sequence[str]) -> list[T]:
+    """Do the work for each name in processes, since one process compiles on one core."""
+    workers = min(len(names), os.cpu_count() or 1)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        futures = {pool.submit(work, name): name for name in names}
+        for done, future in enumerate(as_completed(futures), 1):
+            future.result()
+            note(f"tamis: {futures[future]} is ready ({done} of {len(names)})")
+        return [future.result() for future in futures]
+
+
+def _compile(name: str) -> None:
+    if name in KINDS:
+        from tamis.pipeline.warmup import warm_up
+
+        for task in task_type(name).examples():
+            warm_up(task, _ROWS, library=True)
+    if name == "sieve":
+        from tamis.sieving import warmup
+
+        warmup.warm_up()
 
 
 def completion(

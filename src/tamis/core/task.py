@@ -1,19 +1,33 @@
-"""What a command or a job file asks of a miner."""
+"""What commands, agents, servers and workers ask of a miner, whatever its kind."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
+from tamis.core.view import Result
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    import typing_extensions
+
+    from tamis.core.miner import Miner
+
+    M = typing_extensions.TypeVar("M", bound=Miner, default=Any)
+else:
+    M = TypeVar("M")  # Python 3.11 has no default
 
 DEFAULT_MEMORY = "64KiB"
+Predictor = Callable[["pa.RecordBatch"], "pa.RecordBatch"]
+
+
+def split_names(names: str | None) -> list[str]:
+    """Return the names that an option lists with commas between them."""
+    return [name.strip() for name in (names or "").split(",") if name.strip()]
 
 
 class Mined(NamedTuple):
@@ -36,14 +50,48 @@ class Mined(NamedTuple):
         return cls(*counts, *(pa.concat_batches(each) if each else None for each in found))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Task(ABC):
-    """A miner's options. The fields are a command's flags and a job file's keys.
+class Measure(NamedTuple):
+    """A figure of a result that is worth watching over time."""
 
-    A task's module imports its miner inside methods, so that `--help` does not load Numba.
+    name: str
+    value: float
+    of: str = ""
+    """The part that it belongs to, such as a cluster's id. Users' text never stands here."""
+
+
+class Comparison(NamedTuple, Generic[M]):
+    """Two miners that began alike and then learnt the same rows, the server's in a large budget."""
+
+    device: M
+    server: M
+    start: Result
+    """Their result when they were alike."""
+    sample: Sequence[pa.RecordBatch]
+    """An even sample of the rows since."""
+
+
+class Distance(NamedTuple):
+    """A measure of each miner of a `Comparison`, and how far the device's falls short."""
+
+    measure: str
+    device: float
+    server: float
+    distance: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(ABC, Generic[M]):
+    """A miner's options, and all that callers do with it. Only the abstract methods are needed.
+
+    The fields are a command's flags and a job file's keys, and each has a default. A task's module
+    imports its miner inside methods, so that `--help` does not load Numba.
     """
 
     kind: ClassVar[str]
+    answers_as_it_learns: ClassVar[bool] = False
+    """Whether `mine` returns predictions. Its command then takes `--out`."""
+    result_options: ClassVar[tuple[str, ...]] = ()
+    """The options that shape only the result, and so may change while a model goes on."""
 
     memory: str | None = None
     """The model's budget, such as 16KiB or 1MB. A new model gets 64KiB, or 16MiB with --by."""
@@ -53,45 +101,50 @@ class Task(ABC):
     """Give this many keys a model, and equal shares from the start. Further keys share one."""
 
     @abstractmethod
-    def start(self) -> Any:
+    def start(self) -> M:
         """Return a new miner."""
 
     @abstractmethod
-    def needs(self, miner: Any) -> Needs:
+    def needs(self, miner: M) -> Needs:
         """Return what to ask of the reader for this miner."""
 
     @abstractmethod
-    def mine(self, miner: Any, batch: pa.RecordBatch) -> Mined:
+    def mine(self, miner: M, batch: pa.RecordBatch) -> Mined:
         """Give a batch to the miner."""
 
-    @abstractmethod
-    def conflicts(self, miner: Any) -> list[str]:
-        """Return the options given here that a saved miner was not made with."""
-
-    def finish(self, miner: Any) -> None:  # noqa: B027
+    def finish(self, miner: M) -> None:
         """Mine what the miner has held back, now that the input has ended."""
 
-    @property
-    def sieving(self) -> Literal["never", "parsed", "unparsed"]:
-        """Whether a sieve may drop its rows, and if so whether `skip` must see their cells."""
-        return "unparsed"
+    # Answers
 
-    def skip(self, miner: Any, rows: pa.RecordBatch | int) -> None:  # noqa: B027
-        """Tell the miner of rows that a sieve dropped, or only how many they were."""
-
-    def idle(self, miner: Any, seconds: float) -> None:  # noqa: B027
-        """Tell the miner that so much more time has passed without a row."""
-
-    def result(self, miner: Any) -> dict[str, Any]:
+    def result(self, miner: M) -> dict[str, Any]:
         """Return what the miner has found."""
-        found: dict[str, Any] = miner.result()
-        return found
+        return miner.result()
 
-    def predictor(self, miner: Any) -> tuple[Needs, Callable[[pa.RecordBatch], pa.RecordBatch]]:
+    def showing(self, **options: Any) -> Self:
+        """Return this task with those of `options` that are among its `result_options`."""
+        return replace(self, **{o: options[o] for o in self.result_options if o in options})
+
+    def measures(self, result: Result) -> list[Measure]:
+        """Return the few figures of a result that go to metrics and to the server's history."""
+        return []
+
+    @property
+    def predicts(self) -> bool:
+        """Whether it has a `predictor`."""
+        return type(self).predictor is not Task.predictor
+
+    def predictor(self, miner: M) -> tuple[Needs, Predictor]:
         """Return what to read, and a function that answers each row of a batch."""
         raise InputError(f"a model made by 'tamis {self.kind}' makes no predictions")
 
-    def resume(self, miner: Any) -> None:
+    # Saved models
+
+    def conflicts(self, miner: M) -> list[str]:
+        """Return the options given here that a saved miner was not made with."""
+        return []
+
+    def resume(self, miner: M) -> None:
         """Make a saved miner ready to go on under this task."""
         if miner.kind != self.kind:
             raise InputError(f"the saved model is from 'tamis {miner.kind}', not '{self.kind}'")
@@ -99,3 +152,60 @@ class Task(ABC):
             raise InputError(f"the saved model was made with another {' and '.join(conflicts)}")
         if self.memory is not None:
             miner.resize(self.memory)
+
+    # Sieves and clocks
+
+    @property
+    def sieving(self) -> Literal["never", "parsed", "unparsed"]:
+        """Whether a sieve may drop its rows, and if so whether `skip` must see their cells."""
+        return "unparsed"
+
+    def skip(self, miner: M, rows: pa.RecordBatch | int) -> None:
+        """Tell the miner of rows that a sieve dropped, or only how many they were."""
+
+    def idle(self, miner: M, seconds: float) -> None:
+        """Tell the miner that so much more time has passed without a row."""
+
+    @property
+    def changes_while_idle(self) -> bool:
+        """Whether its result can change with time alone."""
+        return False
+
+    # Workers and fleets
+
+    def option_needing_order(self, miner: M) -> str | None:
+        """Name an option under which a model merged from parts would not mean what it says."""
+        return None
+
+    def merged_memory(self, first: M, second: M) -> int:
+        """Return the budget in which a fleet merges two miners."""
+        return max(first.memory, second.memory)
+
+    def distance(self, comparison: Comparison[M]) -> Distance:
+        """Measure a device's miner against the server's."""
+        raise InputError(f"models made by 'tamis {self.kind}' are not compared")
+
+    # The command
+
+    @classmethod
+    def for_command(cls) -> type[Task[M]]:
+        """Return the class of the command's flags, which may be more than a job file's keys."""
+        return cls
+
+    def regrouped(self, batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
+        """Return the batches that the command mines, from those that it reads."""
+        return batches
+
+    def advice(self, miner: M) -> str | None:
+        """Say if an option that was given has no effect."""
+        return None
+
+    # Compiling ahead
+
+    @classmethod
+    def examples(cls) -> Sequence[Task[M]]:
+        """Return tasks that between them use every kernel. `warmup` makes up their columns."""
+        return [cls()]
+
+    def exercise(self, miner: M, batch: pa.RecordBatch) -> None:
+        """Make the calls that only the library offers, so that `warmup` compiles those too."""

@@ -1,10 +1,17 @@
-"""What there is to show of a result, apart from where it is shown."""
+"""What there is to show of a result, apart from where it is shown.
+
+A miner's `view.py` has one function `view(result)`. Terminals, pages, notebooks and the dashboard
+all show the `View` that it returns.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from pkgutil import resolve_name
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tamis.core.registry import KINDS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,26 +39,34 @@ class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
     texts: Sequence[int] = (0,)
+    printed: Sequence[int] | None = None
+    """The places of the rows that a terminal shows: by default all. A page shows all."""
 
 
 class View(NamedTuple):
-    """A result's headline figures, remarks, charts (the main one first) and tables."""
+    """A result for people. Whoever shows it adds the rows and the memory."""
 
     title: str
-    facts: Mapping[str, str]
-    remarks: Sequence[str]
-    charts: Sequence[Chart] = ()
+    headline: str
+    """The answer in a few words, such as "4 clusters"."""
+    facts: Mapping[str, str] = MappingProxyType({})
+    """A few figures by name. By key, they are the key's line."""
+    remarks: Sequence[str] = ()
     tables: Sequence[Table] = ()
+    """By key, those that a terminal shows whole are stacked, with a column for the key."""
+    charts: Callable[[], Sequence[Chart]] = list
+    """Returns the charts, the main one first. Terminals and keys never ask."""
+    traits: Mapping[str, float] = MappingProxyType({})
+    """Figures that are comparable between keys, by which the most unusual keys are found."""
 
 
 def view_of(result: Result) -> View:
-    """Describe a result through the module of its task."""
+    """Describe a result through the module of its kind."""
+    task = result["task"]
     if "fault" in result:  # an agent's miner whose rows so far cannot answer its task
-        return View(
-            result["task"], {"rows": f"{result['rows']:,}"}, [f"No result: {result['fault']}"]
-        )
-    named = result.get("name", result["task"]) != result["task"]
-    module = "per_key" if "by" in result else result["task"]
-    module = "sieving" if module == "sieve" else f"miners.{module}"
-    view: View = resolve_name(f"tamis.{module}.view:view")(result)
+        return View(task, "No result", remarks=[f"No result: {result['fault']}"])
+    folder = KINDS[task].folder if task in KINDS else "tamis.sieving"
+    folder = "tamis.miners.per_key" if "by" in result else folder
+    view: View = resolve_name(f"{folder}.view:view")(result)
+    named = result.get("name", task) != task
     return view._replace(title=f"{view.title}: {result['name']}") if named else view

@@ -20,8 +20,10 @@ _WIDE_RANGE = 300
 def facts(result: Result) -> dict[str, str]:
     """Return the rows mined and the bytes held."""
     rejected = {"rows rejected": f"{result['rejected']:,}"} if result.get("rejected") else {}
-    memory = {f"of a {format_size(result['memory'])} budget": format_size(result["nbytes"])}
-    return {"row" + "s" * (result["rows"] != 1): f"{result['rows']:,}"} | rejected | memory
+    found = {"row" + "s" * (result["rows"] != 1): f"{result['rows']:,}"} | rejected
+    if "nbytes" in result:
+        found[f"of a {format_size(result['memory'])} budget"] = format_size(result["nbytes"])
+    return found
 
 
 def charts(result: Result, entries: str, threshold: str) -> list[Chart]:

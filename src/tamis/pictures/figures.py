@@ -25,7 +25,7 @@ _TITLE_HEIGHT = 0.45
 def plot(result: Result, axes: Axes | None = None) -> Figure:
     """Draw a result's charts in a new pyplot figure, or only its main chart on `axes`."""
     need_matplotlib()
-    charts = view_of(result).charts or [Chart("Nothing to draw yet", "", _blank, 0.5)]
+    charts = view_of(result).charts() or [Chart("Nothing to draw yet", "", _blank, 0.5)]
     if axes is None:
         from tamis.pictures.shown import new_figure
 
@@ -53,7 +53,7 @@ def save_figures(results: Sequence[Result], path: StrPath) -> None:
     most = None if len(results) == 1 else 1
     with drawing(), replacing(path) as stream:
         figure = Figure(layout="constrained")
-        _arrange([chart for result in results for chart in view_of(result).charts[:most]], figure)
+        _arrange([chart for result in results for chart in view_of(result).charts()[:most]], figure)
         if (kind := Path(path).suffix[1:].lower()) == "png":
             _save_with_palette(figure, stream)
         else:

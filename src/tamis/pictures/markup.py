@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from tamis.core.view import Chart, Result, Table, view_of
 from tamis.core.wording import format_cell, plain
+from tamis.pictures import budget
 from tamis.pictures.names import shorten
 from tamis.pictures.svg import to_svgs
 
@@ -30,12 +31,14 @@ def stylesheet() -> str:
 def section(result: Result, *, charts: bool = True) -> Element:
     """Return `to_html` as a tree."""
     view = view_of(result)
-    facts = (tag("div", [tag("dt", name), tag("dd", value)]) for name, value in view.facts.items())
-    parts = [tag("h2", view.title), tag("dl", facts, "facts")]
+    figures = {**view.facts, **budget.facts(result)}
+    facts = (tag("div", [tag("dt", name), tag("dd", value)]) for name, value in figures.items())
+    parts = [tag("h2", view.title), tag("p", view.headline, "headline"), tag("dl", facts, "facts")]
     if not result["rows"]:
         parts.append(tag("p", "No rows have been mined yet.", "remarks"))
     parts.append(tag("ul", (tag("li", remark) for remark in view.remarks), "remarks"))
-    cards = list(map(_figure, view.charts, to_svgs(view.charts))) if charts and view.charts else []
+    drawn = view.charts() if charts else ()
+    cards = list(map(_figure, drawn, to_svgs(drawn))) if drawn else []
     cards += [table_card(table) for table in view.tables if table.rows]
     parts.append(tag("div", cards, "cards"))
     return tag("section", parts, "tamis")

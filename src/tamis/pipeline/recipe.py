@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from tamis.core.errors import InputError, unknown_name
+from tamis.core.errors import InputError
+from tamis.core.registry import KINDS, task_type
 from tamis.core.task import Task
 from tamis.core.units import parse_count, parse_duration
 from tamis.miners.per_key.task import per_key
@@ -12,11 +13,9 @@ from tamis.pipeline.stages.base import RECEIVED_AT, VALUE, Sieve, Stage
 from tamis.pipeline.stages.sieves import AuditedSieve, RandomSieve
 from tamis.pipeline.stages.stateless import Filter, Select
 from tamis.pipeline.step import Pipeline
-from tamis.pipeline.tasks import TASKS
 
 Table = dict[str, Any]
 MOST_MINERS = 64
-_SHOWN_ONLY = {"memory", "k", "top", "share", "certain", "min_support", "min_confidence"}
 _HELPS = {
     "stale": ["pivot"], "value": ["pivot"], "every": ["aggregate"], "grace": ["aggregate"],
     "by": ["aggregate", "sequence"], "time": ["aggregate", "pivot"],
@@ -121,10 +120,8 @@ class Recipe:
             with within(f"[[mine]] {number}"):
                 options = {key: table[key] for key in table if key not in ("task", "name")}
                 if "task" not in table:
-                    raise InputError(f"the key 'task' is missing; it is one of {', '.join(TASKS)}")
-                if (kind := str(table["task"])) not in TASKS:
-                    raise unknown_name("task", kind, TASKS)
-                tasks.append(settings_of(options, TASKS[kind]))
+                    raise InputError(f"the key 'task' is missing; it is one of {', '.join(KINDS)}")
+                tasks.append(settings_of(options, task_type(str(table["task"]))))
         return tasks
 
     @property
@@ -170,7 +167,7 @@ class Recipe:
             f"{option.name} in [[mine]] {number}"
             for number, (task, before) in enumerate(zip(self.tasks, old.tasks, strict=True), 1)
             for option in fields(task)
-            if option.name not in _SHOWN_ONLY
+            if option.name not in ("memory", *task.result_options)
             and getattr(task, option.name) != getattr(before, option.name)
         ]
 

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from tamis.core.errors import InputError
 from tamis.core.files import StrPath
+from tamis.core.registry import task_type
 from tamis.miners.per_key.task import per_key
 from tamis.pipeline.settings import settings_of
 from tamis.pipeline.step import Pipeline
-from tamis.pipeline.tasks import TASKS
 from tamis.scale.mining import check_order, mine_files
 from tamis.scale.spread import Spread
 from tamis.scale.workers import workers_for
@@ -89,9 +89,9 @@ def sieve(
 
 def _mine(kind: str, files: Files, scheduler: Any, jobs: int | None, options: Any) -> Any:
     reading = _reading(options)
-    task = per_key(settings_of(options, TASKS[kind]))
+    task = per_key(settings_of(options, task_type(kind)))
     pipeline = Pipeline(task, task.start())
-    check_order(pipeline.miner)
+    check_order(pipeline)
     with workers_for(jobs, scheduler) as workers:
         spread = Spread(workers, _paths(files), task.needs(pipeline.miner), reading)
         mine_files(pipeline, spread)

@@ -23,16 +23,13 @@ _Mined = tuple[bytes, Account]
 _WAITING_BATCHES = 2
 
 
-def check_order(miner: Any) -> None:
+def check_order(pipeline: Pipeline) -> None:
     """Refuse a miner whose result, merged from parts, would not mean what it says."""
-    settings = getattr(miner.settings, "each", miner.settings)
-    for name in ("window", "half_life"):
-        span = getattr(settings, name, None)
-        if span and not (span.timed and miner.kind == "frequent"):
-            raise InputError(
-                f"this --{name.replace('_', '-')} follows the order of the whole stream, which "
-                "no worker sees; leave it out, or leave out --jobs and --scheduler"
-            )
+    if name := pipeline.task.option_needing_order(pipeline.miner):
+        raise InputError(
+            f"this --{name.replace('_', '-')} follows the order of the whole stream, which "
+            "no worker sees; leave it out, or leave out --jobs and --scheduler"
+        )
 
 
 def mine_files(pipeline: Pipeline, spread: Spread) -> int:

@@ -130,7 +130,7 @@ class Merger:
             pipelines = [
                 Pipeline(
                     one.task,
-                    merged(one.miner, other.miner, self._limits.memory),
+                    merged(one.task, one.miner, other.miner, self._limits.memory),
                     account=one.account + other.account,
                 )
                 for one, other in zip(first.pipelines, second.pipelines, strict=True)

@@ -8,6 +8,7 @@ import msgspec
 
 from tamis.core.errors import BudgetError, InputError, TamisError
 from tamis.core.miner import Miner
+from tamis.core.task import Task
 from tamis.core.units import parse_size
 from tamis.pipeline.recipe import Recipe
 from tamis.pipeline.step import Pipeline
@@ -16,7 +17,6 @@ from tamis.wire.messages import Refusal, Upload
 from tamis.wire.packets import unpack
 
 _MOST_ROWS = 2**48
-_ROOMY = 1 << 20
 
 
 def open_pipelines(recipe: Recipe, snapshots: Sequence[bytes], limits: Limits) -> list[Pipeline]:
@@ -42,16 +42,13 @@ def open_upload(packet: bytes, limits: Limits) -> tuple[Upload, list[Pipeline]]:
     return upload, open_pipelines(upload.report.recipe, parts, limits)
 
 
-def merged(first: Miner, second: Miner, most: int) -> Miner:
-    """Return both as one, in the larger of their budgets, or in more if it takes that.
-
-    Classifiers that saw unlike rows need all their prototypes, so their budgets add up, to a point.
-    """
+def merged(task: Task, first: Miner, second: Miner, most: int) -> Miner:
+    """Return both as one, in the budget that their task asks for, or in more if it takes that."""
     if not first.rows and second.rows:
         first, second = second, first
     whole, memory = first.copy(), max(first.memory, second.memory)
-    if first.kind == "classify" and second.rows:
-        memory = max(memory, min(first.memory + second.memory, _ROOMY, most))
+    if second.rows:
+        memory = max(memory, min(task.merged_memory(first, second), most))
     while True:
         try:
             whole.resize(memory)
@@ -84,7 +81,7 @@ class Checker:
             if [each.task.kind for each in new] != [each.task.kind for each in old]:
                 raise InputError(f"their tasks are {', '.join(each.task.kind for each in old)}")
             for ours, theirs in zip(old, new, strict=True):
-                merged(ours.miner, theirs.miner, self._limits.memory)
+                merged(ours.task, ours.miner, theirs.miner, self._limits.memory)
         except TamisError as error:
             cause = f"the model does not fit the others of job {upload.report.job!r}: {error}"
             raise Refusal(409, cause) from error

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tamis.core.view import Chart, Result, Table, View
-from tamis.core.wording import HYPOTHESIS_HEADER, format_error, hypothesis_row, sieve_remarks
+from tamis.core.wording import format_cell, format_cost
 from tamis.pictures import style
 from tamis.pictures.names import shorten
 from tamis.pictures.style import BLUE, GREEN, RED
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_CURVES = 7
 _MOST_DOTS = 120
+_PRINTED_SIEVES = 20
 _STEEP = 12  # a curve this many times δ would press δ against the axis
 _PASSED_OVER = {
     False: " Unless k is given, it must meet δ on the stream's worst quarter, with a margin.",
@@ -27,26 +29,74 @@ _PASSED_OVER = {
 
 def view(result: Result) -> View:
     """Describe a sieve."""
-    facts = {
-        "chosen sieve": f"k = {result['k']:,}",
-        "steps kept in a window": f"{result['holes']:,} of {result['window']:,}",
-        "of its rows saved": f"{result['saved']:.1%}",
-        f"error, with δ = {_bound(result)}": format_error(result["error"], result),
-        "rows": f"{result['rows']:,}",
-    }
-    hypotheses = result["hypotheses"][:_MOST_CURVES] or [result]
-    holes = f"The steps that each k keeps of a window of σ = {result['window']:,}."
-    charts = [_errors(result, hypothesis) for hypothesis in hypotheses]
-    charts.append(Chart("Holes in the sieve", holes, partial(_draw_holes, result)))
+    headline = (
+        f"k = {result['k']:,} keeps {result['holes']:,} of a window's {result['window']:,} steps "
+        f"and saves {result['saved']:.1%} of its rows"
+    )
+    hypotheses = [
+        [each["name"], *(format_error(error, each) for error in errors)]
+        for each in result["hypotheses"]
+        for errors in [(each["bound"], each["error"], *each["later"].values())]
+    ]
     curve = [
         [row["k"], row["holes"], format_error(row["error"], result), _verdict(row, result)]
         for row in result["curve"]
     ]
     tables = [
-        Table("Hypotheses", HYPOTHESIS_HEADER, list(map(hypothesis_row, result["hypotheses"]))),
-        Table("Each sieve", ["k", "holes", "error", ""], curve, [3]),
+        Table("Hypotheses", ["hypothesis", "bound", "error", "later", "p95"], hypotheses),
+        Table("Each sieve", ["k", "holes", "error", ""], curve, [3], _printed(result)),
     ]
-    return View("Sieve", facts, list(sieve_remarks(result)), charts, tables)
+    return View("Sieve", headline, {}, list(_remarks(result)), tables, partial(_charts, result))
+
+
+def _remarks(result: Result) -> Iterator[str]:
+    """Say what a sieve saw, and how far its error can be trusted."""
+    line = f"{result['rows']:,} rows in {result['steps']:,} steps"
+    if result["empty_steps"]:
+        line += f"; {result['empty_steps']:,} are empty, at most {result['longest_gap']:,} in a row"
+    for key, what in (("rejected", "rejected"), ("outside", "outside --since and --until")):
+        line += f"; {result[key]:,} rows {what}" if result[key] else ""
+    yield line
+    error, bound = (format_error(result[name], result) for name in ("error", "bound"))
+    yield f"Error of {result['query']}: {error}, with a bound of {bound}"
+    if result["later"]["mean"] is not None:
+        yield f"On the last 30%: {_later(result['later'], result)}"
+        forward = result["forward"]
+        if forward["k"] != result["k"]:
+            yield f"The first 70% alone gives k = {forward['k']}; unseen, {_later(forward, result)}"
+    for unit, cost in result["resources"].items():
+        needed, limit = (format_cost(unit, cost[which]) for which in ("needed", "limit"))
+        yield f"The fullest window needs {needed}, with a limit of {limit}"
+    if written := result.get("written"):
+        gaps = written.get("left_out")
+        yield f"Wrote {written['rows']:,} rows to {', '.join(written['files'])}" + (
+            f"; {gaps:,} windows with gaps are left out" if gaps else ""
+        )
+
+
+def format_error(error: float | None, hypothesis: Result) -> str:
+    """Write an error in the units of its hypothesis's distance."""
+    share = hypothesis["distance"] != "absolute"
+    return f"{error:.2%}" if share and error is not None else format_cell(error)
+
+
+def _later(later: Result, result: Result) -> str:
+    tail = "" if later["p95"] is None else f", 95th percentile {format_error(later['p95'], result)}"
+    return f"mean {format_error(later['mean'], result)}{tail}"
+
+
+def _printed(result: Result) -> list[int]:
+    """Pick the sieves around the chosen one, and some whose holes differ; --json has them all."""
+    curve, k = result["curve"], result["k"]
+    firsts = list({row["holes"]: row["k"] for row in reversed(curve)}.values())
+    picked = {1, k - 1, k, k + 1, *firsts[:: len(firsts) // _PRINTED_SIEVES + 1]}
+    return [place for place, row in enumerate(curve) if row["k"] in picked]
+
+
+def _charts(result: Result) -> list[Chart]:
+    holes = f"The steps that each k keeps of a window of σ = {result['window']:,}."
+    charts = [_errors(result, each) for each in result["hypotheses"][:_MOST_CURVES] or [result]]
+    return [*charts, Chart("Holes in the sieve", holes, partial(_draw_holes, result))]
 
 
 def _verdict(row: Result, result: Result) -> str:

@@ -166,7 +166,7 @@ class Member(Agent):
 
     def _has_news(self) -> bool:
         """Whether the models have changed, and either the timer is up or one has integrated."""
-        is_timed = any(getattr(pipeline.task, "window", None) for pipeline in self._pipelines)
+        is_timed = any(pipeline.task.changes_while_idle for pipeline in self._pipelines)
         if not self._pipelines[0].account.received or (
             self._progress() == self._offered and not is_timed
         ):

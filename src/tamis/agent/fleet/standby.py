@@ -109,7 +109,7 @@ class Standby:
         """Stand by until a job is this agent's checkpoint. Return False if it was stopped first."""
         job, link = self._job, self._link
         for task in job.tasks:  # the job's source is not read while kernels load
-            warm(task, predictions=job.output.predictions is not None)
+            warm(task)
         shed_compiler()
         plan, pause, is_known = first_plan(job.limits, self._probe.measure(0, 0)), 0.0, False
         while self._wait(pause):

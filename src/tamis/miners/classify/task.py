@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
-from tamis.core.task import DEFAULT_MEMORY, Mined
+from tamis.core.task import (
+    DEFAULT_MEMORY,
+    Comparison,
+    Distance,
+    Measure,
+    Mined,
+    Predictor,
+    split_names,
+)
 from tamis.core.units import parse_count
-from tamis.miners.features.task import FeatureTask, split_names
+from tamis.core.view import Result
+from tamis.miners.features.task import FeatureTask
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from tamis.miners.classify.model import Classifier
 
+_ROOMY = 1 << 20
+
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifyTask(FeatureTask):
+class ClassifyTask(FeatureTask["Classifier"]):
     """The options of `tamis classify`."""
 
     kind: ClassVar[str] = "classify"
+    answers_as_it_learns: ClassVar[bool] = True
 
     label: str | None = None
     """The column to predict. A row with no label is predicted and not learnt."""
@@ -72,15 +84,43 @@ class ClassifyTask(FeatureTask):
         }
         return super().conflicts(miner) + [name for name, other in differs.items() if other]
 
-    def predictor(
-        self, miner: Classifier
-    ) -> tuple[Needs, Callable[[pa.RecordBatch], pa.RecordBatch]]:
+    def predictor(self, miner: Classifier) -> tuple[Needs, Predictor]:
         label = [miner.settings.target] if miner.settings.target else []
         needs = self.feature_needs(miner, verbatim=label)
         features = [*needs.numbers, *needs.texts]
         features = [name for name in miner.roles if name in features]
         needs = replace(needs, optional=[*needs.optional, *label])
         return needs, lambda batch: miner.predict_table(batch.select(features))
+
+    def measures(self, result: Result) -> list[Measure]:
+        return [Measure(name, result[name]) for name in ("accuracy", "drifts") if result["classes"]]
+
+    def merged_memory(self, first: Classifier, second: Classifier) -> int:
+        """Those that saw unlike rows need all their prototypes, so budgets add, to a point."""
+        return max(first.memory, second.memory, min(first.memory + second.memory, _ROOMY))
+
+    def distance(self, comparison: Comparison[Classifier]) -> Distance:
+        """Each row was predicted before it was learnt; rows before the comparison do not count."""
+        start, scores = comparison.start, []
+        earlier = (start.get("accuracy") or 0) * start["rows"]
+        for result in (comparison.device.result(), comparison.server.result()):
+            if (rows := result["rows"] - start["rows"]) <= 0:
+                raise InputError("no labelled row came")
+            scores.append(round(result["accuracy"] * result["rows"] - earlier) / rows)
+        return Distance("accuracy", scores[0], scores[1], scores[1] - scores[0])
+
+    @classmethod
+    def examples(cls) -> Sequence[ClassifyTask]:
+        return [cls(label="label"), cls(label="label", label_delay=5)]
+
+    def exercise(self, miner: Classifier, batch: pa.RecordBatch) -> None:
+        row = batch[:1].to_pylist()[0]
+        miner.observe(batch[:2], ids=[1, 2])
+        miner.label([1, 2], [row["label"]] * 2)
+        miner.update_one(row, row["label"])
+        miner.predict_proba(batch[:9])
+        miner.predict_one(row)
+        miner.explain(row)
 
     def _label(self, miner: Classifier) -> str:
         if (label := miner.settings.target or self.label) is None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tamis.core.view import HEIGHT, Chart, Result, Table, View
-from tamis.core.wording import classify_remarks, mistakes_of, natural_order
+from tamis.core.wording import counted, natural_order, roles_lines
 from tamis.pictures import budget, style
 from tamis.pictures.bars import Bar, bar_chart
 from tamis.pictures.style import BLUE, GREEN, INK, ORANGE, RED
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_CLASSES, _MOST_WRITTEN = 16, 10
+_MANY_CLASSES = 12
+_PRINTED = range(20)
 _LINES: dict[str, dict[str, Any]] = {
     "accuracy": {"label": "model", "color": BLUE, "linewidth": 2.2, "zorder": 4},
     "last_label": {"label": "last label", "color": ORANGE, "linewidth": 1.2},
@@ -28,9 +31,9 @@ _THRESHOLD = "The squared distance from every prototype past which a row can sta
 
 def view(result: Result) -> View:
     """Describe a classifier's scores."""
-    remarks = list(classify_remarks(result))
+    headline, remarks = counted(len(result["classes"]), "class", "classes"), list(_remarks(result))
     if not result["classes"]:
-        return View("Classification", {"classes": "0"} | budget.facts(result), remarks)
+        return View("Classification", headline, remarks=remarks)
     facts = {
         "accuracy": f"{result['accuracy']:.2%}",
         "baseline: last label": f"{result['baselines']['last_label']:.2%}",
@@ -38,19 +41,52 @@ def view(result: Result) -> View:
         "balanced accuracy": f"{result['balanced_accuracy']:.2%}",
         "kappa": f"{result['kappa']:.3f}",
     }
+    charts, traits = partial(_charts, result), {"accuracy": result["accuracy"]}
+    return View("Classification", headline, facts, remarks, _tables(result), charts, traits)
+
+
+def _remarks(result: Result) -> Iterator[str]:
+    """Say what a classifier used, and what befell it."""
+    yield from roles_lines(result["roles"])
+    if not (classes := result["classes"]):
+        return
+    yield "Each row was predicted before its label was learnt"
+    if result.get("parts", 1) > 1:
+        yield (
+            f"Scores pool {result['parts']} parts: each row was predicted by its own part's "
+            "model, before the merge"
+        )
+    if unlabelled := result.get("account", {}).get("filtered"):
+        yield f"Predicted but not learnt, for lack of a label: {unlabelled:,} rows"
+    if len(classes) > max(result["rows"] / 2, _MANY_CLASSES):
+        yield "Most labels come only once: is the label a measurement or an id?"
+    if events := result["events"]:
+        latest = ", ".join(f"{event['rows']:,}" for event in events[-5:])
+        yield f"Drift events: {result['drifts']:,}; the latest at rows {latest}"
+    predicted = sum(row["predicted"] for row in classes)
+    if unlisted := predicted - sum(cell["rows"] for cell in result["confusion"]):
+        yield f"{unlisted:,} more mistakes are of kinds that the budget had no room to list"
+
+
+def _mistakes(result: Result) -> list[Result]:
+    """Return a classifier's mistakes, the commonest first."""
+    mistakes = (cell for cell in result["confusion"] if cell["actual"] != cell["predicted"])
+    return sorted(mistakes, key=lambda cell: -cell["rows"])
+
+
+def _charts(result: Result) -> list[Chart]:
     caption = (
         "Each row is predicted before its label is learnt. The baselines repeat the last label,"
         " or the commonest so far."
     )
     if result["drifts"] > len(result["events"]):
         caption += f" The latest {len(result['events'])} of {result['drifts']:,} drifts are marked."
-    charts = [
+    return [
         Chart("Accuracy over time", caption, partial(_draw_accuracy, result)),
         _confusion(result),
         *budget.charts(result, "prototypes", _THRESHOLD),
         *_relevance(result),
     ]
-    return View("Classification", facts | budget.facts(result), remarks, charts, _tables(result))
 
 
 def _draw_accuracy(result: Result, axes: Axes) -> None:
@@ -77,7 +113,7 @@ def _confusion(result: Result) -> Chart:
     labels = list(sizes)
     if len(labels) > _MOST_CLASSES:
         caption += f" Of {len(labels):,} classes, these are in the commonest mistakes."
-        confused = [cell[end] for cell in mistakes_of(result) for end in ("actual", "predicted")]
+        confused = [cell[end] for cell in _mistakes(result) for end in ("actual", "predicted")]
         largest = [label for label, _ in Counter(sizes).most_common(_MOST_CLASSES)]
         labels = list(dict.fromkeys(confused + largest))[:_MOST_CLASSES]
     shown = {label: sizes[label] for label in sorted(labels, key=natural_order)}
@@ -112,16 +148,31 @@ def _tables(result: Result) -> list[Table]:
         [str(row["label"]), row["rows"], _share(row, "rows"), _share(row, "predicted")]
         for row in sorted(result["classes"], key=lambda row: -row["rows"])
     ]
-    mistakes = [[str(m["actual"]), str(m["predicted"]), m["rows"]] for m in mistakes_of(result)]
+    mistakes = [[str(m["actual"]), str(m["predicted"]), m["rows"]] for m in _mistakes(result)]
     drifts = [
         [event["rows"], f"{event['error_before']:.1%}", f"{event['error_after']:.1%}"]
         for event in reversed(result["events"])
     ]
+    few = len(classes) <= _MANY_CLASSES
+    by_class = ["class", "rows", "recall", "precision"]
+    kinds = f"Confusion: the commonest of {counted(len(mistakes), 'kind')} of mistake"
+    by_drift = ["at row", "error before", "error after"]
     return [
-        Table("Classes, largest first", ["class", "rows", "recall", "precision"], classes),
-        Table("Commonest mistakes", ["actual", "predicted", "rows"], mistakes, (0, 1)),
-        Table("Drift events, latest first", ["at row", "error before", "error after"], drifts, ()),
+        Table("Classes, largest first", by_class, classes, printed=None if few else _PRINTED),
+        _grid(result)
+        if few
+        else Table(kinds, ["actual", "predicted", "rows"], mistakes, (0, 1), _PRINTED),
+        Table("Drift events, latest first", by_drift, drifts, (), printed=()),
     ]
+
+
+def _grid(result: Result) -> Table:
+    labels = sorted((row["label"] for row in result["classes"]), key=natural_order)
+    cells = {(cell["actual"], cell["predicted"]): cell["rows"] for cell in result["confusion"]}
+    rows = [
+        [str(actual), *(cells.get((actual, guess), 0) for guess in labels)] for actual in labels
+    ]
+    return Table("Confusion", ["actual \\ predicted", *map(str, labels)], rows, (0,), _PRINTED)
 
 
 def _share(row: Result, whole: str) -> str | None:

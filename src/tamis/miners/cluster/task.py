@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from cyclopts import Parameter
 
 from tamis.core.needs import Needs
-from tamis.core.task import DEFAULT_MEMORY, Mined
+from tamis.core.task import DEFAULT_MEMORY, Comparison, Distance, Measure, Mined, Predictor
 from tamis.core.units import parse_span
+from tamis.core.view import Result
 from tamis.miners.features.task import FeatureTask
 
 if TYPE_CHECKING:
@@ -16,16 +19,19 @@ if TYPE_CHECKING:
 
     from tamis.miners.cluster.model import Clusterer
 
+_MEASURED_CLUSTERS = 16
+
 
 @dataclass(frozen=True, kw_only=True)
-class ClusterTask(FeatureTask):
+class ClusterTask(FeatureTask["Clusterer"]):
     """The options of `tamis cluster`."""
 
     kind: ClassVar[str] = "cluster"
+    result_options: ClassVar[tuple[str, ...]] = ("k",)
 
-    k: int | None = None
+    k: Annotated[int | None, Parameter(name=["-k", "--k"])] = None
     """How many clusters to give. By default the number is found."""
-    scale: bool | None = None
+    scale: Annotated[bool | None, Parameter(negative="--no-scale")] = None
     """Standardise each column (the default), or keep the weight of its units."""
     half_life: str | None = None
     """Forget: a row's weight halves after this many rows, or a time such as 1h."""
@@ -82,7 +88,31 @@ class ClusterTask(FeatureTask):
     def result(self, miner: Clusterer) -> dict[str, Any]:
         return miner.result(self.k)
 
-    def predictor(
-        self, miner: Clusterer
-    ) -> tuple[Needs, Callable[[pa.RecordBatch], pa.RecordBatch]]:
+    def predictor(self, miner: Clusterer) -> tuple[Needs, Predictor]:
         return self.feature_needs(miner), miner.clustering(self.k).label
+
+    def measures(self, result: Result) -> list[Measure]:
+        heaviest = sorted(result["clusters"], key=lambda row: -row["weight"])
+        weight = sum(row["weight"] for row in heaviest) or 1
+        return [Measure("clusters", len(heaviest))] + [
+            Measure("cluster_share", row["weight"] / weight, str(row["cluster"]))
+            for row in heaviest[:_MEASURED_CLUSTERS]
+        ]
+
+    def option_needing_order(self, miner: Clusterer) -> str | None:
+        return "half_life" if miner.settings.half_life else None
+
+    def distance(self, comparison: Comparison[Clusterer]) -> Distance:
+        from tamis.miners.cluster.comparing import distance
+
+        return distance(comparison, self.k)
+
+    @classmethod
+    def examples(cls) -> Sequence[ClusterTask]:
+        return [cls(), cls(half_life="10m", time="time", k=3), cls(published=True)]
+
+    def exercise(self, miner: Clusterer, batch: pa.RecordBatch) -> None:
+        row = batch[:1].to_pylist()[0]
+        miner.update_one(row, time=row.get("time"))
+        miner.predict(batch[:9])
+        miner.predict_one(row)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tamis.core.view import HEIGHT, Chart, Result, Table, View
-from tamis.core.wording import cluster_remarks, format_cell
+from tamis.core.wording import counted, format_cell, roles_lines
 from tamis.miners.cluster.map_chart import map_chart
 from tamis.pictures import budget
 from tamis.pictures.names import label, shorten
@@ -62,14 +63,31 @@ class _Profile:
 
 def view(result: Result) -> View:
     """Describe a clustering."""
-    count = len(result["clusters"])
-    facts = {"cluster" + "s" * (count != 1): f"{count:,}"} | budget.facts(result)
-    remarks = list(cluster_remarks(result))
-    if not count:
-        return View("Clusters", facts, remarks)
+    headline, remarks = counted(len(result["clusters"]), "cluster"), list(_remarks(result))
+    if not result["clusters"]:
+        return View("Clusters", headline, remarks=remarks)
     profile = _Profile(result)
-    charts = [map_chart(result), _apart(profile), *budget.charts(result, "centres", _THRESHOLD)]
-    return View("Clusters", facts, remarks, charts, [_table(profile), _events(result)])
+
+    def charts() -> list[Chart]:
+        return [map_chart(result), _apart(profile), *budget.charts(result, "centres", _THRESHOLD)]
+
+    tables = [_table(profile), _events(result)]
+    means = {f"mean of {name}": scale["mean"] for name, scale in result["scales"].items()}
+    return View("Clusters", headline, {}, remarks, tables, charts, means)
+
+
+def _remarks(result: Result) -> Iterator[str]:
+    """Say what a clustering used, and what it left out."""
+    yield from roles_lines(result["roles"])
+    if result["clusters"] and result["missing"]:
+        yield f"Missing cells: {result['missing']:,}"
+    if result["clusters"] and result["outliers"] >= 0.5:
+        yield f"Outlying rows, left out of the means: about {result['outliers']:,.0f}"
+    for spikes in result.get("spikes", [])[:3]:
+        yield (
+            f"Spikes in {spikes['column']!r}, which get no cluster: about {spikes['rows']:,}, "
+            f"around {spikes['median']:.6g}"
+        )
 
 
 def _apart(profile: _Profile) -> Chart:
@@ -119,7 +137,8 @@ def _events(result: Result) -> Table:
         for row in result["events"]
     ]
     changed = len({row["rows"] for row in result["events"]}) > 1
-    return Table("Latest changes", ["at row", "cluster", "change"], rows[::-1] * changed, [2])
+    header = ["at row", "cluster", "change"]
+    return Table("Latest changes", header, rows[::-1] * changed, [2], printed=())
 
 
 def _other(cluster: int | None) -> str:

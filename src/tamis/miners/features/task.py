@@ -5,16 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tamis.core.needs import Needs
-from tamis.core.task import Task
-
-
-def split_names(names: str | None) -> list[str]:
-    """Return the names that an option lists with commas between them."""
-    return [name.strip() for name in (names or "").split(",") if name.strip()]
+from tamis.core.task import M, Task, split_names
 
 
 @dataclass(frozen=True, kw_only=True)
-class FeatureTask(Task):
+class FeatureTask(Task[M]):
     """Which columns are features, and of which kind."""
 
     columns: str | None = None

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from cyclopts import Parameter
 
 from tamis.core.errors import InputError
 from tamis.core.needs import LINE, Needs
-from tamis.core.task import DEFAULT_MEMORY, Mined, Task
+from tamis.core.task import DEFAULT_MEMORY, Comparison, Distance, Measure, Mined, Task, split_names
 from tamis.core.units import parse_count, parse_share, parse_span
-from tamis.miners.features.task import split_names
+from tamis.core.view import Result
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -19,16 +22,19 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FrequentTask(Task):
+class FrequentTask(Task["FrequentItems"]):
     """The options of `tamis frequent`."""
 
     kind: ClassVar[str] = "frequent"
+    result_options: ClassVar[tuple[str, ...]] = (
+        "top", "share", "certain", "min_support", "min_confidence",
+    )  # fmt: skip
 
     item: str | None = None
     """The column to count, or several as A,B. Without it, each line of the input is an item."""
-    weight: str | None = None
+    weight: Annotated[str | None, Parameter(name=["--weight", "--weights"])] = None
     """A column of weights, such as bytes or a price. By default each row counts 1."""
-    top: int = 10
+    top: Annotated[int, Parameter(name=["--top", "-n"])] = 10
     """How many items to give."""
     share: float | None = None
     """Give instead every item above this share of the total, from 0 to 1."""
@@ -36,9 +42,9 @@ class FrequentTask(Task):
     """With a share, give only the items that are surely above it."""
     time: str | None = None
     """The column of event times."""
-    window: str | int | None = None
+    window: str | None = None
     """Count only the last so many rows, or the last stretch of time, such as 1h."""
-    half_life: str | int | None = None
+    half_life: str | None = None
     """Fade instead: a row's weight halves after this many rows, or a time such as 1h."""
     tolerance: float | None = None
     """Let numbers or vectors within this distance share a counter, at their mean."""
@@ -149,6 +155,63 @@ class FrequentTask(Task):
             min_confidence=self.min_confidence,
         )
 
+    def measures(self, result: Result) -> list[Measure]:
+        first = result["items"][0]["count"] / (result["total"] or 1) if result["items"] else 0
+        return [Measure("total", result["total"]), Measure("top_item_share", first)]
+
+    @property
+    def changes_while_idle(self) -> bool:
+        return bool(self.window)
+
+    def option_needing_order(self, miner: FrequentItems) -> str | None:
+        spans = {"window": miner.settings.window, "half_life": miner.settings.half_life}
+        return next((name for name, span in spans.items() if span and not span.timed), None)
+
+    def distance(self, comparison: Comparison[FrequentItems]) -> Distance:
+        """It is the worst error of a count that the device lists, as a share of the total."""
+        theirs, ours = self.result(comparison.device), self.result(comparison.server)
+        if not (top := ours["items"]):
+            raise InputError("no item came")
+        wider = comparison.server.result(8 * len(top))
+        listed, counts = (
+            {repr(r["item"]): r["count"] for r in s["items"]} for s in (theirs, wider)
+        )
+        found = sum(repr(row["item"]) in listed for row in top) / len(top)
+        errors = [abs(count - counts[item]) for item, count in listed.items() if item in counts]
+        worst = max(errors, default=top[0]["count"]) / (ours["total"] or 1)
+        return Distance("share of the top items found", found, 1.0, worst)
+
+    @classmethod
+    def for_command(cls) -> type[FrequentTask]:
+        return FrequentCommand
+
+    def advice(self, miner: FrequentItems) -> str | None:
+        if self.time and not miner.settings.time_need:
+            return "all rows are counted; --time needs a --window or --half-life such as 1h"
+        return None
+
+    @classmethod
+    def examples(cls) -> Sequence[FrequentTask]:
+        modes: list[dict[str, Any]] = [{}, {"published": True}, {"window": "5m"}, {"window": "500"}]
+        modes += [{"half_life": "1s"}, {"half_life": "50"}]
+        return [
+            cls(memory="16KiB", item=item, time="time", weight=weight, **mode)
+            for mode in modes
+            for item in ("integer", "text", "integer,text")
+            for weight in (None, "weight")
+        ] + [
+            cls(memory="16KiB", item="number", tolerance=0.01),
+            cls(memory="16KiB", item="integer,text", baskets=True),
+        ]
+
+    def exercise(self, miner: FrequentItems, batch: pa.RecordBatch) -> None:
+        row = batch[-1:].to_pylist()[0]
+        if self.baskets:
+            return
+        miner.estimate(row)
+        for _ in range(3):
+            miner.update_one(row.get(self.item, row), time=row.get("time"))
+
     def _settings(self) -> dict[str, Any]:
         """Return the options of the miner that were given."""
         names = "window", "half_life", "tolerance", "per", "timezone", "interval"
@@ -159,3 +222,32 @@ class FrequentTask(Task):
             "published": self.published or None,
         }
         return {name: value for name, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrequentCommand(FrequentTask):
+    """The command also gathers baskets from rows, which takes the whole stream in its order."""
+
+    basket_id: str | None = None
+    """Find pairs and rules in rows of one item each: rows in a run with this id are a basket."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.basket_id:
+            if len(items := split_names(self.item)) != 1 or self.basket_id in items:
+                raise InputError("--basket-id needs one other column as --item")
+            object.__setattr__(self, "baskets", True)
+
+    def needs(self, miner: FrequentItems) -> Needs:
+        needs = super().needs(miner)
+        return replace(needs, verbatim=[*needs.verbatim, *filter(None, [self.basket_id])])
+
+    def option_needing_order(self, miner: FrequentItems) -> str | None:
+        return "basket_id" if self.basket_id else super().option_needing_order(miner)
+
+    def regrouped(self, batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
+        from tamis.miners.frequent.basket_formats import gather_orders
+
+        if not self.basket_id:
+            return batches
+        return gather_orders(batches, self.basket_id, split_names(self.item)[0])

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
+from statistics import fmean
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
-from tamis.core.task import Mined, Task
-from tamis.miners.features.task import split_names
+from tamis.core.task import Comparison, Distance, Measure, Mined, Predictor, Task, split_names
+from tamis.core.view import Result
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -37,7 +38,7 @@ def key_columns(miner: Any) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class KeyedTask(Task):
+class KeyedTask(Task["PerKey"]):
     """Runs `each` on the rows of each key."""
 
     each: Task
@@ -60,9 +61,12 @@ class KeyedTask(Task):
         return self.each.kind
 
     @property
-    def window(self) -> Any:
-        """The span of the task, if it has one, whose results change with time alone."""
-        return getattr(self.each, "window", None)
+    def changes_while_idle(self) -> bool:
+        return self.each.changes_while_idle
+
+    @property
+    def predicts(self) -> bool:
+        return self.each.predicts
 
     def start(self) -> PerKey:
         from tamis.miners.per_key.model import DEFAULT_TOTAL, PerKey
@@ -106,7 +110,35 @@ class KeyedTask(Task):
     def result(self, miner: PerKey) -> dict[str, Any]:
         return self.each.result(miner)
 
-    def predictor(self, miner: PerKey) -> tuple[Needs, Callable[[pa.RecordBatch], pa.RecordBatch]]:
+    def showing(self, **options: Any) -> Self:
+        return replace(self, each=self.each.showing(**options))
+
+    def measures(self, result: Result) -> list[Measure]:
+        """Each figure that is of a whole model becomes its mean over the keys, by their rows."""
+        found: dict[str, list[tuple[float, int]]] = {}
+        for part in filter(lambda part: part["rows"], result["keys"]):
+            for name, value, of in self.each.measures(part):
+                if not of:
+                    found.setdefault(name, []).append((value, part["rows"]))
+        means = (Measure(name, fmean(*zip(*each, strict=True))) for name, each in found.items())
+        return [Measure("keys", len(result["keys"])), *means]
+
+    def option_needing_order(self, miner: PerKey) -> str | None:
+        return self.each.option_needing_order(miner.others)
+
+    def merged_memory(self, first: PerKey, second: PerKey) -> int:
+        return self.each.merged_memory(first, second)
+
+    def distance(self, comparison: Comparison[PerKey]) -> Distance:
+        raise InputError("models by key are not compared")
+
+    def regrouped(self, batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
+        return self.each.regrouped(batches)
+
+    def advice(self, miner: PerKey) -> str | None:
+        return self.each.advice(miner.others)
+
+    def predictor(self, miner: PerKey) -> tuple[Needs, Predictor]:
         answer_of = cache(lambda each: self.each.predictor(each)[1])
         answer_of(max(miner.miners(), key=lambda each: each.rows))
         needs = self.needs(miner)

@@ -1,0 +1,48 @@
+"""Mining made-up rows, so that a task's kernels are compiled or loaded before they are needed."""
+
+import numpy as np
+import pyarrow as pa
+
+from tamis.columns.buffers import array_of, text_array
+from tamis.core.needs import Needs
+from tamis.core.task import Task
+
+
+def warm_up(task: Task, rows: int = 600, *, library: bool = False) -> None:
+    """Do all that a job does, to a model that is then thrown away.
+
+    With `library`, also make the calls that only programs do.
+    """
+    miner = task.start()
+    batch = made_up_rows(task.needs(miner), rows)
+    task.mine(miner, batch)
+    if library:
+        task.exercise(miner, batch)
+    task.finish(miner)
+    task.result(miner)
+    if task.predicts:
+        task.predictor(miner)[1](batch[:9])
+    miner.compact()
+    miner.merge(miner.copy())
+    miner.resize(miner.memory // 2)
+
+
+def made_up_rows(needs: Needs, rows: int) -> pa.RecordBatch:
+    """Return the columns that a job needs. Verbatim ones are text, bar the one called `integer`.
+
+    That one has many values, and so has `text`. Others have a few, as labels do.
+    """
+    random = np.random.default_rng(0)
+    skewed = random.zipf(1.2, rows) % 5000
+    names = ["a", "b"] if needs.columns is None else []
+    columns = {
+        name: array_of(random.normal(9, 1, rows) + skewed % 3 * 9)
+        for name in (*names, *needs.named)
+    }
+    words = text_array(f"word {number}" for number in range(5000))
+    for name in needs.verbatim:
+        many = array_of(skewed if name in ("integer", "text") else skewed % 3)
+        columns[name] = many if name == "integer" else words.take(many)
+    for name in needs.times:
+        columns[name] = array_of(np.arange(rows) * 10**8, kind=pa.timestamp("ns", "UTC"))
+    return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
