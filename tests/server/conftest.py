@@ -58,10 +58,10 @@ def refused():
 
 
 class Device:
-    """A job's members in a thread. `agent` is the one that mines, or mined last."""
+    """One device's turns at a job, in a thread. `agent` is the one that mines, or mined last."""
 
     def __init__(self, path, caplog):
-        self.folder, self.agent, self.members = path.parent, None, 0
+        self.folder, self.agent, self.turns = path.parent, None, 0
         self._job, self._caplog, self._errors, self._stopping = load_job(path), caplog, [], False
         self._thread = threading.Thread(target=self._work)
         self._thread.start()
@@ -70,7 +70,7 @@ class Device:
         try:
             for agent in members(self._job, self._job.server, lambda: self._stopping):
                 with agent:
-                    self.agent, self.members = agent, self.shifts + 1
+                    self.agent, self.turns = agent, self.turns + 1
                     agent.stopping = self._stopping
                     agent.run()
         except BaseException as error:

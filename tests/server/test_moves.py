@@ -87,12 +87,12 @@ def test_a_parcel_is_readdressed_once_its_claimant_is_revoked(server, job):
 
 def test_the_command_moves_a_job_there_and_back(server, job, device, run, is_unbroken):
     north, south = device("north", **STREAM), device("south", server=STANDBY, **STREAM)
-    for mover, name, shifts in ((south, "south", 1), (north, "north", 2)):
+    for mover, name, turns in ((south, "south", 1), (north, "north", 2)):
         mover.wait(lambda n=name: server.agent(f"{job}-{n}").get("state") == "standing by")
         mover.wait(lambda: server.rows(job))
         done = run("migrate", job, "--to", f"{job}-{name}", "--server", server.url)
         assert done.out == f"{job} now runs on {job}-{name}\n", done.err
-        assert mover.shifts == shifts
+        assert mover.turns == turns
     north.stop()
     assert is_unbroken(north.folder) and server.rows(job) == account(north.folder).mined
     assert len(server.lineages(job)) == 1
@@ -129,7 +129,7 @@ def test_an_interrupted_move_finishes_after_a_restart(
     receiver.wait(lambda: receiver.agent and server.rows(job) > given_up.mined)
     sender.wait(lambda: read_checkpoint(sender.folder / "state").header.given_to == [])
     receiver.stop()
-    assert sender.shifts == (side != "sender") and account(sender.folder) == given_up
+    assert sender.turns == (side != "sender") and account(sender.folder) == given_up
     assert is_unbroken(receiver.folder) and server.rows(job) == account(receiver.folder).mined
 
 
