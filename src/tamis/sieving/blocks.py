@@ -3,6 +3,7 @@
 from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from tamis.columns.buffers import frozen
 from tamis.sieving import kinds
@@ -18,7 +19,6 @@ from tamis.sieving.tally_kernels import (
     sum_counted_rows,
 )
 from tamis.sieving.window_kernels import answer_sieves, hide_absent, work_for
-from tamis.sql.operators import number
 
 
 class Block(Protocol):
@@ -130,7 +130,8 @@ class StepBlock(Cells):
     def _finish(self, each: list[Floats]) -> Floats:
         answers = each[0]
         if formula := self.query.formula:
-            answers = number(formula.evaluate({name: each[int(name)] for name in formula.columns}))
+            columns = pa.record_batch({name: each[int(name)].ravel() for name in formula.columns})
+            answers = formula.numbers(columns).reshape(answers.shape).copy()
         if self.query.groups and answers is not each[-1]:
             hide_absent(each[-1].ravel(), answers.ravel())
         return answers

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of, only, values_of, whole
-from tamis.columns.codes import codes_of
-from tamis.columns.numbers import to_numbers
+from tamis.columns.buffers import whole
+from tamis.columns.tables import find_column
 from tamis.core.errors import InputError
-from tamis.sieving.numbering import number_by_arrival
-from tamis.sieving.short_texts import as_words
+from tamis.sieving.short_texts import encode_texts
 from tamis.sieving.tally_kernels import Ints
-from tamis.sql.expressions import Rows, coded_column_of
+from tamis.sql.expressions import Rows
+from tamis.sql.operators import known
 
 Key = tuple[str | None, ...]
 
@@ -29,19 +28,20 @@ class Keys:
 
     def of_rows(self, rows: Rows) -> Ints:
         """Return the number of each row's key."""
-        columns = {name: coded_column_of(rows, name) for name in self.columns}
-        codes, firsts = number_by_arrival(
-            [_words(column, name) for name, column in columns.items()]
-        )
-        texts = [_texts(column, firsts, name) for name, column in columns.items()]
-        return self.of_keys(zip(*texts, strict=True)).take(codes)
+        codes, keys = _encoded(rows, self.columns[0])
+        for name in self.columns[1:]:
+            more, parts = _encoded(rows, name)
+            pairs, found = _encode(pa.array(codes * len(parts) + more))
+            codes = pairs.to_numpy().astype(np.int64)
+            keys = [keys[at // len(parts)] + parts[at % len(parts)] for at in found.to_pylist()]
+        return self.of_keys(keys).take(codes)
 
     def of_keys(self, keys: Iterable[Key]) -> Ints:
         """Return the number of each key."""
-        known, most = self.known, self.most
+        seen, most = self.known, self.most
         return np.fromiter(
             (
-                known.setdefault(key, len(known)) if len(known) < most else known.get(key, -1)
+                seen.setdefault(key, len(seen)) if len(seen) < most else seen.get(key, -1)
                 for key in keys
             ),
             np.int64,
@@ -53,30 +53,23 @@ class Keys:
         return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
 
 
-def _words(column: pa.Array, name: str) -> Ints:
-    """Return a number for each row. Rows with the same number have the same key."""
-    if isinstance(column, pa.DictionaryArray):
-        return codes_of(column, missing=len(column.dictionary)).astype(np.int64)
-    if pa.types.is_integer(column.type) and not column.null_count:
-        return values_of(column, str(column.type), 0).astype(np.int64, copy=False)
-    if (words := as_words(column)) is not None:
-        return words
+def _encoded(rows: Rows, name: str) -> tuple[Ints, list[Key]]:
+    """Return each row's place among a column's values, which are in order of arrival."""
+    column = rows.column(find_column(rows.schema.names, name))
+    if isinstance(column, pa.ChunkedArray) and column.num_chunks == 1:
+        column = column.chunk(0)
     try:
-        return values_of(column.dictionary_encode("encode").indices, np.int32, 0).astype(np.int64)
+        if isinstance(column, pa.DictionaryArray):
+            codes, used = _encode(column.indices)
+            values = whole(column.dictionary).take(used)
+        else:
+            codes, values = encode_texts(column := whole(column)) or _encode(column)
+        texts = known(values).cast(pa.large_string()).to_pylist()
     except pa.ArrowException:
-        raise _no_key(column, name) from None
+        raise InputError(f"column {name!r} holds {column.type}, which cannot be a key") from None
+    return codes.to_numpy().astype(np.int64), [(text,) for text in texts]
 
 
-def _texts(column: pa.Array, rows: Ints, name: str) -> list[str | None]:
-    values = whole(column.take(array_of(rows)))
-    if pa.types.is_floating(values.type):
-        values = only(values, ~np.isnan(to_numbers(values)))
-    try:
-        texts: list[str | None] = values.cast(pa.large_string()).to_pylist()
-    except pa.ArrowException:
-        raise _no_key(values, name) from None
-    return texts
-
-
-def _no_key(column: pa.Array, name: str) -> InputError:
-    return InputError(f"column {name!r} holds {column.type}, which cannot be a key")
+def _encode(column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    coded = column.dictionary_encode("encode")
+    return coded.indices, coded.dictionary

@@ -10,9 +10,9 @@ from tamis.core.errors import InputError
 from tamis.core.units import parse_count
 from tamis.sieving import kinds
 from tamis.sieving.join_query import Join, parse_join
+from tamis.sieving.tally_kernels import Floats
 from tamis.sql import syntax as sql
 from tamis.sql.expressions import Expression, Rows
-from tamis.sql.operators import Numbers
 
 MOST_AGGREGATES = 64
 
@@ -37,7 +37,7 @@ class Aggregate:
         """The expressions that it works out for each row."""
         return [part for part in (self.argument, self.condition) if part]
 
-    def values(self, rows: Rows) -> Numbers:
+    def values(self, rows: Rows) -> Floats:
         """Return each row's value, not finite where it is left out; nothing for `count(*)`."""
         if not self.reads:
             return np.empty(0)

@@ -1,4 +1,4 @@
-"""Short texts as machine words, which compare and hash without a branch on their length."""
+"""Short texts as machine words, which hash without a branch on their length."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +9,15 @@ from tamis.jit.bytewise import Bytes, get_byte, get_half, get_word, times
 from tamis.sieving.tally_kernels import Ints
 
 _LONGEST = 7
-NULL_WORD = -1
 
 
-def as_words(column: pa.Array) -> Ints | None:
-    """Return a number for each text, its bytes and their count; None unless all are short text.
+def encode_texts(column: pa.Array) -> tuple[pa.Array, pa.Array] | None:
+    """Return what `dictionary_encode` does, as indices and bytes; None unless all is short text.
 
-    >>> as_words(pa.array(["a", None, "", "a"])).tolist()
-    [777, -1, 0, 777]
+    Arrow hashes numbers four times as fast as text of mixed lengths.
+
+    >>> [part.to_pylist() for part in encode_texts(pa.array(["a", None, "", "a"]))]
+    [[0, 1, 2, 0], [b'a', None, b'']]
     """
     if column.type not in (pa.string(), pa.large_string()) or not len(column):
         return None
@@ -25,7 +26,13 @@ def as_words(column: pa.Array) -> Ints | None:
     words = np.empty(len(column), np.int64)
     if not _pack(frozen(np.frombuffer(data or b"", np.uint8)), ends, step, words):
         return None
-    return np.where(present(column), words, NULL_WORD) if column.null_count else words
+    nulls = ~present(column) if column.null_count else None
+    coded = pa.array(words, mask=nulls).dictionary_encode("encode")
+    texts = [
+        None if word is None else (word >> 3).to_bytes(_LONGEST, "little")[: word & 7]
+        for word in coded.dictionary.to_pylist()
+    ]
+    return coded.indices, pa.array(texts, pa.binary())
 
 
 @lean

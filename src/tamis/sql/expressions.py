@@ -6,24 +6,38 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from sqlglot import exp
 
-from tamis.columns.buffers import array_of, whole
+from tamis.columns.buffers import present, text_array, truths, whole
+from tamis.columns.numbers import to_numbers
 from tamis.columns.tables import find_column
 from tamis.core.errors import InputError
-from tamis.sql import operators
 from tamis.sql import syntax as sql
-from tamis.sql.operators import Numbers, Value, compare, condition, number
+from tamis.sql.operators import (
+    ANY_INTEGER,
+    Value,
+    among,
+    between,
+    compare,
+    condition,
+    known,
+    like,
+    number,
+)
 
 Rows: TypeAlias = pa.RecordBatch | pa.Table
 _Columns = Mapping[str, Value]
 _Compiled = Callable[[_Columns], Value]
 
-_ARITHMETIC: dict[type[exp.Expr], np.ufunc] = {
-    exp.Add: np.add, exp.Sub: np.subtract, exp.Mul: np.multiply, exp.Div: np.divide,
-    exp.Mod: np.fmod, exp.Pow: np.power, exp.Neg: np.negative, exp.Abs: np.absolute,
-    exp.Sqrt: np.sqrt, exp.Ln: np.log, exp.Exp: np.exp, exp.Floor: np.floor, exp.Ceil: np.ceil,
+_UNARY: dict[type[exp.Expr], str] = {
+    exp.Neg: "negate", exp.Abs: "abs", exp.Sqrt: "sqrt", exp.Ln: "ln", exp.Exp: "exp",
+    exp.Floor: "floor", exp.Ceil: "ceil",
+}  # fmt: skip
+_BINARY: dict[type[exp.Expr], str] = {
+    exp.Add: "add", exp.Sub: "subtract", exp.Mul: "multiply", exp.Div: "divide",
+    exp.Mod: "remainder", exp.Pow: "power",
 }  # fmt: skip
 _COMPARISONS: dict[type[exp.Expr], str] = {
     exp.EQ: "equal", exp.NEQ: "not_equal", exp.LT: "less", exp.LTE: "less_equal",
@@ -58,40 +72,27 @@ class Expression:
 
     def holds(self, rows: Rows) -> NDArray[np.bool_]:
         """Return where the condition is true; NULL is not."""
-        truths = condition(self._on(rows))
-        return _for_each(truths if operators.are_booleans(truths) else truths == 1, rows)
+        return truths(self._on(rows, condition))
 
-    def numbers(self, rows: Rows) -> Numbers:
-        """Return float64 values, NaN for NULL."""
-        return _for_each(number(self._on(rows)), rows)
+    def numbers(self, rows: Rows) -> NDArray[np.float64]:
+        """Return float64 values, NaN for NULL. They may be a read-only view."""
+        return to_numbers(self._on(rows, number))
 
     def present(self, rows: Rows) -> NDArray[np.bool_]:
-        """Return where the value is not NULL."""
-        return _for_each(~operators.is_null(self._on(rows)), rows)
+        """Return where the value is neither NULL nor NaN."""
+        return present(self._on(rows, known))
 
-    def evaluate(self, columns: _Columns) -> Value:
-        """Run on Arrow or NumPy arrays, given under the names in `columns`."""
+    def _on(self, rows: Rows, convert: Callable[[Value], Value]) -> pa.Array:
         try:
-            with np.errstate(all="ignore"):
-                return self._run(columns)
+            value = convert(self._run({name: column_of(rows, name) for name in self.columns}))
         except pa.ArrowException as error:
             raise InputError(f"cannot work out {self.text}: {error}") from error
-
-    def _on(self, rows: Rows) -> Value:
-        return self.evaluate({name: column_of(rows, name) for name in self.columns})
+        return value if isinstance(value, pa.Array) else pa.repeat(value, rows.num_rows)
 
 
 def column_of(rows: Rows, name: str) -> pa.Array:
     """Return a column as one array, whatever the letter case of its name."""
     return whole(rows.column(find_column(rows.schema.names, name)))
-
-
-def coded_column_of(rows: Rows, name: str) -> pa.Array:
-    """As `column_of`, but a dictionary array stays one."""
-    column = rows.column(find_column(rows.schema.names, name))
-    if isinstance(column, pa.ChunkedArray) and column.num_chunks == 1:
-        column = column.chunk(0)
-    return column if isinstance(column, pa.DictionaryArray) else whole(column)
 
 
 def rows_at(rows: Rows, indices: NDArray[np.int64]) -> Rows:
@@ -100,11 +101,7 @@ def rows_at(rows: Rows, indices: NDArray[np.int64]) -> Rows:
     plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     if any(field.type in plain for field in rows.schema):
         rows = rows.cast(pa.schema(f.with_type(plain.get(f.type, f.type)) for f in rows.schema))
-    return rows.take(array_of(indices))
-
-
-def _for_each(values: NDArray[Any], rows: Rows) -> NDArray[Any]:
-    return values if values.shape == (rows.num_rows,) else np.full(rows.num_rows, values.item())
+    return rows.take(indices)
 
 
 def _parse_one(text: str) -> exp.Expr:
@@ -130,58 +127,61 @@ def _compile(node: exp.Expr) -> _Compiled:
     function, operands = _operation(node)
     parts = [_compile(operand) for operand in operands]
     if node.args.get("negate"):
-        return lambda columns: 1 - function(*[part(columns) for part in parts])
+        return lambda columns: pc.invert(function(*[part(columns) for part in parts]))
     return lambda columns: function(*[part(columns) for part in parts])
 
 
-def _literal(node: exp.Expr) -> Value:
+def _literal(node: exp.Expr) -> pa.Scalar | None:
     match node:
         case exp.Null():
-            return float("nan")
+            return pa.scalar(None, pa.float64())
         case exp.Boolean():
-            return bool(node.this)
+            return pa.scalar(bool(node.this))
         case exp.Literal() if node.is_string:
-            return node.name
-        case exp.Literal():
-            exact = node.name.isdecimal() and len(node.name) <= 20
-            return int(node.name) if exact else number(node.name)
-        case exp.Neg() if type(positive := _literal(node.this)) is int:
-            return -positive
+            return text_array([node.name])[0]
+        case exp.Literal() | exp.Neg(this=exp.Literal(is_string=False)):
+            negative = isinstance(node, exp.Neg)
+            digits = node.this.name if negative else node.name
+            if digits.isdecimal() and len(digits) <= 20:  # exact, for comparing with long ids
+                value = -int(digits) if negative else int(digits)
+                return pa.scalar(value, pa.int64() if abs(value) < 2**63 else ANY_INTEGER)
+            return None if negative else number(pa.scalar(digits))
         case exp.Cast() if node.this.is_string and node.to.is_type(*exp.DataType.TEMPORAL_TYPES):
-            return node.this.name
+            return _literal(node.this)
     return None
 
 
 def _operation(node: exp.Expr) -> tuple[Callable[..., Value], list[exp.Expr]]:
     """Return what a node does, and to what."""
     operands = list(node.iter_expressions())
-    if (ufunc := _ARITHMETIC.get(type(node))) and ufunc.nin == len(operands):
-        return lambda *values: ufunc(*map(number, values)), _in_order(node)
+    if name := {1: _UNARY, 2: _BINARY}.get(len(operands), {}).get(type(node)):
+        return lambda *values: pc.call_function(name, list(map(number, values))), _in_order(node)
     if how := _COMPARISONS.get(type(node)):
         return partial(compare, how), _in_order(node)
     match node:
         case exp.Paren():
             return lambda value: value, operands
         case exp.And() | exp.Or():
-            return operators.both if isinstance(node, exp.And) else operators.either, operands
+            join = pc.and_kleene if isinstance(node, exp.And) else pc.or_kleene
+            return lambda left, right: join(condition(left), condition(right)), operands
         case exp.Not():
-            return lambda value: 1 - condition(value), operands
-        case exp.Is() if isinstance(node.expression, exp.Null):
-            return operators.is_null, [node.this]
-        case exp.Is() if isinstance(node.expression, exp.Boolean):
-            return lambda value, wanted: number(condition(value) == wanted), _in_order(node)
+            return lambda value: pc.invert(condition(value)), operands
+        case exp.Is(expression=exp.Null()):
+            return partial(pc.is_null, nan_is_null=True), [node.this]
+        case exp.Is(expression=exp.Boolean()):
+            return lambda *sides: pc.coalesce(compare("equal", *sides), False), _in_order(node)
         case exp.In():
             sql.allow_only(node, ["this", "expressions"])
-            return operators.among, [node.this, *node.expressions]
+            return among, [node.this, *node.expressions]
         case exp.Between():
             sql.allow_only(node, ["this", "low", "high"])
-            return _between, [node.this, node.args["low"], node.args["high"]]
+            return between, [node.this, node.args["low"], node.args["high"]]
         case exp.Like() | exp.ILike():
-            return partial(operators.like, ignore_case=type(node) is exp.ILike), _in_order(node)
+            return partial(like, ignore_case=type(node) is exp.ILike), _in_order(node)
         case exp.Coalesce():
-            return operators.first_present, [node.this, *node.expressions]
+            return _coalesce, [node.this, *node.expressions]
         case exp.Nullif():
-            return lambda a, b: np.where(compare("equal", a, b) == 1, np.nan, number(a)), operands
+            return _null_if, _in_order(node)
         case exp.Count() | exp.Sum() | exp.Avg() | exp.Min() | exp.Max() | exp.Stddev():
             raise InputError(f"{sql.name_of(node)} sums up many rows, and cannot be used on one")
     raise sql.refusal(sql.name_of(node))
@@ -191,5 +191,9 @@ def _in_order(node: exp.Expr) -> list[exp.Expr]:
     return [side for side in (node.this, node.expression) if side is not None]
 
 
-def _between(value: Value, low: Value, high: Value) -> operators.Truths:
-    return operators.both(compare("greater_equal", value, low), compare("less_equal", value, high))
+def _coalesce(*values: Value) -> Value:
+    return pc.coalesce(*(known(number(value)) for value in values))
+
+
+def _null_if(value: Value, other: Value) -> Value:
+    return pc.if_else(pc.coalesce(compare("equal", value, other), False), None, number(value))
