@@ -3,8 +3,8 @@ import pyarrow as pa
 
 from tamis.generators.telescopes import telescopes
 from tamis.sieving import curves
+from tamis.sieving.extent import extent_of
 from tamis.sieving.plan import Plan
-from tamis.sieving.survey import survey
 
 
 def errors_of(found):
@@ -27,7 +27,7 @@ def raw_curve(table, **options):
     """The curve alone, also of a query that `tamis.sieve` would refuse as blind."""
     plan = Plan(**options)
     summary, bound = summary_of(plan, table), plan.stated[0]
-    edges = survey(summary, plan.mesh.window, None, None).edges
+    edges = extent_of(summary, plan.mesh.window, None, None).edges
     windows = curves.walk(summary.tally(bound.query), plan.mesh, edges[0], edges[-1])
     return curves.measure(windows, bound.query, edges, bound.distance).mean()
 

@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import tamis
-from tamis.sieving import shelf, summary, tally, window_kernels
+from tamis.sieving import spill, summary, tally, window_kernels
 from tamis.sieving.outcome import Sieve
 from tamis.sieving.plan import Plan
 from tamis.sieving.runs import sort_out
@@ -165,7 +165,7 @@ def test_a_summary_past_its_memory_goes_to_disk_unchanged(monkeypatch):
     expected = Sieve(plan, summary_of(plan, *batches)).result()
     monkeypatch.setattr(summary, "IN_MEMORY", 1000)
     spilled = summary_of(plan, *batches)
-    assert isinstance(spilled.tally(plan.queries[0]).chunks[-1].planes, shelf.Shelved)
+    assert isinstance(spilled.tally(plan.queries[0]).chunks[-1].planes, spill.Spilled)
     assert Sieve(plan, spilled).result() == expected
     assert Sieve(plan, pickle.loads(pickle.dumps(spilled))).result() == expected
 

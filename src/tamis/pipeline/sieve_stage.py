@@ -3,7 +3,6 @@
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of
 from tamis.columns.tables import unique_name
 from tamis.pipeline.account import Account
 from tamis.sieving.online import OnlineSieve
@@ -40,4 +39,4 @@ class SieveStage:
         if self._weight is None:
             return batch
         name = unique_name(self._weight, batch.schema.names)
-        return batch.append_column(name, array_of(self.weights))
+        return batch.append_column(name, pa.array(self.weights))

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from tamis.sieving import curves
+from tamis.sieving.aggregates import Floats, Ints
 from tamis.sieving.blocks import StepBlock
+from tamis.sieving.groups import Key, Keys
 from tamis.sieving.hypotheses import Hypothesis
-from tamis.sieving.keys import Key, Keys
-from tamis.sieving.tally_kernels import Floats, Ints
 from tamis.sieving.windows import Mesh
 from tamis.sql.expressions import Rows, rows_at
 

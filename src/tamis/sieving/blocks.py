@@ -6,10 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from tamis.columns.buffers import frozen
-from tamis.sieving import kinds
-from tamis.sieving.query import Query
-from tamis.sieving.runs import Runs
-from tamis.sieving.tally_kernels import (
+from tamis.sieving import aggregates
+from tamis.sieving.aggregates import (
     Floats,
     Ints,
     add_cells,
@@ -18,6 +16,8 @@ from tamis.sieving.tally_kernels import (
     lanes_for,
     sum_counted_rows,
 )
+from tamis.sieving.query import Query
+from tamis.sieving.runs import Runs
 from tamis.sieving.window_kernels import answer_sieves, hide_absent, work_for
 
 
@@ -51,7 +51,7 @@ class Cells:
         self._parts: list[tuple[int, slice]] = []
         start = 0
         for aggregate in query.aggregates:
-            empty = kinds.EMPTY_PLANES[aggregate.kind]
+            empty = aggregates.EMPTY_PLANES[aggregate.kind]
             self._parts.append((aggregate.kind, slice(start, start + len(empty))))
             for plane, value in enumerate(empty, start):
                 self.planes[plane] = value
@@ -67,7 +67,7 @@ class Cells:
         for (kind, span), column in zip(self._parts, values, strict=True):
             if not len(column):
                 self.planes[span] += runs.counts
-            elif runs.bounds is None and kind in (kinds.SUM, kinds.AVG):
+            elif runs.bounds is None and kind in (aggregates.SUM, aggregates.AVG):
                 counts, sums = self.planes[span]
                 counts += runs.counts
                 partial = np.zeros((len(sums), lanes_for(len(sums), len(column))))
@@ -86,7 +86,7 @@ class Cells:
 
 def width_of(query: Query) -> int:
     """Return how many numbers a cell holds."""
-    return sum(len(kinds.EMPTY_PLANES[aggregate.kind]) for aggregate in query.aggregates)
+    return sum(len(aggregates.EMPTY_PLANES[aggregate.kind]) for aggregate in query.aggregates)
 
 
 class StepBlock(Cells):
@@ -98,8 +98,8 @@ class StepBlock(Cells):
         parts = [(kind, self.planes[span]) for kind, span in self._parts]
         if query.groups:
             # Only a count or a formula would otherwise answer for a group that has no rows.
-            needed = query.formula or parts[0][0] == kinds.COUNT
-            parts = [*parts[:-1], (kinds.PRESENT, parts[-1][1])] if needed else parts[:1]
+            needed = query.formula or parts[0][0] == aggregates.COUNT
+            parts = [*parts[:-1], (aggregates.PRESENT, parts[-1][1])] if needed else parts[:1]
         self._answered = parts
 
     @property
@@ -115,7 +115,7 @@ class StepBlock(Cells):
         """Return the answer on each step alone, where a sum of no rows is 0."""
         each = self._aggregates(ONE_STEP, self.length, 0)
         for (kind, _), out in zip(self._parts, each, strict=False):
-            if kind == kinds.SUM:
+            if kind == aggregates.SUM:
                 out[np.isnan(out)] = 0
         answers: Floats = self._finish(each)[0, 0]
         return answers

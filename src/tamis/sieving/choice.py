@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tamis.sieving.aggregates import Floats
 from tamis.sieving.curves import Curve
-from tamis.sieving.tally_kernels import Floats
 
 _QUARTERS = 4
 _MARGIN = 0.5

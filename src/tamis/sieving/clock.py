@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of, frozen, is_text, values_of
+from tamis.columns.buffers import frozen, is_text, values_of
 from tamis.columns.numbers import to_numbers
 from tamis.columns.tables import to_column
 from tamis.columns.times import NANOS_IN, NO_TIME, looks_like_time, to_nanos
 from tamis.core.errors import InputError
 from tamis.core.units import parse_count, parse_duration
-from tamis.sieving.clock_kernels import LAST_STEP, round_down
-from tamis.sieving.runs import Runs, sort_out
-from tamis.sieving.tally_kernels import Ints
+from tamis.sieving.aggregates import Ints
+from tamis.sieving.runs import LAST_STEP, Runs, round_down, sort_out
 from tamis.sql.expressions import Rows, column_of
 
 
@@ -86,7 +85,7 @@ class Clock:
     def starts(self, steps: Ints) -> pa.Array:
         """Return when steps begin."""
         kind = pa.timestamp("ns", "UTC") if self.timed else None
-        return array_of(steps * self.width, kind=kind)
+        return pa.array(steps * self.width, kind)
 
     def describe(self, step: int) -> str:
         """Write for people when a step begins."""

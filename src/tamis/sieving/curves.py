@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tamis.sieving import distance_kernels
+from tamis.sieving.aggregates import Floats, Ints
 from tamis.sieving.blocks import Block
 from tamis.sieving.query import Query
-from tamis.sieving.tally_kernels import Floats, Ints
 from tamis.sieving.window_kernels import BY_K, follow_clock
 from tamis.sieving.windows import Mesh
 
@@ -90,7 +90,7 @@ def walk(steps: Steps, mesh: Mesh, start: int, stop: int) -> Iterator[Windows]:
         yield Windows(steps.block(first, steps_needed(mesh, size)), mesh, first, size)
 
 
-class Judge:
+class Distances:
     """Measures sieved answers against the full answers of some windows."""
 
     def __init__(self, windows: Windows, query: Query, distance: str) -> None:
@@ -131,13 +131,13 @@ def measure(stretches: Iterator[Windows], query: Query, edges: Ints, distance: s
     """Return the curve over windows, for parts whose windows start at the steps in `edges`."""
     sums, weights = np.zeros((0, 0)), np.zeros((1, len(edges) - 1))
     for windows in stretches:
-        ks, judge = windows.mesh.ks, Judge(windows, query, distance)
+        ks, distances = windows.mesh.ks, Distances(windows, query, distance)
         sums = sums if sums.size else np.zeros((len(ks), len(edges) - 1))
         local = edges - windows.start
-        distance_kernels.add_by_part(judge.weights[None], local, weights)
+        distance_kernels.add_by_part(distances.weights[None], local, weights)
         if not windows.block.is_empty:
             for batch in windows.batches(ks):
-                distance_kernels.add_by_part(judge.errors(ks[batch]), local, sums[batch])
+                distance_kernels.add_by_part(distances.errors(ks[batch]), local, sums[batch])
     return Curve(sums, weights[0], np.inf if distance == "absolute" else 1)
 
 
@@ -148,8 +148,8 @@ def percentile(
     rank = 0.05 * (count - 1)  # from the top, so only the largest twentieth need be held
     needed, largest = min(int(rank) + 2, count), [np.empty(0)]
     for windows in stretches:
-        judge = Judge(windows, query, distance)
-        largest.append(judge.errors(np.array([k]))[0, judge.weights > 0])
+        distances = Distances(windows, query, distance)
+        largest.append(distances.errors(np.array([k]))[0, distances.weights > 0])
         if sum(map(len, largest)) > 4 * needed:
             largest = [np.partition(np.concatenate(largest), -needed)[-needed:]]
     pair = np.partition(

@@ -6,7 +6,7 @@ An answer that is not finite is no answer. A window with no full answer has no e
 import math
 
 from tamis.jit import inline, lean
-from tamis.sieving.tally_kernels import Floats, Ints, add_in_any_order
+from tamis.sieving.aggregates import Floats, Ints, add_in_any_order
 
 
 @inline

@@ -5,8 +5,7 @@ across steps. Matches are therefore counted by how many steps they span, and sca
 """
 
 from tamis.jit import inline, lean
-from tamis.sieving.kinds import COUNT
-from tamis.sieving.tally_kernels import Floats, Ints
+from tamis.sieving.aggregates import COUNT, Floats, Ints
 from tamis.sieving.window_kernels import fold, plane_of, tile_of
 
 _Sum = tuple[Floats, Floats]

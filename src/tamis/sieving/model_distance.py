@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from tamis.core.errors import InputError
+from tamis.sieving.aggregates import Floats, Ints
 from tamis.sieving.curves import Curve
 from tamis.sieving.records import Records, Series
-from tamis.sieving.tally_kernels import Floats, Ints
 
 MOST_INPUTS = 4096
 """Predictors times the window."""

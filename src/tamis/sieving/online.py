@@ -11,11 +11,11 @@ from tamis.core import snapshot
 from tamis.core.errors import InputError, SnapshotError
 from tamis.core.units import parse_count
 from tamis.sieving import choice
+from tamis.sieving.aggregates import Floats, Ints
 from tamis.sieving.audit import HISTORY, Audit
 from tamis.sieving.clock import Clock
+from tamis.sieving.groups import Key
 from tamis.sieving.hypotheses import Hypothesis
-from tamis.sieving.keys import Key
-from tamis.sieving.tally_kernels import Floats, Ints
 from tamis.sql.expressions import Rows
 
 MOST_WINDOW = 10_000

@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import array_of
 from tamis.core.display import Pictured
+from tamis.sieving.aggregates import Floats
 from tamis.sieving.hypotheses import Hypothesis
 from tamis.sieving.plan import Plan
 from tamis.sieving.resources import Load, load
 from tamis.sieving.search import Later, Replay, Search
 from tamis.sieving.summary import Summary
-from tamis.sieving.tally_kernels import Floats
 from tamis.sieving.training import TrainingSet, sieved_rows
 from tamis.sql.expressions import Rows
 
@@ -35,7 +34,7 @@ class Sieve(Pictured):
         self.plan, self._search = plan, Search(plan, summary, replay)
         self.k = self._search.choose()
         self.holes: int = plan.mesh.holes(self.k)
-        self.rows = self._search.survey.rows
+        self.rows = self._search.extent.rows
         self.curve = self._curve(plan.bounds[0])
         """k, holes and the mean error over all windows, for the query or the first hypothesis."""
 
@@ -99,7 +98,7 @@ class Sieve(Pictured):
 
     def result(self) -> dict[str, Any]:
         """Return everything as plain values, as `--json` prints it."""
-        plan, search, found = self.plan, self._search, self._search.survey
+        plan, search, found = self.plan, self._search, self._search.extent
         hypotheses = [self._describe(bound) for bound in plan.bounds]
         return {
             "task": "sieve",
@@ -131,12 +130,16 @@ class Sieve(Pictured):
     @cached_property
     def _load(self) -> Load:
         search = self._search
-        return load(search.summary, search.survey, self.plan.mesh, np.array([1, self.k]))
+        return load(search.summary, search.extent, self.plan.mesh, np.array([1, self.k]))
 
     def _curve(self, bound: Hypothesis) -> pa.Table:
         mesh = self.plan.mesh
         errors = self._search.curve(bound).mean()
-        columns = [array_of(mesh.ks), array_of(mesh.holes(mesh.ks)), array_of(errors, errors >= 0)]
+        columns = [
+            pa.array(mesh.ks),
+            pa.array(mesh.holes(mesh.ks)),
+            pa.array(errors, from_pandas=True),
+        ]
         return pa.Table.from_arrays(columns, ["k", "holes", "error"])
 
     def _describe(self, bound: Hypothesis) -> dict[str, Any]:

@@ -6,22 +6,35 @@ from functools import cached_property, lru_cache
 import numpy as np
 from sqlglot import exp
 
-from tamis.core.errors import InputError
+from tamis.core.errors import InputError, unknown_name
 from tamis.core.units import parse_count
-from tamis.sieving import kinds
-from tamis.sieving.join_query import Join, parse_join
-from tamis.sieving.tally_kernels import Floats
+from tamis.sieving.aggregates import AVG, COUNT, MAX, MIN, STDDEV, SUM, Floats
 from tamis.sql import syntax as sql
 from tamis.sql.expressions import Expression, Rows
 
 MOST_AGGREGATES = 64
 
 _KINDS: dict[type[exp.Expr], int] = {
-    exp.Count: kinds.COUNT, exp.Sum: kinds.SUM, exp.Avg: kinds.AVG, exp.Min: kinds.MIN,
-    exp.Max: kinds.MAX, exp.Stddev: kinds.STDDEV, exp.StddevSamp: kinds.STDDEV,
+    exp.Count: COUNT, exp.Sum: SUM, exp.Avg: AVG, exp.Min: MIN,
+    exp.Max: MAX, exp.Stddev: STDDEV, exp.StddevSamp: STDDEV,
 }  # fmt: skip
 _AGGREGATES = "the aggregates are count, sum, avg, min, max and stddev"
 _CLAUSES = ("expressions", "from_", "joins", "group", "order", "limit")
+_SHAPE = "a join is: SELECT count(*) FROM a JOIN b USING (x, y) JOIN c USING (x, y)"
+_Column = tuple[int, str]
+
+
+@dataclass(frozen=True)
+class Join:
+    """Streams, and for each its columns by the attribute that they stand for."""
+
+    streams: tuple[str, ...]
+    keys: tuple[dict[int, str], ...]
+
+    @property
+    def hub(self) -> int:
+        """The stream that has every attribute."""
+        return max(range(len(self.keys)), key=lambda side: len(self.keys[side]))
 
 
 @dataclass(frozen=True)
@@ -43,7 +56,7 @@ class Aggregate:
             return np.empty(0)
         if self.argument is None:
             values = np.zeros(rows.num_rows)
-        elif self.kind == kinds.COUNT:
+        elif self.kind == COUNT:
             values = np.where(self.argument.present(rows), 0.0, np.nan)
         else:
             values = self.argument.numbers(rows)
@@ -118,7 +131,7 @@ def _parse(text: str, per_step: bool) -> Query:
             raise sql.refusal(f"FROM {sql.name_of(source.this.this or source.this)}")
         sql.allow_only(source.this, ["this", "alias"])
     if select.args.get("joins"):
-        return Query(text, (Aggregate(kinds.COUNT),), join=parse_join(select))
+        return Query(text, (Aggregate(COUNT),), join=parse_join(select))
     groups = _groups(select)
     selected = _answer(select, groups)
     answer = selected.unalias().unnest()
@@ -132,8 +145,8 @@ def _parse(text: str, per_step: bool) -> Query:
         raise sql.refusal("a condition as the answer", "count rows with count(*) FILTER (WHERE …)")
     top = _top(select, selected, groups)
     aggregates, formula = _split(answer, text)
-    if groups and aggregates[-1] != Aggregate(kinds.COUNT):
-        aggregates.append(Aggregate(kinds.COUNT))
+    if groups and aggregates[-1] != Aggregate(COUNT):
+        aggregates.append(Aggregate(COUNT))
     return Query(text, tuple(aggregates), formula, groups, top, is_condition=is_condition)
 
 
@@ -228,3 +241,61 @@ def _aggregate(node: exp.Expr) -> Aggregate:
         raise InputError(f"{sql.name_of(node)} takes one argument")
     every_row = isinstance(node, exp.Count) and isinstance(node.this, exp.Star | None)
     return Aggregate(_KINDS[type(node)], None if every_row else Expression(node.this), condition)
+
+
+def parse_join(select: exp.Select) -> Join:
+    """Read the one join allowed: the count of an equi-join of two or three streams."""
+    sql.allow_only(select, ["expressions", "from_", "joins"], _SHAPE)
+    if [sql.text_of(item.unalias()) for item in select.selects] != ["count(*)"]:
+        raise sql.refusal("any answer but count(*) over a JOIN", _SHAPE)
+    joins = select.args["joins"]
+    if not select.args.get("from_") or len(joins) > 2:
+        raise sql.refusal("a JOIN of other than two or three streams", _SHAPE)
+    tables = [select.args["from_"].this, *(join.this for join in joins)]
+    for table in tables:
+        if not isinstance(table, exp.Table) or not table.name:
+            raise sql.refusal("a JOIN with anything but a stream's name", _SHAPE)
+        sql.allow_only(table, ["this", "alias"], _SHAPE)
+    aliases = [table.alias_or_name.casefold() for table in tables]
+    if len(set(aliases)) < len(aliases):
+        raise InputError("a stream is joined to itself; give each use an alias")
+    attributes: list[set[_Column]] = []
+    for side, join in enumerate(joins, start=1):
+        for pair in _equalities(join, side, aliases):
+            linked = [attribute for attribute in attributes if attribute & pair]
+            attributes = [a for a in attributes if a not in linked] + [pair.union(*linked)]
+    keys = tuple(
+        {n: name for n, columns in enumerate(attributes) for at, name in columns if at == side}
+        for side in range(len(tables))
+    )
+    if sum(map(len, keys)) < sum(map(len, attributes)):
+        raise sql.refusal("a JOIN that makes two columns of one stream equal", _SHAPE)
+    if not all(keys) or max(map(len, keys)) < len(attributes):
+        raise sql.refusal("a cross or cyclic JOIN", "one stream must hold every joined attribute")
+    return Join(tuple(table.name for table in tables), keys)
+
+
+def _equalities(join: exp.Join, side: int, aliases: list[str]) -> list[set[_Column]]:
+    inner = ["kind"] if join.kind == "INNER" else []
+    sql.allow_only(join, ["this", "on", "using", *inner], _SHAPE)
+    if using := join.args.get("using"):
+        # The column is the previous stream's, which suits both a chain and a shared key.
+        return [{(side - 1, key.name.casefold()), (side, key.name.casefold())} for key in using]
+    if not (on := join.args.get("on")):
+        raise sql.refusal("a cross JOIN", _SHAPE)
+    on = on.unnest()
+    pairs = []
+    for test in on.flatten() if isinstance(on, exp.And) else [on]:
+        ends = [end for end in test.iter_expressions() if isinstance(end, exp.Column)]
+        if not isinstance(test, exp.EQ) or len(ends) != 2:
+            raise sql.refusal(f"JOIN ON {sql.text_of(test)}", "join on equal columns, with AND")
+        pairs.append({_locate(end, aliases) for end in ends})
+    return pairs
+
+
+def _locate(column: exp.Column, aliases: list[str]) -> _Column:
+    if not column.table:
+        raise InputError(f"say whose column {column.name!r} is, as in {aliases[0]}.{column.name}")
+    if column.table.casefold() not in aliases:
+        raise unknown_name("stream", column.table, aliases)
+    return aliases.index(column.table.casefold()), column.name.casefold()

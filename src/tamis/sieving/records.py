@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tamis.sieving.aggregates import Floats, Ints
 from tamis.sieving.curves import Steps
-from tamis.sieving.tally_kernels import Floats, Ints
 from tamis.sieving.windows import Mesh, sieve_windows
 
 _NUMBERS_AT_ONCE = 2**21

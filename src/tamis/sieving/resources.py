@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from tamis.core.errors import InputError
 from tamis.core.units import parse_count, parse_duration, parse_size
 from tamis.core.wording import format_cost
+from tamis.sieving.aggregates import Floats, Ints
 from tamis.sieving.curves import walk
+from tamis.sieving.extent import Extent
 from tamis.sieving.summary import Summary
-from tamis.sieving.survey import Survey
-from tamis.sieving.tally_kernels import Floats, Ints
 from tamis.sieving.windows import Mesh
 
 
@@ -25,10 +25,10 @@ class Load(NamedTuple):
     peak: Floats
 
 
-def load(summary: Summary, survey: Survey, mesh: Mesh, ks: Ints) -> Load:
+def load(summary: Summary, extent: Extent, mesh: Mesh, ks: Ints) -> Load:
     """Count the rows that each sieve lets through."""
     total, peak = np.zeros(len(ks)), np.zeros(len(ks))
-    start, stop = int(survey.edges[0]), int(survey.edges[-1])
+    start, stop = int(extent.edges[0]), int(extent.edges[-1])
     for windows in walk(summary.counts, Mesh(mesh.window, mesh.anchor, False), start, stop):
         for batch in () if windows.block.is_empty else windows.batches(ks):
             rows = windows.answers(ks[batch])[:, 0]

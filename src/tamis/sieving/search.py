@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from sqlglot import exp
 
 from tamis.core.errors import BudgetError, InputError
-from tamis.sieving import choice, curves, kinds
+from tamis.sieving import aggregates, choice, curves
+from tamis.sieving.aggregates import Floats
+from tamis.sieving.extent import PARTS, extent_of
 from tamis.sieving.hypotheses import Hypothesis
 from tamis.sieving.model_distance import model_curve
 from tamis.sieving.plan import Plan
@@ -19,8 +21,6 @@ from tamis.sieving.query import Query
 from tamis.sieving.records import Series
 from tamis.sieving.resources import Costs, load
 from tamis.sieving.summary import Summary
-from tamis.sieving.survey import PARTS, survey
-from tamis.sieving.tally_kernels import Floats
 from tamis.sql import syntax as sql
 from tamis.sql.expressions import Rows
 
@@ -45,7 +45,7 @@ class Search:
 
     def __init__(self, plan: Plan, summary: Summary, replay: Replay | None) -> None:
         self.plan, self.summary, self.replay = plan, summary, replay
-        self.survey = survey(summary, plan.mesh.window, *plan.span)
+        self.extent = extent_of(summary, plan.mesh.window, *plan.span)
         self._steps = {query: summary.tally(query) for query in summary.queries}
         self._curves: dict[tuple[object, ...], curves.Curve] = {}
         for bound in plan.stated:
@@ -72,7 +72,7 @@ class Search:
 
     def curve(self, bound: Hypothesis) -> curves.Curve:
         """Return a hypothesis's errors."""
-        plan, edges, by_model = self.plan, self.survey.edges, bound.distance == "model"
+        plan, edges, by_model = self.plan, self.extent.edges, bound.distance == "model"
         training = (plan.steps_ahead, *(plan.inputs or [bound.query])) if by_model else ()
         key = (bound.query, bound.distance, *training)
         if key not in self._curves:
@@ -117,11 +117,11 @@ class Search:
         """What each sieve costs, if anything is limited."""
         if not self.plan.limits:
             return None
-        rows = load(self.summary, self.survey, self.plan.mesh, self.plan.mesh.ks)
+        rows = load(self.summary, self.extent, self.plan.mesh, self.plan.mesh.ks)
         return Costs(self.plan.limits, self.summary, rows.peak)
 
     def _walk(self, bound: Hypothesis, part: int) -> Iterator[curves.Windows]:
-        start, stop = self.survey.edges[[part, -1]].tolist()
+        start, stop = self.extent.edges[[part, -1]].tolist()
         return curves.walk(self._steps[bound.query], self.plan.mesh, start, stop)
 
     def _judged(self, bound: Hypothesis, parts: int = PARTS) -> Floats:
@@ -160,7 +160,7 @@ class Search:
         return f"{message}is best met by k={k}, which needs {needed}"
 
     def _check_work(self, query: Query) -> None:
-        window, found = self.plan.mesh.window, self.survey
+        window, found = self.plan.mesh.window, self.extent
         steps = min(found.steps, (found.steps - found.empty_steps) * 2 * window)
         work = steps * window * self._steps[query].breadth(window)
         if work > MOST_WORK:
@@ -172,7 +172,7 @@ class Search:
     def _refuse_blind(self, bound: Hypothesis) -> None:
         """Refuse a query whose answer says nothing about the sieves."""
         query, mesh = bound.query, self.plan.mesh
-        rows = self.survey.usual_rows
+        rows = self.extent.usual_rows
         judged = mesh.scaled and mesh.window > 1
         if judged and rows and query.only_counts_rows:
             held = "one row" if rows == 1 else f"{rows:,} rows"
@@ -185,7 +185,7 @@ class Search:
             )
         # A plain aggregate of a constant column is a fair question, and its answer is k = σ.
         first = query.aggregates[0]
-        fair: object = not query.formula and first.kind != kinds.COUNT and query.columns
+        fair: object = not query.formula and first.kind != aggregates.COUNT and query.columns
         fair = fair or query.top or bound.distance == "model"
         if judged and not fair and curve.mean().max() < 1e-12:
             raise self._blind(query, "every one gives the same answer in every window")

@@ -10,7 +10,7 @@ from tamis.core.errors import InputError
 from tamis.sieving.clock import Clock
 from tamis.sieving.joins import JoinTally, side_queries
 from tamis.sieving.query import Query, parse_query
-from tamis.sieving.shelf import IN_MEMORY, Shelf
+from tamis.sieving.spill import IN_MEMORY, Spill
 from tamis.sieving.tally import Tally
 from tamis.sql.expressions import Rows
 
@@ -38,16 +38,16 @@ class Summary:
     def __init__(self, clock: Clock, queries: Iterable[Query], *, spill: bool = True) -> None:
         self.clock, self.queries = clock, tuple(dict.fromkeys(queries))
         self.streams = streams_of(self.queries)
-        shelf = Shelf(IN_MEMORY if spill else None)
-        self.counts = Tally(_ROWS, shelf)
+        store = Spill(IN_MEMORY if spill else None)
+        self.counts = Tally(_ROWS, store)
         """The rows of each step, of all streams."""
         self._tallies: dict[Query, list[tuple[str, Tally]]] = {}
         for query in self.queries:
             if query.join:
-                sides = [Tally(side, shelf) for side in side_queries(query.join)]
+                sides = [Tally(side, store) for side in side_queries(query.join)]
                 self._tallies[query] = list(zip(query.join.streams, sides, strict=True))
             elif query.aggregates != _ROWS.aggregates or query.formula or query.groups:
-                self._tallies[query] = [("", Tally(query, shelf))]
+                self._tallies[query] = [("", Tally(query, store))]
         self._reads_in_place = all(query.is_plain for query in self.queries)
         self.received = dict.fromkeys(self.streams, 0)
         self.rows = self.timeless = self.nbytes_read = 0

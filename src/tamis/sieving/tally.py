@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tamis.core.errors import InputError
+from tamis.sieving.aggregates import Floats, Ints
 from tamis.sieving.blocks import Cells, StepBlock, width_of
-from tamis.sieving.keys import Keys
-from tamis.sieving.numbering import number_distinct
+from tamis.sieving.groups import Keys, number_distinct
 from tamis.sieving.query import Query
 from tamis.sieving.runs import Runs
-from tamis.sieving.shelf import Kept, Shelf, fetch
-from tamis.sieving.tally_kernels import Floats, Ints
+from tamis.sieving.spill import Kept, Spill, fetch
 
 MOST_KEYS = 5_000_000
 MOST_IN_BLOCK = 2**27
@@ -55,8 +54,8 @@ class Piece(NamedTuple):
 class Tally:
     """Holds chunks as they came. They may overlap, so gaps and disorder cost nothing."""
 
-    def __init__(self, query: Query, shelf: Shelf) -> None:
-        self.query, self._shelf = query, shelf
+    def __init__(self, query: Query, spill: Spill) -> None:
+        self.query, self._spill = query, spill
         self.keys = Keys(query.groups, MOST_KEYS)
         self.chunks: list[Chunk] = []
         self._spans: Ints | None = None
@@ -157,7 +156,7 @@ class Tally:
         return sum(chunk.cells for chunk in self.chunks) / max(steps, 1)
 
     def _keep(self, part: Kept) -> Kept:
-        return self._shelf.keep(fetch(part))
+        return self._spill.keep(fetch(part))
 
     def _chunks_in(self, start: int, length: int) -> list[Chunk]:
         if len(self.chunks) <= _FEW_CHUNKS:

@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import array_of
 from tamis.columns.tables import unique_name
 from tamis.core.errors import InputError, unknown_name
 from tamis.core.files import StrPath, replacing
+from tamis.sieving.aggregates import Floats
 from tamis.sieving.query import Query
 from tamis.sieving.records import Records
 from tamis.sieving.search import Search
-from tamis.sieving.tally_kernels import Floats
 from tamis.sql.expressions import Rows, rows_at
 
 _RAW_ROWS_AT_ONCE = 2**19
@@ -39,12 +38,12 @@ class TrainingSet:
         self.names = [f"{query.text}[{lag}]" for query in plan.inputs for lag in lags]
         """The columns of X. In brackets is the step, where a window's newest is 0."""
         self._start, self._stop = (
-            search.survey.first,
-            int(search.survey.edges[-1]) - plan.steps_ahead,
+            search.extent.first,
+            int(search.extent.edges[-1]) - plan.steps_ahead,
         )
         if self._stop <= self._start:
             raise InputError(
-                f"{search.survey.steps:,} steps are too few for a window of {plan.mesh.window:,} "
+                f"{search.extent.steps:,} steps are too few for a window of {plan.mesh.window:,} "
                 f"and a target {plan.steps_ahead:,} later"
             )
 
@@ -72,10 +71,10 @@ class TrainingSet:
         for records in stream:
             empty = False
             columns = [
-                array_of(records.starts - self._start),
+                pa.array(records.starts - self._start),
                 plan.clock.starts(records.starts + plan.mesh.window - 1),
-                *(array_of(hole, ~np.isnan(hole)) for hole in records.predictors.T),
-                array_of(self._targets(records)),
+                *(pa.array(hole, from_pandas=True) for hole in records.predictors.T),
+                pa.array(self._targets(records)),
             ]
             yield pa.RecordBatch.from_arrays(columns, names)
         if empty:
@@ -114,8 +113,8 @@ def sieved_rows(search: Search, k: int, stream: str) -> Iterator[Rows]:
         raise unknown_name("stream", stream, search.plan.streams)
     if search.replay is None:
         raise InputError("the rows could be read only once; pass a table, a dataset or a function")
-    mesh, first = search.plan.mesh, search.survey.first
-    windows, position = int(search.survey.edges[-1]) - first, 0
+    mesh, first = search.plan.mesh, search.extent.first
+    windows, position = int(search.extent.edges[-1]) - first, 0
     fixed = mesh.anchor == "clock"
     places = np.arange(mesh.window) if fixed else np.arange(mesh.first_hole(k), mesh.window, k)
     size = max(_RAW_ROWS_AT_ONCE // len(places), 1)
@@ -130,5 +129,5 @@ def sieved_rows(search: Search, k: int, stream: str) -> Iterator[Rows]:
             if len(rows):
                 order = np.argsort(ids := ids[rows, holes], kind="stable")
                 name = unique_name("window", batch.schema.names)
-                yield rows_at(runs.rows, rows[order]).add_column(0, name, array_of(ids[order]))
+                yield rows_at(runs.rows, rows[order]).add_column(0, name, pa.array(ids[order]))
         position += batch.num_rows

@@ -9,8 +9,7 @@ import math
 import numpy as np
 
 from tamis.jit import inline, lean
-from tamis.sieving.kinds import AVG, COUNT, MAX, MIN, PRESENT, STDDEV, SUM
-from tamis.sieving.tally_kernels import Floats, Ints, pool
+from tamis.sieving.aggregates import AVG, COUNT, MAX, MIN, PRESENT, STDDEV, SUM, Floats, Ints, pool
 
 BY_K = -1
 """In place of the steps to scale counts and sums to: multiply them by k."""

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tamis.columns.buffers import array_of, is_text, text_scalar, truths, whole
+from tamis.columns.buffers import is_text, truths, whole
 from tamis.core.errors import InputError
 from tamis.miners.frequent.baskets import LARGEST_BASKET
 from tamis.miners.frequent.items import is_list
@@ -21,11 +21,11 @@ def baskets_in(batch: pa.RecordBatch, separator: str) -> Any:
     """Read a list, a JSON list or separated text. Several columns give items such as `size=L`."""
     if batch.num_columns > 1:
         named = [
-            pc.binary_join_element_wise(text_scalar(name), _as_text(column), text_scalar("="))
+            pc.binary_join_element_wise(name, _as_text(column), "=")
             for name, column in zip(batch.schema.names, batch.columns, strict=True)
         ]
         by_row = np.arange(len(named) * len(batch)).reshape(len(named), -1).T.ravel()
-        cells = pa.concat_arrays(named).take(array_of(by_row))
+        cells = pa.concat_arrays(named).take(by_row)
         return pa.FixedSizeListArray.from_arrays(cells, len(named))
     column = whole(batch.column(0))
     if is_list(column.type):
@@ -61,8 +61,8 @@ def gather_orders(
 
 
 def _gathered(batch: pa.RecordBatch, edges: Any, item: str) -> pa.RecordBatch:
-    lists = pa.ListArray.from_arrays(array_of(edges.astype(np.int32)), batch.column(item))
-    firsts = batch.take(array_of(edges[:-1]))
+    lists = pa.ListArray.from_arrays(pa.array(edges.astype(np.int32)), batch.column(item))
+    firsts = batch.take(edges[:-1])
     return firsts.set_column(batch.schema.get_field_index(item), item, lists)
 
 

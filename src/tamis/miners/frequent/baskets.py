@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import array_of, values_of
+from tamis.columns.buffers import values_of
 from tamis.core.errors import InputError
 from tamis.jit import lean
 from tamis.miners.frequent.encoding import Indices, Keys, Mask, encode, join
@@ -68,7 +68,7 @@ class Baskets:
         """Return the keys of some baskets, and how many each has."""
         counts = self._key_counts(wanted, start, stop)
         members = self.members[self.starts[start] : self.starts[stop]]
-        used = self.items.binary().take(array_of(members))
+        used = self.items.binary().take(members)
         lefts, rights = np.empty((2, counts.sum()), np.int64)
         _pair_up(self.sizes[start:stop], counts, lefts, rights)
         items = with_empty(Keys.of_binary(used))
@@ -97,7 +97,7 @@ def in_groups(keys: Keys, groups: NDArray[Any]) -> Keys:
 
 def groups_of(times: NDArray[np.int64], settings: Settings) -> NDArray[np.uint8]:
     """Return each time's hour of day, or its weekday from Monday as 0."""
-    stamps = array_of(times // 10**9, kind=pa.timestamp("s", settings.timezone))
+    stamps = pa.array(times // 10**9, pa.timestamp("s", settings.timezone))
     groups = pc.hour(stamps) if settings.per == "hour" else pc.day_of_week(stamps)
     return values_of(groups, np.int64, 0).astype(np.uint8)
 

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import array_of
 from tamis.core import budget as layout
 from tamis.core import granularity
 from tamis.core.errors import BudgetError
@@ -212,7 +211,7 @@ class Counted(NamedTuple):
     """Count, lower and upper, one column a key."""
 
     def take(self, indices: Indices) -> "Counted":
-        return Counted(self.keys.take(array_of(indices)), self.figures[:, indices])
+        return Counted(self.keys.take(indices), self.figures[:, indices])
 
 
 def union(parts: Sequence[Part]) -> Counted:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import array_of, frozen, present, text_array, values_of, whole
+from tamis.columns.buffers import frozen, present, text_array, values_of, whole
 from tamis.columns.codes import codes_of
 from tamis.columns.separated import copy_bytes, find_all
 from tamis.core.errors import InputError
@@ -213,11 +213,11 @@ def decode(kind: Kind, keys: pa.Array) -> pa.Array:
     words = np.frombuffer(b"".join(item[:8].ljust(8, b"\0") for item in items), np.int64)
     tags = np.array([item[8] if len(item) > 8 else 0 for item in items])
     if not tags.any():
-        return array_of(words)
+        return pa.array(words)
     if (tags != _REAL).all() and (words[tags == 0] >= 0).all():
-        return array_of(words.view(np.uint64))
+        return pa.array(words.view(np.uint64))
     others = np.where(tags == _REAL, words.view(np.float64), words.view(np.uint64))
-    return array_of(np.where(tags == 0, words, others))
+    return pa.array(np.where(tags == 0, words, others))
 
 
 _LONG_PREFIX = 255

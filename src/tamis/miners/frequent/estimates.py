@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tamis.columns.buffers import array_of, values_of
+from tamis.columns.buffers import values_of
 from tamis.core.budget import MOST_MEMORY
 from tamis.core.errors import BudgetError, InputError
 from tamis.core.units import format_size
@@ -102,7 +102,7 @@ class Estimates:
         return pa.Table.from_arrays([items, *self.columns(found.figures)], ["item", *FIGURES])
 
     def columns(self, figures: Reals) -> list[pa.Array]:
-        return [array_of(row.astype(np.int64) if self.whole else row) for row in figures]
+        return [pa.array(row.astype(np.int64) if self.whole else row) for row in figures]
 
     def number(self, figure: Any) -> float:
         return round(float(figure)) if self.whole else float(figure)

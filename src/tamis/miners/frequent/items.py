@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of, is_text, whole
+from tamis.columns.buffers import is_text, whole
 from tamis.columns.numbers import to_numbers
 from tamis.columns.tables import find_column, is_missing, position_names, to_column, to_table
 from tamis.core.errors import InputError
@@ -117,8 +117,8 @@ def write_items(form: Form | None, keys: pa.Array, near: bool) -> pa.Array:
     if near:
         means = np.frombuffer(b"".join(keys.to_pylist())).reshape(-1, len(form.kinds))
         if len(form.kinds) > 1 and not form.names:
-            return pa.FixedSizeListArray.from_arrays(array_of(means.ravel()), len(form.kinds))
-        columns = [array_of(column) for column in means.T]
+            return pa.FixedSizeListArray.from_arrays(pa.array(means.ravel()), len(form.kinds))
+        columns = [pa.array(column) for column in means.T]
     else:
         columns = []
         for kind in form.kinds[:-1]:

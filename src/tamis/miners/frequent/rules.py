@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import array_of, text_array
+from tamis.columns.buffers import text_array
 from tamis.core.errors import InputError
 from tamis.miners.frequent.baskets import alone, in_groups
 from tamis.miners.frequent.counters import Counted
@@ -83,14 +83,14 @@ class Pairs:
     ) -> pa.Table:
         columns, groups, form = {}, self._groups[pairs], self._estimates.sketch.form
         if self._settings.per == "hour":
-            columns["hour"] = array_of(groups)
+            columns["hour"] = pa.array(groups)
         elif self._settings.per:
             columns["weekday"] = text_array(WEEKDAYS[group] for group in groups)
         for name, keys in items.items():
             picked = keys_of([keys[index] for index in chosen])
             columns[name] = write_items(form, picked.binary(), near=False)
         columns |= zip(FIGURES, self._estimates.columns(self._figures[:, pairs]), strict=True)
-        columns |= {name: array_of(values) for name, values in measures.items()}
+        columns |= {name: pa.array(values) for name, values in measures.items()}
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 

@@ -14,12 +14,12 @@ from tamis.core.errors import InputError
 from tamis.core.needs import Needs
 from tamis.pipeline.account import Account
 from tamis.pipeline.stages.base import RECEIVED_AT, Stage, Tick, spelt_as
+from tamis.sieving.aggregates import Floats, Ints
 from tamis.sieving.blocks import Cells, StepBlock, width_of
 from tamis.sieving.clock import Clock
-from tamis.sieving.keys import Key, Keys
+from tamis.sieving.groups import Key, Keys
 from tamis.sieving.query import parse_query
 from tamis.sieving.runs import Runs
-from tamis.sieving.tally_kernels import Floats, Ints
 
 _WITNESSES = 3
 _MOST_AHEAD = 16

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tamis.sieving.keys import Keys
+from tamis.sieving.groups import Keys
 from tamis.sql.expressions import Expression
 
 TEXTS = st.sampled_from([None, "", "\0", "a", "a\0", "é", "seven 7", "seven 8"])

@@ -15,10 +15,10 @@ IN_MEMORY = 4 << 20
 
 
 @dataclass(frozen=True)
-class Shelved:
-    """An array in a shelf's file. It is mapped only while in use, so memory stays flat."""
+class Spilled:
+    """An array in the temporary file. It is mapped only while in use, so memory stays flat."""
 
-    shelf: "Shelf"
+    spill: "Spill"
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -27,17 +27,17 @@ class Shelved:
         return np.asarray, (np.array(fetch(self)),)
 
 
-Kept = NDArray[Any] | Shelved
+Kept = NDArray[Any] | Spilled
 
 
 def fetch(kept: Kept) -> NDArray[Any]:
     """Return a kept array, for reading."""
-    if not isinstance(kept, Shelved):
+    if not isinstance(kept, Spilled):
         return kept
-    return np.asarray(np.memmap(kept.shelf.file, kept.dtype, "r", kept.offset, kept.shape))
+    return np.asarray(np.memmap(kept.spill.file, kept.dtype, "r", kept.offset, kept.shape))
 
 
-class Shelf:
+class Spill:
     """Keeps arrays. With no `room` given, all stay in memory."""
 
     file: IO[bytes]
@@ -46,7 +46,7 @@ class Shelf:
         self._room, self._held, self._written = room, 0, 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shelf, (self._room,)
+        return Spill, (self._room,)
 
     def keep(self, array: NDArray[Any]) -> Kept:
         """Take an array that will not change."""
@@ -65,4 +65,4 @@ class Shelf:
                 f"cannot keep the steps in {tempfile.gettempdir()}: {error}"
             ) from error
         self._written += array.nbytes
-        return Shelved(self, self._written - array.nbytes, array.shape, array.dtype)
+        return Spilled(self, self._written - array.nbytes, array.shape, array.dtype)

@@ -7,10 +7,10 @@ from functools import lru_cache
 import numpy as np
 
 from tamis.core.errors import InputError
-from tamis.sieving.shelf import fetch
+from tamis.sieving.aggregates import Floats, Ints
+from tamis.sieving.spill import fetch
 from tamis.sieving.summary import Summary
 from tamis.sieving.tally import Chunk
-from tamis.sieving.tally_kernels import Floats, Ints
 
 PARTS = 40
 MOST_EMPTY_STEPS = 100_000_000
@@ -21,7 +21,7 @@ _FAR = 100
 
 
 @dataclass(frozen=True)
-class Survey:
+class Extent:
     """The steps from `first` to `last`."""
 
     first: int
@@ -40,7 +40,7 @@ class Survey:
         return self.last - self.first + 1
 
 
-def survey(summary: Summary, window: int, since: int | None, until: int | None) -> Survey:
+def extent_of(summary: Summary, window: int, since: int | None, until: int | None) -> Extent:
     """Look over the steps from `since` up to `until`; refuse a stream that cannot be sieved."""
     first, last = _span(summary, window, since, until)
     starts, stop = range(first, last + 1, _PAGE), last - window + 2
@@ -67,7 +67,7 @@ def survey(summary: Summary, window: int, since: int | None, until: int | None) 
     # The first and last steps are usually cut short, so they may differ.
     regular = like_usual == steps or (steps > 10 and like_usual >= 0.99 * (steps - 2))
     edges = _edges(opening, lambda page: starts[page] + page_at(starts[page])[1], stop)
-    return Survey(first, last, rows, steps - held, longest, usual * regular, edges)
+    return Extent(first, last, rows, steps - held, longest, usual * regular, edges)
 
 
 def _edges(held: list[int], steps_of: Callable[[int], Ints], stop: int) -> Ints:

@@ -1,4 +1,8 @@
-"""Kernels that sum up rows step by step. `kinds` describes the planes."""
+"""The aggregates, and the kernels that sum up rows into them, step by step.
+
+A tally holds a few planes of numbers for each: first the count of values, then their sum, least or
+greatest; for `stddev`, their mean and the sum of squared deviations from it.
+"""
 
 import math
 from typing import Any
@@ -9,7 +13,20 @@ from numpy.typing import NDArray
 
 from tamis.jit import inline, lean
 from tamis.jit.bytewise import LINE, prefetch
-from tamis.sieving.kinds import COUNT, MAX, MIN, STDDEV
+
+COUNT, SUM, AVG, MIN, MAX, STDDEV = range(6)
+PRESENT = 6
+"""A count that has no answer where it is 0, as a group without rows has none."""
+
+EMPTY_PLANES = {
+    COUNT: (0.0,),
+    SUM: (0.0, 0.0),
+    AVG: (0.0, 0.0),
+    MIN: (0.0, math.inf),
+    MAX: (0.0, -math.inf),
+    STDDEV: (0.0, 0.0, 0.0),
+}
+
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
