@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tamis.pipeline.account import Account
 from tamis.pipeline.recipe import Preprocess, Recipe
 from tamis.pipeline.stages.base import Tick
-from tamis.pipeline.stages.sieves import RandomSieve
+from tamis.pipeline.stages.random_sieve import RandomSieve
 
 END = Tick(0, math.inf)
 CUTS = st.lists(st.integers(0, 60), max_size=4)

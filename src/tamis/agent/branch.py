@@ -16,7 +16,7 @@ from tamis.columns.buffers import array_of, text_bytes
 from tamis.core.errors import BudgetError, TamisError, UnknownNameError
 from tamis.core.task import Mined
 from tamis.core.units import format_size, parse_size
-from tamis.pipeline.stages.sieves import RandomSieve
+from tamis.pipeline.stages.random_sieve import RandomSieve
 from tamis.pipeline.step import Pipeline
 from tamis.sources.blocks import Block, quoted
 

@@ -1,17 +1,25 @@
 """`tamis sieve`."""
 
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 from tamis.cli.mining import Json
 from tamis.cli.output import explain_compiling, print_result
-from tamis.cli.reading import Reading
+from tamis.cli.reading import Reading, check_outputs
 from tamis.cli.reporting import Report, check, reporting
 from tamis.cli.spreading import Spreading
 from tamis.core.errors import InputError
+from tamis.core.files import check_folder
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tamis.sieving.plan import Plan
 
 
 @Parameter(name="*", group="Sieving")
@@ -81,7 +89,6 @@ def sieve(
     reading: Reading | None = None,
 ) -> None:
     """Find how many steps a window can do without, and build a training set from the rest."""
-    from tamis.cli.sieve_run import run
     from tamis.sieving.plan import Plan
 
     chosen, outputs = asdict(options or _Options()), outputs or Outputs()
@@ -93,6 +100,73 @@ def sieve(
         chosen |= {"time": "time", "step": chosen["step"] or "1s"}
     check(outputs.report, [*source, chosen["hypotheses"]])
     explain_compiling()
-    result = run(Plan(**chosen), source, outputs, reading)
+    result = _run(Plan(**chosen), source, outputs, reading)
     with reporting(outputs.report, [result], source or ["the paper's experiment"]):
         print_result(result, outputs.json)
+
+
+def _run(
+    plan: "Plan", sources: Sequence[str], outputs: Outputs, options: Reading | None
+) -> dict[str, Any]:
+    """Sieve the sources, write the outputs, and return the result."""
+    from tamis.cli.sieve_streams import Streams, files_by_stream
+    from tamis.pictures.figures import save_figures
+    from tamis.sieving.outcome import Sieve
+    from tamis.sieving.search import summarise
+
+    plan = _checked(plan, outputs)
+    raw_files = files_by_stream(outputs.out, plan.streams) if outputs.out and outputs.raw else {}
+    written = [outputs.figures, outputs.report, *(raw_files.values() or [outputs.out])]
+    with ExitStack() as stack:
+        streams = Streams(plan, sources, options, stack)
+        summary = plan.summary()
+        if outputs.spreads and sources and outputs.by_file(sources, least=2):
+            for name in plan.streams:
+                summary.merge(streams.spread(name, written, outputs))
+        else:
+            summarise(summary, lambda name: streams.first(name, written, outputs.raw))
+        found = Sieve(plan, summary, streams.again)
+        result = found.result()
+        result["rejected"] += streams.rejected
+        if raw_files:
+            rows = sum(_write(path, found.sieved_rows(name)) for name, path in raw_files.items())
+            result["written"] = {"files": [str(path) for path in raw_files.values()], "rows": rows}
+        elif outputs.out:
+            training = found.training(keep_gaps=outputs.keep_gaps)
+            rows = _write(outputs.out, training.batches())
+            left_out = training.windows - rows
+            result["written"] = {"files": [str(outputs.out)], "rows": rows, "left_out": left_out}
+    if outputs.figures:
+        save_figures([result], outputs.figures)
+    return result
+
+
+def _checked(plan: "Plan", outputs: Outputs) -> "Plan":
+    from tamis.pictures.figures import check_figures
+
+    if (outputs.raw or outputs.keep_gaps) and not outputs.out:
+        raise InputError("--raw and --keep-gaps need --out FILE")
+    if str(outputs.out) == "-":
+        raise InputError("--out takes a file, since the result goes to standard output")
+    if outputs.figures:
+        check_figures(outputs.figures)
+    for path in (outputs.out, outputs.figures):
+        check_folder(path)
+    if plan.hypotheses:
+        check_outputs([outputs.out, outputs.figures], [str(plan.hypotheses)])
+    if not outputs.out or outputs.raw:
+        return plan
+    if plan.target is None and plan.stated[0].query.groups:
+        raise InputError("a grouped answer cannot be a target; give --target, or --raw")
+    return plan.for_training()
+
+
+def _write(path: Path, batches: Iterable["pa.RecordBatch"]) -> int:
+    from tamis.cli.writing import writing
+
+    rows = 0
+    with writing(path) as write:
+        for batch in batches:
+            write(batch)
+            rows += batch.num_rows
+    return rows

@@ -10,7 +10,7 @@ from tamis.core.units import parse_count, parse_duration
 from tamis.miners.per_key.task import per_key
 from tamis.pipeline.settings import settings_of, within
 from tamis.pipeline.stages.base import RECEIVED_AT, VALUE, Sieve, Stage
-from tamis.pipeline.stages.sieves import AuditedSieve, RandomSieve
+from tamis.pipeline.stages.random_sieve import RandomSieve
 from tamis.pipeline.stages.stateless import Filter, Select
 from tamis.pipeline.step import Pipeline
 
@@ -156,7 +156,12 @@ class Recipe:
                 return None
             if audit is None:
                 return RandomSieve(error)
-            return AuditedSieve(audit.query, error, audit.time, audit.step, audit.window)
+            from tamis.pipeline.sieve_stage import SieveStage
+            from tamis.sieving.plan import Plan
+
+            stage = SieveStage(Plan(**vars(audit), error=error))
+            stage.limit(1)
+            return stage
 
     def changes_from(self, old: "Recipe") -> list[str]:
         """Return what differs so that the models and held rows of `old` cannot go on."""

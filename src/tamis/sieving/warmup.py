@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from tamis.sieving.api import sieve
+from tamis.sieving.online import OnlineSieve
+from tamis.sieving.plan import Plan
 
 _ROWS = 30_000
 _QUERIES = [
@@ -53,3 +55,5 @@ def warm_up() -> None:
     for key in ("word", '"group"'):
         join = f"select count(*) from x join y using ({key})"
         sieve({"x": table, "y": table}, query=join, **clock).result()
+    plan = Plan(query="avg(a)", **clock)
+    OnlineSieve(plan.clock, plan.mesh.window, plan.stated).weigh(table)

@@ -1,95 +1,31 @@
-"""The reading and writing behind `tamis sieve`."""
+"""The streams that `tamis sieve` reads: one, or those of a join."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 
 from tamis.cli.reading import Reading, check_outputs, reading
-from tamis.cli.sieve import Outputs
 from tamis.cli.spreading import Spreading
-from tamis.cli.writing import writing
 from tamis.core.errors import InputError
-from tamis.core.files import check_folder
 from tamis.generators.telescopes import telescopes
-from tamis.pictures.figures import check_figures, save_figures
-from tamis.sieving.outcome import Sieve
 from tamis.sieving.plan import Plan
-from tamis.sieving.search import summarise
 from tamis.sieving.summary import Summary
 from tamis.sources import read
 
 
-def run(
-    plan: Plan, sources: Sequence[str], outputs: Outputs, options: Reading | None
-) -> dict[str, Any]:
-    """Sieve the sources, write the outputs, and return the result."""
-    plan = _checked(plan, outputs)
-    raw_files = _raw_files(outputs.out, plan.streams) if outputs.out and outputs.raw else {}
-    written = [outputs.figures, outputs.report, *(raw_files.values() or [outputs.out])]
-    with ExitStack() as stack:
-        streams = _Streams(plan, sources, options, stack)
-        summary = plan.summary()
-        if outputs.spreads and sources and outputs.by_file(sources, least=2):
-            for name in plan.streams:
-                summary.merge(streams.spread(name, written, outputs))
-        else:
-            summarise(summary, lambda name: streams.first(name, written, outputs.raw))
-        found = Sieve(plan, summary, streams.again)
-        result = found.result()
-        result["rejected"] += streams.rejected
-        if raw_files:
-            rows = sum(_write(path, found.sieved_rows(name)) for name, path in raw_files.items())
-            result["written"] = {"files": [str(path) for path in raw_files.values()], "rows": rows}
-        elif outputs.out:
-            training = found.training(keep_gaps=outputs.keep_gaps)
-            rows = _write(outputs.out, training.batches())
-            left_out = training.windows - rows
-            result["written"] = {"files": [str(outputs.out)], "rows": rows, "left_out": left_out}
-    if outputs.figures:
-        save_figures([result], outputs.figures)
-    return result
-
-
-def _checked(plan: Plan, outputs: Outputs) -> Plan:
-    if (outputs.raw or outputs.keep_gaps) and not outputs.out:
-        raise InputError("--raw and --keep-gaps need --out FILE")
-    if str(outputs.out) == "-":
-        raise InputError("--out takes a file, since the result goes to standard output")
-    if outputs.figures:
-        check_figures(outputs.figures)
-    for path in (outputs.out, outputs.figures):
-        check_folder(path)
-    if plan.hypotheses:
-        check_outputs([outputs.out, outputs.figures], [str(plan.hypotheses)])
-    if not outputs.out or outputs.raw:
-        return plan
-    if plan.target is None and plan.stated[0].query.groups:
-        raise InputError("a grouped answer cannot be a target; give --target, or --raw")
-    return plan.for_training()
-
-
-def _raw_files(out: Path, streams: Sequence[str]) -> dict[str, Path]:
+def files_by_stream(out: Path, streams: Sequence[str]) -> dict[str, Path]:
     """Name a file for each stream: for a join, rows.a.csv, rows.b.csv, …"""
     return {
         name: out.with_stem(f"{out.stem}.{Path(name).name}") if name else out for name in streams
     }
 
 
-def _write(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
-    rows = 0
-    with writing(path) as write:
-        for batch in batches:
-            write(batch)
-            rows += batch.num_rows
-    return rows
-
-
-class _Streams:
+class Streams:
     """Reads each stream once for the summary, and again for its raw rows."""
 
     def __init__(
@@ -149,7 +85,7 @@ class _Streams:
         options = self._options
         check_outputs(written, self._all)
         if name and options.rejects:
-            return replace(options, rejects=_raw_files(options.rejects, [name])[name])
+            return replace(options, rejects=files_by_stream(options.rejects, [name])[name])
         return options
 
     def _spool(self, name: str, batch: pa.RecordBatch) -> None:
