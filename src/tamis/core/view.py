@@ -30,10 +30,15 @@ class Chart(NamedTuple):
     caption: str
     draw: Callable[[Axes], None]
     height: float = HEIGHT
+    last: bool = False
+    """Whether it is about the model, not the data. A page shows those after the tables."""
 
 
 class Table(NamedTuple):
-    """Figures to look up. The columns at `texts` hold names, and the others numbers."""
+    """Figures to look up. The columns at `texts` hold names, and the others numbers.
+
+    Give floats as they are: each column gets the digits that tell its values apart.
+    """
 
     title: str
     header: Sequence[str]
@@ -52,12 +57,17 @@ class View(NamedTuple):
     facts: Mapping[str, str] = MappingProxyType({})
     """A few figures by name. By key, they are the key's line."""
     remarks: Sequence[str] = ()
+    """What was asked and what the figures cover, such as the target, a half-life or a window."""
     tables: Sequence[Table] = ()
     """By key, those that a terminal shows whole are stacked, with a column for the key."""
     charts: Callable[[], Sequence[Chart]] = list
     """Returns the charts, the main one first. Terminals and keys never ask."""
     traits: Mapping[str, float] = MappingProxyType({})
     """Figures that are comparable between keys, by which the most unusual keys are found."""
+    findings: Sequence[str] = ()
+    """Sentences that belong to the answer, such as a verdict or a warning. They stand under it."""
+    shares: Mapping[str, float] = MappingProxyType({})
+    """Traits that are 0 for a key that does not name them, such as an item's share of the rows."""
 
 
 def view_of(result: Result) -> View:

@@ -42,8 +42,8 @@ def charts(result: Result, entries: str, threshold: str) -> list[Chart]:
     if trace and (integrations := trace[-1]["integrations"]):
         caption += f" They were integrated {integrations:,} time{'s' * (integrations != 1)}."
     return [
-        Chart("Memory over time", caption, partial(_memory, result, held, entries), _HEIGHT),
-        Chart("Threshold over time", threshold, partial(_threshold, result), _HEIGHT),
+        Chart("Memory over time", caption, partial(_memory, result, held, entries), _HEIGHT, True),
+        Chart("Threshold over time", threshold, partial(_threshold, result), _HEIGHT, last=True),
     ]
 
 

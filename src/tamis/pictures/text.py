@@ -15,7 +15,8 @@ from tamis.core.wording import counted, format_cell, plain
 def to_text(result: Result) -> str:
     """Return what a command prints of a result."""
     view = view_of(result)
-    blocks = ["\n".join(map(plain, [view.headline + _budget(result), *view.remarks]))]
+    lines = [view.headline + _budget(result), *view.findings, *view.remarks]
+    blocks = ["\n".join(map(plain, lines))]
     if view.facts:
         width = max(map(cell_len, view.facts))
         blocks.append(
