@@ -1,17 +1,20 @@
-"""The reader beside pandas and Polars, on files that this script writes."""
+"""The reader beside PyArrow's own and Polars, on files that this script writes."""
 
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import pandas as pd
 import polars as pl
+import psutil
+import pyarrow as pa
+from pyarrow import csv, json, parquet
 
-from benchmarks.harness import race, ratio, table
+from benchmarks.harness import race, table
 from tamis.sources import Needs, read
 
 ROWS = 1_000_000
@@ -60,73 +63,86 @@ def _cases(folder):
     yield (
         "CSV",
         lambda: count(path, timed),
-        lambda: pd.read_csv(path, parse_dates=["time"]),
+        lambda: csv.read_csv(path),
         with_time(lambda: pl.read_csv(path), iso),
     )
     yield (
         "CSV, one column",
         lambda: count(path, Needs(columns=[], verbatim=["device"])),
-        lambda: pd.read_csv(path, usecols=["device"]),
+        lambda: csv.read_csv(path, convert_options=csv.ConvertOptions(include_columns=["device"])),
         lambda: pl.read_csv(path, columns=["device"]),
     )
     gappy.write_csv(path, datetime_format=iso, null_value="NA", quote_style="non_numeric")
     yield (
         "CSV, quoted text and 10% `NA`",
         lambda: count(path, timed),
-        lambda: pd.read_csv(path, parse_dates=["time"]),
+        lambda: csv.read_csv(path),
         with_time(lambda: pl.read_csv(path, null_values="NA"), iso),
     )
     frame.write_csv(path, separator=";", decimal_comma=True, datetime_format=local)
     yield (
         "CSV, decimal commas, day first",
         lambda: count(path, timed),
-        lambda: pd.read_csv(path, sep=";", decimal=",", parse_dates=["time"], date_format=local),
+        lambda: csv.read_csv(
+            path,
+            parse_options=csv.ParseOptions(delimiter=";"),
+            convert_options=csv.ConvertOptions(decimal_point=",", timestamp_parsers=[local]),
+        ),
         with_time(lambda: pl.read_csv(path, separator=";", decimal_comma=True), local),
     )
     frame.with_columns(pl.col("time").dt.strftime(iso)).write_ndjson(path := folder / "a.jsonl")
     yield (
         "JSON Lines",
         lambda: count(path, timed),
-        lambda: pd.read_json(path, lines=True, convert_dates=["time"]),
+        lambda: json.read_json(path),
         with_time(lambda: pl.read_ndjson(path), iso),
     )
     frame.write_parquet(path := folder / "a.parquet")
     yield (
         "Parquet",
         lambda: count(path, timed),
-        lambda: pd.read_parquet(path),
+        lambda: parquet.read_table(path),
         lambda: pl.read_parquet(path),
     )
     frame.select("device").write_csv(path := folder / "a.txt", include_header=False)
     yield (
         "Plain lines",
         lambda: count(path, Needs(lines=True)),
-        lambda: pd.read_csv(path, header=None),
+        lambda: csv.read_csv(path, csv.ReadOptions(column_names=["line"])),
         lambda: pl.read_csv(path, has_header=False),
     )
 
 
 @contextmanager
 def one_core():
-    """The reader takes a thread for each core that it may use."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, [min(cores)])
+    """Hold every thread to one core, and tell Arrow so."""
+    cores, threads = os.sched_getaffinity(0), pa.cpu_count()
+    _confine([min(cores)], 1)
     try:
         yield
     finally:
-        os.sched_setaffinity(0, cores)
+        _confine(cores, threads)
+
+
+def _confine(cores, threads):
+    pa.set_cpu_count(threads)
+    for thread in psutil.Process().threads():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, cores)
 
 
 def speed(data):
     """Read a million rows with their times parsed."""
     rows = []
-    with TemporaryDirectory() as folder, one_core():
+    with TemporaryDirectory() as folder:
         for name, *contenders in _cases(Path(folder)):
             assert contenders[0]() == ROWS
-            ours, pandas, polars = race(dict(enumerate(contenders)), repeats=1).values()
-            rates = [ROWS / seconds / 1e6 for seconds in (ours, pandas, polars)]
-            rows.append([name, *rates, ratio(pandas / ours), ratio(polars / ours)])
-    header = ["input", "tamis", "pandas", "Polars", "to pandas", "to Polars"]
+            with one_core():
+                ours, arrow, polars = race(dict(enumerate(contenders)), repeats=3).values()
+            threaded = race(dict(enumerate(contenders[:2])), repeats=3, clock=time.perf_counter)
+            rates = [ROWS / seconds / 1e6 for seconds in (ours, arrow, polars)]
+            rows.append([name, *rates, f"{arrow / ours:.2f}×", f"{threaded[1] / threaded[0]:.2f}×"])
+    header = ["input", "tamis", "PyArrow", "Polars", "to PyArrow", "on all cores"]
     table("A million rows into typed columns", header, rows)
 
 

@@ -202,7 +202,7 @@ def test_a_full_spool_is_overload_and_loses_nothing(broker, running, tmp_path, m
 
     monkeypatch.setattr(Pipeline, "step", slow_step)
     monkeypatch.setattr("tamis.agent.ingest._STEP_BYTES", (4096, 4096))
-    monkeypatch.setattr("tamis.agent.ingest.HEAD_BYTES", 0)
+    monkeypatch.setattr("tamis.agent.ingest.LIVE_HEAD_BYTES", 0)
     job, events = source(broker, spool=spool), {"events": "events.jsonl"}
     with running(source=job, mine=DOORS, output=events) as agent:
         broker.publish(("building/x", {"door": "A", "pad": "x" * 200}) for _ in range(2500))

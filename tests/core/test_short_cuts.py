@@ -1,7 +1,6 @@
 """Each quick way in, against the general one that it stands for."""
 
 from datetime import UTC, timedelta, timezone
-from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +9,6 @@ from hypothesis import strategies as st
 
 import tamis
 from tamis.columns.times import nanos_of, to_nanos
-from tamis.sources import dialect
-from tamis.sources.blocks import Block
 
 zones = st.sampled_from([None, UTC, timezone(timedelta(hours=-5.5))])
 
@@ -19,19 +16,6 @@ zones = st.sampled_from([None, UTC, timezone(timedelta(hours=-5.5))])
 @given(st.integers(-5, 10**13) | st.floats(-5, 1e13) | st.datetimes(timezones=zones) | st.none())
 def test_one_time_reads_as_a_column_does(time):
     assert nanos_of(time) == to_nanos([time])[0]
-
-
-cells = st.text("ab1.-:/ ~#", max_size=5)
-
-
-@given(
-    st.integers(2, 4).flatmap(lambda n: st.lists(st.tuples(*[cells] * n), min_size=1, max_size=5))
-)
-def test_plain_csv_has_the_dialect_that_clevercsv_finds(rows):
-    head = Block("".join(",".join(row) + "\n" for row in rows).encode())
-    quick = dialect.find_dialect(head, None)
-    with patch.object(dialect, "_is_plain_csv", return_value=False):
-        assert quick == dialect.find_dialect(head, None)
 
 
 def test_a_table_of_mixed_numbers_equals_its_matrix():

@@ -76,7 +76,7 @@ def test_arrow_and_python_read_json_alike(rows):
     head = Block(b'{"n": 1.5, "k": 7, "s": {"t": "x"}}\n')
     parser = TextParser(head, Needs(columns=["n", "s.t"], verbatim=["k"]), ReadOptions())
     block = Block(json_lines(rows).encode())
-    assert parser.parse(block) == parser.schema.convert(parser.splitter.sample(block))
+    assert parser.parse(block) == parser.schema.convert(parser.splitter.split(block))
 
 
 ARFF = """% A comment, with commas

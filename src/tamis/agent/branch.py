@@ -18,7 +18,7 @@ from tamis.core.task import Mined
 from tamis.core.units import format_size, parse_size
 from tamis.pipeline.stages.random_sieve import RandomSieve
 from tamis.pipeline.step import Pipeline
-from tamis.sources.blocks import Block, quoted
+from tamis.sources.blocks import Block, Reject, quoted
 
 Rows: TypeAlias = Block | pa.RecordBatch | Unmade
 
@@ -73,25 +73,26 @@ class Branch:
             return []
         gathered, skipped, pipeline = self._gathered, self._skipped, self.pipeline
         self._gathered, self._skipped, self.nbytes = [], 0, 0
-        start = time.thread_time()
-        rows = _joined(gathered)
-        parse = decoder.parse if isinstance(rows, Block) else decoder.fit
-        batch, rejects, _ = parse(self.place, rows)
+        start, before, mined, rows, mining = time.thread_time(), pipeline.passed, [], 0, 0.0
+        for batch, rejects, _ in decoder.decode(_joined(gathered), self.place):
+            self._reject(rejects)
+            parsed, rows = time.thread_time(), rows + len(batch)
+            mined += [pipeline.step(batch, sieved=self._sieved)] if len(batch) else []
+            mining += time.thread_time() - parsed
+        if skipped:
+            pipeline.skip(skipped)
+        self._reached += (pipeline.passed - before - skipped) * (1 + skipped / max(rows, 1))
+        self.mining += mining
+        self.sievable += time.thread_time() - start if self._may_sieve_early else mining
+        return mined
+
+    def _reject(self, rejects: list[Reject]) -> None:
         if rejects:
-            pipeline.reject(len(rejects))
+            self.pipeline.reject(len(rejects))
             line, reason, text = rejects[0][:3]
             known = line and not self._sieved and self._has_line_numbers
             where = f"line {line}" if known else quoted(text) if text else "a row"
             self._complaints.warn(f"{self.name}: rejected {where}: {reason}", len(rejects))
-        parsed, before = time.thread_time(), pipeline.passed
-        mined = [pipeline.step(batch, sieved=self._sieved)] if batch.num_rows else []
-        if skipped:
-            pipeline.skip(skipped)
-        self._reached += (pipeline.passed - before - skipped) * (1 + skipped / max(len(batch), 1))
-        end = time.thread_time()
-        self.mining += end - parsed
-        self.sievable += end - (start if self._may_sieve_early else parsed)
-        return mined
 
     def forgive_refusals(self, always: bool) -> None:
         """Reject the rows that a stage or the miner refuses, where otherwise the agent stops.

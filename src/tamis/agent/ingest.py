@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgspec
 
 from tamis.agent.branch import Branch, Rows, size_of
-from tamis.agent.decoding import HEAD_BYTES, Decoder
+from tamis.agent.decoding import Decoder
 from tamis.agent.feeds import feed_for
 from tamis.agent.feeds.base import Chunk
 from tamis.agent.job import Job, Source
@@ -17,6 +17,7 @@ from tamis.core.errors import InputError, SnapshotError
 from tamis.core.task import Mined
 from tamis.pipeline.stages.base import Tick
 from tamis.sources.options import ReadOptions
+from tamis.sources.text_stream import LIVE_HEAD_BYTES
 
 _STEP_BYTES = (4 << 10, 1 << 20)
 _PACE_SECONDS, _SIEVED_PACE_SECONDS = 0.04, 0.125
@@ -56,7 +57,7 @@ class Ingest:
     @property
     def queued(self) -> int:
         """The rows received that no pipeline has seen yet."""
-        return self.feed.queued + self.decoder.held_rows
+        return self.feed.queued + self.decoder.held_lines
 
     def restore(self, saved: Checkpoint) -> None:
         """Take a checkpoint's models and place, or refuse it if the job has changed too much."""
@@ -98,7 +99,9 @@ class Ingest:
         """
         size = self._size
         if self.feed.of_text and not self.decoder.settled:
-            size = max(size, 2 * HEAD_BYTES)  # so that the first lines come together if they can
+            size = max(
+                size, 2 * LIVE_HEAD_BYTES
+            )  # so that the first lines come together if they can
         sieving = k > 1
         # A step is short beside a frame, so that the throttle and the plan can act.
         aim = min(max(0.12 * cpu, 0.025), 0.1)
@@ -164,14 +167,14 @@ class Ingest:
             self._spread(self.decoder.admit(chunk.rows))
 
     def _start_file(self, data: bytes) -> None:
-        if self.decoder.held_rows:
+        if self.decoder.held_lines:
             self._spread(self.decoder.admit(b"", last=True))
         self.mine_gathered()
         for branch in self.branches * self._resumed:
             if not any(stage.needs_every_row for stage in branch.pipeline.stages):
                 needs = branch.pipeline.task.needs(branch.pipeline.miner)
                 used = [name for name in needs.named if name not in needs.optional]
-                if lacking := not needs.lines and self.decoder.lacking(data, used, False):
+                if lacking := not needs.lines and self.decoder.lacking(data, used):
                     raise InputError(
                         f"the saved model needs the column {lacking[0]!r}, which is gone"
                     )

@@ -77,6 +77,13 @@ def only(array: pa.Array, keep: NDArray[np.bool_]) -> pa.Array:
     return array if keep.all() else pc.if_else(keep, array, None)
 
 
+def without_empty(array: pa.Array) -> pa.Array:
+    """Return an array with nulls in place of empty text."""
+    if not is_text(array.type) or pc.min(lengths := pc.binary_length(array)).as_py() != 0:
+        return array
+    return pc.if_else(pc.equal(lengths, 0), None, array)
+
+
 def text_bytes(texts: pa.Array) -> tuple[NDArray[np.int64], bytes]:
     """Return where each cell starts, with the end of the last, and the cells' bytes."""
     if len(texts) == 0:

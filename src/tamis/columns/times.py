@@ -165,12 +165,20 @@ def _any_text_nanos(texts: pa.Array) -> NDArray[np.int64]:
     return np.where(present(texts) & np.isnan(numbers), nanos, epoch_nanos(numbers))
 
 
-def _iso_nanos(texts: pa.Array) -> NDArray[np.int64] | None:
-    for zone in (None, "UTC"):
+def iso_type(texts: pa.Array) -> pa.DataType | None:
+    """Return the type in which Arrow reads the first of these times, if it does."""
+    for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
         with suppress(pa.ArrowInvalid):
-            # A cast that fails is slow, so a few cells are tried first.
-            texts[:4].cast(pa.timestamp("ns", zone))
-            return values_of(texts.cast(pa.timestamp("ns", zone)), np.int64, NO_TIME)
+            texts[:4].cast(kind)
+            return kind
+    return None
+
+
+def _iso_nanos(texts: pa.Array) -> NDArray[np.int64] | None:
+    # A cast that fails is slow, so a few cells are tried first.
+    if (kind := iso_type(texts)) is not None:
+        with suppress(pa.ArrowInvalid):
+            return values_of(texts.cast(kind), np.int64, NO_TIME)
     return None
 
 

@@ -66,7 +66,7 @@ class Spread(Reader):
             Part(list(map(workers.locate, run)), precedent, options, later, most)
             for run in runs_of(self._paths, workers.parts)
         ]
-        leading = replace(precedent, needs=self._needs, order=None, later=False)
+        leading = replace(precedent, needs=self._needs, choices={}, later=False)
         parts[0] = replace(parts[0], precedent=leading, digest=first)
         self.parts = len(parts)
         outcome = workers.run(parts, join)

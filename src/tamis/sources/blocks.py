@@ -1,23 +1,22 @@
 """What passes between the reader's stages, and the limits on it."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.core.errors import InputError
-from tamis.sources.numerals import Numerals
 
 SAMPLE_LINES = 256  # as many as a miner looks at to give columns their roles
 MAX_LINE_BYTES = 8 << 20
 MAX_COLUMNS = 20_000
 MAX_NESTING = 100
 NEWLINE = ord("\n")
-# Only a file's blocks are larger, and a small file would not repay a kernel.
-_KERNEL_BYTES = 3 << 19
+_ARROW_BLOCK_BYTES = 1 << 19
 
 
 class Reject(NamedTuple):
@@ -48,7 +47,7 @@ class Block:
 
     def __len__(self) -> int:
         if self._count is None:
-            self._count = _count_lines(self.codes)
+            self._count = int(np.count_nonzero(self.codes == NEWLINE))
         return self._count
 
     @property
@@ -72,13 +71,22 @@ class Block:
 
     def part(self, start: int, stop: int | None = None) -> "Block":
         """Return some of the lines, counted from 0."""
+        if start == 0 and stop is None:
+            return self
         edges, count = self.edges, len(self)
         start, stop = min(start, count), count if stop is None else min(stop, count)
-        return Block(self.data[edges[start] : edges[stop]], self.first_line + start)
+        data = self.data[edges[start] : edges[stop]]
+        return Block(data, self.first_line + start, self.last and stop == count)
+
+    def arrow_options(self, width: int) -> dict[str, Any]:
+        """Return how Arrow is to share out these lines. Only a file's blocks repay its threads."""
+        size = max(_ARROW_BLOCK_BYTES, width << 12)
+        return {"block_size": size, "use_threads": len(self.data) > 3 * size and pa.cpu_count() > 1}
 
     def reject(self, index: int, reason: str, lines: int = 1) -> Reject:
         """Describe the row that starts on a line."""
-        text = self.part(index, index + lines).data.rstrip(b"\r\n")
+        edges = self.edges
+        text = self.data[edges[index] : edges[min(index + lines, len(self))]].rstrip(b"\r\n")
         return Reject(self.first_line + index, reason, text.decode(errors="backslashreplace"))
 
     def emptied(self, indices: Collection[int]) -> "Block":
@@ -90,21 +98,18 @@ class Block:
             lines[index] = b""
         return Block(b"\n".join(lines), self.first_line)
 
+    @cached_property
+    def is_utf8(self) -> bool:
+        """Whether every line can be decoded."""
+        return is_ascii(self.data) or _is_utf8(self.data)
+
     def decodable(self) -> tuple["Block", list[Reject]]:
         """Empty and reject the lines that are not UTF-8."""
-        if is_ascii(self.data) or _is_utf8(self.data):
+        if self.is_utf8:
             return self, []
         bad = [index for index, line in enumerate(self.data.split(b"\n")) if not _is_utf8(line)]
         reason = "its bytes do not fit the file's encoding, which --encoding sets"
         return self.emptied(bad), [self.reject(index, reason) for index in bad]
-
-
-def _count_lines(codes: NDArray[np.uint8]) -> int:
-    if len(codes) < _KERNEL_BYTES:
-        return int(np.count_nonzero(codes == NEWLINE))
-    from tamis.columns.separated import count_all
-
-    return count_all(codes, NEWLINE)
 
 
 def is_ascii(data: bytes) -> bool:
@@ -129,8 +134,18 @@ class Cells:
     """Describe a row, given its index and a reason."""
     rejects: list[Reject] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    text_bytes: int = 0
-    """The size of the text that `reject` keeps hold of."""
+
+    def sample(self) -> "Cells":
+        """Return the first rows, which give the columns their types."""
+        first = {name: column[:SAMPLE_LINES] for name, column in self.columns.items()}
+        return replace(self, columns=first)
+
+
+class PlainForm(NamedTuple):
+    """How Arrow can parse a column's cells as it splits them, while they are all plain."""
+
+    type: pa.DataType
+    decimal_mark: str | None = None
 
 
 class Parsed(NamedTuple):
@@ -142,36 +157,39 @@ class Parsed(NamedTuple):
 
 
 class Splitter:
-    """Splits the blocks of one text format into cells. Several threads may call it at once."""
+    """Splits the blocks of one text format into cells."""
 
     open_ended = False
     """Whether later rows may bring further columns."""
+    few_lines = 1 << 13
+    """So many lines are not worth cutting further, to spare the good ones the slow way."""
 
     def __init__(self, width: int) -> None:
         self.width = check_width(width)
         self.lines_above = 0
         """How many lines stand before the first row."""
         self.delimiter = ""
+        self.header = b""
+        """The header's line, which is skipped where files were joined end to end."""
         self.declared: Mapping[str, str] = {}
         """The columns that the file itself calls "numbers" or "texts"."""
         self.evident = True
         """Whether more lines could not have changed what the first ones showed."""
         self.notes: list[str] = []
+        self.doubts: list[str] = []
+        """What would be errors, were no more lines to come."""
 
     def cut(self, data: bytes) -> int:
         """Return how many bytes of these whole lines can be split without seeing what follows."""
         return len(data)
 
+    def split_regular(self, block: Block, forms: Mapping[str, PlainForm]) -> Cells | None:
+        """Split a block by one call of Arrow. Return None if some line needs a closer look."""
+        return None
+
     def split(self, block: Block) -> Cells:
-        """Split a block into the columns that the job needs."""
+        """Split any block into the columns that the job needs, as text."""
         raise NotImplementedError
-
-    def sample(self, block: Block) -> Cells:
-        """Split the first rows, with every cell as text."""
-        return self.split(block)
-
-    def hasten(self, numbers: Mapping[str, Numerals]) -> None:
-        """Prepare for a large input, in which these columns are numbers."""
 
     def finish(self) -> None:
         """Raise what could only be known at the end of the input."""

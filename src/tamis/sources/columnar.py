@@ -29,7 +29,7 @@ def columnar_cells(source: Source, start: bytes, chunks: Chunks, needs: Needs) -
     with ExitStack() as stack:
         if not start.startswith((b"PAR1", b"ARROW1")):
             stream = pa.ipc.open_stream(as_file(chunks))
-            yield from _cells(_checked(stream), needs)
+            yield from _cells(_checked(stream, source), needs)
             return
         if source.path == "-" or source.live or source.compressed:
             # These formats keep their index at the end.
@@ -38,9 +38,9 @@ def columnar_cells(source: Source, start: bytes, chunks: Chunks, needs: Needs) -
         else:
             file = stack.enter_context(pa.OSFile(source.path))
         if start.startswith(b"PAR1"):
-            yield from _cells(_checked(_parquet_batches(file, source, needs)), needs)
+            yield from _cells(_checked(_parquet_batches(file, source, needs), source), needs)
         else:
-            yield from _cells(_checked(_arrow_batches(file, source)), needs)
+            yield from _cells(_checked(_arrow_batches(file, source), source), needs)
 
 
 def _parquet_batches(file: pa.NativeFile, source: Source, needs: Needs) -> Iterator[pa.RecordBatch]:
@@ -99,13 +99,15 @@ def _arrow_batches(file: pa.NativeFile, source: Source) -> Iterator[pa.RecordBat
         yield reader.get_batch(index)
 
 
-def _checked(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _checked(batches: Iterator[pa.RecordBatch], source: Source) -> Iterator[pa.RecordBatch]:
     """Arrow trusts the offsets in its own format, and that text in either is UTF-8."""
     for batch in batches:
         check_width(batch.num_columns)
         batch.validate(full=True)
         rows = _batch_rows(batch.num_columns)
         yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
+        if source.stop.is_set():
+            return
 
 
 def _batch_rows(width: int) -> int:

@@ -12,8 +12,7 @@ from tamis.core.errors import InputError
 from tamis.sources.blocks import MAX_LINE_BYTES, NEWLINE, is_ascii
 from tamis.sources.streams import Chunks
 
-_EVIDENCE_BYTES = 4096
-_NOT_ASCII = bytes(range(128, 256))
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # A lone surrogate stands for what cannot be decoded. It is not UTF-8, so its row is rejected.
 codecs.register_error("tamis.mark", lambda error: ("\udcff", getattr(error, "end", 0)))
 
@@ -21,40 +20,35 @@ codecs.register_error("tamis.mark", lambda error: ("\udcff", getattr(error, "end
 def to_utf8(chunks: Chunks, encoding: str | None, note: Callable[[str], None]) -> Chunks:
     """Decode by `encoding`, or else by what the first line that is not ASCII shows."""
     held = b""
-    if encoding is None:
-        at_start = True
-        for chunk in chunks:
-            held += chunk
-            if is_ascii(held):
-                yield held
-                at_start, held = at_start and not held, b""
-            elif _evidence(held):
-                break
-        if not held:
-            return
-        encoding = _encoding_of(_evidence(held + b"\n"), at_start and not held[:1].isascii())
-        if encoding == "cp1252":
-            note("it is not UTF-8, so it is read as Windows-1252; --encoding names another")
-    yield from _transcoded(chain([held], chunks), encoding)
+    for chunk in () if encoding else chunks:
+        if is_ascii(held := held + chunk):
+            yield held
+            held = b""
+        elif _evidence(held).endswith(b"\n") or len(held) > MAX_LINE_BYTES:
+            break
+    if encoding or held:
+        yield from _transcoded(chain([held], chunks), encoding or encoding_of(held, note))
 
 
-def _evidence(data: bytes) -> bytes:
-    """Return from the first byte that is not ASCII to the end of its line, once that is there."""
-    start = int((np.frombuffer(data, np.uint8) > 127).argmax())
-    window = data[start : start + _EVIDENCE_BYTES]
-    if end := window.find(b"\n") + 1:
-        return window[: end - end % 2]  # whole UTF-16 units, for at most the line feed
-    return (window.rstrip(_NOT_ASCII) or b" ") if len(window) == _EVIDENCE_BYTES else b""
-
-
-def _encoding_of(evidence: bytes, at_start: bool) -> str:
+def encoding_of(data: bytes, note: Callable[[str], None]) -> str:
+    """Ask charset-normalizer for the encoding of text that is not ASCII."""
     from charset_normalizer import from_bytes
 
     # A line is too short to judge by its language, so the strictest encoding that fits is taken.
-    encodings = ["utf_8", "utf_16", "cp1252"] if at_start else ["utf_8", "cp1252"]
-    matches = from_bytes(evidence, cp_isolation=encodings, threshold=100)
+    line = _evidence(data)
+    matches = from_bytes(
+        line.ljust(len(line) + len(line) % 2), cp_isolation=_ENCODINGS, threshold=100
+    )
     fitting = {name for match in matches for name in match.could_be_from_charset}
-    return next((name for name in encodings if name in fitting), "utf_8")
+    if (encoding := min(fitting or _ENCODINGS, key=_ENCODINGS.index)) == "cp1252":
+        note("it is not UTF-8, so it is read as Windows-1252; --encoding names another")
+    return encoding
+
+
+def _evidence(data: bytes) -> bytes:
+    """Return from the first byte that is not ASCII to the end of its line."""
+    start = int((np.frombuffer(data, np.uint8) > 127).argmax())
+    return data[start : data.find(b"\n", start) + 1 or None]
 
 
 def _transcoded(chunks: Chunks, encoding: str) -> Chunks:

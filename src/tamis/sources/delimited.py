@@ -3,8 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
-from typing import TYPE_CHECKING
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -12,20 +11,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from tamis.columns.buffers import array_of, is_text, text_scalar, truths, whole
+from tamis.columns.buffers import is_text, truths, whole, without_empty
 from tamis.columns.tables import fold_name
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
-from tamis.sources.blocks import Block, Cells, Reject, Splitter, check_width, quoted
+from tamis.sources.blocks import Block, Cells, PlainForm, Reject, Splitter, check_width, quoted
 from tamis.sources.dialect import Dialect, find_dialect
 from tamis.sources.header import Layout, Row, find_layout
 from tamis.sources.naming import choose
-from tamis.sources.numerals import Numerals
+from tamis.sources.numerals import MISSING_NUMBERS
 from tamis.sources.options import ReadOptions
 from tamis.sources.records import Records, Scan
-
-if TYPE_CHECKING:
-    from tamis.sources.grid import Grid
 
 _JUDGED_CELLS = 200_000
 _TAIL_BYTES = 1 << 16
@@ -46,6 +42,7 @@ class DelimitedSplitter(Splitter):
         self._keys = [str(place) for place in range(self.width)]
         wanted = [str(place) for place in sorted(set(self._chosen.values()))]
         self._first = int(wanted[0])
+        self._wanted = wanted
         self._as_text = csv.ConvertOptions(
             column_types=dict.fromkeys(wanted, pa.string()),
             include_columns=wanted,
@@ -54,9 +51,6 @@ class DelimitedSplitter(Splitter):
             check_utf8=False,
         )
         self._blank = rf'^[\s"{re.escape(self.delimiter.strip())}]*$'
-        self._grid: Grid | None = None
-        self.header = b""
-        """The header's line, which is skipped where files were joined end to end."""
         self.faults: dict[int, str] = {}
         """Lines known to hold no data, by their number, with the reason."""
         self.totals: re.Pattern[bytes] | None = None
@@ -67,43 +61,58 @@ class DelimitedSplitter(Splitter):
         data = self.dialect.tidy(block.data)
         return block if data is block.data else Block(data, block.first_line)
 
-    def hasten(self, numbers: Mapping[str, Numerals]) -> None:
-        """Read regular blocks with compiled kernels, which a small file would not repay."""
-        from tamis.sources.grid import Grid
-
-        wanted = {place: numbers.get(name) for name, place in self._chosen.items()}
-        if self.dialect.quote == '"' and len(wanted) == len(self._chosen):
-            self._grid = Grid(self.delimiter, self.width, wanted, self.header)
-
     def cut(self, data: bytes) -> int:
         """Hold back a row whose quote is still open, and a row of totals that may be the last."""
-        if self._records.quote and self._records.quote in data:
-            start = (
-                self._grid.regular_bytes(Block(data)) if self._grid and self.dialect.plain else 0
-            )
-            rest = Block(data[start:])
-            if (unfinished := self._records.scan(self.tidy(rest)).unfinished) is not None:
-                return start + int(rest.edges[unfinished])
+        if self._records.may_end_in_quotes(data):
+            block = Block(data)
+            if (unfinished := self._records.scan(self.tidy(block)).unfinished) is not None:
+                return int(block.edges[unfinished])
+        return self._totals_start(data)
+
+    def _totals_start(self, data: bytes) -> int:
         tail = data[-_TAIL_BYTES:]
         end = len(data) - len(tail) + len(tail.rstrip(b" \r\n" + self.delimiter.encode()))
         start = data.rfind(b"\n", 0, end) + 1
         return start if self.totals and self.totals.fullmatch(data, start) else len(data)
 
+    def split_regular(self, block: Block, forms: Mapping[str, PlainForm]) -> Cells | None:
+        """Split a block in which each line is a row, and parse the cells that have a plain form."""
+        if not block.is_utf8 or self._faults_in(block):
+            return None
+        mark = next((form.decimal_mark for form in forms.values() if form.decimal_mark), ".")
+        types = dict.fromkeys(self._wanted, pa.string())
+        if len(types) == len(self._chosen):  # else a column is read under two names
+            fitting = (name for name, form in forms.items() if form.decimal_mark in (None, mark))
+            types |= {str(self._chosen[name]): forms[name].type for name in fitting}
+        tidy = self.tidy(block)
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(tidy.data),
+                csv.ReadOptions(column_names=self._keys, **tidy.arrow_options(self.width)),
+                self._parsing(),
+                csv.ConvertOptions(
+                    column_types=types,
+                    include_columns=self._wanted,
+                    null_values=sorted(MISSING_NUMBERS),
+                    decimal_point=mark,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != len(block) or _closed_by_arrow(table[-1]):
+            return None
+        found = {key: without_empty(whole(table[key])) for key in self._wanted}
+        if self._filled(found[self._wanted[0]], tidy, np.arange(len(table)), {}) is not None:
+            return None
+        return Cells({name: found[str(at)] for name, at in self._chosen.items()}, block.reject)
+
     def split(self, block: Block) -> Cells:
         """Split a block, leaving out blank rows and rejecting malformed ones."""
         valid, rejects = block.decodable()
-        faults = {
-            line - block.first_line: reason
-            for line, reason in self.faults.items()
-            if block.first_line <= line < block.first_line + len(block)
-        }
-        if block.last and self.totals and self.totals.fullmatch(block.data):
-            faults[0] = "it is a row of totals"
+        faults = self._faults_in(block)
         tidy = self.tidy(valid.emptied(faults))
         rejects += [block.reject(index, reason) for index, reason in faults.items()]
-        if self._grid and (found := self._grid.read(tidy)):
-            columns = {name: found[0][place] for name, place in self._chosen.items()}
-            return Cells(columns, partial(_reject_by_offset, block, tidy, found[1]), rejects)
         scan, plain, table, misfits = self._rows(tidy)
         rejects += [block.reject(index, "a quote is not closed") for index in scan.broken]
         starts = _first_lines(len(plain), scan)
@@ -113,14 +122,31 @@ class DelimitedSplitter(Splitter):
                 reason = f"it has {count} cell{'s' * (count != 1)}, not {self.width}"
                 rejects.append(block.reject(index, reason))
         starts = np.delete(starts, list(misfits)) if misfits else starts
-        if (keep := self._filled(whole(table[0]), plain, starts, scan)) is not None:
-            table, starts = table.filter(array_of(keep)), starts[keep]
+        if (keep := self._filled(whole(table[0]), plain, starts, scan.spans)) is not None:
+            table, starts = table.filter(keep), starts[keep]
 
         def reject(row: int, reason: str) -> Reject:
             return block.reject(int(starts[row]), reason, scan.spans.get(int(starts[row]), 1))
 
         columns = {name: whole(table[str(place)]) for name, place in self._chosen.items()}
         return Cells(columns, reject, rejects)
+
+    def _faults_in(self, block: Block) -> dict[int, str]:
+        """Return the lines that are known to hold no data, by their index, with the reason."""
+        faults = {
+            line - block.first_line: reason
+            for line, reason in self.faults.items()
+            if block.first_line <= line < block.first_line + len(block)
+        }
+        if block.last and (start := self._totals_start(block.data)) < len(block.data):
+            faults[block.data.count(b"\n", 0, start)] = "it is a row of totals"
+        return faults
+
+    def _parsing(self, **options: object) -> csv.ParseOptions:
+        quote = self.dialect.quote or False
+        return csv.ParseOptions(
+            delimiter=self.delimiter, quote_char=quote, ignore_empty_lines=False, **options
+        )
 
     def _rows(self, block: Block) -> tuple[Scan, Block, pa.Table, dict[int, int]]:
         """Return the lines that are no rows, the block without the broken ones, and its rows."""
@@ -143,19 +169,13 @@ class DelimitedSplitter(Splitter):
         table = csv.read_csv(
             pa.BufferReader(data or b"\n"),
             csv.ReadOptions(column_names=self._keys, use_threads=False, block_size=len(data) + 1),
-            csv.ParseOptions(
-                delimiter=self.delimiter,
-                quote_char=self.dialect.quote or False,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=skip,
-            ),
+            self._parsing(newlines_in_values=True, invalid_row_handler=skip),
             self._as_text,
         )
         return table if data else table[:0], misfits
 
     def _filled(
-        self, first: pa.Array, block: Block, starts: NDArray[np.int64], scan: Scan
+        self, first: pa.Array, block: Block, starts: NDArray[np.int64], spans: dict[int, int]
     ) -> NDArray[np.bool_] | None:
         """Return which rows are neither blank nor the header again; None if that is all."""
         doubts = [first.is_null()]
@@ -163,24 +183,23 @@ class DelimitedSplitter(Splitter):
             doubts.append(pc.ascii_is_space(first))
         if is_text(first.type) and self.header:
             name = self._records.cells(self.header + b"\n")[self._first : self._first + 1]
-            doubts.append(pc.equal(first, text_scalar("".join(name))))
+            doubts.append(pc.equal(first, "".join(name)))
         doubtful = np.flatnonzero(reduce(np.logical_or, map(truths, doubts)))
-        if scan.spans:  # only its first line would be looked at
-            doubtful = doubtful[~np.isin(starts[doubtful], list(scan.spans))]
+        if spans:  # only its first line would be looked at
+            doubtful = doubtful[~np.isin(starts[doubtful], list(spans))]
         if len(doubtful) == 0:
             return None
-        lines = pc.ascii_rtrim(block.lines().take(array_of(starts[doubtful])), "\r\n")
+        lines = pc.ascii_rtrim(block.lines().take(starts[doubtful]), "\r\n")
         keep = np.ones(len(first), np.bool_)
         keep[doubtful] = ~truths(pc.match_substring_regex(lines, self._blank))
-        keep[doubtful] &= ~truths(pc.equal(lines, text_scalar(self.header.decode())))
+        keep[doubtful] &= ~truths(pc.equal(lines, self.header.decode()))
         return None if keep.all() else keep
 
 
-def _reject_by_offset(
-    block: Block, tidy: Block, offsets: NDArray[np.int32], row: int, reason: str
-) -> Reject:
-    first, after = tidy.edges.searchsorted(offsets[row : row + 2]).tolist()
-    return block.reject(first, reason, after - first)
+def _closed_by_arrow(last: pa.ChunkedArray) -> bool:
+    """Tell whether a quote was open where Arrow cut its input, which it takes as closed there."""
+    ends = (chunk[-1].as_py() for chunk in last.chunks if len(chunk))
+    return is_text(last.type) and any(end.endswith("\n") for end in ends)
 
 
 def _first_lines(count: int, scan: Scan) -> NDArray[np.int64]:

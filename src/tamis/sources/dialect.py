@@ -9,7 +9,6 @@ from tamis.sources.blocks import Block
 _SNIFFED_LINES = 30
 _SNIFFED_BYTES = 8000
 _NUMBER_ROW = re.compile(r"\s*(?:[-+]?[\d.]++(?:[eE][-+]?\d++)?(?:\s++|$)){2,}+\w*\s*")
-_NOT_PLAIN = re.compile(r"""[;\t|"'\\]|, |^sep=""")
 
 
 @dataclass(frozen=True)
@@ -67,11 +66,9 @@ class Dialect:
 
 def find_dialect(head: Block, delimiter: str | None) -> Dialect:
     """Ask CleverCSV for the dialect of a file's first lines."""
-    lines = _sniffed_lines(head)
-    if delimiter in (None, ",") and _is_plain_csv(lines):
-        return Dialect()  # CleverCSV takes a tenth of a second to import
     from clevercsv import Sniffer
 
+    lines = _sniffed_lines(head)
     if delimiter is None and lines and (hint := re.fullmatch(r'"?sep=([ -~\t])"?', lines[0])):
         delimiter = hint[1]
     text = "\n".join(lines) + "\n"
@@ -91,12 +88,6 @@ def find_dialect(head: Block, delimiter: str | None) -> Dialect:
     mark = re.escape(delimiter)
     padded = delimiter + " " in body and not re.search(rf'{mark}[^\s"{mark}]', body)
     return Dialect(delimiter, quote, escaped, padded)
-
-
-def _is_plain_csv(lines: list[str]) -> bool:
-    """Tell whether each line has the same commas, and nothing that another dialect could use."""
-    counts = {line.count(",") for line in lines}
-    return len(counts) == 1 and 0 not in counts and not _NOT_PLAIN.search("\n".join(lines))
 
 
 def _sniffed_lines(head: Block) -> list[str]:

@@ -3,20 +3,34 @@
 import codecs
 import json
 import re
+from itertools import chain
 
 from tamis.core.errors import InputError
 from tamis.sources.blocks import MAX_LINE_BYTES, MAX_NESTING
-from tamis.sources.streams import Chunks
+from tamis.sources.streams import Chunks, Source
 
 NOT_BY_LINE = re.compile(rb'\s*(?:\[\s*\{|\{[ \r]*\n\s*")')
 _BETWEEN = re.compile(r"[\s,\[\]\ufeff]*")
 _SKIMMER = json.JSONDecoder(parse_int=len, parse_float=len, strict=False)
 
 
-def one_a_line(chunks: Chunks) -> Chunks:
+def one_object_a_line(chunks: Chunks, source: Source) -> Chunks:
+    """Pass text on as it is, unless it begins as such JSON."""
+    start = b""
+    for chunk in chunks:
+        start += chunk
+        if start.strip(b" \t\r\n[{\xef\xbb\xbf") or len(start) > 1000:
+            break
+    if NOT_BY_LINE.match(start.removeprefix(codecs.BOM_UTF8)):
+        source.unit = "record"
+        return _unfolded(chain([start], chunks))
+    return chain([start], chunks)
+
+
+def _unfolded(chunks: Chunks) -> Chunks:
     r"""Put each object on a line of its own.
 
-    >>> b"".join(one_a_line(iter([b'[{"a":\n1}, {"a"', b": 2}]"])))
+    >>> b"".join(_unfolded(iter([b'[{"a":\n1}, {"a"', b": 2}]"])))
     b'{"a": 1}\n{"a": 2}\n'
     """
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")

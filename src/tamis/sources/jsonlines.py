@@ -6,16 +6,15 @@ line, with each value as text.
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
-from tamis.columns.buffers import only, values_of, whole
+from tamis.columns.buffers import text_array, whole, without_empty
 from tamis.columns.tables import fold_name, unique_name
 from tamis.core.errors import InputError, unknown_name
 from tamis.core.needs import Needs
@@ -24,23 +23,14 @@ from tamis.sources.blocks import (
     SAMPLE_LINES,
     Block,
     Cells,
+    PlainForm,
     Reject,
     Splitter,
+    check_width,
     listed,
 )
-from tamis.sources.jsonkeys import (
-    arrow_schema,
-    arrow_type,
-    leaf_types,
-    leaves,
-    name_of,
-    written_cells,
-)
 from tamis.sources.naming import KeyPath, choose, nested_column
-from tamis.sources.numerals import Numerals
 
-_PIECES = 16
-_FEW_LINES = 256
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} deep, which is the limit"
 
 
@@ -52,22 +42,25 @@ class JsonSplitter(Splitter):
     """Splits lines that each hold one object, by the keys of the first lines."""
 
     open_ended = True
-    _hastened = False
+    few_lines = 256
 
-    def __init__(self, head: Block, needs: Needs) -> None:
+    def __init__(self, head: Block, needs: Needs, patient: bool = False) -> None:
         rows, rejects = _decoded(head, _TYPED)
         if not rows:
             cause = f"; line {rejects[0].line}: {rejects[0].reason}" if rejects else ""
             raise InputError(f"it has no usable row{cause}")
         named = set(map(fold_name, needs.named))
-        types = leaf_types(list(rows.values()), named)
+        types = _leaf_types(list(rows.values()), named)
         paths: dict[str, KeyPath] = {}
         for path in types:
-            paths[unique_name(name_of(path), paths)] = path
+            paths[unique_name(_name_of(path), paths)] = path
         self._known = list(paths)
-        self._unseen = self._awaited(needs, complete=head.last)
+        self._unseen, doubts = self._awaited(needs, complete=head.last)
+        if doubts and not patient:
+            raise doubts[0]
         paths |= {name: tuple(name.split(".")) for name in self._unseen}
         super().__init__(len(paths))
+        self.doubts = list(map(str, doubts))
         lists = [
             name
             for name, path in paths.items()
@@ -78,15 +71,15 @@ class JsonSplitter(Splitter):
         self._paths = {name: places[place] for name, place in chosen.items()}
         if not self._paths:
             raise InputError("its objects have no keys that hold single values")
-        self.evident = not self._unseen
+        self.evident = not self._unseen and (needs.columns is not None or needs.others_verbatim)
         found = {name: types.get(path, set()) for name, path in self._paths.items()}
         numeric = [name for name, kinds in found.items() if kinds and kinds <= {int, float}]
         self.declared = dict.fromkeys(numeric, "numbers")
         as_written = {*needs.verbatim, *needs.texts}
         if needs.others_verbatim:
             as_written |= found.keys() - {*needs.numbers, *needs.times}
-        self._schema = arrow_schema(
-            {self._paths[name]: arrow_type(found[name], name in as_written) for name in found}
+        self._schema = _arrow_schema(
+            {self._paths[name]: _arrow_type(found[name], name in as_written) for name in found}
         )
         self._lists = {name for name, kinds in found.items() if list in kinds}
         self._numbers = set(numeric) - as_written
@@ -95,19 +88,16 @@ class JsonSplitter(Splitter):
             self.notes.append(f"lists of varying length are left out: {listed(lists)}")
             self._expected = None
 
-    def _awaited(self, needs: Needs, complete: bool) -> set[str]:
-        """Return the names asked for that the first lines lack, but later ones may have."""
+    def _awaited(self, needs: Needs, complete: bool) -> tuple[set[str], list[InputError]]:
+        """Return the names asked for that the first lines lack, and why some may never come."""
         known = set(map(fold_name, self._known))
         absent = [name for name in needs.named if fold_name(name) not in known]
         required = [name for name in absent if name not in needs.optional]
-        for name in required:
-            if complete or get_close_matches(fold_name(name), known, n=1, cutoff=0.75):
-                raise unknown_name("column", name, self._known)
-        return set(required)
-
-    def hasten(self, numbers: Mapping[str, Numerals]) -> None:
-        """Try the compiled short cut first."""
-        self._hastened = not self._lists
+        return set(required), [
+            unknown_name("column", name, self._known)
+            for name in required
+            if complete or get_close_matches(fold_name(name), known, n=1, cutoff=0.75)
+        ]
 
     def finish(self) -> None:
         """Refuse a name that no line had."""
@@ -115,47 +105,29 @@ class JsonSplitter(Splitter):
             raise unknown_name("column", name, self._known)
 
     def split(self, block: Block) -> Cells:
-        """Split a block, leaving out blank lines and rejecting malformed ones."""
-        cells = self._split_alike(block)
-        if cells is None and len(block) > _FEW_LINES:
-            step = -(-len(block) // _PIECES)
-            pieces = [block.part(start, start + step) for start in range(0, len(block), step)]
-            cells = _joined([self._split_alike(piece) or self.sample(piece) for piece in pieces])
-        cells = cells or self.sample(block)
-        for name in self._unseen.intersection(cells.columns):
-            if cells.columns[name].null_count < len(cells.columns[name]):
-                self._unseen = self._unseen - {name}
-        return cells
-
-    def sample(self, block: Block) -> Cells:
-        """Split line by line, with every cell as text."""
+        """Split line by line, leaving out blank lines and rejecting malformed ones."""
         rows, rejects = _decoded(block, _AS_TEXT)
         objects, lines = list(rows.values()), list(rows)
         columns = {
-            name: written_cells(objects, path, name in self._lists)
+            name: _written_cells(objects, path, name in self._lists)
             for name, path in self._paths.items()
         }
         cells = Cells(columns, lambda row, reason: block.reject(lines[row], reason), rejects)
         if (expected := self._expected) is not None and block.first_line > 1:
-            paths = (path for row in objects for path, _ in leaves(row))
+            paths = (path for row in objects for path, _ in _leaves(row))
             known = {path[:depth] for path in expected for depth in range(1, len(path) + 1)}
             if late := next((path for path in paths if path not in known), None):
                 self._expected = None
                 cells.notes.append(
                     f"keys that the first {SAMPLE_LINES:,} lines lack, such as "
-                    f"{listed([name_of(late)])}, are read only when asked for by name"
+                    f"{listed([_name_of(late)])}, are read only when asked for by name"
                 )
-        return cells
+        return self._seen(cells)
 
-    def _split_alike(self, block: Block) -> Cells | None:
+    def split_regular(self, block: Block, forms: Mapping[str, PlainForm]) -> Cells | None:
         """Split by Arrow, unless some line is blank, malformed or unlike the first ones."""
-        if self._schema is None or not block.data or block.decodable()[1]:
+        if self._schema is None or not block.data or not block.is_utf8:
             return None
-        if self._hastened:
-            from tamis.sources.jsongrid import read_alike
-
-            if found := read_alike(block, self._paths, self._numbers, self._expected):
-                return Cells(found, block.reject)
         starts = block.codes[block.edges[:-1]]
         filled = np.flatnonzero((starts != ord("\n")) & (starts != ord("\r")))
         if len(filled) == 0 or (starts[filled] != ord("{")).any():
@@ -164,7 +136,7 @@ class JsonSplitter(Splitter):
         try:
             table = arrow_json.read_json(
                 pa.BufferReader(block.data),
-                arrow_json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
+                arrow_json.ReadOptions(**block.arrow_options(self.width)),
                 arrow_json.ParseOptions(self._schema, unexpected_field_behavior=unexpected),
             )
             columns = {name: _column(table, path) for name, path in self._paths.items()}
@@ -173,8 +145,14 @@ class JsonSplitter(Splitter):
         if len(table) != len(filled):
             return None
         for name in columns.keys() - self._numbers - self._lists:
-            columns[name] = _without_empty(columns[name].cast(pa.string()))
-        return Cells(columns, lambda row, reason: block.reject(int(filled[row]), reason))
+            columns[name] = without_empty(columns[name].cast(pa.string()))
+        return self._seen(Cells(columns, lambda row, why: block.reject(int(filled[row]), why)))
+
+    def _seen(self, cells: Cells) -> Cells:
+        filled = (name for name, each in cells.columns.items() if each.null_count < len(each))
+        if self._unseen:
+            self._unseen = self._unseen.difference(filled)
+        return cells
 
 
 def _decoded(block: Block, decoder: json.JSONDecoder) -> tuple[dict[int, Any], list[Reject]]:
@@ -211,23 +189,99 @@ def _column(table: pa.Table, path: KeyPath) -> pa.Array:
     return nested_column(whole(table[path[0]]), path[1:])
 
 
-def _without_empty(texts: pa.Array) -> pa.Array:
-    lengths = pc.binary_length(texts)
-    return only(texts, values_of(lengths, np.int32, 1) > 0)
+def _name_of(path: KeyPath) -> str:
+    """Return the name of a path's column."""
+    return ".".join(map(str, path)).strip()
 
 
-def _joined(pieces: Sequence[Cells]) -> Cells:
-    columns = {}
-    for name in pieces[0].columns:
-        parts = [piece.columns[name] for piece in pieces]
-        if len({part.type for part in parts}) > 1:
-            parts = [part.cast(pa.string()) for part in parts]
-        columns[name] = pa.concat_arrays(parts)
-    ends = np.cumsum([len(next(iter(piece.columns.values()))) for piece in pieces])
+def _leaves(value: dict[str, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Give each value that is no object, with its path."""
+    for key, item in value.items():
+        if isinstance(item, dict):
+            yield from _leaves(item, (*path, key))
+        else:
+            yield (*path, key), item
 
-    def reject(row: int, reason: str) -> Reject:
-        index = int(np.searchsorted(ends, row, side="right"))
-        return pieces[index].reject(row - (int(ends[index - 1]) if index else 0), reason)
 
-    rejects = [reject for piece in pieces for reject in piece.rejects]
-    return Cells(columns, reject, rejects, [note for piece in pieces for note in piece.notes])
+def _leaf_types(rows: list[dict[str, Any]], named: set[str]) -> dict[KeyPath, set[type]]:
+    """Return the types found at each path. A vector is several paths, unless it is `named`."""
+    values: dict[KeyPath, list[Any]] = {}
+    for row in rows:
+        for path, value in _leaves(row):
+            values.setdefault(path, []).append(value)
+        check_width(len(values))
+    parents = {path[:depth] for path in values for depth in range(1, len(path))}
+    types: dict[KeyPath, set[type]] = {}
+    for path, found in values.items():
+        found = [value for value in found if value is not None]
+        lengths = {len(value) if isinstance(value, list) else 0 for value in found}
+        if (
+            len(lengths) == 1
+            and fold_name(_name_of(path)) not in named
+            and (length := lengths.pop())
+        ):
+            check_width(len(types) + length)
+            items = {type(item) for value in found for item in value} - {type(None)}
+            if items <= {int, float}:
+                types |= {(*path, index): items for index in range(length)}
+                continue
+        if found or path not in parents:
+            types[path] = set(map(type, found))
+    return types
+
+
+def _written_cells(rows: list[Any], path: KeyPath, as_lists: bool) -> pa.Array:
+    """Return the text at a path of each row, or lists of it. Numbers are text already."""
+    values = rows
+    for key in path:
+        if isinstance(key, str):
+            values = [value.get(key) if type(value) is dict else None for value in values]
+        else:
+            values = [
+                value[key] if type(value) is list and key < len(value) else None for value in values
+            ]
+    if not as_lists:
+        return text_array(
+            (value if type(value) is str else _text(value)) or None for value in values
+        )
+    lists = [value if type(value) is list else [value] * (value is not None) for value in values]
+    offsets = np.cumsum([0, *map(len, lists)], dtype=np.int32)
+    items = text_array(_text(item) for items in lists for item in items)
+    missing = np.array([value is None for value in values], np.bool_)
+    return pa.ListArray.from_arrays(offsets, items, mask=pa.array(missing))
+
+
+def _text(value: Any) -> str | None:
+    return value if value is None or type(value) is str else json.dumps(value, ensure_ascii=False)
+
+
+def _arrow_type(found: set[type], as_written: bool) -> pa.DataType | None:
+    """Return the type in which Arrow reads such values unchanged, if there is one."""
+    if found <= {str}:
+        return pa.string()
+    if list in found:
+        return pa.list_(pa.string())
+    if found == {bool}:
+        return pa.bool_()
+    if as_written:
+        return pa.int64() if found == {int} else None
+    return pa.float64() if found <= {int, float} else None
+
+
+def _arrow_schema(types: dict[KeyPath, pa.DataType | None]) -> pa.Schema | None:
+    """Nest the types of paths, unless Arrow cannot read one of them."""
+
+    def nested(below: dict[KeyPath, pa.DataType]) -> pa.DataType:
+        if () in below:
+            return below[()]
+        children: dict[str | int, dict[KeyPath, pa.DataType]] = {}
+        for path, kind in below.items():
+            children.setdefault(path[0], {})[path[1:]] = kind
+        if any(isinstance(key, int) for key in children):
+            return pa.list_(next(iter(below.values())))
+        return pa.struct({key: nested(child) for key, child in children.items()})
+
+    try:
+        return None if any(kind is None for kind in types.values()) else pa.schema(nested(types))
+    except (TypeError, UnicodeError):
+        return None

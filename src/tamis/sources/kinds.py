@@ -20,6 +20,7 @@ from tamis.columns.buffers import (
 )
 from tamis.columns.numbers import to_numbers
 from tamis.columns.times import NANOS_IN, NO_TIME, OrderVotes, epoch_nanos, text_nanos, to_nanos
+from tamis.sources.blocks import PlainForm
 from tamis.sources.numerals import MISSING_NUMBERS, MISSING_TEXTS, Numerals
 
 TRUTHS = ("true", "false")
@@ -37,6 +38,11 @@ class Typed(NamedTuple):
 class Kind:
     """Leaves cells as they are."""
 
+    @property
+    def plain_form(self) -> PlainForm | None:
+        """How Arrow can do most of what `convert` does."""
+        return None
+
     def convert(self, cells: pa.Array) -> Typed:
         """Give cells their type."""
         return Typed(cells)
@@ -53,16 +59,20 @@ class Texts(Kind):
     missing: frozenset[str] = MISSING_TEXTS
 
     def __post_init__(self) -> None:
-        self._missing = text_array(self.missing)
+        self._missing, self._longest = text_array(self.missing), max(map(len, self.missing))
 
     def convert(self, cells: pa.Array) -> Typed:
         """Trim cells and find the missing ones."""
-        texts = pc.utf8_trim_whitespace(cells)
-        if not text_bytes(texts)[1].isascii():
+        texts, (edges, data) = cells, text_bytes(cells)
+        # Most columns need none of this, which their bytes tell at a tenth of the cost.
+        if np.frombuffer(data, np.int8).min(initial=127) <= ord(" "):
+            texts = pc.utf8_trim_whitespace(texts)
+        elif np.diff(edges).min(initial=self._longest + 1) > self._longest:
+            return Typed(texts)
+        if not data.isascii():
             # What looks the same is one category, as when macOS stores an accent apart.
             texts = pc.replace_substring(pc.utf8_normalize(texts, "NFC"), "\u00a0", " ")
-        texts = only(texts, ~truths(pc.is_in(texts, self._missing)))
-        return Typed(texts)
+        return Typed(only(texts, ~truths(pc.is_in(texts, self._missing))))
 
 
 @dataclass
@@ -102,6 +112,12 @@ class Numbers(Kind):
     """Numbers, all as float64, since a column of whole ones may yet turn decimal."""
 
     numerals: Numerals
+
+    @property
+    def plain_form(self) -> PlainForm | None:
+        """Floats, unless they come with units or the like."""
+        mark = self.numerals.mark
+        return PlainForm(pa.float64(), mark) if mark and not self.numerals.dressed else None
 
     def convert(self, cells: pa.Array) -> Typed:
         """Read numbers. Those that a file stores as such stay as they are."""
@@ -157,9 +173,18 @@ class Times(Kind):
 
     order: str | None = None
     votes: OrderVotes = field(default_factory=OrderVotes)
+    iso: pa.DataType | None = None
+    """The type in which Arrow read the first of them."""
+
+    @property
+    def plain_form(self) -> PlainForm | None:
+        """Timestamps, if they are written as in ISO 8601."""
+        return None if self.iso is None else PlainForm(self.iso)
 
     def convert(self, cells: pa.Array) -> Typed:
         """Read timestamps, none of which may be missing."""
+        if cells.type == self.iso:
+            return Typed(cells.view(TIMESTAMP), ~present(cells))
         if pa.types.is_temporal(cells.type):
             return Typed(cells, to_nanos(cells) == NO_TIME)
         if pa.types.is_floating(cells.type):

@@ -53,6 +53,8 @@ class Numerals:
     """The decimal mark. With None, either is read where that leaves no doubt."""
     unit: str = ""
     """A sign such as "$" or "kg" that may stand beside each number."""
+    dressed: bool = False
+    """Whether a number has come with more than a decimal mark, so that Arrow cannot read it."""
     _clean: bool = True
 
     def read(self, texts: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
@@ -82,6 +84,7 @@ class Numerals:
         cleaned = self._undressed(texts.take(array_of(others)))
         readable = truths(pc.match_substring_regex(cleaned, PLAIN_NUMBER))
         numbers[others] = _cast(only(cleaned, readable))
+        self.dressed |= bool(readable.any())
         strays[others] = ~readable & ~truths(pc.match_substring_regex(cleaned, "(?i)^[-+]?nan$"))
         return numbers, strays
 

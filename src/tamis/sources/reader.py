@@ -1,27 +1,34 @@
 """Several sources, read one after another as one stream of typed batches."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from pathlib import PurePath
 from threading import Event
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 
 from tamis.columns.buffers import is_text
 from tamis.core.errors import InputError
 from tamis.core.files import StrPath
-from tamis.core.needs import Needs
-from tamis.sources.ahead import ahead
-from tamis.sources.blocks import Parsed, Reject, Splitter
-from tamis.sources.kinds import Numbers, Texts, Truths
-from tamis.sources.opening import OpenSource, Work
-from tamis.sources.options import ReadOptions
-from tamis.sources.schema import Schema
-from tamis.sources.streams import Source
+from tamis.core.needs import LINE, Needs
+from tamis.sources.blocks import Block, Parsed, Reject
+from tamis.sources.decoding import to_utf8, whole_lines
+from tamis.sources.jsonarray import one_object_a_line
+from tamis.sources.options import Format, ReadOptions
+from tamis.sources.prefetch import prefetched
+from tamis.sources.schema import Schema, typed_batches
+from tamis.sources.streams import CHUNK_BYTES, IDLE_SECONDS, Chunks, Source
+from tamis.sources.text_stream import TextStream
 
-_Job = Callable[[], tuple[OpenSource, Parsed | None]]
+_COLUMNAR = {"parquet": (b"PAR1",), "arrow": (b"ARROW1", b"\xff\xff\xff\xff")}
+_SUFFIXES: dict[str, Format] = {
+    ".parquet": "parquet", ".arrow": "arrow", ".feather": "arrow", ".arff": "arff",
+    ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl",
+}  # fmt: skip
+_ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 @dataclass(frozen=True)
@@ -29,8 +36,8 @@ class Precedent:
     """What a stream's first file has settled, for a reader of only some of its files."""
 
     needs: Needs
-    order: str | None
-    """Of day and month."""
+    choices: Mapping[str, str]
+    """How each ambiguous column was read."""
     types: pa.Schema
     later: bool = True
     """Whether the reader's files come after the first."""
@@ -58,10 +65,10 @@ class Reader:
         self._stop = Event()
         self._sources = [Source(str(path), self._stop) for path in paths]
         self._needs, self._options = needs, options
-        self._results = ahead(self._jobs(), self._stop)
+        self._results = prefetched(self._parse_all(), self._stop)
         self._part_of = part_of
         self._first_types: pa.Schema | None = part_of and part_of.types
-        self._settled: tuple[Needs, str | None] | None = None
+        self._settled: tuple[Needs, Mapping[str, str]] | None = None
         self.rows = self.rejected = 0
         self.interrupted = False
         self.first_reject: Reject | None = None
@@ -98,49 +105,45 @@ class Reader:
         self._stop.set()
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        for opened, parsed in self._results:
-            source = opened.source
+        for source, (batch, rejects, notes) in self._results:
             if self.interrupted and self.rows and not source.live:
                 return
-            self._tell(opened, parsed.notes if parsed else [])
-            if parsed is None:
-                if opened.splitter and not self.interrupted:
-                    with _reading(source):
-                        opened.splitter.finish()
-                continue
-            if parsed.rejects:
+            for note in (f"{source.name}: {note}" for note in notes):
+                if note not in self.notes:
+                    self.notes.append(note)
+                    self.on_note(note)
+            if rejects:
                 self._reject(
-                    [one._replace(source=source.name, unit=opened.unit) for one in parsed.rejects]
+                    [one._replace(source=source.name, unit=source.unit) for one in rejects]
                 )
-            if len(parsed.batch):
-                self.rows += len(parsed.batch)
-                yield self._like_the_first(parsed.batch)
+            if len(batch):
+                self.rows += len(batch)
+                yield self._like_the_first(batch)
         if self.rows == 0 and not self.interrupted and not self._part_of:
             raise self._nothing_usable()
 
-    def _jobs(self) -> Iterator[_Job]:
+    def _parse_all(self) -> Iterator[tuple[Source, Parsed]]:
+        # Once glibc has freed this much at once, it stops giving each block's scratch memory back
+        # to the system, which cost a fifth of the time in page faults.
+        np.empty(16 * CHUNK_BYTES, np.uint8)
         part = self._part_of
-        needs, order, first = self._needs, part.order if part else None, not (part and part.later)
+        needs, choices = self._needs, dict(part.choices if part else {})
+        is_first = not (part and part.later)
         for source in self._sources:
-            with _reading(source):
-                opened = OpenSource(source, needs, self._options)
-                order = opened.settle_dates(order)
-                if opened.schema is not None and first:
-                    needs = _needs_of_later_files(needs, opened.schema, opened.splitter)
-                    self._settled, first = (needs, order), False
-                for work in opened.work():
-                    yield partial(_done, opened, work)
-                    if self._stop.is_set() and opened.splitter is None:
-                        break
-            yield partial(_done, opened, None)
+            with _naming(source):
+                told = None
+                for schema, parsed in _parse(source, needs, self._options, dict(choices)):
+                    if schema is not told:
+                        told, choices = schema, choices | schema.choices
+                        parsed = parsed._replace(
+                            notes=[*source.notes, *schema.notes, *parsed.notes]
+                        )
+                    if is_first:
+                        needs, is_first = schema.needs_of_later_files(), False
+                        self._settled = needs, choices
+                    yield source, parsed
             if self._stop.is_set():
                 return
-
-    def _tell(self, opened: OpenSource, notes: list[str]) -> None:
-        for note in (*opened.notes, *(opened.schema.notes if opened.schema else ()), *notes):
-            if (line := f"{opened.source.name}: {note}") not in self.notes:
-                self.notes.append(line)
-                self.on_note(line)
 
     def _reject(self, rejects: list[Reject]) -> None:
         rejects = rejects[:1] if self._options.strict else rejects
@@ -176,36 +179,6 @@ class Reader:
         )
 
 
-def _done(opened: OpenSource, work: Work | None) -> tuple[OpenSource, Parsed | None]:
-    with _reading(opened.source):
-        return opened, work() if work else None
-
-
-@contextmanager
-def _reading(source: Source) -> Iterator[None]:
-    """Name the source in whatever goes wrong with it."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source.name}: {error}") from error
-    except (OSError, UnicodeError, pa.ArrowException) as error:
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise InputError(f"cannot read {source.name}: {cause}") from error
-
-
-def _needs_of_later_files(needs: Needs, schema: Schema, splitter: Splitter | None) -> Needs:
-    """Ask later files for the first one's columns, under its names and of its kinds."""
-    free = {name: kind for name, kind in schema.kinds.items() if name not in needs.with_roles}
-    may_lack = free.keys() - {*needs.named} if splitter and splitter.open_ended else ()
-    return replace(
-        needs,
-        columns=list(schema.kinds),
-        numbers=[*needs.numbers, *(name for name in free if isinstance(free[name], Numbers))],
-        texts=[*needs.texts, *(name for name in free if isinstance(free[name], Texts | Truths))],
-        optional=[*needs.optional, *may_lack],
-    )
-
-
 def read(
     paths: StrPath | Sequence[StrPath],
     needs: Needs | None = None,
@@ -214,3 +187,62 @@ def read(
     """Open files, or "-" for standard input, as one stream."""
     sources = paths if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
     return Reader(sources, needs or Needs(), options or ReadOptions())
+
+
+def _parse(
+    source: Source, needs: Needs, options: ReadOptions, usual: Mapping[str, str]
+) -> Iterator[tuple[Schema, Parsed]]:
+    """Read one source, in the format that its first bytes, its name or the options give."""
+    start, chunks = source.open()
+    name = PurePath(source.path.lower())
+    suffix = PurePath(name.stem).suffix if source.compressed else name.suffix
+    form = options.format or _SUFFIXES.get(suffix)
+    if form in _COLUMNAR and start and not start.startswith(_COLUMNAR[form]):
+        raise InputError(f"it does not begin as {form.title()} files do; see --format")
+    if start.startswith(_ARCHIVES):
+        raise InputError("it is a workbook or a zip archive; save or unpack the table as CSV")
+    if not start.startswith(sum(_COLUMNAR.values(), ())):
+        return _parse_text(source, chunks, needs, replace(options, format=form), usual)
+    from tamis.sources.columnar import columnar_cells
+
+    source.unit = "row"
+    needs = replace(needs, columns=[LINE]) if needs.lines else needs
+    return typed_batches(columnar_cells(source, start, chunks, needs), needs, options, usual)
+
+
+def _parse_text(
+    source: Source, chunks: Chunks, needs: Needs, options: ReadOptions, usual: Mapping[str, str]
+) -> Iterator[tuple[Schema, Parsed]]:
+    chunks = to_utf8(chunks, options.encoding, source.notes.append)
+    if not needs.lines and options.format in (None, "jsonl"):
+        chunks = one_object_a_line(chunks, source)
+    stream = TextStream([needs], options)
+    stream.usual = usual
+
+    def admitted() -> Iterator[Block]:
+        idle = 0.0
+        for lines in whole_lines(chunks, source.stop):
+            idle = 0 if lines else idle + IDLE_SECONDS
+            if (block := stream.admit(lines, idle=idle)).data:
+                yield block
+        yield stream.admit(b"", last=True)
+
+    # One thread finds the lines, while Arrow parses those before them on its own.
+    with closing(prefetched(admitted(), source.stop)) as blocks:
+        for block in blocks:
+            for parsed in stream.parse(block) if stream.parsers else ():
+                yield stream.parsers[0].schema, parsed
+    if not source.stop.is_set():
+        stream.finish()
+
+
+@contextmanager
+def _naming(source: Source) -> Iterator[None]:
+    """Name the source in whatever goes wrong with it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source.name}: {error}") from error
+    except (OSError, UnicodeError, pa.ArrowException) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise InputError(f"cannot read {source.name}: {cause}") from error

@@ -30,6 +30,7 @@ class Records:
 
     def __init__(self, dialect: Dialect, width: int | None = None) -> None:
         self.quote = dialect.quote.encode()
+        self._escaped = dialect.escaped
         self._delimiter = dialect.delimiter.encode()
         mark, quote = re.escape(self._delimiter), self.quote or b'"'
         opened = rb"%s[^%s]*+(?:%s%s[^%s]*+)*+" % ((quote,) * 5)
@@ -41,6 +42,14 @@ class Records:
         self._record = re.compile(rb"%s(?:%s%s)%s\n" % (strict, mark, strict, more))
         self._start = re.compile(rb"(?:%s%s)*+%s" % (strict, mark, opened))
         self._cell = re.compile(rb"(?:(%s)%s)?(%s)(?:%s|\n)" % (opened, quote, rest, mark))
+
+    def may_end_in_quotes(self, data: bytes) -> bool:
+        """Tell at little cost whether the last quote could be one that opens a cell."""
+        quote = self.quote
+        if not quote or (last := data.rfind(quote, -MAX_RECORD_BYTES)) < 0:
+            return False
+        before = data[max(last - 256, 0) : last + 1].replace(quote * 2, b"").rpartition(quote)[0]
+        return self._escaped or before[-1:] in b" \t\n" + self._delimiter
 
     def scan(self, block: Block, thorough: bool = False) -> Scan:
         """Look at the lines with an odd count of quotes, or if `thorough` at all with any."""

@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +13,28 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import array_of, is_text, truths
+from tamis.columns.dates import ORDERS
 from tamis.columns.numbers import to_numbers
-from tamis.columns.times import NO_TIME, looks_like_time, text_nanos
+from tamis.columns.times import NO_TIME, OrderVotes, iso_type, looks_like_time, text_nanos
 from tamis.core.errors import InputError
 from tamis.core.needs import NOMINAL, UNTYPED, Needs
-from tamis.sources.blocks import Cells, Parsed, Reject, Splitter, quoted
-from tamis.sources.kinds import TRUTHS, Kind, Numbers, Texts, Ticks, Times, Truths, Untyped, Vectors
+from tamis.sources.blocks import Cells, Parsed, PlainForm, Reject, Splitter, quoted
+from tamis.sources.kinds import (
+    TRUTHS,
+    Kind,
+    Numbers,
+    Texts,
+    Ticks,
+    Times,
+    Truths,
+    Typed,
+    Untyped,
+    Vectors,
+)
 from tamis.sources.numerals import MISSING_TEXTS, Numerals, Survey, survey
 from tamis.sources.options import ReadOptions
 
+LOOKAHEAD_BYTES = 256 << 20
 _COMPACT_DATE = r"^(19|20)\d\d[01]\d[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?$"
 _SPREADSHEET_DAYS = (25_569, 73_050)  # 1970 to 2099
 
@@ -29,11 +45,14 @@ class Schema:
     def __init__(
         self, sample: Cells, needs: Needs, options: ReadOptions, splitter: Splitter | None
     ) -> None:
-        self._sample, self._needs, self._options = sample, needs, options
+        self._needs, self._options = needs, options
         self._splitter = splitter
         self.notes = list(splitter.notes) if splitter else []
         self.evident = splitter is None or splitter.evident
         """Whether more first rows could not have changed a kind."""
+        self.choices: dict[str, str] = {}
+        """How each column that could be read in several ways is read, once that is decided."""
+        self._weighed = False
         declared = splitter.declared if splitter else {}
         self._roles = dict(declared)
         if needs.others_verbatim:
@@ -68,29 +87,77 @@ class Schema:
             if isinstance(kind, Times) and not kind.order and not kind.votes.settled
         }
 
-    def decide_dates(self, usual_order: str | None = None) -> None:
-        """Fix the order of day and month by the votes so far, or else as `usual_order`."""
+    def weigh(self, cells: Cells) -> None:
+        """Take a stream's next rows, from its first on, as evidence on what is undecided."""
+        for name, kind in self.undecided.items():
+            kind.votes = kind.votes if self._weighed else OrderVotes()
+            kind.votes.add(cells.columns[name])
+        self._weighed = True
+
+    def adopt(self, choices: Mapping[str, str]) -> None:
+        """Read ambiguous columns as an earlier run over the same stream decided."""
         for name, kind in self.kinds.items():
-            if not isinstance(kind, Times) or kind.order:
+            if isinstance(kind, Times) and choices.get(name) in ORDERS:
+                kind.order = kind.order or choices[name]
+
+    def decide(self, usual: Mapping[str, str]) -> dict[str, str]:
+        """Fix the order of day and month by the evidence so far, or else as is `usual`."""
+        for name, kind in self.kinds.items():
+            if not isinstance(kind, Times):
                 continue
-            kind.order = kind.votes.order or usual_order
-            if kind.order is None and kind.votes.example:
+            kind.order = kind.order or kind.votes.order or usual.get(name)
+            if kind.order:
+                self.choices[name] = kind.order
+            elif kind.votes.example:
                 raise InputError(
                     f"the order of day, month and year in {quoted(kind.votes.example)} in column "
                     f"{name!r} is ambiguous; give --date-order dmy, mdy or ymd"
                 )
+        return self.choices
+
+    @property
+    def plain_forms(self) -> dict[str, PlainForm]:
+        """The columns that Arrow can parse as it splits them."""
+        return {name: form for name, kind in self.kinds.items() if (form := kind.plain_form)}
+
+    def needs_of_later_files(self) -> Needs:
+        """Ask later files for this one's columns, under its names and of its kinds."""
+        needs = self._needs
+        free = {name: kind for name, kind in self.kinds.items() if name not in needs.with_roles}
+        open_ended = self._splitter and self._splitter.open_ended
+        return replace(
+            needs,
+            columns=list(self.kinds),
+            numbers=[*needs.numbers, *(name for name in free if isinstance(free[name], Numbers))],
+            texts=[
+                *needs.texts,
+                *(name for name in free if isinstance(free[name], Texts | Truths)),
+            ],
+            optional=[*needs.optional, *(free.keys() - {*needs.named} if open_ended else ())],
+        )
 
     def convert(self, cells: Cells) -> Parsed:
         """Type the cells, and reject the rows with a cell that does not fit."""
+        return self._parsed(cells, self._typed(cells))
+
+    def convert_if_clean(self, cells: Cells) -> Parsed | None:
+        """Like `convert`, but return None if some cell does not fit."""
+        typed = self._typed(cells)
+        is_clean = not any(bad is not None and bad.any() for _, bad in typed.values())
+        return self._parsed(cells, typed) if is_clean else None
+
+    def _typed(self, cells: Cells) -> dict[str, Typed]:
+        return {name: kind.convert(cells.columns[name]) for name, kind in self.kinds.items()}
+
+    def _parsed(self, cells: Cells, typed: dict[str, Typed]) -> Parsed:
         columns: dict[str, pa.Array] = {}
         rejects: dict[int, Reject] = {}
         for name, kind in self.kinds.items():
-            written = cells.columns[name]
-            columns[name], bad = kind.convert(written)
+            columns[name], bad = typed[name]
             if bad is None or not bad.any():
                 continue
             rows = np.flatnonzero(bad)
-            texts = written.take(array_of(rows)).cast(pa.string()).to_pylist()
+            texts = cells.columns[name].take(rows).cast(pa.string()).to_pylist()
             reasons = {text: _reason(name, kind, text) for text in set(texts)}
             for row, text in zip(rows.tolist(), texts, strict=True):
                 if row not in rejects:
@@ -187,7 +254,7 @@ class Schema:
             if from_spreadsheet and options.time_unit is None and not self._needs.plain_times:
                 _refuse_serial_days(name, to_numbers(ticks.convert(cells).values))
             return ticks
-        times = Times(options.date_order)
+        times = Times(options.date_order, iso=iso_type(texts) if self._splitter else None)
         times.votes.add(texts)
         readable = times.votes.example or (text_nanos(texts) != NO_TIME).any()
         if len(texts) > 2 and not readable:
@@ -196,6 +263,24 @@ class Schema:
                 "write times such as 2024-01-31 10:00:00"
             )
         return times
+
+
+def typed_batches(
+    batches: Iterator[Cells], needs: Needs, options: ReadOptions, usual: Mapping[str, str]
+) -> Iterator[tuple[Schema, Parsed]]:
+    """Convert the rows of a file with types of its own, reading ahead while any is undecided."""
+    if (first := next(batches, None)) is None:
+        return
+    schema, held, size = Schema(first.sample(), needs, options, None), deque[Cells](), 0
+    for cells in chain([first], batches):
+        held.append(cells)
+        size += sum(column.nbytes for column in cells.columns.values())
+        schema.weigh(cells)
+        if not schema.undecided or size >= LOOKAHEAD_BYTES:
+            break
+    schema.decide(usual)
+    for cells in chain((held.popleft() for _ in range(len(held))), batches):
+        yield schema, schema.convert(cells)
 
 
 def _refuse_serial_days(name: str, numbers: NDArray[np.float64]) -> None:

@@ -57,6 +57,9 @@ class Source:
         self.size = None if status is None or self.live else status.st_size
         self.position = 0
         self.compressed = False
+        self.unit = "line"
+        """What its rows are counted in."""
+        self.notes: list[str] = []
 
     def open(self) -> tuple[bytes, Chunks]:
         """Return the first few bytes, and all the bytes, unpacked if they are compressed."""
@@ -73,7 +76,7 @@ class Source:
             if self.live and sys.platform != "win32":
                 chunks = _arriving(stream.fileno())
             else:
-                chunks = iter(lambda: stream.read(2 * CHUNK_BYTES), b"")
+                chunks = iter(lambda: stream.read(4 * CHUNK_BYTES), b"")
             for chunk in chunks:
                 self.position += len(chunk)
                 yield chunk
@@ -95,7 +98,9 @@ class Source:
             lzma.open(packed) if codec == "xz" else pa.CompressedInputStream(packed, codec) as file
         ):
             try:
-                while not self.stop.is_set() and (chunk := file.read(CHUNK_BYTES)):
+                while not self.stop.is_set() and (
+                    chunk := file.read((1 if self.live else 4) * CHUNK_BYTES)
+                ):
                     yield chunk
             except (OSError, EOFError, lzma.LZMAError) as error:
                 if not self.stop.is_set():
@@ -143,7 +148,7 @@ def widen_pipe(descriptor: int) -> None:
 def _arriving(descriptor: int) -> Chunks:
     widen_pipe(descriptor)
     # `os.read` would allocate a whole chunk each time and shrink it, which fragments the heap.
-    buffer = memoryview(bytearray(CHUNK_BYTES))
+    buffer = memoryview(bytearray(4 * CHUNK_BYTES))
     while True:
         filled, wait, deadline = 0, IDLE_SECONDS, 0.0
         while filled < len(buffer) and wait > 0 and select.select([descriptor], [], [], wait)[0]:

@@ -3,19 +3,17 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
-from tamis.sources.blocks import MAX_LINE_BYTES, SAMPLE_LINES, Block, Parsed, Splitter
-from tamis.sources.kinds import Numbers
+from tamis.sources.blocks import Block, Parsed, Splitter
 from tamis.sources.options import Format, ReadOptions
 from tamis.sources.schema import Schema
-from tamis.sources.streams import CHUNK_BYTES, Chunks
 
-_HEAD_BYTES = 2 * MAX_LINE_BYTES
-_BYTES_PER_COLUMN = 8 << 10
-_BLOCK_CELLS = 1 << 21
+_BATCH_BYTES = 8 << 20
+_BATCH_CELLS = 1 << 21
+_BATCH_LINES = 1 << 19
+_PIECES = 32
 _CONTROLS = bytes([*range(9), *range(14, 27), *range(28, 31)])
 _PREAMBLE = re.compile(rb"(?:\s++|[#%](?:[ #%].*+)?\r?\n)*+")
 _JSON = re.compile(rb'(?:\s*+(?://|#|```).*+\n)*+\s*+\{\s*+["}]')
@@ -26,8 +24,8 @@ _ARFF_DATA = re.compile(rb"(?im)^[ \t]*@data\b")
 class TextParser:
     r"""Reads blocks of lines in the format, and with the types, that the first lines show.
 
-    `head` is those lines. Pass to `parse` the lines from `splitter.lines_above` on, in blocks that
-    `splitter.cut` allows. Lines keep their length, so a block's size is its size in a UTF-8 file.
+    `head` is those lines. Pass to `parse` the lines from `splitter.lines_above` on, in order, in
+    blocks that `splitter.cut` allows. With `patient`, a JSON key that looks misspelt may yet come.
 
     >>> parser = TextParser(Block(b'{"t": {"c": 20.5}}\n'), Needs(), ReadOptions())
     >>> batch, rejects, _ = parser.parse(Block(b'{"t": {"c": 21}}\n{"t": \n', first_line=2))
@@ -35,26 +33,62 @@ class TextParser:
     ({'t.c': [21.0]}, 3)
     """
 
-    def __init__(self, head: Block, needs: Needs, options: ReadOptions) -> None:
+    def __init__(
+        self, head: Block, needs: Needs, options: ReadOptions, *, patient: bool = False
+    ) -> None:
         skipped = options.skip_lines or 0
         table = head.part(skipped)
-        table.last = head.last
         form = "lines" if needs.lines else options.format or _format_of(table.data)
         if form == "lines":
             needs = replace(needs, others_verbatim=True)
-        self.splitter = _splitter(form, table, needs, options)
+        self.splitter = _splitter(form, table, needs, options, patient)
         self.splitter.lines_above += skipped
-        sample = self.splitter.sample(head.part(self.splitter.lines_above))
+        sample = self.splitter.split(head.part(self.splitter.lines_above))
         self.schema = Schema(sample, needs, options, self.splitter)
 
-    def hasten(self) -> None:
-        """Prepare for many megabytes, at the cost of loading compiled code."""
-        kinds = self.schema.kinds.items()
-        self.splitter.hasten({name: k.numerals for name, k in kinds if isinstance(k, Numbers)})
-
     def parse(self, block: Block) -> Parsed:
-        """Return a block's typed rows and its rejects. Several threads may call this at once."""
-        return self.schema.convert(self.splitter.split(block))
+        """Return a block's typed rows and its rejects."""
+        return self._parse_regular(block) or self.schema.convert(self.splitter.split(block))
+
+    def batches(self, block: Block) -> Iterator[Parsed]:
+        """Like `parse`, in parts of a bounded size however large or bad the block is."""
+        for part in self.parts(block):
+            if parsed := self._parse_regular(part):
+                yield parsed
+            elif len(part) <= self.splitter.few_lines:
+                yield self.schema.convert(self.splitter.split(part))
+            else:  # only the lines near a bad one need to be read the slow way
+                lines = max(len(part) // _PIECES, self.splitter.few_lines)
+                yield from map(self.parse, self._pieces(part, lines))
+
+    def parts(self, block: Block) -> Iterator[Block]:
+        """Cut a block to the size of a batch, in which each cell counts, though it be absent."""
+        fitting = len(block) * _BATCH_BYTES // max(len(block.data), 1) + 1
+        return self._pieces(block, min(fitting, _BATCH_CELLS // self.splitter.width, _BATCH_LINES))
+
+    def _parse_regular(self, block: Block) -> Parsed | None:
+        cells = self.splitter.split_regular(block, self.schema.plain_forms)
+        return self.schema.convert_if_clean(cells) if cells else None
+
+    def _pieces(self, block: Block, lines: int) -> Iterator[Block]:
+        start = 0
+        while start + lines < len(block):
+            piece = block.part(start, start + lines)
+            if end := self.splitter.cut(piece.data):
+                piece = (
+                    piece if end == len(piece.data) else Block(piece.data[:end], piece.first_line)
+                )
+                start += len(piece)
+                yield piece
+            else:  # one row has more lines than that
+                lines *= 2
+        yield block.part(start)
+
+
+def lines_before_rows(data: bytes) -> int:
+    """Count the comments or ARFF declarations at the top, which are no part of a sample."""
+    found = _ARFF_DATA.search(data) if _ARFF.match(data) else _PREAMBLE.match(data)
+    return data.count(b"\n", 0, found.end() if found else len(data))
 
 
 def _format_of(head: bytes) -> Format:
@@ -69,7 +103,9 @@ def _format_of(head: bytes) -> Format:
     return "jsonl" if _JSON.match(head) or mostly_json else "arff" if _ARFF.match(head) else "csv"
 
 
-def _splitter(form: Format, head: Block, needs: Needs, options: ReadOptions) -> Splitter:
+def _splitter(
+    form: Format, head: Block, needs: Needs, options: ReadOptions, patient: bool
+) -> Splitter:
     if form == "lines":
         from tamis.sources.lines import LineSplitter
 
@@ -77,7 +113,7 @@ def _splitter(form: Format, head: Block, needs: Needs, options: ReadOptions) -> 
     if form == "jsonl":
         from tamis.sources.jsonlines import JsonSplitter
 
-        return JsonSplitter(head, needs)
+        return JsonSplitter(head, needs, patient)
     if form == "arff":
         from tamis.sources.arff import ArffSplitter
 
@@ -85,85 +121,3 @@ def _splitter(form: Format, head: Block, needs: Needs, options: ReadOptions) -> 
     from tamis.sources.delimited import open_delimited
 
     return open_delimited(head, needs, options)
-
-
-def open_text(
-    lines: Chunks, needs: Needs, options: ReadOptions
-) -> tuple[TextParser, Iterator[Block | None]] | None:
-    """Read the first lines. Return a parser and every block, None while idle; None if empty.
-
-    An idle pipe is not waited for when the lines so far settle all that the job needs.
-    """
-    data, tried, parser, ended = bytearray(), 0, None, False
-    least, count = SAMPLE_LINES + (options.skip_lines or 0), 0
-    for chunk in lines:
-        data += chunk
-        count += chunk.count(b"\n")
-        if len(data) > _HEAD_BYTES or (count > least and count > least + _lines_before_rows(data)):
-            break
-        if not chunk and len(data) > tried:
-            tried = len(data)
-            if parser := _early_parser(Block(bytes(data)), needs, options):
-                break
-    else:
-        ended = True
-    if ended and not data.strip():
-        return None
-    start = Block(bytes(data))
-    wanted = least + _lines_before_rows(data)
-    head = start.part(0, min(wanted, max(1, int((start.edges <= _HEAD_BYTES).sum()) - 1)))
-    head.last = ended and len(head) == count
-    parser = parser or TextParser(head, needs, options)
-    body = start.part(parser.splitter.lines_above)
-    return parser, _blocks(chain([body.data], lines), parser.splitter, body.first_line)
-
-
-def _lines_before_rows(data: bytearray) -> int:
-    """Count the comments or ARFF declarations at the top, which are no part of the sample."""
-    found = _ARFF_DATA.search(data) if _ARFF.match(data) else _PREAMBLE.match(data)
-    return data.count(b"\n", 0, found.end() if found else len(data))
-
-
-def _early_parser(head: Block, needs: Needs, options: ReadOptions) -> TextParser | None:
-    try:
-        parser = TextParser(head, needs, options)
-    except InputError:
-        return None
-    schema = parser.schema
-    every_key_known = needs.columns is not None or needs.others_verbatim
-    every_key_known |= not parser.splitter.open_ended
-    return parser if schema.evident and every_key_known and not schema.undecided else None
-
-
-def _blocks(lines: Chunks, splitter: Splitter, line: int) -> Iterator[Block | None]:
-    # Each column costs a few calls a block, so a wide table is read in larger blocks.
-    size = min(splitter.width * _BYTES_PER_COLUMN, 8 * CHUNK_BYTES) - CHUNK_BYTES
-    most_lines = _BLOCK_CELLS // splitter.width
-    parts: list[Block] = []
-    held = b""
-    for part in chain(_sliced(lines, most_lines), [Block(b"")]):
-        if part.data:
-            parts.append(part)
-            if sum(len(one.data) for one in parts) <= size and sum(map(len, parts)) < most_lines:
-                continue
-        if not parts:
-            yield None
-            continue
-        data = b"".join([held] * bool(held) + [one.data for one in parts])
-        end = splitter.cut(data)
-        block = parts[0] if data[:end] is parts[0].data else Block(data[:end])
-        block.first_line, parts, held = line, [], data[end:]
-        line += len(block)
-        if end:
-            yield block
-    if held:
-        yield Block(held, line, last=True)
-
-
-def _sliced(lines: Chunks, most: int) -> Iterator[Block]:
-    """Bound the cells of a block, which sparse rows of a wide table would multiply."""
-    for block in map(Block, lines):
-        if len(block) <= most:
-            yield block
-        else:
-            yield from (block.part(start, start + most) for start in range(0, len(block), most))
