@@ -96,7 +96,7 @@ def test_sparse_rows_of_a_wide_table_come_in_bounded_batches(saved):
 
 
 def test_leaving_early_ends_the_threads(saved):
-    with read(saved("a,b\n" + "1,2\n" * 3_000_000)) as reader:
+    with read(saved("a,b\n" + "1,2\n" * 10_000_000)) as reader:
         next(iter(reader))
         assert reader.progress < 1
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("tamis-")]
