@@ -12,7 +12,7 @@ from tamis.agent.decoding import Decoder
 from tamis.agent.feeds.base import Unmade
 from tamis.agent.log import Complaints, log
 from tamis.agent.optimizer import Plan
-from tamis.columns.buffers import array_of, text_bytes
+from tamis.columns.buffers import text_bytes
 from tamis.core.errors import BudgetError, TamisError, UnknownNameError
 from tamis.core.task import Mined
 from tamis.core.units import format_size, parse_size
@@ -159,9 +159,9 @@ def _kept(rows: Rows, keep: NDArray[np.bool_]) -> Rows:
     if isinstance(rows, Unmade):
         return Unmade(rows.stream, rows.numbers[keep])
     if not isinstance(rows, Block):
-        return rows.filter(array_of(keep))
+        return rows.filter(keep)
     keep |= np.diff(rows.edges) <= len(b"\n")  # an empty line is no row
-    return Block(text_bytes(rows.lines().filter(array_of(keep)))[1], rows.first_line)
+    return Block(text_bytes(rows.lines().filter(keep))[1], rows.first_line)
 
 
 def size_of(rows: Rows | bytes) -> int:

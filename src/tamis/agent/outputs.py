@@ -15,7 +15,7 @@ from tamis.agent.job import Job
 from tamis.agent.log import Complaints
 from tamis.agent.pacing import Periodic
 from tamis.agent.sinks import MqttSink, RotatingFile, Sink, StandardOutput
-from tamis.columns.buffers import array_of, text_array
+from tamis.columns.buffers import text_array
 from tamis.columns.tables import beside
 from tamis.columns.text_forms import json_lines
 from tamis.core.errors import InputError, TamisError
@@ -127,7 +127,7 @@ class Outputs:
             self._complaints.warn(f"{branch.name} has no predictions: {error}")
             return
         if len(self._branches) > 1:
-            names = text_array([branch.name]).take(array_of(np.zeros(len(answers), np.int32)))
+            names = text_array([branch.name]).take(np.zeros(len(answers), np.int32))
             answers = answers.append_column("miner", names)
         rows = beside(mined.rows, answers)
         for start in range(0, len(rows), _ROWS_A_WRITE):

@@ -117,11 +117,11 @@ def _reject_table(rejects: list[Reject]) -> pa.RecordBatch:
     import numpy as np
     import pyarrow as pa
 
-    from tamis.columns.buffers import array_of, text_array
+    from tamis.columns.buffers import text_array
 
     columns = {
         "source": text_array(reject.source for reject in rejects),
-        "line": array_of(np.array([reject.line for reject in rejects], np.int64)),
+        "line": pa.array(np.array([reject.line for reject in rejects], np.int64)),
         "reason": text_array(reject.reason for reject in rejects),
         "text": text_array(reject.text for reject in rejects),
     }

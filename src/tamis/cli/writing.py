@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from tamis.columns.buffers import array_of, is_text, text_array, truths, whole
+from tamis.columns.buffers import is_text, text_array, truths, whole
 from tamis.columns.text_forms import json_lines, simple
 from tamis.core.errors import InputError
 from tamis.core.files import StrPath, replacing
@@ -151,5 +151,5 @@ def _as_text(array: pa.Array) -> pa.Array:
     formulas = truths(pc.match_substring_regex(array, _FORMULA))
     if formulas.any():
         formulas &= ~truths(pc.match_substring_regex(array, r"^[-+]?[\d.,]*(\d[eE][-+]?\d+)?$"))
-        return pc.if_else(array_of(formulas), pc.utf8_replace_slice(array, 0, 0, "'"), array)
+        return pc.if_else(formulas, pc.utf8_replace_slice(array, 0, 0, "'"), array)
     return array

@@ -67,11 +67,6 @@ def text_array(texts: Iterable[str | None]) -> pa.Array:
         return pa.array([cell and cell.encode(errors="replace") for cell in cells], pa.string())
 
 
-def text_scalar(text: str | None) -> pa.Scalar:
-    """Build a string scalar, for Arrow's compute functions."""
-    return text_array([text])[0]
-
-
 def only(array: pa.Array, keep: NDArray[np.bool_]) -> pa.Array:
     """Return an array with nulls wherever not `keep`."""
     return array if keep.all() else pc.if_else(keep, array, None)

@@ -9,8 +9,6 @@ import numpy as np
 import psutil
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of
-
 _SHORTEST_SECONDS = 0.1  # over less, the kernel's counters have not moved
 
 
@@ -45,8 +43,8 @@ def device() -> Iterator[pa.RecordBatch]:
             } | {name: max(totals[name] - before[name], 0) / (now - then) for name in totals}
             then, before = now, totals
         values = np.array(list(readings.values())).round(4)[:, None]
-        stamp = array_of(np.array([time.time_ns() // 1000]), kind=pa.timestamp("us", "UTC"))
-        columns = [stamp, *(array_of(value, ~np.isnan(value)) for value in values)]
+        stamp = pa.array(np.array([time.time_ns() // 1000]), pa.timestamp("us", "UTC"))
+        columns = [stamp, *(pa.array(value, from_pandas=True) for value in values)]
         yield pa.RecordBatch.from_arrays(columns, ["time", *readings])
 
 

@@ -67,7 +67,7 @@ def labelled(
         ]
         labels = np.array(orders, np.int64).reshape(-1, groups)[places, group] % classes
         columns = _columns(centres[group] + dice.normal(numbers, features))
-        return columns | {"label": names.take(array_of(labels))}
+        return columns | {"label": names.take(labels)}
 
     return Numbered(make)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import array_of, text_array
+from tamis.columns.buffers import text_array
 from tamis.core.errors import InputError, unknown_name
 from tamis.core.units import parse_count
 
@@ -73,10 +73,10 @@ def _relative_rate(
 def _sightings(micros: NDArray[np.int64], random: np.random.Generator) -> pa.RecordBatch:
     count = len(micros)
     columns = {
-        "time": array_of(micros, kind=pa.timestamp("us", "UTC")),
-        "telescope": array_of(random.integers(1, _TELESCOPES + 1, count)),
-        "direction": text_array(["IN", "OUT"]).take(array_of(random.integers(2, size=count))),
-        "sector": array_of(random.integers(1, _SECTORS + 1, count)),
-        "flux": array_of(random.lognormal(0, 0.5, count).round(3)),
+        "time": pa.array(micros, pa.timestamp("us", "UTC")),
+        "telescope": pa.array(random.integers(1, _TELESCOPES + 1, count)),
+        "direction": text_array(["IN", "OUT"]).take(random.integers(2, size=count)),
+        "sector": pa.array(random.integers(1, _SECTORS + 1, count)),
+        "flux": pa.array(random.lognormal(0, 0.5, count).round(3)),
     }
     return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))

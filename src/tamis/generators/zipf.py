@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tamis.columns.buffers import array_of
 from tamis.core.errors import InputError
 from tamis.generators.numbered import Dice, Numbered, Numbers, bounded
 
@@ -22,6 +21,6 @@ def zipf(items: int = 100_000, exponent: float = 1.1, seed: int = 0) -> Numbered
 
     def make(numbers: Numbers) -> dict[str, pa.Array]:
         ranks = reach.searchsorted(dice.uniform(numbers, 0) * reach[-1]) + 1
-        return {"item": pc.utf8_replace_slice(array_of(ranks).cast(pa.string()), 0, 0, "item-")}
+        return {"item": pc.utf8_replace_slice(pa.array(ranks).cast(pa.string()), 0, 0, "item-")}
 
     return Numbered(make)

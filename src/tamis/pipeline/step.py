@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of
 from tamis.core import snapshot
 from tamis.core.errors import BudgetError, InputError, SnapshotError, TamisError
 from tamis.core.miner import Miner
@@ -163,9 +162,9 @@ class Pipeline:
             keep = self.sieve.keeps(batch)
             if dropped := batch.num_rows - int(keep.sum()):
                 unparsed = self.task.sieving == "unparsed"
-                self.unseen(dropped if unparsed else batch.filter(array_of(~keep)))
+                self.unseen(dropped if unparsed else batch.filter(~keep))
                 account.sieved += dropped
-                batch = batch.filter(array_of(keep))
+                batch = batch.filter(keep)
         return self._learn(batch) if batch.num_rows else Mined()
 
     def _learn(self, batch: pa.RecordBatch) -> Mined:

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of, text_array
+from tamis.columns.buffers import text_array
 from tamis.core.needs import Needs
 from tamis.core.task import Task
 
@@ -36,13 +36,13 @@ def made_up_rows(needs: Needs, rows: int) -> pa.RecordBatch:
     skewed = random.zipf(1.2, rows) % 5000
     names = ["a", "b"] if needs.columns is None else []
     columns = {
-        name: array_of(random.normal(9, 1, rows) + skewed % 3 * 9)
+        name: pa.array(random.normal(9, 1, rows) + skewed % 3 * 9)
         for name in (*names, *needs.named)
     }
     words = text_array(f"word {number}" for number in range(5000))
     for name in needs.verbatim:
-        many = array_of(skewed if name in ("integer", "text") else skewed % 3)
+        many = pa.array(skewed if name in ("integer", "text") else skewed % 3)
         columns[name] = many if name == "integer" else words.take(many)
     for name in needs.times:
-        columns[name] = array_of(np.arange(rows) * 10**8, kind=pa.timestamp("ns", "UTC"))
+        columns[name] = pa.array(np.arange(rows) * 10**8, pa.timestamp("ns", "UTC"))
     return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))

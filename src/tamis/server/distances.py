@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of
 from tamis.core.errors import TamisError
 from tamis.core.task import Comparison
 from tamis.pipeline.step import Pipeline
@@ -46,4 +45,4 @@ class Yardstick:
             return about | {"fault": str(error)}
 
     def _thinned(self, rows: pa.RecordBatch, share: float) -> pa.RecordBatch:
-        return rows.take(array_of(np.flatnonzero(self._random.random(len(rows)) < share)))
+        return rows.take(np.flatnonzero(self._random.random(len(rows)) < share))

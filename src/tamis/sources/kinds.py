@@ -86,7 +86,7 @@ class Untyped(Kind):
         texts = Texts().convert(cells).values
         if self.decimal_comma:
             numbers = Numerals(",").read(texts)[0]
-            texts = pc.coalesce(array_of(numbers, ~np.isnan(numbers)).cast(pa.string()), texts)
+            texts = pc.coalesce(pa.array(numbers, from_pandas=True).cast(pa.string()), texts)
         return Typed(texts)
 
 
@@ -124,7 +124,7 @@ class Numbers(Kind):
         if not is_text(cells.type):
             return Typed(cells)
         numbers, strays = self.numerals.read(cells)
-        return Typed(array_of(numbers, ~np.isnan(numbers)), strays)
+        return Typed(pa.array(numbers, from_pandas=True), strays)
 
     def fault(self, cell: str) -> str:
         """Say what is wrong with a bad cell."""
@@ -141,7 +141,7 @@ class Vectors(Kind):
 
     def convert(self, cells: pa.Array) -> Typed:
         """Read each list's items."""
-        items = array_of(to_numbers(cells.values))
+        items = pa.array(to_numbers(cells.values))
         return Typed(pa.ListArray.from_arrays(cells.offsets, items, mask=cells.is_null()))
 
 
@@ -204,4 +204,4 @@ class Times(Kind):
 
 
 def _stamps(nanos: NDArray[np.int64]) -> Typed:
-    return Typed(array_of(nanos, kind=TIMESTAMP), nanos == NO_TIME)
+    return Typed(pa.array(nanos, TIMESTAMP), nanos == NO_TIME)

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tamis.columns.buffers import array_of
 from tamis.columns.tables import find_column, fold_name
 from tamis.core.needs import Needs
 
@@ -37,5 +35,5 @@ def nested_column(column: pa.Array, path: KeyPath) -> pa.Array:
         if isinstance(key, str):
             column = pc.struct_field(column, [key])
         else:
-            column = pc.list_element(column, array_of(np.array([key]))[0])
+            column = pc.list_element(column, key)
     return column

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import (
-    array_of,
     only,
     present,
     text_array,
@@ -81,7 +80,7 @@ class Numerals:
         plain = truths(pc.match_substring_regex(texts, PLAIN_NUMBER))
         numbers = _cast(only(texts, plain)).copy()
         others = np.flatnonzero(~plain & present(texts))
-        cleaned = self._undressed(texts.take(array_of(others)))
+        cleaned = self._undressed(texts.take(others))
         readable = truths(pc.match_substring_regex(cleaned, PLAIN_NUMBER))
         numbers[others] = _cast(only(cleaned, readable))
         self.dressed |= bool(readable.any())
@@ -106,7 +105,7 @@ def _without_missing(texts: pa.Array) -> pa.Array:
     last = np.frombuffer(b" " + data, np.uint8)[edges[1:]]
     wordy = np.flatnonzero((last - np.uint8(ord("0")) > 9) | (edges[1:] == edges[:-1]))
     keep = np.ones(len(texts), np.bool_)
-    keep[wordy] = ~truths(pc.is_in(texts.take(array_of(wordy)), _MISSING))
+    keep[wordy] = ~truths(pc.is_in(texts.take(wordy), _MISSING))
     return only(texts, keep)
 
 
@@ -131,7 +130,7 @@ class Survey(NamedTuple):
 def survey(texts: pa.Array) -> Survey:
     """Read a column's first cells with each decimal mark."""
     point, point_strays = Numerals(".").read(texts)
-    unit = _unit_of(texts.filter(array_of(point_strays))) if point_strays.any() else ""
+    unit = _unit_of(texts.filter(point_strays)) if point_strays.any() else ""
     if unit:
         point, point_strays = Numerals(".", unit).read(texts)
     data = text_bytes(texts)[1]
@@ -144,7 +143,7 @@ def survey(texts: pa.Array) -> Survey:
     doubtful = np.flatnonzero((point != comma) & ~np.isnan(point) & ~np.isnan(comma))
     return Survey(
         len(values),
-        _is_numeric(values, texts.filter(array_of(strays))),
+        _is_numeric(values, texts.filter(strays)),
         unit,
         mark="." if lead > 0 else "," if lead < 0 else None,
         doubtful=texts[int(doubtful[0])].as_py().strip() if len(doubtful) else None,

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import array_of, is_text, truths
+from tamis.columns.buffers import is_text, truths
 from tamis.columns.dates import ORDERS
 from tamis.columns.numbers import to_numbers
 from tamis.columns.times import NO_TIME, OrderVotes, iso_type, looks_like_time, text_nanos
@@ -170,7 +170,7 @@ class Schema:
         if rejects:
             keep = np.ones(len(batch), np.bool_)
             keep[list(rejects)] = False
-            batch = batch.filter(array_of(keep))
+            batch = batch.filter(keep)
         return Parsed(batch, sorted([*cells.rejects, *rejects.values()]), cells.notes)
 
     def _kind(self, name: str, cells: pa.Array) -> Kind:

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of, text_array
+from tamis.columns.buffers import text_array
 from tamis.columns.numbers import to_numbers
 from tamis.columns.tables import find_column, fold_name
 from tamis.columns.times import NO_TIME, to_nanos
@@ -161,7 +161,7 @@ class Pivot(Stage):
 
     def _batch(self, rows: list[_Row]) -> pa.RecordBatch:
         times = np.array([time for time, _, _ in rows], np.int64)
-        columns = [array_of(times, kind=pa.timestamp("ns", "UTC"))]
+        columns = [pa.array(times, pa.timestamp("ns", "UTC"))]
         columns += [text_array(key for _, key, _ in rows)] * self._keyed
         for column, is_text in enumerate(self._is_text):
             cells = [row[2][column] for row in rows]
@@ -169,5 +169,5 @@ class Pivot(Stage):
                 columns.append(text_array(None if cell is None else str(cell) for cell in cells))
             else:
                 numbers = np.array(cells, np.float64)
-                columns.append(array_of(numbers, ~np.isnan(numbers)))
+                columns.append(pa.array(numbers, from_pandas=True))
         return pa.RecordBatch.from_arrays(columns, self._names)

@@ -6,7 +6,6 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of
 from tamis.columns.numbers import to_numbers
 from tamis.columns.tables import find_column, fold_name
 from tamis.core.needs import Needs
@@ -70,7 +69,7 @@ class Deduplicate(Stage):
         keep = np.fromiter((self._is_new(*pair) for pair in pairs), np.bool_, len(batch))
         account.duplicate += len(keep) - int(keep.sum())
         batch = batch.drop_columns([find_column(names, name) for name in self._unwanted])
-        return batch if keep.all() else batch.filter(array_of(keep))
+        return batch if keep.all() else batch.filter(keep)
 
     def to_bytes(self) -> bytes:
         return msgspec.msgpack.encode(self._state)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of
 from tamis.columns.tables import find_column
 from tamis.core.needs import Needs
 from tamis.pipeline.account import Account
@@ -48,6 +47,6 @@ class Filter(Stage):
         return also_needing(after, self.reads, self._condition.verbatim)
 
     def apply(self, batch: pa.RecordBatch, account: Account) -> pa.RecordBatch:
-        kept = batch.filter(array_of(self._condition.holds(batch)))
+        kept = batch.filter(self._condition.holds(batch))
         account.filtered += batch.num_rows - kept.num_rows
         return kept
