@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tamis.columns.neighbours import nearest_in_lanes
 from tamis.columns.scaler import FACTOR, OFFSET
-from tamis.jit import rolled
+from tamis.jit import lean
 from tamis.jit.lanes import store
 from tamis.miners.classify import state as s
 from tamis.miners.classify.prototypes import integrate
@@ -155,7 +155,7 @@ def search():
         store(out, 0, distances)
         store(out, 16, places)
 
-    return rolled(winners)
+    return lean(winners)
 
 
 @given(st.integers(0, 1000), st.integers(0, 3), st.integers(1, 14), st.booleans())

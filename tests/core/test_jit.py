@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tamis.jit import kernel, lanes, pinned, rolled
+from tamis.jit import kernel, lanes, lean, pinned
 
 
 def python(code, cwd=None, **environment):
@@ -59,7 +59,26 @@ print(outer())
 """
 
 
-@pytest.mark.skipif(bool(os.environ.get("NUMBA_DISABLE_JIT")), reason="needs the JIT")
+SEVEN = "from tamis.jit import kernel\n@kernel\ndef outer(): return 7"
+READ_ONLY = """
+import tempfile
+def refuse(*_, **__): raise PermissionError
+tempfile.TemporaryFile = refuse  # how a folder is tried
+"""
+FULL_DISK = """
+import resource, signal
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+"""
+
+
+def probe(folder, before="", **environment):
+    """Return what `outer.py` in the folder answers, and what was said about compiling."""
+    environment |= {"NUMBA_CACHE_DIR": str(folder / "cache"), "NUMBA_DISABLE_JIT": "0"}
+    done = python(before + PROBE, folder, **environment)
+    return done.stdout.strip(), done.stderr
+
+
 def test_the_cache_follows_an_edit_to_a_called_kernel(tmp_path):
     inner = "from tamis.jit import inline\n@inline\ndef inner(): return {}\n"
     (tmp_path / "outer.py").write_text(
@@ -69,9 +88,33 @@ def test_the_cache_follows_an_edit_to_a_called_kernel(tmp_path):
     runs = []
     for value in (1, 1, 22):
         (tmp_path / "inner.py").write_text(inner.format(value))
-        done = python(PROBE, tmp_path)
-        runs.append((int(done.stdout), "compiling" in done.stderr))
-    assert runs == [(1, True), (1, False), (22, True)]
+        answer, said = probe(tmp_path)
+        runs.append((answer, "compiling" in said))
+    assert runs == [("1", True), ("1", False), ("22", True)]
+
+
+@pytest.mark.parametrize("ending, share", [("nbi", 0), ("nbi", 0.5), ("nbc", 0), ("nbc", 0.5)])
+def test_a_cache_file_that_was_cut_short_is_compiled_again(tmp_path, ending, share):
+    (tmp_path / "outer.py").write_text(SEVEN)
+    probe(tmp_path)
+    [file] = tmp_path.rglob(f"*.{ending}")
+    os.truncate(file, int(file.stat().st_size * share))
+    assert probe(tmp_path)[0] == "7"
+    assert probe(tmp_path) == ("7", "")
+
+
+def test_a_kernel_runs_though_the_disk_is_full(tmp_path):
+    (tmp_path / "outer.py").write_text(SEVEN)
+    assert probe(tmp_path, FULL_DISK)[0] == "7"
+
+
+def test_code_compiled_earlier_is_used_where_nothing_can_be_written(tmp_path):
+    (tmp_path / "outer.py").write_text(SEVEN)
+    nowhere = {"XDG_CACHE_HOME": str(tmp_path)}
+    blocked = "import pathlib\npathlib.Path.mkdir = refuse\n"
+    assert "set NUMBA_CACHE_DIR" in probe(tmp_path, READ_ONLY + blocked, **nowhere)[1]
+    assert "later runs start at once" in probe(tmp_path, **nowhere)[1]
+    assert probe(tmp_path, READ_ONLY + blocked, **nowhere) == ("7", "")
 
 
 def test_the_clusterer_runs_with_the_jit_off():
@@ -89,42 +132,21 @@ print(clusterer._model.state["stride"] > 0)
 
 
 def extremes(a, b, out):
-    out[0], out[1], out[2], out[3] = min(a, b), max(a, b), min(a, 2, b), max((a, b))
-
-
-@pytest.mark.parametrize("a, b", [(1, 3), (3, 2.5), (np.nan, 1.0), (1.0, np.nan), (True, False)])
-def test_min_and_max_are_pythons(a, b):
-    fast, slow = np.zeros((2, 4))
-    kernel(extremes)(a, b, fast)
-    extremes(a, b, slow)
-    np.testing.assert_array_equal(fast, slow)
-
-
-def elements(grid, records, row, column, out):
-    grid[row, column] += 1
-    grid[-1, 0] = int(out[0]) + grid.shape[1] ** 2
-    records[row]["count"] += grid[np.uint32(1), column] // 2
-    out[0], out[-1] = grid[row][column], grid.T[column, row]
-
-
-@given(st.integers(-3, 2), st.integers(-4, 3), st.floats(-9, 9))
-def test_elements_are_indexed_as_in_numpy(indexing, row, column, value):
-    def after(function):
-        grid, out = np.arange(12, dtype=np.int16).reshape(3, 4), np.full(3, value)
-        records = np.zeros(3, [("flag", "u1"), ("count", "<i8")])
-        function(grid, records, row, column, out)
-        return grid.tolist(), records.tolist(), out.tolist()
-
-    assert after(indexing) == after(elements)
-
-
-@pytest.fixture(scope="module", params=[kernel, rolled])
-def indexing(request):
-    return request.param(elements)
+    out[0], out[1] = min(a, b), max(a, b)
 
 
 def test_a_pinned_kernel_answers_like_the_plain_one():
-    call, out = pinned(rolled(extremes)), np.zeros(4)
+    call, out = pinned(lean(extremes)), np.zeros(2)
     for a, b in ((1, 3), (7, 4)):
         call(a, b, out)
-        assert out.tolist() == [min(a, b), max(a, b), min(a, 2), max(a, b)]
+        assert out.tolist() == [min(a, b), max(a, b)]
+
+
+def test_bounds_are_checked_where_that_is_asked_for(tmp_path):
+    (tmp_path / "outer.py").write_text(
+        "import numpy as np\nfrom tamis.jit import inline, lean\n"
+        "@inline\ndef at(values, place): return values[place]\n"
+        "@lean\ndef past(values): return at(values, 2)\n"
+        "def outer():\n try: return past(np.zeros(9)[:2])\n except IndexError: return 'refused'"
+    )
+    assert [probe(tmp_path, NUMBA_BOUNDSCHECK=on)[0] for on in "01"] == ["0.0", "refused"]

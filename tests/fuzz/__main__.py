@@ -46,7 +46,7 @@ def main():
     logging.disable()
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)
-    jit.before_compiling.append(lambda: allow(COMPILE_SECONDS))
+    jit.before_compiling.append(lambda _: allow(COMPILE_SECONDS))
     cap = psutil.Process().memory_info().vms + ROOM
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 

@@ -8,8 +8,6 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.core.test_jit import PROBE, python
-
 
 def test_version(run):
     assert run("--version").out.strip() == version("tamis")
@@ -44,23 +42,3 @@ def test_a_scheduler_without_dask_names_the_extra(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     done = run("cluster", __file__, "--scheduler", "unused")
     assert (done.status, 'pip install ".[dask]"' in done.err) == (2, True)
-
-
-READ_ONLY = """
-import tempfile
-def refuse(*_, **__): raise PermissionError
-tempfile.TemporaryFile = refuse  # how Numba tries a folder
-"""
-
-
-def test_code_compiled_earlier_is_used_where_nothing_can_be_written(tmp_path):
-    (tmp_path / "outer.py").write_text(
-        "from tamis.jit import kernel\n@kernel\ndef outer(): return 7"
-    )
-    runs = [
-        python(code, tmp_path, HOME=str(tmp_path), XDG_CACHE_HOME=str(tmp_path)).stderr
-        for code in (READ_ONLY + PROBE, PROBE, READ_ONLY + PROBE)
-    ]
-    assert "set NUMBA_CACHE_DIR" in runs[0]
-    assert "later runs start at once" in runs[1]
-    assert runs[2] == ""

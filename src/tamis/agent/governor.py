@@ -120,7 +120,7 @@ class Governor:
             ],
         }
 
-    def _note_compiling(self) -> None:
+    def _note_compiling(self, kernel: str) -> None:
         self._compiled = True
 
     def _held(self) -> int:

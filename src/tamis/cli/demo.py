@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 from tamis.cli.output import explain_compiling, print_result, say
 from tamis.cli.reporting import Report, check
+from tamis.cli.warmup import on_all_cores
 from tamis.core.files import check_folder
 
 _Figures = Annotated[
@@ -18,6 +19,7 @@ _Figures = Annotated[
 
 def demo(*, report: Report = None, figures: _Figures = None) -> None:
     """Run every job on built-in streams."""
+    from tamis.jit import before_compiling
     from tamis.pictures.figures import check_figures, save_figures
 
     check(report, [])
@@ -25,6 +27,7 @@ def demo(*, report: Report = None, figures: _Figures = None) -> None:
         check_folder(figures)
         check_figures(figures)
     explain_compiling()
+    before_compiling.append(_compile_all)
     results = []
     for name, job in _JOBS.items():
         results.append(job() | {"name": name})
@@ -38,6 +41,19 @@ def demo(*, report: Report = None, figures: _Figures = None) -> None:
         from tamis.report import write_report
 
         write_report(results, report, "Four jobs on built-in streams")
+
+
+def _compile_all(kernel: str) -> None:
+    """Once one kernel is found missing, compile those of every job side by side."""
+    from tamis.jit import before_compiling, cache
+
+    before_compiling.clear()
+    if cache.folder():
+        on_all_cores(_run, list(_JOBS))
+
+
+def _run(name: str) -> None:
+    _JOBS[name]()
 
 
 def _cluster() -> dict[str, Any]:

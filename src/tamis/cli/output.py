@@ -38,13 +38,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def explain_compiling() -> None:
-    """Say so, once, if this run has to compile kernels."""
-    from tamis.jit import before_compiling, cache_folder
+    """Say so if this run has to compile kernels, and on a terminal show how far it has come."""
+    from tamis.jit import before_compiling, cache
 
-    def explain() -> None:
-        before_compiling.clear()
-        nowhere = "set NUMBA_CACHE_DIR to a folder that can be written, or every run will"
-        later = "later runs start at once" if cache_folder() else nowhere
-        note(f"tamis: compiling for this machine; {later}")
+    compiled: list[str] = []
+
+    def explain(kernel: str) -> None:
+        if not compiled:
+            nowhere = "set NUMBA_CACHE_DIR to a folder that can be written, or every run will"
+            later = "later runs start at once" if cache.folder() else nowhere
+            note(f"tamis: compiling for this machine; {later}")
+        compiled.append(kernel)
+        if sys.stderr.isatty():
+            note(f"  {len(compiled)}. {kernel.strip('_').replace('_', ' ')}")
 
     before_compiling[:] = [explain]

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -12,15 +12,14 @@ from tamis.cli.output import note, say
 from tamis.core.errors import TamisError
 from tamis.core.registry import KINDS, task_type
 
-T = TypeVar("T")
 _ROWS = 30_000
 
 
 def warmup() -> None:
     """Compile every kernel now, so that no later run waits. Run it when building an image."""
-    from tamis.jit import cache_folder
+    from tamis.jit import cache
 
-    if (folder := cache_folder()) is None:
+    if (folder := cache.folder()) is None:
         raise TamisError(
             "there is no folder to keep compiled code in; run this as the owner of the "
             "installation, or set NUMBA_CACHE_DIR to a folder that can be written"
@@ -31,7 +30,7 @@ def warmup() -> None:
     say(f"The compiled code is under {folder}")
 
 
-def on_all_cores(work: Callable[[str], T], names: Sequence[str]) -> list[T]:
+def on_all_cores(work: Callable[[str], None], names: Sequence[str]) -> None:
     """Do the work for each name in processes, since one process compiles on one core."""
     workers = min(len(names), os.cpu_count() or 1)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
@@ -39,7 +38,6 @@ def on_all_cores(work: Callable[[str], T], names: Sequence[str]) -> list[T]:
         for done, future in enumerate(as_completed(futures), 1):
             future.result()
             note(f"tamis: {futures[future]} is ready ({done} of {len(names)})")
-        return [future.result() for future in futures]
 
 
 def _compile(name: str) -> None:

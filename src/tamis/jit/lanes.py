@@ -8,7 +8,6 @@ As with indexing, only `NUMBA_BOUNDSCHECK=1` checks positions.
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,8 +16,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
-
-from tamis._lowering import part_of
 
 LANES = 16
 Lanes = NDArray[np.float32]
@@ -57,13 +54,13 @@ def _lowered(returns: Any, takes: tuple[Any, ...], emit: Callable[..., Any]) -> 
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         operands = [
-            part_of(context, builder, given, value, "data")
+            context.make_array(given)(context, builder, value).data
             if taken is _ARRAY
             else context.cast(builder, value, given, taken)
             for value, given, taken in zip(values, signature.args, takes, strict=True)
         ]
         if context.enable_boundscheck and takes[0] is _ARRAY:
-            size = part_of(context, builder, signature.args[0], values[0], "nitems")
+            size = context.make_array(signature.args[0])(context, builder, values[0]).nitems
             starts = builder.sub(size, size.type(LANES - 1))
             cgutils.do_boundscheck(context, builder, operands[1], starts)
         result = emit(builder, *operands)
@@ -154,8 +151,8 @@ def picked(values: NDArray[Any], blocks: Lanes) -> Lanes:
 
 
 def _emit_picked(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    part = partial(part_of, context, builder, signature.args[0], values[0])
-    data, size, stride = part("data"), part("nitems"), builder.extract_value(part("strides"), 0)
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    data, size, stride = array.data, array.nitems, builder.extract_value(array.strides, 0)
     firsts = builder.mul(builder.fptosi(values[1], _INTS), _INTS([LANES] * LANES))
     places = builder.add(firsts, _INTS(list(range(LANES))))
     found = ir.VectorType(data.type.pointee, LANES)(None)

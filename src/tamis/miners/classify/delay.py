@@ -9,7 +9,7 @@ import numpy as np
 from tamis.columns.buffers import frozen
 from tamis.columns.encoding import Features
 from tamis.columns.rows import Rows
-from tamis.jit import rolled
+from tamis.jit import lean
 from tamis.miners.classify import tickets
 from tamis.miners.classify.first_rows import blank_ballots
 from tamis.miners.classify.labels import Label
@@ -108,7 +108,7 @@ def _paired(issued: list[Ticket], codes: Codes, values: list[Any]) -> Iterator[t
     return zip(issued, map(values.__getitem__, codes.tolist()), strict=True)
 
 
-@rolled
+@lean
 def _alternate(
     arrays: tuple[Any, ...],
     scratch: Scratch,

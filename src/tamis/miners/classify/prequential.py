@@ -7,7 +7,7 @@ import numpy as np
 from tamis.columns.encoding import Features
 from tamis.columns.scaler import observe, standardise
 from tamis.core.granularity import end_frame, next_interval
-from tamis.jit import inline, rolled
+from tamis.jit import inline, lean
 from tamis.jit.lanes import LANES, splat, store
 from tamis.miners.classify import mixing, networks, prototypes, scoring, voting
 from tamis.miners.classify.scratch import (
@@ -75,7 +75,7 @@ def is_clear(state: Records, unanimous: int) -> bool:
     return bool(unanimous != NO_CLASS and state[0]["unanimous_error"] < _CLEAR_ERROR)
 
 
-@rolled
+@lean
 def predict_rows(
     arrays: tuple[Any, ...],
     scratch: Scratch,
@@ -109,7 +109,7 @@ def predict_rows(
             mixing.keep_votes(work.votes, 0 if clear else classes, ballots, row)
 
 
-@rolled
+@lean
 def poll_first(arrays: tuple[Any, ...], scratch: Scratch, rows: Features) -> None:
     """Leave the first row's voters in the scratch space."""
     model = Model(*arrays)
@@ -117,7 +117,7 @@ def poll_first(arrays: tuple[Any, ...], scratch: Scratch, rows: Features) -> Non
     poll(model, work, rows, 0, mixing.ANY_ORDER)
 
 
-@rolled
+@lean
 def learn_rows(
     arrays: tuple[Any, ...],
     scratch: Scratch,
@@ -280,7 +280,7 @@ def _learn_prototypes(model: Model, work: Work, label: int, novel: bool) -> None
         prototypes.store_row(state, points, entries, work.row, label)
 
 
-@rolled
+@lean
 def rehearse(
     arrays: tuple[Any, ...], scratch: Scratch, rows: Features, labels: Codes, for_networks: bool
 ) -> None:

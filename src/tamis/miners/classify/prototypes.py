@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tamis.columns.neighbours import EMPTY, winner
-from tamis.jit import helper, inline, rolled
+from tamis.jit import helper, inline, lean
 from tamis.jit.lanes import LANES, load, minimum, multiply_add, splat, store
 from tamis.miners.classify.mixing import in_runs
 from tamis.miners.classify.scratch import (
@@ -154,7 +154,7 @@ def _release(state: Records, points: Floats, entries: Records, slot: int) -> Non
     entries[slot] = entries[last]
 
 
-@rolled
+@lean
 def integrate(state: Records, points: Floats, entries: Records, classes: Records) -> None:
     """Free an eighth of the room, from the least merit up. Each class keeps a fair share."""
     first, counts = widen(state[0]["recent_slots"]), state[0]

@@ -12,7 +12,7 @@ from tamis.columns.buffers import frozen, present, text_array, values_of, whole
 from tamis.columns.codes import codes_of
 from tamis.columns.separated import copy_bytes, find_all
 from tamis.core.errors import InputError
-from tamis.jit import rolled
+from tamis.jit import lean
 from tamis.jit.bytewise import LINE, Bytes, set_byte, set_half
 from tamis.miners.frequent.batches import NO_WEIGHTS, Batch, key_span
 from tamis.miners.frequent.table import Packed, Reals
@@ -240,7 +240,7 @@ def split(key: bytes) -> tuple[bytes, bytes]:
     return key[start : start + length], key[start + length :]
 
 
-@rolled
+@lean
 def _join(left: Batch, right: Batch, data: Bytes, offsets: Indices) -> None:
     at = offsets[0] = 0
     for row in range(len(offsets) - 1):
