@@ -105,10 +105,10 @@ def mqtt_rate(_):
     with scratch() as folder, Mosquitto(folder / "peers") as broker:
         for qos in (1, 0):
             agent = bare = 0
-            for turn, protocol in enumerate([paho.MQTTv311, paho.MQTTv5, paho.MQTTv311]):
+            for turn in range(3):
                 agent = max(agent, _agent_rate(folder / f"{qos}-{turn}", payloads, qos))
-                bare = max(bare, _paho_rate(broker, payloads, qos, protocol))
-            knn = _paho_rate(broker, payloads[:2000], qos, paho.MQTTv311, river())
+                bare = max(bare, _paho_rate(broker, payloads, qos, paho.MQTTv5))
+            knn = _paho_rate(broker, payloads[:1000], qos, paho.MQTTv5, river())
             rates = [f"{rate:,.0f}" for rate in (agent, bare, knn)]
             rows.append([qos, *rates, ratio(agent / bare, 0.8), ratio(agent / knn)])
     header = ["QoS", "agent", "bare paho", "paho and River's kNN", "to paho (0.8×)", "to River"]

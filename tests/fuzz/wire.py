@@ -1,10 +1,7 @@
-"""What comes over a network: packets for the server's workers, Arrow rows and MQTT frames."""
-
-from contextlib import suppress
+"""What comes over a network: packets for the server's workers, and Arrow rows."""
 
 import msgspec
 
-from tamis.agent.feeds.frames import Frames
 from tamis.server.limits import Limits
 from tamis.server.mining import Mine
 from tamis.server.models import open_upload
@@ -60,12 +57,4 @@ def _rows():
     return case
 
 
-def _frames(random):
-    stream = b"\xd0\x00" + b"\x32\x08\x00\x01t\x00\x09\x00hi" * 3 + b"\x30\x84\x01\x00\x01t\x00"
-    stream, frames = some_bytes(random, stream + bytes(128)), Frames(random.random() < 0.5, 100)
-    cut = random.randrange(len(stream) + 1)
-    with suppress(ValueError):  # the session drops such a connection
-        frames.feed(stream[:cut]), frames.feed(stream[cut:])
-
-
-TARGETS = {"packet": _packets, "rows": _rows, "mqtt-frames": lambda: _frames}
+TARGETS = {"packet": _packets, "rows": _rows}

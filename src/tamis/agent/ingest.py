@@ -151,11 +151,12 @@ class Ingest:
 
     def _take(self, chunk: Chunk) -> None:
         if chunk.rejects:
-            self._complaints.warn(f"rejected {_about(chunk.rejects[0])}", len(chunk.rejects))
+            self._complaints.warn(f"rejected {chunk.rejects[0]}", len(chunk.rejects))
         for branch in self.branches:
             branch.pipeline.reject(len(chunk.rejects))
             branch.pipeline.account.enter("duplicate", chunk.duplicates)
-        self.rows += len(chunk.rejects) + chunk.duplicates
+            branch.pipeline.account.enter("filtered", chunk.filtered)
+        self.rows += len(chunk.rejects) + chunk.duplicates + chunk.filtered
         if not isinstance(chunk.rows, bytes):
             self._spread(chunk.rows)
             return
@@ -205,7 +206,3 @@ def _options_of(source: Source) -> ReadOptions:
     options = ReadOptions(**{key: getattr(source, key) for key in vars(ReadOptions())})
     is_json = not options.format and (source.file or "").lower().endswith(_SUFFIXES)
     return replace(options, format="jsonl") if is_json else options
-
-
-def _about(reason: str) -> str:
-    return f"a line: {reason}" if reason.startswith("it ") else reason

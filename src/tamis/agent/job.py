@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from tamis.agent.access import Login
+from tamis.agent.access import Login, parse_broker
 from tamis.agent.optimizer import Limits
 from tamis.core.budget import parse_budget
 from tamis.core.errors import BudgetError, InputError
@@ -25,7 +25,7 @@ _PATH_KEYS = {
 _OF_BROKERS = {"max_message", "time_unit", "date_order", *Login.__dataclass_fields__}
 _READING = set(ReadOptions.__dataclass_fields__)
 _SOURCE_KEYS = {
-    "mqtt": {"topic", "qos", "protocol", "spool", *_OF_BROKERS},
+    "mqtt": {"topic", "except_topic", "client_id", "qos", "protocol", "spool", *_OF_BROKERS},
     "kafka": {"topic", "group", "start", "options", *_OF_BROKERS} - {"cleartext"},
     "file": {"follow", "max_message", *_READING} - {"strict"},
     "stdin": {"max_message", *_READING} - {"strict"},
@@ -44,6 +44,8 @@ class Source(Login, ReadOptions):
     generate: str | None = None
 
     topic: list[str] = field(default_factory=list)
+    except_topic: list[str] = field(default_factory=list)
+    client_id: str | None = None
     qos: Literal[0, 1] = 1
     protocol: Literal["5", "3.1.1"] = "5"
     spool: str = "64MiB"
@@ -161,6 +163,12 @@ class Job:
     def folder(self) -> Path:
         """What the file's paths are relative to."""
         return self.path.parent
+
+    @property
+    def output_topics(self) -> list[str]:
+        """Filters for the topics that the agent itself publishes to."""
+        targets = (self.output.results, self.output.events, self.output.predictions)
+        return [parse_broker(url)[1] for url in targets if url and "://" in url]
 
 
 def load_job(path: Path) -> Job:

@@ -112,7 +112,7 @@ class MqttSink(Sink):
     """Publishes each line at QoS 1. While the broker is away, a bounded queue fills."""
 
     def __init__(self, broker: Broker, topic: str, login: Login, folder: Path, retain: bool):
-        from tamis.agent.feeds.subscriber import new_client
+        from tamis.agent.mqtt_client import new_client
 
         super().__init__()
         if not topic or {"+", "#", "\0"} & set(topic):

@@ -28,9 +28,10 @@ class Chunk(NamedTuple):
     rows: bytes | pa.RecordBatch | Unmade = b""
     """Whole lines of text, or typed rows."""
     rejects: Sequence[str] = ()
-    """Why each row that the feed itself left out is bad."""
+    """Each row that the feed itself left out: where it was, and why it is bad."""
     duplicates: int = 0
     starts_file: bool = False
+    filtered: int = 0
 
 
 class Feed(ABC):

@@ -48,7 +48,7 @@ class LineCutter:
             block = Block(lines)
             long = np.flatnonzero(np.diff(block.edges) > self._limit + 1).tolist()
             rejected, lines = rejected + len(long), block.emptied(long).data
-        return Chunk(lines, [too_long(self._limit)] * rejected if rejected else ())
+        return Chunk(lines, [f"a line: {too_long(self._limit)}"] * rejected if rejected else ())
 
     def finish(self) -> Chunk | None:
         """Return a last line that has no line end."""

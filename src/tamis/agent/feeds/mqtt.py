@@ -3,19 +3,21 @@
 import shutil
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from tamis.agent.access import parse_broker
 from tamis.agent.feeds.base import Chunk, Feed
-from tamis.agent.feeds.frames import REPEATED, RETAINED, Message
-from tamis.agent.feeds.payloads import DUPLICATE, Payloads, chunk_of
+from tamis.agent.feeds.commits import CommitSchedule
+from tamis.agent.feeds.payloads import DUPLICATE, FILTERED, Payloads, chunk_of
 from tamis.agent.feeds.spool import Spool
 from tamis.agent.feeds.subscriber import Subscriber
 from tamis.agent.job import Job
 from tamis.agent.log import Complaints, log
+from tamis.agent.mqtt_client import check_filter, overlap
 from tamis.core.errors import InputError
 from tamis.core.units import parse_size
 from tamis.wire.messages import Count
@@ -26,14 +28,14 @@ _RECEIVING_SECONDS, _QUIET_SECONDS, _PARTING_SECONDS = 0.03, 0.05, 1.0
 _CALM_SECONDS = 1.0  # a small spool fills and empties many times a second
 _MOST_FRESH_BYTES = 1 << 20
 _WRITING_BYTES = 4 << 20  # SQLite's log, and one commit
-# A slow stream is written seldom, to spare flash. A broker may stop at 20 unacknowledged, though.
-_SLOW_SECONDS, _MANY, _BUSY_SECONDS, _STALLED_SECONDS = 5.0, 10, 0.05, 0.005
 
 
 class _Place(msgspec.Struct):
     rows: Count
     """The spool's lines that have been read."""
     topics: dict[str, int]
+    filters: list[str] = []
+    """Those that the broker's session has."""
 
 
 class MqttFeed(Feed):
@@ -48,24 +50,30 @@ class MqttFeed(Feed):
         self._room, self._reserve = self._most, 2 * job.limits.memory + _WRITING_BYTES
         if self._room < _LEAST_SPOOL:
             raise InputError("spool is 64KiB or more")
-        targets = (job.output.results, job.output.events, job.output.predictions)
-        self._own_topics = {parse_broker(url)[1] for url in targets if url and "://" in url}
-        self._unacknowledged: list[Message] = []
-        self._owed: dict[bytes, bytes | None] = {}
+        self._client_id = job.source.client_id
+        self._is_own = _matcher(job.output_topics)
+        self._is_excepted = _matcher(job.source.except_topic)
+        self._was_subscribed = _matcher([])
+        self._unacknowledged: list[tuple[int, bytes]] = []
+        self._owed: dict[int, bytes] = {}
+        self._seen_ids = bytearray(1 << 16)
         self._last: dict[str, bytes | int] = {}
         """Each topic's last payload, or its checksum."""
-        self._oldest = self._newest = self._retry_at = self._calm_at = 0.0
-        self._complaints, self._saving = Complaints(), 0
+        self._retry_at = self._calm_at = 0.0
+        self._schedule, self._complaints, self._saving = CommitSchedule(), Complaints(), 0
 
     def restore(self, position: Any, received: int) -> None:
         place = msgspec.convert(position, _Place)
+        for topic in place.filters:
+            check_filter(topic)
         self._saving, self._last = place.rows, dict(place.topics)
+        self._subscriber.held = place.filters
 
     def open(self, lineage: str) -> None:
         self._spool = Spool(self._path, self._saving)
         self._fit_disk()
         self._count()
-        self._subscriber.open(f"tamis{lineage[:18]}", self._take, self._connected)
+        self._subscriber.open(self._client_id or f"tamis{lineage[:18]}", self._connected)
 
     def subscribe(self) -> None:
         deadline = time.monotonic() + _PARTING_SECONDS
@@ -89,7 +97,7 @@ class MqttFeed(Feed):
         self._saving = self._spool.position
         topics = {topic: _checksum(last) for topic, last in self._last.items()}
         self._last.update(topics)
-        return msgspec.to_builtins(_Place(self._saving, topics))
+        return msgspec.to_builtins(_Place(self._saving, topics, self._subscriber.held))
 
     def saved(self) -> None:
         with suppress(InputError):  # the next checkpoint tries again
@@ -150,27 +158,22 @@ class MqttFeed(Feed):
         return fits
 
     def _receive(self, wait: float) -> None:
-        """Take what has come, for a short while, and commit it if that is due."""
-        spool, start = self._spool, time.monotonic()
+        """Take what has come, for a short while, and commit it whenever that is due."""
+        start = time.monotonic()
         wait = min(wait, max(self._commit_time() - start, 0))
-        while self._subscriber.pump(wait, self._has_room()):
-            wait = 0
-            if (
-                spool.fresh_bytes > _MOST_FRESH_BYTES
-                or time.monotonic() > start + _RECEIVING_SECONDS
-            ):
-                break
-        if time.monotonic() >= self._commit_time() or not self._has_room():
-            self._commit()
+        while True:
+            if messages := self._subscriber.receive(wait, self._has_room()):
+                self._take(messages)
+            now, is_big = time.monotonic(), self._spool.fresh_bytes > _MOST_FRESH_BYTES
+            if is_big or now >= self._commit_time() or not self._has_room():
+                self._commit()
+            left = start + _RECEIVING_SECONDS - now
+            if not messages or is_big or left <= 0:
+                return
+            wait = left * self._schedule.expects_more
 
     def _commit_time(self) -> float:
-        if self._retry_at or not self._oldest:
-            return self._retry_at or float("inf")
-        if self._spool.fresh_bytes > _MOST_FRESH_BYTES:
-            return 0
-        if len(self._unacknowledged) < _MANY:
-            return self._oldest + _SLOW_SECONDS
-        return min(self._oldest + _BUSY_SECONDS, self._newest + _STALLED_SECONDS)
+        return self._retry_at or self._schedule.due
 
     def _commit(self) -> None:
         if time.monotonic() < self._retry_at:
@@ -181,11 +184,12 @@ class MqttFeed(Feed):
             self._complaints.warn(f"{error}, so nothing is acknowledged")
             self._retry_at = time.monotonic() + 1
             return
-        self._oldest = self._retry_at = 0.0
+        self._retry_at = 0.0
         self._fit_disk()
-        if self._subscriber.connected:
-            self._subscriber.acknowledge([message[2] for message in self._unacknowledged])
+        if self._unacknowledged and self._subscriber.connected:
+            self._subscriber.acknowledge(number for number, _ in self._unacknowledged)
             self._unacknowledged = []
+        self._schedule.committed(time.monotonic())
 
     def _connected(self, session_kept: bool) -> None:
         if not session_kept and self._spool.end:
@@ -193,27 +197,52 @@ class MqttFeed(Feed):
                 "the broker has forgotten this session, and with it any message that waited"
             )
         # The broker will send again what was never acknowledged, under the same ids.
-        unanswered = {number: payload for _, payload, number, _ in self._unacknowledged}
-        self._owed = self._owed | unanswered if session_kept else {}
-        self._unacknowledged = []
+        self._owed = self._owed | dict(self._unacknowledged) if session_kept else {}
+        self._unacknowledged, self._seen_ids = [], bytearray(len(self._seen_ids))
+        self._was_subscribed = _matcher(self._subscriber.held)
 
-    def _take(self, messages: list[Message]) -> None:
+    def _take(self, messages: list[Any]) -> None:
         now, lines, last, to_lines = time.time(), list[bytes](), self._last, self._payloads.lines
-        self._unacknowledged += [message for message in messages if message[2]]
-        self._newest = time.monotonic()
-        self._oldest = self._oldest or self._newest
-        for name, payload, number, flags in messages:
-            if (topic := name.decode(errors="replace")) in self._own_topics:
+        for message in messages:
+            payload, number = message.payload, message.mid
+            try:
+                topic = message.topic
+            except UnicodeDecodeError:
+                topic = "\ufffd"
+            is_repeat = (message.dup or message.retain) and self._is_repeat(message, topic)
+            if message.qos:
+                self._unacknowledged.append((number, payload))
+                self._seen_ids[number] = 1
+            if self._is_own(topic):
                 continue
-            again = self._owed and self._owed.pop(number, 0) == payload and flags & REPEATED
-            if again or (flags & RETAINED and _checksum(last.get(topic, 0)) == _checksum(payload)):
-                lines.append(DUPLICATE)
+            if is_repeat or self._is_excepted(topic):
+                lines.append(DUPLICATE if is_repeat else FILTERED)
                 continue
             if topic in last or len(last) < _MOST_TOPICS:
-                last[topic] = payload if payload and len(payload) < 256 else _checksum(payload)
+                last[topic] = payload if len(payload) < 256 else _checksum(payload)
             lines += to_lines(topic, payload, now)
         self._spool.append(lines)
+        self._schedule.received(time.monotonic(), len(self._unacknowledged))
+
+    def _is_repeat(self, message: Any, topic: str) -> bool:
+        if message.dup and message.qos:
+            # Within one connection nothing is lost, so a 3.1.1 broker only grew impatient.
+            if self._seen_ids[message.mid]:
+                return True
+            if self._owed.pop(message.mid, None) == message.payload:
+                return True
+        # In 3.1.1 each subscription brings the retained messages, which the session has had.
+        return bool(message.retain) and (
+            (topic in self._last and self._was_subscribed(topic))
+            or _checksum(self._last.get(topic, 0)) == _checksum(message.payload)
+        )
 
 
-def _checksum(payload: bytes | int | None) -> int:
-    return payload if isinstance(payload, int) else zlib.crc32(payload or b"", 1)
+def _matcher(filters: list[str]) -> Callable[[str], bool]:
+    """Return a quick test of whether a topic matches any of the filters."""
+    filters = list(filters)
+    return lru_cache(_MOST_TOPICS)(lambda topic: any(overlap(one, topic) for one in filters))
+
+
+def _checksum(payload: bytes | int) -> int:
+    return payload if isinstance(payload, int) else zlib.crc32(payload, 1)

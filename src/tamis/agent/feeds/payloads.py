@@ -16,7 +16,8 @@ from tamis.core.needs import Needs
 from tamis.pipeline.stages.base import RECEIVED_AT, TOPIC, VALUE
 
 # These marks wait in line among the rows, so that the account of them survives a crash too.
-DUPLICATE, _REJECTED = b"=", b"!"
+DUPLICATE, FILTERED, _REJECTED = b"=", b"-", b"!"
+_MARK = re.compile(rb"\n[^{]")
 _NUMBER = re.compile(PLAIN_NUMBER.encode())
 _JSON_NUMBER = re.compile(rb"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
 _WORD = re.compile(r"[\w.:/+-]{1,100}")
@@ -45,9 +46,9 @@ class Payloads:
         texts = [name for each in needs for name in (*each.verbatim, *each.texts)]
         self._takes_text = VALUE in map(fold_name, texts)
 
-    def lines(self, topic: str, payload: bytes | None, seconds: float) -> list[bytes]:
-        """Return a line for each row of a message, without line ends. None is too long."""
-        if payload is None or len(payload) > self._limit:
+    def lines(self, topic: str, payload: bytes, seconds: float) -> list[bytes]:
+        """Return a line for each row of a message, without line ends."""
+        if len(payload) > self._limit:
             return [rejected(topic, too_long(self._limit))]
         if self._as_sent and payload[:1] == b"{" and b"\n" not in payload and b"\r" not in payload:
             return [payload]
@@ -82,13 +83,13 @@ def rejected(topic: str, reason: str) -> bytes:
 
 
 def chunk_of(data: bytes) -> Chunk:
-    """Return lines as a chunk, with the marks of rejects and duplicates taken out."""
-    if data[:1] == b"{" and b"\n" + _REJECTED not in data and b"\n" + DUPLICATE not in data:
+    """Return lines as a chunk, with the marks of those that are no rows taken out."""
+    if data[:1] == b"{" and not _MARK.search(data):
         return Chunk(data)
     lines = data.split(b"\n")
     reasons = [line[1:].decode(errors="replace") for line in lines if line[:1] == _REJECTED]
     rows = b"".join(line + b"\n" for line in lines if line[:1] == b"{")
-    return Chunk(rows, reasons, lines.count(DUPLICATE))
+    return Chunk(rows, reasons, lines.count(DUPLICATE), filtered=lines.count(FILTERED))
 
 
 def _items(payload: bytes) -> list[bytes]:

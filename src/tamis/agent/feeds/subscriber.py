@@ -1,52 +1,35 @@
 """A persistent MQTT session that one thread drives, and that reconnects by itself."""
 
-import io
 import select
 import socket
 import ssl
 import time
-from collections.abc import Callable
-from itertools import combinations, zip_longest
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from tamis.agent.access import Broker, Login, parse_broker
-from tamis.agent.feeds.frames import Frames, Message, acknowledgements
-from tamis.agent.feeds.lines import size_limit
+from tamis.agent.access import parse_broker
 from tamis.agent.job import Source
 from tamis.agent.log import Complaints, log
+from tamis.agent.mqtt_client import (
+    KEEPALIVE_SECONDS,
+    check_filter,
+    new_client,
+    overlap,
+    why_unconnected,
+)
 from tamis.core.errors import InputError
 from tamis.core.extras import need
 
-KEEPALIVE_SECONDS = 60
 _SESSION_SECONDS = 7 * 86_400
 _MOST_IN_FLIGHT = 65_535
+_MOST_PACKET_BYTES = 16 << 20  # paho holds a whole packet, so the broker is asked for no larger
 _RETRY_SECONDS = (0.1, 3.0)
-_CONNECT_SECONDS = 3.0
-_READ_BYTES = 1 << 16
-_PING_ANSWER = b"\xd0\x00"
-_REFUSED_LOGIN = (134, 135)
-
-
-def new_client(broker: Broker, login: Login, folder: Path, **options: Any) -> Any:
-    """Return a paho client with its password and certificates."""
-    mqtt = need("paho.mqtt.client", "mqtt")
-    client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, **options)
-    client.connect_timeout = _CONNECT_SECONDS
-    client.username_pw_set(login.username, password := login.password(folder))
-    if password and not (broker.secure or login.cleartext):
-        from tamis.wire.client import is_loopback
-
-        if not is_loopback(broker.host):
-            raise InputError(
-                f"{broker} would get the password in the clear; use mqtts://, or on a network "
-                "that you trust write cleartext = true"
-            )
-    if broker.secure:
-        client.tls_set_context(login.tls(folder))
-    elif login.has_certificates:
-        raise InputError("certificates are for TLS, whose address begins with mqtts://")
-    return client
+_LASTING_SECONDS = 60.0  # a shorter connection that the broker ends is followed by a longer pause
+_READ_MESSAGES, _READ_BYTES = 256, 1 << 16
+_REFUSED_LOGIN, _TAKEN_OVER = (134, 135), 142
 
 
 class Subscriber:
@@ -57,70 +40,69 @@ class Subscriber:
         self.topics = sorted({*source.topic, *filter(None, [topic])})
         if not self.topics:
             raise InputError("the key 'topic' is missing; '#' takes every topic")
-        for topic in self.topics:
-            _check_filter(topic)
+        for topic in (*self.topics, *source.except_topic):
+            check_filter(topic)
         for one, other in combinations(self.topics, 2):
-            if _overlap(one, other):
+            if overlap(one, other):
                 raise InputError(
                     f"a message that matches both {one!r} and {other!r} could count twice; "
                     "use filters that share no topic"
                 )
+        self.held: list[str] = []
+        """The filters that the broker's session is known to have, from this job or an earlier."""
+        self.has_subscribed, self.waited = False, 0.0
         self._source, self._folder = source, folder
         self._mqtt, self._modern = need("paho.mqtt.client", "mqtt"), source.protocol == "5"
         self._client = self._new_client("checked")
-        self._complaints, self._refusal, self.has_subscribed = Complaints(), "", False
-        self._retry_at, self._pause, self._vouch_at = 0.0, _RETRY_SECONDS[0], 0.0
-        self._limit = size_limit(source)
-        self.waited = 0.0
+        self._complaints, self._refusal = Complaints(), ""
+        self._retry_at = self._connected_at = 0.0
+        self._pause = self._pause_after_loss = _RETRY_SECONDS[0]
+        self._messages: list[Any] = []
 
-    def open(
-        self,
-        client_id: str,
-        on_messages: Callable[[list[Message]], None],
-        on_connect: Callable[[bool], None],
-    ) -> None:
-        """Connect at the next `pump`. `on_connect` hears whether the broker kept the session."""
+    def open(self, client_id: str, on_connect: Callable[[bool], None]) -> None:
+        """Connect at the next `receive`. `on_connect` hears whether the broker kept the session."""
         self._client = client = self._new_client(client_id)
-        self._on_messages, self._on_connect = on_messages, on_connect
-        # Besides `_packet_queue`, this is all that is used of paho's insides.
-        client._sock_recv, client.on_connect = lambda size: self._packet.read(size), self._connected
-        client.on_subscribe, client.on_disconnect = self._subscribed, self._disconnected
+        self._client_id, self._on_connect = client_id, on_connect
+        client.on_connect, client.on_disconnect = self._connected, self._disconnected
+        client.on_subscribe, client.on_unsubscribe = self._subscribed, self._unsubscribed
+        client.on_message = lambda client, userdata, message: self._messages.append(message)
 
     @property
     def connected(self) -> bool:
         """Whether the broker has accepted this connection."""
         return self._client.socket() is not None and bool(self._client.is_connected())
 
-    def pump(self, wait: float, hungry: bool) -> bool:
-        """Keep the connection, and if `hungry` wait for messages. Return whether anything came."""
-        client, start = self._client, time.monotonic()
+    def receive(self, wait: float, hungry: bool) -> list[Any]:
+        """Keep the connection, and if `hungry` wait for messages. Return paho's, in order."""
+        client, start, self._messages = self._client, time.monotonic(), []
         if client.socket() is None and start >= self._retry_at:
             self._connect()
         if (stream := client.socket()) is None:
             time.sleep(max(min(wait, self._retry_at - start), 0))
             self.waited += time.monotonic() - start
-            return False
+            return []
         hungry = hungry or not self.connected
-        came = hungry and self._read(stream)
-        if not came and wait and client.socket() is stream:
-            ready = select.select([stream] * hungry, [stream] * client.want_write(), [], wait)[0]
+        # TLS may hold bytes that it has already taken from the socket.
+        ready = hungry and isinstance(stream, ssl.SSLSocket) and stream.pending() > 0
+        if not ready:
+            writers = [stream] * client.want_write()
+            ready = bool(select.select([stream] * hungry, writers, [], wait)[0])
             self.waited += time.monotonic() - start
-            came = bool(ready) and self._read(stream)
-        if came and start > self._vouch_at and self.connected:
-            # The answer to a ping may be far behind the messages, which prove as much.
-            self._vouch_at = start + 1
-            self._hand_over(_PING_ANSWER)
+        if ready:
+            self._read()
         if client.want_write():
             client.loop_write()
         client.loop_misc()
         if self._refusal:
             raise InputError(self._refusal)
-        return came
+        return self._messages
 
-    def acknowledge(self, ids: list[bytes]) -> None:
-        """Acknowledge messages of QoS 1, in the order that they came, in one write."""
-        if ids:
-            self._client._packet_queue(self._mqtt.PUBACK, acknowledgements(ids), 0, 1)
+    def acknowledge(self, ids: Iterable[int]) -> None:
+        """Acknowledge messages of QoS 1, in the order that they came."""
+        self._send_at_once(False)  # so that they share TCP segments
+        for number in ids:
+            self._client.ack(number, 1)
+        self._send_at_once(True)  # one that is held back could be lost
 
     def close(self) -> None:
         """Leave, with the session kept."""
@@ -134,31 +116,23 @@ class Subscriber:
             while client.socket() is not None and time.monotonic() < deadline:
                 select.select([], [stream], [], 0.1)
                 client.loop_write()
-            try:
+            with suppress(OSError):
                 twin.settimeout(0.5)
                 while twin.recv(1 << 16) and time.monotonic() < deadline:
                     pass
-            except OSError:
-                pass
 
-    def _read(self, stream: socket.socket) -> bool:
-        try:
-            data = stream.recv(_READ_BYTES)
-            parts = self._frames.feed(data) if data else [b""]  # paho takes that as the end
-        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-            return False
-        except (OSError, ValueError) as error:
-            self._cause, parts = f" ({error})", [b""]
-        for part in parts:
-            if not isinstance(part, bytes):
-                self._on_messages(part)
-            elif self._client.socket() is stream:
-                self._hand_over(part)
-        return self._client.socket() is stream
+    def _read(self) -> None:
+        """Read packets, one a call, for as long as each is a message."""
+        messages, read, size = self._messages, self._client.loop_read, 0
+        for count in range(_READ_MESSAGES):
+            read()
+            if len(messages) <= count or (size := size + len(messages[-1].payload)) > _READ_BYTES:
+                return
 
-    def _hand_over(self, packet: bytes) -> None:
-        self._packet = io.BytesIO(packet)
-        self._client.loop_read()
+    def _send_at_once(self, wanted: bool) -> None:
+        if stream := self._client.socket():
+            with suppress(OSError):  # the next read finds the connection broken
+                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, wanted)
 
     def _new_client(self, client_id: str) -> Any:
         version = {"protocol": self._mqtt.MQTTv5} if self._modern else {"clean_session": False}
@@ -167,36 +141,43 @@ class Subscriber:
         return new_client(self.broker, self._source, self._folder, **options, **version)
 
     def _connect(self) -> None:
-        self._retry_at = time.monotonic() + self._pause
-        self._pause = min(2 * self._pause, _RETRY_SECONDS[1])
-        self._frames, self._cause, options = Frames(self._modern, self._limit), "", {}
+        self._retry_at, options = time.monotonic() + self._pause, {}
+        self._pause, self._connected_at = min(2 * self._pause, _RETRY_SECONDS[1]), 0.0
         if self._modern:
             properties = self._mqtt.Properties(self._mqtt.PacketTypes.CONNECT)
             properties.SessionExpiryInterval = _SESSION_SECONDS
             properties.ReceiveMaximum = _MOST_IN_FLIGHT
+            properties.MaximumPacketSize = _MOST_PACKET_BYTES
             options = {"clean_start": False, "properties": properties}
         try:
             self._client.connect(self.broker.host, self.broker.port, KEEPALIVE_SECONDS, **options)
-            if stream := self._client.socket():  # an acknowledgement held back could be lost
-                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         except OSError as error:
-            cause = f"cannot connect to {self.broker}: {error.strerror or error}"
+            cause = why_unconnected(self.broker, error)
             if isinstance(error, ssl.SSLCertVerificationError) and not self.has_subscribed:
                 raise InputError(cause) from error
             self._complaints.warn(f"{cause}; trying again")
 
-    def _connected(self, client: Any, userdata: Any, flags: Any, reason: Any, _: Any) -> None:
+    def _connected(self, client: Any, userdata: Any, flags: Any, reason: Any, granted: Any) -> None:
         if reason.is_failure:
             advice = "; try protocol = '3.1.1'" * (reason == "Unsupported protocol version")
             self._refuse(
                 f"the connection: {reason}{advice}", reason.value in _REFUSED_LOGIN or advice
             )
             return
+        if (kept := getattr(granted, "SessionExpiryInterval", _SESSION_SECONDS)) < _SESSION_SECONDS:
+            self._complaints.warn(
+                f"{self.broker} keeps the session for only {kept:,} s; messages are lost if the "
+                "agent is away for longer"
+            )
+        self._connected_at, self._pause = time.monotonic(), _RETRY_SECONDS[0]
+        self.held = self.held * flags.session_present
         self._on_connect(flags.session_present)
         how: Any = self._source.qos
         if self._modern:
             how = self._mqtt.SubscribeOptions(qos=how, retainHandling=1)  # only if it is new
         client.subscribe([(topic, how) for topic in self.topics])
+        if dropped := [topic for topic in self.held if topic not in self.topics]:
+            client.unsubscribe(dropped)
 
     def _subscribed(self, client: Any, userdata: Any, mid: int, reasons: list[Any], _: Any) -> None:
         for topic, reason in zip(self.topics, reasons, strict=False):
@@ -206,38 +187,29 @@ class Subscriber:
             if reason.value < self._source.qos:
                 lossy = "so messages could be lost; write qos = 0 to accept that"
                 self._refuse(f"QoS 1 for {topic}, {lossy}", lasting=True)
-        self.has_subscribed, self._pause = True, _RETRY_SECONDS[0]
+        self.has_subscribed, self.held = True, sorted({*self.held, *self.topics})
         log.info("subscribed to %s on %s", ", ".join(self.topics), self.broker)
 
+    def _unsubscribed(self, *_: Any) -> None:
+        self.held = [topic for topic in self.held if topic in self.topics]
+
     def _disconnected(self, client: Any, userdata: Any, flags: Any, reason: Any, _: Any) -> None:
-        if not self._refusal:
-            self._complaints.warn(
-                f"lost the connection to {self.broker}{self._cause}; trying again"
+        now, cause = time.monotonic(), f" ({reason})" * flags.is_disconnect_packet_from_server
+        if self._connected_at:
+            is_brief = now - self._connected_at < _LASTING_SECONDS
+            pause = self._pause_after_loss if is_brief else _RETRY_SECONDS[0]
+            self._retry_at, self._pause_after_loss = (
+                now + pause,
+                min(3 * pause, _LASTING_SECONDS / 2),
             )
+            # Not every broker says why it hangs up.
+            if reason == _TAKEN_OVER or pause > 1:
+                cause += f"; if another client has the id {self._client_id}, set client_id"
+        if not self._refusal:
+            self._complaints.warn(f"lost the connection to {self.broker}{cause}; trying again")
 
     def _refuse(self, what: str, lasting: object) -> None:
         if lasting and not self.has_subscribed:
             self._refusal = f"{self.broker} refused {what}"
         else:
             self._complaints.warn(f"{self.broker} refused {what}")
-
-
-def _overlap(one: str, other: str) -> bool:
-    """Tell whether some topic matches both filters. A broker may send it once for each."""
-    if one.startswith("$") != other.startswith("$"):  # wildcards do not match a leading $
-        return False
-    for levels in zip_longest(one.split("/"), other.split("/")):
-        if "#" in levels:
-            return True
-        if None in levels or ("+" not in levels and levels[0] != levels[1]):
-            return False
-    return True
-
-
-def _check_filter(topic: str) -> None:
-    *levels, last = topic.split("/")
-    wild = [level for level in (*levels, last) if {"+", "#"} & set(level) and len(level) > 1]
-    if not 0 < len(topic.encode()) < 2**16 or "\0" in topic or "#" in levels or wild:
-        raise InputError(
-            f"{topic!r} is no topic filter: + is a whole level, and # the whole last one"
-        )
