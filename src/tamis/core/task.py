@@ -23,6 +23,12 @@ else:
 
 DEFAULT_MEMORY = "64KiB"
 Predictor = Callable[["pa.RecordBatch"], "pa.RecordBatch"]
+Event = dict[str, Any]
+"""A step in an alert's life, in plain JSON values.
+
+`event` is "open", "close" or a word for something else, `alert` is the alert's number in its
+miner, and `message` is a sentence. By key, `key` is added. The rest is the miner's own.
+"""
 
 
 def split_names(names: str | None) -> list[str]:
@@ -39,15 +45,31 @@ class Mined(NamedTuple):
     predictions: pa.RecordBatch | None = None
     rows: pa.RecordBatch | None = None
     """The rows that reached the miner, which the pipeline fills in."""
+    events: Sequence[Event] = ()
+    """All that these rows did to alerts, in order."""
 
     @classmethod
     def joined(cls, parts: list[Mined]) -> Mined:
         """Return what became of batches that followed each other."""
-        import pyarrow as pa
+        return cls(
+            sum(part.late for part in parts),
+            sum(part.rejected for part in parts),
+            sum(part.filtered for part in parts),
+            _stacked([part.predictions for part in parts]),
+            _stacked([part.rows for part in parts]),
+            [event for part in parts for event in part.events],
+        )
 
-        counts = (sum(part[place] for part in parts) for place in range(3))  # type: ignore[misc]
-        found = ([b for part in parts if (b := part[place]) is not None] for place in (3, 4))
-        return cls(*counts, *(pa.concat_batches(each) if each else None for each in found))
+
+def _stacked(batches: list[pa.RecordBatch | None]) -> pa.RecordBatch | None:
+    """Join batches. Where one lacks a column, its cells are missing."""
+    import pyarrow as pa
+
+    if len(given := [batch for batch in batches if batch is not None]) < 2:
+        return given[0] if given else None
+    tables = [pa.Table.from_batches([batch]) for batch in given]
+    whole = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+    return next(iter(whole.to_batches()), given[0])
 
 
 class Measure(NamedTuple):
@@ -115,6 +137,41 @@ class Task(ABC, Generic[M]):
     def finish(self, miner: M) -> None:
         """Mine what the miner has held back, now that the input has ended."""
 
+    def deal(
+        self, miner: M, batch: pa.RecordBatch, mine: Callable[[Task, Any, pa.RecordBatch], Mined]
+    ) -> Mined:
+        """Call `mine` with a task, its miner and its rows: once, or by key once for each."""
+        return mine(self, miner, batch)
+
+    # Labels
+
+    @property
+    def label_column(self) -> str | None:
+        """The column that it learns to predict from the others, and whose cell may come late.
+
+        `mine` then answers a row that has no such cell, and counts it as filtered.
+        """
+        return None
+
+    def learn_late(self, miner: M, batch: pa.RecordBatch, predicted: pa.Array) -> Mined:
+        """Learn earlier rows whose labels have now come. `predicted` was their answer then."""
+        return self.mine(miner, batch)
+
+    # Alerts
+
+    @property
+    def raises_alerts(self) -> bool:
+        """Whether `mine` returns events."""
+        return False
+
+    def open_alerts(self, miner: M) -> list[Event]:
+        """Return the alerts that are open, each as its "open" event."""
+        return []
+
+    def accept(self, miner: M, alert: Event) -> list[Event]:
+        """Take what an open alert saw as normal. Return the events of that, its close too."""
+        return []
+
     # Answers
 
     def result(self, miner: M) -> dict[str, Any]:
@@ -152,6 +209,13 @@ class Task(ABC, Generic[M]):
             raise InputError(f"the saved model was made with another {' and '.join(conflicts)}")
         if self.memory is not None:
             miner.resize(self.memory)
+
+    def adapt(self, miner: M, option: str) -> M:
+        """Return a saved miner as it goes on now that an option has this task's value.
+
+        A job whose miner cannot do so starts it afresh, and gives this error as the reason.
+        """
+        raise InputError(f"its {option} has changed")
 
     # Sieves and clocks
 

@@ -69,6 +69,10 @@ class ClassifyTask(FeatureTask["Classifier"]):
         unlabelled = answers["labelled"].false_count
         return Mined(filtered=unlabelled, predictions=answers.select(["prediction"]))
 
+    @property
+    def label_column(self) -> str | None:
+        return self.label
+
     def finish(self, miner: Classifier) -> None:
         miner.flush()
         if not miner.rows:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from statistics import fmean
@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
-from tamis.core.task import Comparison, Distance, Measure, Mined, Predictor, Task, split_names
+from tamis.core.task import (
+    Comparison,
+    Distance,
+    Event,
+    Measure,
+    Mined,
+    Predictor,
+    Task,
+    split_names,
+)
 from tamis.core.view import Result
 
 if TYPE_CHECKING:
@@ -79,12 +88,39 @@ class KeyedTask(Task["PerKey"]):
         return _with_keys(self.each.needs(_any_key(miner)), miner)
 
     def mine(self, miner: PerKey, batch: pa.RecordBatch) -> Mined:
-        from tamis.miners.per_key.answers import in_row_order
+        return self.deal(miner, batch, lambda task, each, rows: task.mine(each, rows))
 
-        done = miner.deal(batch, lambda each, rows, _: self.each.mine(each, rows))
-        answered = [(rows, part.predictions) for rows, part in done if part.predictions is not None]
-        mined = Mined.joined([part._replace(predictions=None) for _, part in done])
-        return mined._replace(predictions=in_row_order(answered) if answered else None)
+    def deal(
+        self,
+        miner: PerKey,
+        batch: pa.RecordBatch,
+        mine: Callable[[Task, Any, pa.RecordBatch], Mined],
+    ) -> Mined:
+        return _joined(miner, batch, lambda each, rows, _: mine(self.each, each, rows))
+
+    @property
+    def label_column(self) -> str | None:
+        return self.each.label_column
+
+    def learn_late(self, miner: PerKey, batch: pa.RecordBatch, predicted: pa.Array) -> Mined:
+        learn = self.each.learn_late
+        return _joined(miner, batch, lambda each, rows, at: learn(each, rows, predicted.take(at)))
+
+    @property
+    def raises_alerts(self) -> bool:
+        return self.each.raises_alerts
+
+    def open_alerts(self, miner: PerKey) -> list[Event]:
+        return [
+            alert | {"key": key}
+            for key in (*miner.keys(), None)
+            for alert in self.each.open_alerts(miner.others if key is None else miner[key])
+        ]
+
+    def accept(self, miner: PerKey, alert: Event) -> list[Event]:
+        key = alert.get("key")
+        events = self.each.accept(miner.others if key is None else miner[key], alert)
+        return [event | {"key": key} for event in events]
 
     def conflicts(self, miner: PerKey) -> list[str]:
         from tamis.columns.tables import fold_name
@@ -145,6 +181,25 @@ class KeyedTask(Task["PerKey"]):
         label = getattr(miner.settings.each, "target", None)
         needs = replace(needs, optional=[*needs.optional, *filter(None, [label])])
         return needs, lambda batch: miner.answer(batch, lambda each, rows: answer_of(each)(rows))
+
+
+def _joined(
+    miner: PerKey, batch: pa.RecordBatch, mine: Callable[[Any, pa.RecordBatch, Any], Mined]
+) -> Mined:
+    """Mine each key's rows. Put their answers in the rows' order, and name the key in events."""
+    from tamis.miners.per_key.answers import in_row_order, plain_key
+    from tamis.miners.per_key.keys import read_keys
+
+    answered, parts = [], []
+    for places, part in miner.deal(batch, mine):
+        answered += [(places, part.predictions)] * (part.predictions is not None)
+        if part.events:
+            keys, codes = read_keys(batch.slice(int(places[0]), 1), miner.settings.by)
+            key = plain_key(keys[codes[0]])
+            named = {"key": key if key in miner else None}
+            part = part._replace(events=[event | named for event in part.events])
+        parts.append(part._replace(predictions=None))
+    return Mined.joined(parts)._replace(predictions=in_row_order(answered) if answered else None)
 
 
 def _any_key(miner: PerKey) -> Any:
