@@ -83,7 +83,7 @@ def test_probabilities_are_the_mixed_votes(classes, features, seed, gap):
     classifier, row = trained(X[:-1], y[:-1], "128KiB"), X[-1]
     if gap and features > 1:
         row[0] = np.nan
-    model = classifier._model
+    model = classifier._model.named
     model.state["unanimous_error"], model.state["repeats"] = 1, 0
     for in_stream, mixer in ((False, s.TIMELESS), (True, s.FIRST_DELAY)):
         shares = list(classifier.predict_proba_one(row, next_in_stream=in_stream).values())
@@ -95,7 +95,7 @@ def test_probabilities_are_the_mixed_votes(classes, features, seed, gap):
 def test_a_mixer_steps_down_the_log_loss(seed):
     X, y = blobs(601, seed=seed, spread=4.0)
     classifier = trained(X[:-1], y[:-1])
-    model = classifier._model
+    model = classifier._model.named
     model.state["unanimous_error"] = 1
     before, votes = model.mixers[s.FIRST_DELAY].copy(), naive_votes(model, X[-1])
     label = classifier.classes.index(y[-1])
@@ -111,7 +111,7 @@ def test_a_mixer_steps_down_the_log_loss(seed):
 def test_the_published_rule_is_the_papers(seed, threshold):
     X, y = blobs(500, features=2, seed=seed, spread=1.5)
     classifier = trained(X[:300], y[:300], published=True)
-    model = classifier._model
+    model = classifier._model.named
     model.control["threshold"], model.control["frame_end"] = threshold, 1e9
     model.state["next_scaling"] = 10**9
     points, entries = prototypes_of(model)
@@ -134,7 +134,7 @@ def test_the_published_rule_is_the_papers(seed, threshold):
 
 
 def test_integration_frees_an_eighth_by_merit_but_spares_a_rare_class():
-    model = trained(*blobs(300), "16KiB")._model
+    model = trained(*blobs(300), "16KiB")._model.named
     room = len(model.entries) - int(model.state[0]["recent_slots"])
     entries = np.zeros(room - 1, s.ENTRY)
     entries["label"][:5], entries["weight"] = 1, np.arange(room - 1)

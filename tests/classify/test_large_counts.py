@@ -13,7 +13,7 @@ SHIFT = 2**32 - FIRST - MORE // 2
 def aged(shift):
     """Return a model of `FIRST` rows, as if `shift` more of its commonest class had come first."""
     classifier = trained(*blobs(FIRST, spread=1.5), "16KiB")
-    model = classifier._model
+    model = classifier._model.named
     for name in ("rows", "rows_before_frame", "frame_start", "frame_end", "interval_end"):
         model.control[name] += shift
     for name in ("next_scaling", "next_mark", "right", "majority_right", "last_right"):
@@ -22,8 +22,8 @@ def aged(shift):
         model.classes[name][model.state[0]["majority"]] += shift
     model.mistakes["rows"][0] += shift
     classifier = tamis.from_bytes(classifier.to_bytes())
-    classifier._waiting.clock = FIRST + shift
-    classifier._waiting.expired = classifier._waiting.unmatched = shift
+    classifier._pending.clock = FIRST + shift
+    classifier._pending.expired = classifier._pending.unmatched = shift
     return classifier
 
 
@@ -81,7 +81,7 @@ def test_rows_cross_two_to_the_32(feed):
 def test_an_idle_stretch_past_two_to_the_32_is_still_a_long_delay():
     X, y = blobs(2000, spread=1.5)
     classifier = trained(X[:1000], y[:1000])
-    classifier._idle = 2**32 - 500
+    classifier._pending.idle = 2**32 - 500
     classifier = tamis.from_bytes(classifier.to_bytes())
     assert classifier.observe(X[1000:]).tolist() == classifier.predict(X[1000:]).tolist()
 

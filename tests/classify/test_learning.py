@@ -63,11 +63,11 @@ def test_a_row_with_no_cells_gets_the_commonest_class():
 @pytest.mark.parametrize("features", [4, 16, 19])
 def test_a_row_with_no_cells_is_not_stored(features):
     classifier = trained(*blobs(600, features=features, spread=3.0))
-    points = classifier._model.points.copy()
+    points = classifier._model.named.points.copy()
     classifier.update_one([None] * features, 0)
-    assert (classifier._model.points == points).all()
+    assert (classifier._model.named.points == points).all()
     classifier.update_one([None] * (features - 1) + [0.5], 0)
-    assert (classifier._model.points != points).any()
+    assert (classifier._model.named.points != points).any()
 
 
 def test_a_file_sorted_by_class_keeps_its_first_classes():

@@ -60,7 +60,7 @@ def test_a_few_repeated_values_are_each_a_cluster():
 def test_weights_and_means_stay_exact_on_a_long_steady_stream():
     rows, groups = around(CORNERS * 3, 400_000)
     clusterer = mined(rows, "32KiB")
-    assert clusterer._model.state["stride"] > 1
+    assert clusterer._model.micro.state["stride"] > 1
     ids = clusterer.predict(CORNERS * 3, k=4)
     weights = clusterer.clusters(4)["weight"].to_numpy()
     np.testing.assert_allclose(weights[ids], np.bincount(groups), rtol=1e-4)
@@ -75,7 +75,7 @@ def test_a_long_stream_is_the_same_in_any_batches_and_across_a_save():
     clusterer = tamis.Clusterer("12KiB")
     for part in np.array_split(rows[:40_000], 173):
         clusterer.update(part)
-    assert clusterer._model.state["stride"] > 1
+    assert clusterer._model.micro.state["stride"] > 1
     clusterer = tamis.from_bytes(clusterer.to_bytes())
     for row in rows[40_000:]:
         clusterer.update_one(row)

@@ -27,7 +27,7 @@ def test_a_frame_follows_the_papers_rule(seed, width, published):
     rows = np.random.default_rng(seed).normal(size=(120, width))
     clusterer = mined(rows[:3], "1MiB", max_centers=128, interval=10**6, published=published)
     rows[1::7, 1::2] = np.nan
-    model = clusterer._settled()._model
+    model = clusterer._settled().micro
     model.hold(model.centres().take(np.arange(0)))
     model.scaler[OFFSET], model.scaler[FACTOR] = 0, 1
     model.control["threshold"] = threshold = 0.25 * width**0.9

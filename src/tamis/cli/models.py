@@ -12,7 +12,7 @@ from tamis.cli.reporting import Report, check, reporting
 from tamis.core.errors import InputError
 from tamis.core.registry import load, task_type
 from tamis.core.task import Task
-from tamis.miners.per_key.task import key_columns, per_key
+from tamis.miners.per_key.task import per_key
 
 _Model = Annotated[Path, Parameter(help="A file written by --save.")]
 _K = Annotated[int | None, Parameter(name=["-k", "--k"], help="How many clusters to use.")]
@@ -60,7 +60,7 @@ def inspect(
         return
     miner = _load(model)
     if key is not None:
-        if not (by := key_columns(miner)):
+        if not (by := miner.by):
             raise InputError("--key is for a model made with --by")
         miner = miner[key.split(",", len(by) - 1)]
     task = _task(miner, k=k, top=top)

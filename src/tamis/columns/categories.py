@@ -7,6 +7,7 @@ points on a sphere in three spare features, placed by their hash: apart, but wit
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import msgspec
 import numpy as np
@@ -28,6 +29,11 @@ class Categories:
         self._text_left = slots * TEXT_BYTES_A_SLOT
         for name in names:
             self._code(name, learn=True)
+
+    def keep(self, count: int) -> None:
+        """Forget all names but the first."""
+        self.codes = dict(islice(self.codes.items(), count))
+        self._text_left = self.slots * TEXT_BYTES_A_SLOT - sum(map(_size, self.codes))
 
     def point(self, name: str | None, learn: bool) -> list[float]:
         """Return a name's features. Only with `learn` does a new name take a free slot."""
@@ -58,7 +64,7 @@ class Categories:
     def _code(self, name: str, learn: bool) -> int | None:
         if (code := self.codes.get(name)) is not None or len(self.codes) == self.slots:
             return code
-        size = len(msgspec.json.encode(name)) + 1
+        size = _size(name)
         if size > self._text_left:
             return None
         code = len(self.codes)
@@ -66,6 +72,10 @@ class Categories:
             self.codes[name] = code
             self._text_left -= size
         return code
+
+
+def _size(name: str) -> int:
+    return len(msgspec.json.encode(name)) + 1
 
 
 def _on_sphere(name: str) -> Sequence[float]:

@@ -95,6 +95,16 @@ class Encoding:
         slots = sum(categories.slots for categories in self.categories)
         return slots * (TEXT_BYTES_A_SLOT + OBJECT_BYTES_A_SLOT) + 8 * self.width
 
+    def checkpoint(self) -> Callable[[], None]:
+        """Return what forgets the category names that are learnt from now on."""
+        counts = [len(categories.codes) for categories in self.categories]
+
+        def undo() -> None:
+            for categories, count in zip(self.categories, counts, strict=True):
+                categories.keep(count)
+
+        return undo
+
     def chunks(self, rows: Rows, learn: bool, start: int = 0) -> Iterator[Features]:
         """Encode rows from `start`, about 1 MiB at a time. Bad columns fail before the first."""
         if start >= rows.count:

@@ -53,15 +53,6 @@ def allocate(shapes: Shapes) -> dict[str, NDArray[Any]]:
     return arrays
 
 
-def adopt(shapes: Shapes, stored: Arrays) -> dict[str, NDArray[Any]]:
-    """Return writable copies of a snapshot's arrays, once they are known to have these shapes."""
-    check_shapes(shapes, stored)
-    arrays = allocate(shapes)
-    for name, array in arrays.items():
-        copy_into(array, stored[name])
-    return arrays
-
-
 def check_shapes(shapes: Shapes, stored: Arrays) -> None:
     """Refuse a snapshot's arrays unless they are just these."""
     found = {name: (array.dtype.str, array.shape) for name, array in stored.items()}

@@ -1,7 +1,10 @@
 """What every miner offers."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Collection, Sequence
+from functools import wraps
+from threading import RLock
+from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -14,18 +17,60 @@ from tamis.core.files import StrPath, replacing
 from tamis.core.trace import TRACE
 from tamis.core.units import format_size
 
+Undo = Callable[[], None]
+_M = TypeVar("_M", bound="Miner")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def locked(method: Callable[Concatenate[_M, _P], _T]) -> Callable[Concatenate[_M, _P], _T]:
+    """Have a method that reads a miner wait for other threads' calls."""
+
+    @wraps(method)
+    def in_turn(miner: _M, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        with miner._lock:
+            return method(miner, *args, **kwargs)
+
+    return in_turn
+
+
+def atomic(method: Callable[Concatenate[_M, _P], _T]) -> Callable[Concatenate[_M, _P], _T]:
+    """Like `locked`, for a change, which is undone if an error or an interrupt cuts it short."""
+
+    @wraps(method)
+    def whole(miner: _M, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        with miner._lock:
+            undo = miner._checkpoint()
+            try:
+                return method(miner, *args, **kwargs)
+            except BaseException:
+                undo()
+                raise
+
+    return whole
+
 
 class Miner(Pictured):
     """A model of a stream that stays inside a memory budget.
 
     The same rows give the same bytes however they are batched. Reading never changes the model,
-    and a call that raises leaves it as it was. One thread at a time may use a miner.
+    a call that raises leaves it whole, and the calls of several threads take turns.
     """
 
     kind: ClassVar[str]
     """Names the miner in snapshots, and is the command that makes it."""
+    infers_roles: ClassVar[bool] = False
+    """Whether its first rows decide its `roles`, which all parts of a stream must then share."""
+    object_bytes: ClassVar[int] = 7168
+    """What Python's own objects take beside the budget. A model by key counts it for each key."""
 
     _memory: int
+    _lock: RLock
+
+    def __new__(cls, *_given: object, **_named: object) -> Self:
+        miner = super().__new__(cls)
+        miner._lock = RLock()
+        return miner
 
     @property
     def memory(self) -> int:
@@ -43,27 +88,40 @@ class Miner(Pictured):
         """How many rows it has learnt from."""
 
     @property
+    def settings(self) -> Any:
+        """The options that it was made with."""
+        return None
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """Each column's role, if it takes columns as features."""
+        return {}
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        """The key columns, if it keeps a model for each key."""
+        return ()
+
+    @property
+    @locked
     def integrations(self) -> int:
         """How many times it has integrated its entries, as of its last frame."""
         return int(self._frames()["integrations"].max(initial=0))
 
     @abstractmethod
-    def update(self, *args: Any, **kwargs: Any) -> None:
-        """Learn from a batch of rows."""
+    def update(self, rows: Any, /) -> None:
+        """Learn from a batch of rows. Each miner names what else may come with them."""
 
-    @abstractmethod
-    def update_one(self, *args: Any, **kwargs: Any) -> None:
-        """Learn from one row."""
-
-    @abstractmethod
     def compact(self) -> None:
         """Integrate entries now, as the end of an interval does."""
 
+    @locked
     def trace(self) -> pa.Table:
         """Return the threshold, entries, rates and integrations of frames across the stream."""
         frames = self._frames()
         return pa.table({name: frames[name].copy() for name in TRACE.names or ()})
 
+    @locked
     def resize(self, memory: int | str) -> None:
         """Move to a larger or smaller budget."""
         self._resize(parse_budget(memory))
@@ -72,10 +130,10 @@ class Miner(Pictured):
         """Take in what `other` has learnt, inside this miner's budget. `other` is unchanged."""
         if type(other) is not type(self):
             raise InputError(f"a {type(self).__name__} cannot merge a {type(other).__name__}")
-        merged = self.copy()
-        merged._merge(other)
-        self._become(merged)
+        # One lock at a time, so that two threads can merge two miners both ways.
+        atomic(type(self)._merge)(self, other.copy())
 
+    @locked
     def to_bytes(self) -> bytes:
         """Return a snapshot, from which `tamis.from_bytes` goes on exactly as this miner would."""
         return snapshot.encode(snapshot.Snapshot(self.kind, *self._state()))
@@ -112,20 +170,21 @@ class Miner(Pictured):
             "trace": [dict(zip(TRACE.names or (), row, strict=True)) for row in frames.tolist()],
         }
 
-    def _become(self, other: Self) -> None:
-        """Take over the state of a twin, so that a change is made whole or not at all."""
-        self.__dict__ = other.__dict__
+    def _checkpoint(self) -> Undo:
+        """Return what puts it back as it is now. A miner that changes in one step needs none."""
+        return lambda: None
 
     @abstractmethod
     def _frames(self) -> NDArray[Any]:
         """Return the controller's trace, from `read_trace`."""
 
     @abstractmethod
-    def _resize(self, memory: int) -> None: ...
+    def _resize(self, memory: int) -> None:
+        """Build the state for this budget, and take it in one step."""
 
     @abstractmethod
     def _merge(self, other: Self) -> None:
-        """Merge into this miner, which is a scratch twin of the user's."""
+        """Take in `other`, which is a copy of the user's."""
 
     @abstractmethod
     def _state(self) -> tuple[Any, snapshot.Arrays]:
@@ -135,6 +194,27 @@ class Miner(Pictured):
     @abstractmethod
     def _restore(cls, meta: Any, arrays: snapshot.Arrays) -> Self:
         """Rebuild a miner from `_state`, checking all that its kernels take on trust."""
+
+    # What a model by key asks of its miners
+
+    @property
+    def _reserved(self) -> int:
+        """The bytes that it may hold now, with any cache that `nbytes` leaves out."""
+        return self.nbytes
+
+    @property
+    def _counted_columns(self) -> Collection[str]:
+        """The columns that it must be given even if they are keys."""
+        return ()
+
+    def _answers(self, rows: pa.RecordBatch, /) -> pa.RecordBatch:
+        """Return its predictions for rows, as columns. Keywords that it adds are the user's."""
+        raise InputError(f"a {type(self).__name__} makes no predictions")
+
+    @classmethod
+    def _across_keys(cls, results: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        """Return the main figures of all keys, from their results. Each has rows, and its `key`."""
+        return {}
 
 
 def _revive(cls: type[Any], data: bytes) -> Any:

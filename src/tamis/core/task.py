@@ -235,6 +235,15 @@ class Task(ABC, Generic[M]):
         """Whether its result can change with time alone."""
         return False
 
+    # A model for each key
+
+    def named_columns(self) -> dict[str, str | None]:
+        """Return the options that name columns, with their values. None may name a key."""
+        return {}
+
+    def check_by_key(self) -> None:
+        """Refuse any option that cannot go with `by`."""
+
     # Workers and fleets
 
     def option_needing_order(self, miner: M) -> str | None:

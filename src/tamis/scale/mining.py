@@ -35,7 +35,7 @@ def check_order(pipeline: Pipeline) -> None:
 def mine_files(pipeline: Pipeline, spread: Spread) -> int:
     """Mine runs of files on workers, into `pipeline`. Return how many parts there were."""
     task, miner = pipeline.task, pipeline.miner
-    if miner.rows or not hasattr(miner, "roles"):
+    if miner.rows or not miner.infers_roles:
         spread.scout()
         blank = miner.blank()
     else:

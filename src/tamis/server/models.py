@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 
@@ -68,8 +67,8 @@ class Checker:
 
     def inspect(self, packet: bytes) -> tuple[str, bool]:
         """Check an upload alone. Return its shape, and whether every miner has rows."""
-        miners: list[Any] = [each.miner for each in open_upload(packet, self._limits)[1]]
-        traits = [(miner.kind, miner.settings, getattr(miner, "roles", None)) for miner in miners]
+        miners = [each.miner for each in open_upload(packet, self._limits)[1]]
+        traits = [(miner.kind, miner.settings, miner.roles or None) for miner in miners]
         shape = hashlib.sha256(repr(traits).encode(errors="replace")).hexdigest()[:32]
         return shape, all(miner.rows for miner in miners)
 

@@ -50,8 +50,8 @@ class ClassifyTask(FeatureTask["Classifier"]):
         if self.label is None:
             raise InputError("name the column to predict with --label")
         parse_count(self.label_delay, "the label delay", least=0)
-        for option in ("columns", "ignore", "categories"):
-            if fold_name(self.label) in map(fold_name, split_names(getattr(self, option))):
+        for option, names in super().named_columns().items():
+            if fold_name(self.label) in map(fold_name, split_names(names)):
                 raise InputError(f"{self.label!r} is the label, so --{option} cannot name it")
         return Classifier(
             self.memory or DEFAULT_MEMORY,
@@ -59,6 +59,15 @@ class ClassifyTask(FeatureTask["Classifier"]):
             target=self.label,
             **self.column_options(),
         )
+
+    def named_columns(self) -> dict[str, str | None]:
+        return {"label": self.label, **super().named_columns()}
+
+    def check_by_key(self) -> None:
+        if self.label_delay:
+            raise InputError(
+                "--label-delay holds rows outside the budget, so it cannot go with --by"
+            )
 
     def needs(self, miner: Classifier) -> Needs:
         return self.feature_needs(miner, verbatim=[self._label(miner)])

@@ -1,163 +1,140 @@
-"""The clusterer's side of the miner contract: its budget, resizing and merging."""
+"""The clusterer once its columns have roles: its budget, resizing and merging."""
 
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tamis.columns import scaler as scaling
 from tamis.columns.buffers import frozen
-from tamis.columns.encoding import Encoding, Features
-from tamis.columns.rows import Rows
+from tamis.columns.encoding import Features
 from tamis.core.errors import InputError
+from tamis.core.miner import Undo
 from tamis.core.snapshot import Shapes
 from tamis.core.trace import copy_trace
 from tamis.jit.lanes import LANES
 from tamis.miners.cluster import state
-from tamis.miners.cluster.clustering import Clustering
 from tamis.miners.cluster.micro_clusters import MicroClusters, stretch
 from tamis.miners.cluster.state import MOST_CENTRES, NO_OWNER, Settings
 from tamis.miners.cluster.tracking import log_events, read_events
-from tamis.miners.features.miner import FeatureMiner
+from tamis.miners.features.model import Model
 
-_FEW_COLUMNS = 8
-_ANSWER_BYTES_A_COLUMN = 2048
+FEW_COLUMNS = 8
 
 
-class Learner(FeatureMiner[Settings]):
-    """Encoded rows in, a model inside the budget out.
+@dataclass(eq=False, repr=False)
+class Learner(Model[Settings]):
+    """Encoded rows in, centres inside the budget out.
 
     Single rows wait in a spare part of the budget, since a kernel call costs more than a row. Any
     read mines them first, and the latest answer may then use that room until the next row comes.
     """
 
     kind = "cluster"
-    _settings_type = Settings
-    _budgeted = ("anchors", "pools", "events")
-    _by_rows = _by_time = False  # what frames count, once the columns have roles
-    _waiting: bytearray | bytes = b""  # each row's features, then its time if frames count time
-    _answer: tuple[Any, Clustering] | None = None  # what was asked, and the clusters
+    settings_type = Settings
+    budgeted = ("trace", "anchors", "pools", "events")
+
+    micro: MicroClusters = field(init=False)
+    timed: bool = field(init=False)
+    waiting: bytearray = field(init=False)  # each row's features, then its time if `timed`
+    most_waiting: int = field(init=False)
 
     @property
-    def nbytes(self) -> int:
-        return super().nbytes + (0 if self._capacity else self._room_for_answer())
+    def spare_bytes(self) -> int:
+        """The room for 64 single rows or more, within a sixteenth of the budget."""
+        return min(self.memory // 16, 64 * 8 * max(self.encoding.width, FEW_COLUMNS))
 
-    def compact(self) -> None:
-        if self._capacity:
-            self._answer = None
-            self._model.end_frame(integrate=True)
+    def bind(self) -> None:
+        self.micro, self.timed = MicroClusters(self.arrays, self.settings), self.settings.timed
+        self.waiting, row_bytes = bytearray(), 8 * (self.encoding.width + self.timed)
+        self.most_waiting = self.spare_bytes - self.spare_bytes % row_bytes
 
-    @property
-    def _model(self) -> MicroClusters:
-        """The model, with no row waiting. Every use of the arrays goes through here."""
-        if self._waiting:
-            self._mine_waiting()
-        return self._bound
+    def checkpoint(self) -> Undo:
+        waiting, undo_arrays = bytes(self.waiting), super().checkpoint()
 
-    @property
-    def _arrays(self) -> dict[str, NDArray[Any]]:
-        return self._model.arrays
+        def undo() -> None:
+            undo_arrays()
+            self.waiting = bytearray(waiting)
 
-    @_arrays.setter
-    def _arrays(self, arrays: dict[str, NDArray[Any]]) -> None:
-        self._bound, self._waiting = MicroClusters(arrays, self._settings), bytearray()
-        self._by_time, self._by_rows = self._settings.timed, not self._settings.timed
-        self._row_cells = self._encoding.width + self._by_time
-        spare = _spare_bytes(self._encoding.width, self._memory)
-        self._most_waiting = spare - spare % (8 * self._row_cells)
+        return undo
 
-    def _mine_waiting(self) -> None:
-        data, self._waiting = bytes(self._waiting), bytearray()
-        cells = np.ndarray((len(data) // (8 * self._row_cells), self._row_cells), np.float64, data)
-        if self._by_time:
-            self._bound.learn(frozen(cells[:, :-1].copy()), cells[:, -1].copy())
-        else:
-            self._bound.learn(cells)
+    def flush(self) -> None:
+        if not self.waiting:
+            return
+        undo, data = self.checkpoint(), bytes(self.waiting)
+        row_cells = self.encoding.width + self.timed
+        cells = np.ndarray((len(data) // (8 * row_cells), row_cells), np.float64, data)
+        try:
+            self.waiting = bytearray()
+            if self.timed:
+                self.micro.learn(frozen(cells[:, :-1].copy()), cells[:, -1].copy())
+            else:
+                self.micro.learn(cells)
+        except BaseException:
+            undo()
+            raise
 
-    def _room_for_answer(self) -> int:
-        if self._capacity:
-            return _spare_bytes(self._encoding.width, self._memory)
-        wanted = _ANSWER_BYTES_A_COLUMN * max(len(self._columns.names), _FEW_COLUMNS)
-        return max(min(wanted, self._memory - super().nbytes), 0) if self._held_rows else 0
+    def size(self, capacity: int) -> int:
+        return super().size(capacity) + self.spare_bytes
 
-    def _keep(self, asked: Any, clustering: Clustering) -> None:
-        """Keep an answer if it fits. One from held rows has an encoding of its own."""
-        size = clustering.nbytes + (0 if self._capacity else clustering.encoding.nbytes)
-        self._answer = (asked, clustering) if size <= self._room_for_answer() else None
+    def shapes(self, capacity: int) -> Shapes:
+        own = state.shapes(self.encoding.width, self.memory, capacity, self.settings.published)
+        return {**self.usual_shapes(), **own}
 
-    def _hold(self, rows: Rows, extras: Any) -> int:
-        taken = super()._hold(rows, extras)
-        if self._capacity:
-            self._model.renew_hints()
-        elif self._answer:
-            self._keep(*self._answer)  # the held rows may now need its room
-        return taken
-
-    def _size(self, encoding: Encoding, memory: int, capacity: int) -> int:
-        return super()._size(encoding, memory, capacity) + _spare_bytes(encoding.width, memory)
-
-    def _own_shapes(self, encoding: Encoding, memory: int, capacity: int) -> Shapes:
-        return state.shapes(encoding.width, memory, capacity, self._settings.published)
-
-    def _most_entries(self, memory: int) -> int:
+    def most_entries(self) -> int:
         # Integration takes time in the square of the centres, and more than these add little.
-        most: float = min(max(memory // 256, 1024), 2048)
-        half_life = self._settings.half_life
+        most: float = min(max(self.memory // 256, 1024), 2048)
+        half_life = self.settings.half_life
         if half_life and not half_life.timed:
             most = min(most, max(half_life.length / 4, 128))
-        most = self._settings.max_centers or max(most, 10 * (self._settings.k or 0))
+        most = self.settings.max_centers or max(most, 10 * (self.settings.k or 0))
         return -(-int(min(most, MOST_CENTRES)) // LANES) * LANES
 
-    def _least_entries(self) -> int:
-        return -(-(4 * (self._settings.k or 1)) // (3 * LANES)) * LANES
+    def least_entries(self) -> int:
+        return -(-(4 * (self.settings.k or 1)) // (3 * LANES)) * LANES
 
-    def _begin(self, first: Features) -> None:
-        self._model.begin(first)
+    def begin(self, first: Features) -> None:
+        self.micro.begin(first)
 
-    def _learn(self, features: Features, extras: Any) -> None:
-        self._answer = None
-        self._model.learn(features, np.array(extras, np.float64) if self._by_time else None)
+    def learn(self, features: Features, extras: Any) -> None:
+        self.micro.learn(features, np.array(extras, np.float64) if self.timed else None)
 
-    def _check(self) -> None:
-        state.check(self._arrays, self._settings)
+    def check(self) -> None:
+        super().check()
+        state.check(self.arrays, self.settings)
 
-    def _refill(self, old: Self) -> None:
-        arrays, old_arrays = self._arrays, old._arrays
+    def refill(self, old: Self) -> None:
+        arrays, old_arrays = self.arrays, old.arrays
         for name in ("control", "state", "scaler"):
             arrays[name][...] = old_arrays[name]
         copy_trace(arrays["control"], old_arrays["trace"], arrays["trace"])
-        own, centres = self._model.state, old._model.centres()
+        own, centres = self.micro.state, old.micro.centres()
         events = read_events(old_arrays["events"], int(own["events"]))
         own["events"] = log_events(arrays["events"], 0, events)
-        self._model.set_limits()
+        self.micro.set_limits()
         if centres.size < own["limit"]:
-            self._model.hold(centres)
+            self.micro.hold(centres)
         else:
-            self._model.integrate(centres)
+            self.micro.integrate(centres)
 
-    def _absorb(self, other: Self) -> None:
-        if self._settings.scale != other._settings.scale:
+    def absorb(self, other: Self) -> None:
+        if self.settings.scale != other.settings.scale:
             raise InputError("one model standardises its columns and the other does not")
-        model, theirs = self._model, other._model.centres()
-        values = self._encoding.translate(
-            other._encoding, scaling.unscale(other._model.scaler, theirs.points)
+        model, theirs = self.micro, other.micro.centres()
+        values = self.encoding.translate(
+            other.encoding, scaling.unscale(other.micro.scaler, theirs.points)
         )
-        names, other_names = self._encoding.features, other._encoding.features
-        scaling.combine(model.scaler, names, other._model.scaler, other_names)
+        names, other_names = self.encoding.features, other.encoding.features
+        scaling.combine(model.scaler, names, other.micro.scaler, other_names)
         mine = model.scaled_afresh(model.scaler)
-        shared = [name for name in names[: self._encoding.numbers] if name in other_names]
-        before = other._model.scaler[:, [other_names.index(name) for name in shared]]
+        shared = [name for name in names[: self.encoding.numbers] if name in other_names]
+        before = other.micro.scaler[:, [other_names.index(name) for name in shared]]
         after = model.scaler[:, [names.index(name) for name in shared]]
         theirs = theirs._replace(
             points=scaling.rescale(model.scaler, values),
             spreads=theirs.spreads * stretch(before, after),
             owners=np.full(theirs.size, NO_OWNER),
         )
-        model.state["missing"] += other._model.state["missing"]
+        model.state["missing"] += other.micro.state["missing"]
         model.count_merged(other.rows)
         model.integrate(mine.joined(theirs))
-
-
-def _spare_bytes(width: int, memory: int) -> int:
-    """Return the room for 64 single rows or more, within a sixteenth of the budget."""
-    return min(memory // 16, 64 * 8 * max(width, _FEW_COLUMNS))

@@ -11,28 +11,30 @@ from numpy.typing import NDArray
 from tamis.columns import scaler as scaling
 from tamis.columns.encoding import Encoding
 from tamis.columns.rows import Rows
-from tamis.columns.tables import find_column
+from tamis.columns.tables import find_column, unique_name
 from tamis.columns.times import NO_TIME, nanos_of, to_nanos
 from tamis.core.errors import BudgetError, InputError
+from tamis.core.miner import Undo, atomic, locked
 from tamis.core.units import parse_count, parse_span
 from tamis.miners.cluster.centres import Labels
 from tamis.miners.cluster.clustering import Clustering
 from tamis.miners.cluster.hints import cluster_of_stranger, likely_cluster
-from tamis.miners.cluster.learner import Learner
+from tamis.miners.cluster.learner import FEW_COLUMNS, Learner
 from tamis.miners.cluster.macro_clusters import MacroClusters
 from tamis.miners.cluster.projection import flatten
 from tamis.miners.cluster.spikes import describe_spikes
 from tamis.miners.cluster.state import MOST_CENTRES, NO_OWNER, Kind, Settings
 from tamis.miners.cluster.tracking import read_events
-from tamis.miners.features.first_rows import unpack
+from tamis.miners.features.miner import FeatureMiner
 
+_ANSWER_BYTES_A_COLUMN = 2048
 _SECONDS = struct.Struct("d")
 _EVENTS = pa.schema(
     {"rows": pa.int64(), "event": pa.string(), "cluster": pa.int64(), "other": pa.int64()}
 )
 
 
-class Clusterer(Learner):
+class Clusterer(FeatureMiner[Learner]):
     """Light-weight clustering (LWC) of raw columns, inside a memory budget.
 
     A row joins the nearest centre within a threshold, or starts a new one. When the memory is
@@ -55,6 +57,11 @@ class Clusterer(Learner):
         columns: The features. By default, all columns but times, counters and ids.
         roles: "number", "category" or "ignore" for some columns.
     """
+
+    kind = "cluster"
+    object_bytes = 4608
+    _model_type = Learner
+    _answer: tuple[Any, Clustering] | None = None  # what was asked, and the clusters
 
     def __init__(
         self,
@@ -86,8 +93,14 @@ class Clusterer(Learner):
     @property
     def settings(self) -> Settings:
         """The options that it was made with."""
-        return self._settings
+        settings: Settings = self._first.settings
+        return settings
 
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + (0 if self._model else self._room_for_answer())
+
+    @atomic
     def update(self, X: Any, *, time: Any = None) -> None:
         """Learn from rows. `time` is a column's name or a time for each row, for timed options."""
         rows = Rows(X)
@@ -95,33 +108,30 @@ class Clusterer(Learner):
 
     def update_one(self, row: Any, *, time: Any = None) -> None:
         """Learn from one row: a dict, or a flat sequence."""
-        if time is None and self._by_rows:
-            cells = self._encoding.packed(row, True)
-        elif self._by_time and time is not None and not isinstance(time, str):
-            seconds = _SECONDS.pack(_seconds_of(time))
-            cells = self._encoding.packed(row, True) + seconds
-        else:
-            rows = Rows.of_one(row)
-            if time is None or (isinstance(time, str) and time in rows.names):
-                self._feed(rows, self._seconds(rows, time))
-            else:
-                self._feed(rows, [_seconds_of(time)] if self._settings.timed else None)
-            return
-        waiting, self._answer = self._waiting, None
-        waiting += cells
-        if len(waiting) >= self._most_waiting:
-            self._mine_waiting()
+        with self._lock:
+            model = self._model
+            if model is None or (time is not None) != model.timed or isinstance(time, str):
+                self._feed_one(row, time)
+                return
+            seconds = b"" if time is None else _SECONDS.pack(_seconds_of(time))
+            waiting, self._answer = model.waiting, None
+            waiting += model.encoding.packed(row, True) + seconds
+            if len(waiting) >= model.most_waiting:
+                model.flush()
 
+    @locked
     def clustering(self, k: int | None = None) -> Clustering:
         """Return the tracked clusters; or, for another k, a one-off answer numbered from 0."""
-        clustering = self._settled()._clustering(k)
+        clustering = self._clustering(self._settled(), k)
         clustering.encoding = Encoding.restore(clustering.encoding.stored())  # to stay as it is
         return clustering
 
+    @locked
     def clusters(self, k: int | None = None) -> pa.Table:
         """Return `cluster`, `weight`, and each feature's mean in the input's units."""
-        return pa.table(self._settled()._clustering(k).columns())
+        return pa.table(self._clustering(self._settled(), k).columns())
 
+    @locked
     def predict(self, X: Any, k: int | None = None) -> Labels:
         """Return the id of each row's nearest cluster."""
         return self._recalled(k).predict(X)
@@ -132,16 +142,19 @@ class Clusterer(Learner):
         It goes by the clusters as they were last worked out, so it can lag behind `predict`. A row
         that may be in a cluster born since gets `predict`'s answer.
         """
-        if self._capacity:
-            likely = self._hinted(row)
-        else:
-            likely = self._among_first_rows(row) if self._held_rows else NO_OWNER
-        if likely != NO_OWNER:
-            return likely
-        # While rows are held, the room for an answer is better spent on that of the first rows.
-        clustering = self._recalled(None) if self._capacity else self._settled()._clustering(None)
-        return clustering.place(row)[0]
+        with self._lock:
+            if self._model is not None:
+                likely = self._hinted(row)
+            else:
+                likely = self._among_first_rows(row) if self._first.count else NO_OWNER
+            if likely != NO_OWNER:
+                return likely
+            if self._model is not None:
+                return self._recalled(None).place(row)[0]
+            # While rows are held, the room for an answer is better spent on that of the first rows.
+            return self._clustering(self._settled(), None).place(row)[0]
 
+    @locked
     def outlier_score(self, X: Any, k: int | None = None) -> NDArray[np.float64]:
         """Return each row's distance from its cluster, in radii. Above 3 it is an outlier."""
         return self._recalled(k).outlier_score(X)
@@ -150,42 +163,98 @@ class Clusterer(Learner):
         """Return the latest births, splits (from `other`), merges (into `other`) and deaths."""
         return pa.Table.from_pylist(self.result()["events"], _EVENTS)
 
+    @locked
     def result(self, k: int | None = None) -> dict[str, Any]:
         """Return the clusters, events, roles, map and trace as plain values."""
         if not self.rows:
             empty = {"clusters": [], "outliers": 0, "missing": 0, "centres": 0, "events": []}
             return self._summary() | empty | {"spikes": [], "roles": {}, "scales": {}, "map": None}
         settled = self._settled()
-        macro, scaler = settled._macro_clusters(k)
-        ids, own = self._ids(k, macro), settled._model.state
-        clustering = Clustering(macro, ids, scaler, settled._encoding)
-        events = read_events(settled._arrays["events"], int(own["events"]))
+        macro, scaler = self._macro_clusters(settled, k)
+        ids, own = self._ids(k, macro), settled.micro.state
+        clustering = Clustering(macro, ids, scaler, settled.encoding)
+        events = read_events(settled.arrays["events"], int(own["events"]))
         if self._is_tracked(k):
             events += [(self.rows, *event) for event in macro.tracked.events]
         columns = clustering.columns()
         return self._summary() | {
             "clusters": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values())],  # noqa: B905
             "outliers": clustering.outliers,
-            "spikes": describe_spikes(macro.spikes, scaler, settled._encoding.features),
+            "spikes": describe_spikes(macro.spikes, scaler, settled.encoding.features),
             "missing": int(own["missing"]),
             "centres": int(own["count"]),
             "events": [_event(*event) for event in events],
-            "roles": settled.roles,
-            "scales": scaling.describe(scaler, settled._encoding.features),
-            "map": flatten(macro, ids, scaler, settled._encoding),
+            "roles": self.roles,
+            "scales": scaling.describe(scaler, settled.encoding.features),
+            "map": flatten(macro, ids, scaler, settled.encoding),
         }
+
+    @atomic
+    def compact(self) -> None:
+        if self._model is not None:
+            self._settled().micro.end_frame(integrate=True)
+
+    @atomic
+    def _feed_one(self, row: Any, time: Any) -> None:
+        rows = Rows.of_one(row)
+        if time is None or (isinstance(time, str) and time in rows.names):
+            self._feed(rows, self._seconds(rows, time))
+        else:
+            self._feed(rows, [_seconds_of(time)] if self.settings.timed else None)
+
+    def _hold(self, rows: Rows, extras: Any, answer: bool) -> tuple[int, Any]:
+        taken = super()._hold(rows, extras, answer)
+        if self._model is not None:
+            self._model.micro.renew_hints()
+        elif self._answer:
+            self._keep(*self._answer)  # the held rows may now need its room
+        return taken
+
+    def _go_on(self, model: Learner) -> None:
+        self._answer = None
+        super()._go_on(model)
+
+    def _resize(self, memory: int) -> None:
+        self._answer = None
+        super()._resize(memory)
+
+    def _checkpoint(self) -> Undo:
+        if self._model is not None:
+            self._answer = None
+        return super()._checkpoint()
+
+    def _answers(self, rows: pa.RecordBatch, /, k: int | None = None) -> pa.RecordBatch:
+        return self.clustering(k).label(rows)
+
+    @classmethod
+    def _across_keys(cls, results: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        rows = [(found["key"], row) for found in results for row in found["clusters"]]
+        return {"clusters": [{unique_name("key", row): key} | row for key, row in rows]}
+
+    def _room_for_answer(self) -> int:
+        if self._model is not None:
+            return self._model.spare_bytes
+        first = self._first
+        wanted = _ANSWER_BYTES_A_COLUMN * max(len(first.columns.names), FEW_COLUMNS)
+        return max(min(wanted, first.memory - first.nbytes), 0) if first.count else 0
+
+    def _keep(self, asked: Any, clustering: Clustering) -> None:
+        """Keep an answer if it fits. One from held rows has an encoding of its own."""
+        size = clustering.nbytes + (0 if self._model else clustering.encoding.nbytes)
+        self._answer = (asked, clustering) if size <= self._room_for_answer() else None
 
     def _recalled(self, k: int | None) -> Clustering:
         """Return the present clusters, which are kept until a row comes if there is room."""
         asked = self.rows, None if k is None else parse_count(k, "k")
         if self._answer and self._answer[0] == asked:
             return self._answer[1]
-        self._keep(asked, clustering := self._settled()._clustering(k))
+        self._keep(asked, clustering := self._clustering(self._settled(), k))
         return clustering
 
     def _hinted(self, row: Any) -> int:
-        model = self._model
-        slot = model.nearest(self._encoding.one(row, False))
+        settled = self._settled()
+        model = settled.micro
+        slot = model.nearest(settled.encoding.one(row, False))
         if slot < 0:
             return NO_OWNER
         if (likely := likely_cluster(model.owners.item(slot))) != NO_OWNER:
@@ -194,44 +263,44 @@ class Clusterer(Learner):
 
     def _among_first_rows(self, row: Any) -> int:
         """Label a row by the first 1, 2, 4, … held rows, unless it is unlike them."""
-        count = 1 << self._held_rows.bit_length() >> 1
-        if self._answer and self._answer[0] == (count, self._columns):
+        first = self._first
+        count = 1 << first.count.bit_length() >> 1
+        if self._answer and self._answer[0] == (count, first.columns):
             clustering = self._answer[1]
         else:
-            held = unpack(self._held, self._held_rows)[:count]
             try:
-                clustering = self._replayed(self._columns, held, count)._clustering(None, False)
+                clustering = self._clustering(first.model_of(first.rows()[:count]), None, False)
             except InputError:  # the features may all have come later
                 return NO_OWNER
-            self._keep((count, self._columns), clustering)
+            self._keep((count, first.columns), clustering)
         likely, unlike = clustering.place(row) if len(clustering) else (NO_OWNER, True)
-        return NO_OWNER if unlike and count < self._held_rows else likely
+        return NO_OWNER if unlike and count < first.count else likely
 
     def _is_tracked(self, k: int | None) -> bool:
-        return k is None or k == self._settings.k
+        return k is None or k == self.settings.k
 
     def _macro_clusters(
-        self, k: int | None, thorough: bool = True
+        self, model: Learner, k: int | None, thorough: bool = True
     ) -> tuple[MacroClusters, scaling.Scaler]:
-        k = self._settings.k if k is None else parse_count(k, "k")
-        if k and k > (limit := self._model.state["limit"]):
+        k = self.settings.k if k is None else parse_count(k, "k")
+        if k and k > (limit := model.micro.state["limit"]):
             raise BudgetError(
                 f"k={k} is more than the {limit} centres that this model holds; "
                 "make one with that k, or with more memory"
             )
-        return self._model.macro_clusters(k, thorough)
+        return model.micro.macro_clusters(k, thorough)
 
     def _ids(self, k: int | None, macro: MacroClusters) -> Labels:
         if self._is_tracked(k):
             return macro.tracked.ids
         return np.argsort(np.argsort(-macro.found.clusters.weights, kind="stable"))
 
-    def _clustering(self, k: int | None, thorough: bool = True) -> Clustering:
-        macro, scaler = self._macro_clusters(k, thorough)
-        return Clustering(macro, self._ids(k, macro), scaler, self._encoding)
+    def _clustering(self, model: Learner, k: int | None, thorough: bool = True) -> Clustering:
+        macro, scaler = self._macro_clusters(model, k, thorough)
+        return Clustering(macro, self._ids(k, macro), scaler, model.encoding)
 
     def _seconds(self, rows: Rows, time: Any) -> NDArray[np.float64] | None:
-        if self._by_rows or not self._settings.timed or not rows.count:
+        if not self.settings.timed or not rows.count:
             return None
         if time is None:
             raise InputError("a half-life or interval in time needs each row's time (--time)")

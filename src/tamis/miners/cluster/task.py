@@ -64,6 +64,9 @@ class ClusterTask(FeatureTask["Clusterer"]):
             options["roles"][self.time] = "ignore"
         return options
 
+    def named_columns(self) -> dict[str, str | None]:
+        return {"time": self.time, **super().named_columns()}
+
     def needs(self, miner: Clusterer) -> Needs:
         return self.feature_needs(miner, times=[self.time] if self.time else [])
 

@@ -1,166 +1,208 @@
-"""The rows that a model holds, inside its budget, until its columns have their roles."""
+"""The rows that a miner holds, inside its budget, until its columns have their roles."""
 
-import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import zip_longest
-from typing import Any
+from __future__ import annotations
+
+from bisect import bisect_right
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any, Generic, Self, TypeVar
 
 import msgspec
-import pyarrow as pa
+import numpy as np
+from numpy.typing import NDArray
 
-from tamis.columns.buffers import is_text
 from tamis.columns.encoding import Encoding
-from tamis.columns.roles import Role, infer_role
-from tamis.columns.rows import Cell, Places, Rows, to_category, to_number
-from tamis.columns.tables import find_column, position_names
-from tamis.core.errors import InputError, unknown_name
-from tamis.core.needs import NOMINAL, UNTYPED
+from tamis.columns.roles import Role
+from tamis.columns.rows import Rows
+from tamis.core import budget, snapshot
+from tamis.core.errors import BudgetError, InputError
+from tamis.core.snapshot import Arrays
+from tamis.jit.lanes import LANES
+from tamis.miners.features.columns import Columns, HeldRow, pack, to_extras, unpack
+from tamis.miners.features.model import Meta, Model
 
 FIRST_ROWS = 256
-MOST_COLUMNS = 20_000
-
-Extra = float | int | str | bool | list[float | int | str | bool | None] | None
-"""What comes with a row beside its cells, such as a label or a time."""
-HeldRow = tuple[list[Cell], Extra]
-_CHOICES = (Role.NUMBER, Role.CATEGORY, Role.IGNORE)
-_ROWS = msgspec.msgpack.Decoder(list[HeldRow])
+M = TypeVar("M", bound=Model[Any])
+_EVIDENCE = (1, 16, FIRST_ROWS + 1)
 
 
-class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, frozen=True):
-    """What the user said about the columns, and what has been seen of them."""
+class StandIn(Generic[M]):
+    """The model that answers for the held rows. It can be rebuilt from them at any time.
 
-    chosen: tuple[str, ...] | None = None
-    roles: dict[str, Role] = {}
-    names: tuple[str, ...] = ()
-    typed_text: tuple[str, ...] = ()  # typed as text, though no cell has shown it yet
+    It takes its roles from the first row, then from the first 16, and learns each row as it is
+    held. Its answers are the ones that count, so they do not depend on batching.
+    """
 
-    @classmethod
-    def wished(cls, chosen: Sequence[str] | None, roles: Mapping[str, str] | None) -> "Columns":
-        """Check a constructor's `columns` and `roles`."""
-        if isinstance(chosen, str):
-            chosen = [chosen]
-        if chosen is not None and not len(chosen):
-            raise InputError("columns names no column")
-        if not isinstance(roles, Mapping | None):
-            raise InputError("roles is a dict such as {'zip': 'category'}")
-        for role in (roles or {}).values():
-            if role not in _CHOICES:
-                raise unknown_name("role", str(role), map(str, _CHOICES))
-        return cls(
-            None if chosen is None else tuple(dict.fromkeys(map(str, chosen))),
-            {str(name): Role(role) for name, role in (roles or {}).items()},
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """Start again from no row."""
+        self.model: M | None = None
+        self.answers: Any = ()
+        self._bytes_seen = 0
+
+    def catch_up(self, first: FirstRows[M], held: list[HeldRow] | None = None) -> Self:
+        """Learn the rows that are new, taking new roles on the way. `held` saves unpacking all."""
+        seen = len(self.answers)
+        try:
+            if held is None and not any(seen < evidence <= first.count for evidence in _EVIDENCE):
+                self._learn(first, unpack(first.data[self._bytes_seen :], first.count - seen))
+            else:
+                self._learn_all(first, held or first.rows())
+            self._bytes_seen = len(first.data)
+        except BaseException:
+            self.forget()
+            raise
+        return self
+
+    def _learn_all(self, first: FirstRows[M], held: list[HeldRow]) -> None:
+        for evidence in _EVIDENCE:
+            if len(self.answers) < evidence:
+                self._learn(first, held[len(self.answers) : evidence])
+                if len(self.answers) == evidence:
+                    self._rebuild(first, held[:evidence])
+
+    def _learn(self, first: FirstRows[M], new: list[HeldRow]) -> None:
+        if not new:
+            return
+        answers: Any = None
+        if self.model is not None:
+            features = self.model.encoding.of_held([cells for cells, _ in new])
+            try:
+                answers = self.model.learn(features, [extra for _, extra in new])
+            except BudgetError:
+                self.model = None
+        if answers is None:
+            answers = first.model_type.no_answers(len(new))
+        self.answers = np.concatenate([self.answers, answers]) if len(self.answers) else answers
+
+    def _rebuild(self, first: FirstRows[M], held: list[HeldRow]) -> None:
+        seen = {at for cells, _ in held for at, cell in enumerate(cells) if cell is not None}
+        columns = first.columns
+        unseen = {name: Role.IGNORE for at, name in enumerate(columns.names) if at not in seen}
+        columns = msgspec.structs.replace(columns, roles=columns.roles | unseen)
+        # So few rows may show no feature, or make an id look like a costly category.
+        with suppress(InputError, BudgetError):
+            self.model = replace(first, columns=columns).model_of(held, self.model)
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class FirstRows(Generic[M]):
+    """Up to 256 rows, or as many as fit the budget, and what a model of them is made with.
+
+    An instance never changes, but for its `stand_in`, which is only a cache.
+    """
+
+    model_type: type[M]
+    settings: Any
+    memory: int
+    columns: Columns
+    data: bytes = b""
+    count: int = 0
+    stand_in: StandIn[M] = field(default_factory=StandIn)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that it holds."""
+        return self._header_size(self.columns) + len(self.data)
+
+    def rows(self) -> list[HeldRow]:
+        """Return the rows."""
+        return unpack(self.data, self.count)
+
+    def encoding(self) -> Encoding:
+        """Return the roles that the rows so far call for."""
+        return self.columns.encoding(self.rows(), self.memory)
+
+    def emptied(self, memory: int, columns: Columns | None = None) -> FirstRows[M]:
+        """Return one with the same options and no rows."""
+        return FirstRows(self.model_type, self.settings, memory, columns or Columns())
+
+    def plus(self, rows: Rows, extras: Any) -> tuple[FirstRows[M], M | None]:
+        """Hold further rows. Once there are enough, stop there, and return their model too."""
+        count = min(rows.count, FIRST_ROWS - self.count)
+        columns, cells = self.columns.read(rows, 0, count)
+        new = list(zip(cells, to_extras(extras, 0, count), strict=True))
+        packed = list(map(pack, new))
+        data = b"".join(packed)
+        room = self.memory - self._header_size(columns) - len(self.data)
+        enough = len(data) > room or self.count + count == FIRST_ROWS
+        if len(data) > room:
+            count = min(bisect_right(list(accumulate(map(len, packed))), room) + 1, count)
+            data = b"".join(packed[:count])
+        elif not enough and not self.count:
+            self._check_room(columns, new)
+        longer = FirstRows(
+            self.model_type,
+            self.settings,
+            self.memory,
+            columns,
+            self.data + data,
+            self.count + count,
+            self.stand_in,
         )
+        return longer, longer.settled(self.rows() + new[:count]) if enough else None
 
-    def read(self, rows: Rows, start: int, stop: int) -> tuple["Columns", list[list[Cell]]]:
-        """Return these columns with any new keys, and the rows' cells in their order."""
-        if self.names and tuple(rows.names) == self.names and not self.typed_text:
-            return self, rows.cells(range(len(self.names)), start, stop)
-        if self.chosen is not None:
-            names = self.chosen
-        elif rows.sparse:
-            names = tuple(dict.fromkeys([*self.names, *rows.names]))
-        else:
-            names = self.names or tuple(rows.names)
-        if len(names) > MOST_COLUMNS:
-            raise InputError(f"there are {len(names):,} columns; the limit is {MOST_COLUMNS:,}")
-        if self.chosen is None and not rows.sparse and _by_position(rows, names):
-            if len(rows.names) != len(names):
-                raise InputError(f"rows have {len(rows.names)} columns, and had {len(names)}")
-            places: Places = range(len(names))
-        else:
-            places = rows.find(names)
-        cells, known = rows.cells(places, start, stop), set(self.names)
-        typed_text = tuple(
-            name
-            for at, (name, place) in enumerate(zip(names, places, strict=True))
-            if (name in self.typed_text or (name not in known and _is_text(rows, place)))
-            and not any(_shows_text(row[at], _is_coded(rows, place)) for row in cells)
-        )
-        return Columns(self.chosen, self.roles, names, typed_text), cells
+    def settled(self, held: list[HeldRow] | None = None) -> M:
+        """Return a model that has learnt the rows. `held` saves unpacking them."""
+        if not self.count:
+            raise InputError("the model has not learnt from any row yet")
+        held = held or self.rows()
+        answering = self.model_type.answers_first_rows
+        return self.model_of(held, self.stand_in.catch_up(self, held).model if answering else None)
 
-    def encoding(self, held: Sequence[HeldRow], memory: int) -> Encoding:
-        """Give each column its role, and each column of categories its slots."""
-        named = zip_longest(self.names, *(cells for cells, _ in held))
-        columns = [cells for _, *cells in named][: len(self.names)]
-        wished = {find_column(self.names, name): role for name, role in self.roles.items()}
-        roles = [
-            wished.get(name) or self._role(name, cells)
-            for name, cells in zip(self.names, columns, strict=True)
-        ]
-        if Role.NUMBER not in roles and Role.CATEGORY not in roles:
-            roles = [Role.NUMBER if role is Role.COUNTER else role for role in roles]
-        if Role.NUMBER not in roles and Role.CATEGORY not in roles:
-            found = ", ".join(f"{n!r} ({r})" for n, r in zip(self.names[:8], roles, strict=False))
-            raise InputError(
-                f"no column is a feature: {found or 'there are none'}; "
-                "name the ones to use in columns (--columns)"
-            )
-        most = min(max(memory // (1024 * max(roles.count(Role.CATEGORY), 1)), 2), 32)
-        encoding = Encoding(list(self.names), roles, chosen=self.chosen is not None)
-        for role, cells in zip(roles, columns, strict=True):
-            if role is Role.CATEGORY:
-                counts = Counter(name for cell in cells if (name := to_category(cell)))
-                slots = min(max(2 * len(counts) + 2, 8), most)
-                encoding.add_categories(slots, [name for name, _ in counts.most_common()])
-        return encoding
+    def model_of(self, held: list[HeldRow], stand_in: M | None = None) -> M:
+        """Return a model of these rows, with the scores of the stand-in that answered them."""
+        encoding, extras = self.columns.encoding(held, self.memory), [extra for _, extra in held]
+        model = self.model_type.for_first_rows(self.settings, self.memory, encoding, extras)
+        model.allocated(lambda memory: self.columns.encoding(held, memory))
+        features = encoding.of_held([cells for cells, _ in held])
+        model.begin(features)
+        model.learn(features, extras)
+        if stand_in is not None:
+            model.inherit(stand_in)
+        return model
 
-    def _role(self, name: str, cells: list[Cell]) -> Role:
-        role = Role.CATEGORY if name in self.typed_text else infer_role(name, cells)
-        if self.chosen is None or role in (Role.NUMBER, Role.CATEGORY):
-            return role
-        if any(isinstance(cell, bool) for cell in cells):
-            raise InputError(f"column {name!r} holds times or nested values, which are no features")
-        return Role.CATEGORY if any(isinstance(cell, str) for cell in cells) else Role.NUMBER
+    def answers(self) -> NDArray[Any]:
+        """Return the answer to each row, given before that row was learnt."""
+        answers: NDArray[Any] = self.stand_in.catch_up(self).answers
+        return answers
 
+    def check_room_when_empty(self) -> None:
+        """Refuse only what cannot hold even the settings: the least budget hangs on the columns."""
+        if (size := self._header_size(self.columns)) > self.memory:
+            self._check_room(Columns(names=("x0",)), [])
+            raise budget.too_small(self.memory, "the names of these columns", size + LANES)
 
-def pack(row: HeldRow) -> bytes:
-    """Return a held row's bytes, which do not depend on keys that later rows bring."""
-    cells, extra = row
-    end = len(cells)
-    while end and cells[end - 1] is None:
-        end -= 1
-    return msgspec.msgpack.encode(row if end == len(cells) else (cells[:end], extra))
+    def stored(self) -> tuple[Meta, Arrays]:
+        """Return what a snapshot holds."""
+        meta = Meta(self.memory, self.settings, self.columns, self.count)
+        return meta, {"held": np.frombuffer(self.data, np.uint8)}
 
+    def holding(self, meta: Meta, arrays: Arrays) -> FirstRows[M]:
+        """Return one with a snapshot's rows."""
+        budget.require(0 <= meta.held < FIRST_ROWS, "it holds too many first rows")
+        first = self.emptied(self.memory, meta.columns)
+        first.data, first.count = arrays["held"].tobytes(), meta.held
+        first.rows()
+        budget.require(first.nbytes <= self.memory, "it is larger than its budget")
+        return first
 
-def unpack(data: bytes, count: int) -> list[HeldRow]:
-    """Return the rows whose `pack` bytes follow each other in `data`."""
-    return _ROWS.decode(b"\xdc" + count.to_bytes(2, "big") + data)  # MessagePack's array header
+    def _header_size(self, columns: Columns) -> int:
+        meta = Meta(self.memory, self.settings, columns, FIRST_ROWS)
+        shapes = {"held": (np.dtype("u1"), (self.memory,))}
+        return snapshot.overhead(self.model_type.kind, meta, shapes) + self.model_type.header_bytes
 
-
-def to_extras(values: Any, start: int, stop: int) -> list[Extra]:
-    """Return part of a batch's labels or times as plain values."""
-    if values is None:
-        return [None] * (stop - start)
-    part = values[start:stop]
-    return list(part.to_pylist() if isinstance(part, pa.Array) else _plain(part))
-
-
-def _plain(values: Any) -> Any:
-    return values.tolist() if hasattr(values, "tolist") else values
-
-
-def _by_position(rows: Rows, names: Sequence[str]) -> bool:
-    return rows.unnamed or list(names) == position_names(len(names))
-
-
-def _is_text(rows: Rows, place: int | None) -> bool:
-    if place is None or rows.sparse or rows.table is None:
-        return False
-    field = rows.table.schema.field(place)
-    if field.metadata == UNTYPED:
-        return False
-    return is_text(field.type) or _is_coded(rows, place)
-
-
-def _is_coded(rows: Rows, place: int | None) -> bool:
-    """Tell whether a column is declared as categories, so that even its numbers are names."""
-    if place is None or rows.sparse or rows.table is None:
-        return False
-    field = rows.table.schema.field(place)
-    return bool(pa.types.is_dictionary(field.type) or field.metadata == NOMINAL)
-
-
-def _shows_text(cell: Cell, coded: bool) -> bool:
-    """Tell whether a cell says more about its column than the column's type does."""
-    return cell is not None and not (coded and math.isfinite(to_number(cell)))
+    def _check_room(self, columns: Columns, held: list[HeldRow]) -> None:
+        """Fail at the first rows, not the 256th, if the budget cannot hold the columns."""
+        try:
+            encoding = columns.encoding(held, self.memory)
+        except InputError:
+            if len(held) == 1:  # later dict rows may bring the keys that this one lacks
+                return
+            raise
+        model = self.model_type.for_first_rows(self.settings, self.memory, encoding, [])
+        if not model.fits():
+            raise model.too_small(lambda memory: columns.encoding(held, memory))

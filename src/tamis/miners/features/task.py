@@ -25,6 +25,9 @@ class FeatureTask(Task[M]):
         roles |= dict.fromkeys(split_names(self.ignore), "ignore")
         return {"columns": split_names(self.columns) or None, "roles": roles}
 
+    def named_columns(self) -> dict[str, str | None]:
+        return {"columns": self.columns, "categories": self.categories, "ignore": self.ignore}
+
     def feature_needs(
         self, miner: Any, verbatim: Sequence[str] = (), times: Sequence[str] = ()
     ) -> Needs:

@@ -3,7 +3,7 @@
 from tamis.columns.encoding import Encoding
 from tamis.columns.roles import Role
 from tamis.columns.rows import Rows
-from tamis.miners.features.first_rows import Columns
+from tamis.miners.features.columns import Columns
 
 
 def widened(old: Encoding, examples: Rows, memory: int) -> tuple[Encoding, Encoding]:

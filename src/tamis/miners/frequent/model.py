@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tamis.columns.tables import unique_name
 from tamis.columns.times import NO_TIME
 from tamis.core.budget import parse_budget
 from tamis.core.errors import InputError
@@ -57,6 +58,7 @@ class FrequentItems(Miner):
     """
 
     kind: ClassVar[str] = "frequent"
+    object_bytes = 3584
 
     def __init__(
         self,
@@ -288,6 +290,15 @@ class FrequentItems(Miner):
     def _restore(cls, meta: Any, arrays: Arrays) -> Self:
         sketch, misfit = state.restore(meta, arrays)
         return cls._of(combined([sketch], sketch.memory) if misfit else sketch)
+
+    @property
+    def _counted_columns(self) -> Sequence[str]:
+        return self.settings.item
+
+    @classmethod
+    def _across_keys(cls, results: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        rows = [(found["key"], row) for found in results for row in found["items"]]
+        return {"items": [{unique_name("key", row): key} | row for key, row in rows]}
 
     @classmethod
     def _of(cls, sketch: Sketch) -> Self:

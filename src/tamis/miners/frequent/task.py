@@ -79,6 +79,9 @@ class FrequentTask(Task["FrequentItems"]):
 
         return FrequentItems(self.memory or DEFAULT_MEMORY, **self._settings())
 
+    def named_columns(self) -> dict[str, str | None]:
+        return {"time": self.time, "weight": self.weight}
+
     def needs(self, miner: FrequentItems) -> Needs:
         settings = miner.settings
         if settings.time_need and not self.time:

@@ -8,7 +8,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import array_of
-from tamis.columns.tables import unique_name
 from tamis.core.trace import TRACE, trace_length
 from tamis.miners.per_key.keys import Key, Places
 from tamis.miners.per_key.roster import Roster
@@ -74,14 +73,7 @@ def results(roster: Roster, result_of: Callable[[Any], dict[str, Any]]) -> dict[
         "keys": keys,
         "others": others if others["rows"] else None,
     }
-    for name in others.keys() & {"clusters", "items"}:
-        whole[name] = [
-            {unique_name("key", row): found["key"]} | row for found in used for row in found[name]
-        ]
-    if "accuracy" in others:
-        right = sum(row["right"] for found in used for row in found["classes"])
-        whole["accuracy"] = right / sum(found["rows"] for found in used) if used else None
-    return whole
+    return whole | dict(roster.seats[None].miner._across_keys(used))
 
 
 def arrivals(roster: Roster) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """A caller's rows, and the values that come beside them, in a form that can be parted by key."""
 
+from collections.abc import Sized
 from typing import Any
 
 import pyarrow as pa
@@ -20,7 +21,7 @@ def as_batch(rows: Any) -> pa.RecordBatch:
 
 def for_rows(value: Any, count: int) -> Any:
     """Return a value for each row as a column, and any other argument as it is."""
-    if isinstance(value, str) or not hasattr(value, "__len__"):
+    if isinstance(value, str) or not isinstance(value, Sized):
         return value
     if len(column := to_column(value)) != count:
         raise InputError(f"there are {count:,} rows but {len(column):,} values beside them")

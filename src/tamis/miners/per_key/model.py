@@ -98,10 +98,19 @@ class PerKey(Miner):
         """Each column's role, which is a feature's if any key's miner uses it."""
         roles: dict[str, str] = {}
         for miner in self.miners():
-            for name, role in getattr(miner, "roles", {}).items():
+            for name, role in miner.roles.items():
                 if roles.get(name) != "category" and (name not in roles or role in _FEATURES):
                     roles[name] = role
         return roles
+
+    @property
+    def by(self) -> Key:
+        return self._roster.by
+
+    @property
+    def infers_roles(self) -> bool:  # type: ignore[override]
+        """Whether its miners do."""
+        return bool(self.others.infers_roles)
 
     @property
     def others(self) -> Any:
@@ -126,7 +135,7 @@ class PerKey(Miner):
             raise unknown_name("model for the key", ",".join(self._key(key) or ()), known)
         return self._roster.seats[self._key(key)].miner
 
-    def update(self, rows: Any, *values: Any, **named: Any) -> None:
+    def update(self, rows: Any, *values: object, **named: object) -> None:
         """Learn from a table with the key columns. Other arguments are the miner's own.
 
         Those that hold a value for each row, such as labels, are parted with the rows.
@@ -141,7 +150,7 @@ class PerKey(Miner):
 
         self.deal(batch, learn)
 
-    def update_one(self, row: Mapping[str, Any], *values: Any, **named: Any) -> None:
+    def update_one(self, row: Mapping[str, Any], *values: object, **named: object) -> None:
         """Learn from a dict that has the key. Other arguments are the miner's own."""
         if not isinstance(row, Mapping):
             raise InputError(f"a row is a dict that holds its key, not {row!r:.60}")
@@ -180,17 +189,12 @@ class PerKey(Miner):
         keyed = read_keys(batch, self._roster.by) if len(batch) else ([], _ONE[:0])
         return answers.ask_each(self._roster, *keyed, self._without_keys(batch), ask)
 
-    def predict(self, rows: Any, **options: Any) -> pa.Table:
-        """Return `cluster` and the outlier score, or `prediction` and its probability."""
-        if self.kind == "cluster":
-            found = self.answer(rows, lambda miner, part: miner.clustering(**options).label(part))
-        elif self.kind == "classify":
-            found = self.answer(rows, lambda miner, part: miner.predict_table(part, **options))
-        else:
-            raise InputError(f"a {type(self.others).__name__} makes no predictions")
+    def predict(self, rows: Any, **options: object) -> pa.Table:
+        """Return the columns with which each row's miner answers it. Options are the miner's."""
+        found = self.answer(rows, lambda miner, part: miner._answers(part, **options))
         return pa.Table.from_batches([found])
 
-    def result(self, *values: Any, **named: Any) -> dict[str, Any]:
+    def result(self, *values: object, **named: object) -> dict[str, Any]:
         """Return the result of each of `keys` and of `others`. Arguments are the miner's own."""
         found = answers.results(self._roster, lambda miner: miner.result(*values, **named))
         return self._summary() | found
@@ -211,7 +215,7 @@ class PerKey(Miner):
     @property
     def _items(self) -> Collection[str]:
         """The columns that the miners count, which a key may be one of."""
-        return getattr(self.others.settings, "item", ())
+        return self._roster.seats[None].miner._counted_columns  # type: ignore[no-any-return]
 
     def _key(self, key: Any) -> Key | None:
         return key_of(key if isinstance(key, list | tuple) else [key])
@@ -231,7 +235,9 @@ class PerKey(Miner):
             self._roster = roster
 
     def _merge(self, other: Self) -> None:
-        merge_into(self._roster, other._roster)
+        roster = self.copy()._roster
+        merge_into(roster, other._roster)
+        self._roster = roster
 
     def _state(self) -> tuple[Any, snapshot.Arrays]:
         return stored.dump(self._roster)

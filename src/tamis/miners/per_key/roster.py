@@ -10,14 +10,12 @@ from tamis.core.budget import least_budget, too_small
 from tamis.core.errors import BudgetError, TamisError
 from tamis.core.registry import from_bytes
 from tamis.core.units import format_size
-from tamis.miners.features.first_rows import FIRST_ROWS
 from tamis.miners.per_key.keys import LONGEST_KEY, Key, check_key
 
 LEAST_SHARE = 4096
 IDLE_ROWS_A_KEY = 1000
 _HEADER_BYTES = 232
 _KEY_BYTES = LONGEST_KEY + 64
-_OBJECT_BYTES = {"classify": 7168, "cluster": 4608, "frequent": 3584}  # Python's own, for a miner
 
 
 class Seat(msgspec.Struct):
@@ -38,7 +36,7 @@ class Roster:
         model = from_bytes(template)
         self.kind, self._most_share = model.kind, model.memory
         self._fixed = _HEADER_BYTES + len(template) + len(msgspec.json.encode(by))
-        self.seat_bytes = _KEY_BYTES + _OBJECT_BYTES.get(self.kind, max(_OBJECT_BYTES.values()))
+        self.seat_bytes = _KEY_BYTES + model.object_bytes
         """What a key costs beside its share. It is stored, since releases may differ in it."""
         self.seats: dict[Key | None, Seat] = {None: Seat(model)}
         self.room = self.clock = 0
@@ -57,10 +55,7 @@ class Roster:
 
     @property
     def nbytes(self) -> int:
-        miners = [seat.miner for seat in self.seats.values()]
-        # During its first rows a classifier also has a stand-in, which takes up its share.
-        young = FIRST_ROWS if self.kind == "classify" else 0
-        held = sum(each.memory if 0 < each.rows < young else each.nbytes for each in miners)
+        held = sum(seat.miner._reserved for seat in self.seats.values())
         return int(self._fixed + self.keys * self.seat_bytes + held)
 
     def next_sweep(self, after: int = 0) -> int:
@@ -72,6 +67,11 @@ class Roster:
         twin = copy.copy(self)
         twin.seats = {key: copy.copy(seat) for key, seat in self.seats.items()}
         return twin
+
+    def return_to(self, fork: Self) -> None:
+        """Go back to the seats and counts of an earlier `fork`."""
+        self.seats, self.room, self.clock = fork.seats, fork.room, fork.clock
+        self.full, self.spilled, self.crowded = fork.full, fork.spilled, fork.crowded
 
     def admit(self, key: Key, row: int) -> None:
         """Seat a key that first comes at this row. There is room."""

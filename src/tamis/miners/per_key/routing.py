@@ -40,7 +40,7 @@ def deal(
     except BaseException:
         for key, data in saved.items():
             before.seats[key].miner = from_bytes(data)
-        roster.__dict__ = before.__dict__
+        roster.return_to(before)
         raise
     return done
 

@@ -38,17 +38,15 @@ class _Meta(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     seats: list[_Seat]
 
 
-_STATE = ("seat_bytes", "room", "clock", "full", "spilled", "crowded")
-
-
 def dump(roster: Roster) -> tuple[Any, snapshot.Arrays]:
     models = [seat.miner.to_bytes() for seat in roster.seats.values()]
     seats = [
         _Seat(key, len(model), seat.first, seat.last, seat.partial)
         for (key, seat), model in zip(roster.seats.items(), models, strict=True)
     ]
-    state = {name: getattr(roster, name) for name in _STATE}
-    meta = _Meta(roster.by, roster.memory, roster.most_keys, seats=seats, **state)
+    sizes = roster.memory, roster.most_keys, roster.seat_bytes, roster.room
+    flags = roster.full, roster.spilled, roster.crowded
+    meta = _Meta(roster.by, *sizes, roster.clock, *flags, seats)
     return meta, {"models": np.frombuffer(b"".join([*models, roster.template]), np.uint8)}
 
 
@@ -60,7 +58,9 @@ def restore(meta: Any, arrays: snapshot.Arrays) -> Roster:
     require(kind != KIND and stored.by, "its miners are of no kind that has keys")
     require(len(set(map(fold_name, stored.by))) == len(stored.by), "a key's columns repeat")
     roster = Roster(template, stored.by, parse_budget(stored.memory), stored.most_keys)
-    vars(roster).update({name: getattr(stored, name) for name in _STATE}, seats={})
+    roster.seat_bytes, roster.room, roster.clock = stored.seat_bytes, stored.room, stored.clock
+    roster.full, roster.spilled, roster.crowded = stored.full, stored.spilled, stored.crowded
+    roster.seats = {}
     require(len(models) <= stored.room + 1 and roster.share > 0, "it has too many keys")
     shared = 0
     for seat, model in zip(stored.seats, models, strict=True):

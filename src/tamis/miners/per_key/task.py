@@ -26,24 +26,18 @@ from tamis.core.view import Result
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tamis.core.miner import Miner
     from tamis.miners.per_key.model import PerKey
 
-_CLASHING = ("label", "time", "weight", "columns", "categories", "ignore")
 
-
-def per_key(task: Task, saved: Any = None) -> Task:
+def per_key(task: Task, saved: Miner | None = None) -> Task:
     """Return the task to run: by key if it has `by`, or goes on from a model that is."""
-    by = task.by if task.by is not None else ",".join(key_columns(saved)) or None
+    by = task.by if task.by is not None or saved is None else ",".join(saved.by) or None
     if by is None and task.max_keys is not None:
         raise InputError("--max-keys goes with --by")
     if by is None or isinstance(task, KeyedTask):
         return task
     return KeyedTask(each=task, by=by, memory=task.memory, max_keys=task.max_keys)
-
-
-def key_columns(miner: Any) -> tuple[str, ...]:
-    """Return the columns of a model's keys, if it is by key."""
-    return tuple(getattr(getattr(miner, "settings", None), "by", ()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,13 +49,10 @@ class KeyedTask(Task["PerKey"]):
     def __post_init__(self) -> None:
         from tamis.columns.tables import fold_name
 
-        if getattr(self.each, "label_delay", 0):
-            raise InputError(
-                "--label-delay holds rows outside the budget, so it cannot go with --by"
-            )
+        self.each.check_by_key()
         keys = set(map(fold_name, split_names(self.by)))
-        for option in _CLASHING:
-            for name in split_names(getattr(self.each, option, None)):
+        for option, names in self.each.named_columns().items():
+            for name in split_names(names):
                 if fold_name(name) in keys:
                     raise InputError(f"{name!r} is the key, so --{option} cannot name it")
 
@@ -126,7 +117,7 @@ class KeyedTask(Task["PerKey"]):
         from tamis.columns.tables import fold_name
 
         by = list(map(fold_name, split_names(self.by)))
-        if by != list(map(fold_name, key_columns(miner))):
+        if by != list(map(fold_name, miner.by)):
             return ["key (--by)"]
         other_most = self.max_keys not in (None, miner.settings.max_keys)
         return self.each.conflicts(_any_key(miner)) + ["max_keys"] * other_most
@@ -176,10 +167,10 @@ class KeyedTask(Task["PerKey"]):
 
     def predictor(self, miner: PerKey) -> tuple[Needs, Predictor]:
         answer_of = cache(lambda each: self.each.predictor(each)[1])
-        answer_of(max(miner.miners(), key=lambda each: each.rows))
-        needs = self.needs(miner)
-        label = getattr(miner.settings.each, "target", None)
-        needs = replace(needs, optional=[*needs.optional, *filter(None, [label])])
+        busiest, needs = max(miner.miners(), key=lambda each: each.rows), self.needs(miner)
+        used = {*needs.numbers, *needs.texts}
+        optional = self.each.predictor(busiest)[0].optional
+        needs = replace(needs, optional=[*needs.optional, *(n for n in optional if n not in used)])
         return needs, lambda batch: miner.answer(batch, lambda each, rows: answer_of(each)(rows))
 
 

@@ -1,0 +1,96 @@
+"""A model's arrays as views of one buffer, so that a kernel takes one argument for them all.
+
+The buffer starts with a directory that gives each array's offset and lengths. It holds no
+address, so a copy of its bytes is a whole copy of the arrays.
+
+>>> buffer, arrays = allocate({"sums": (np.dtype("<f8"), (2, 3)), "seen": (np.dtype("<i8"), (1,))})
+>>> arrays["sums"][1, 2] = 7
+>>> view(buffer, 0, np.float64, 2).tolist()
+[[0.0, 0.0, 0.0], [0.0, 0.0, 7.0]]
+"""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import lower_builtin, type_callable
+from numpy.typing import NDArray
+
+from tamis.core.snapshot import Shapes
+
+Buffer = NDArray[np.uint8]
+_CACHE_LINE = 64
+_ENTRY = 4  # numbers in the directory for each array: its offset, and up to three lengths
+
+
+def allocate(shapes: Shapes) -> tuple[Buffer, dict[str, NDArray[Any]]]:
+    """Return a buffer and its zeroed arrays. Those of float32 start on a cache line."""
+    directory, offsets, size = _layout(tuple(shapes.values()))
+    block = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -address_of(block) % _CACHE_LINE
+    buffer = block[start : start + size]
+    buffer[: len(directory)] = directory
+    return buffer, {
+        name: np.ndarray(shape, dtype, block, start + offset)
+        for (name, (dtype, shape)), offset in zip(shapes.items(), offsets, strict=True)
+    }
+
+
+def address_of(buffer: Buffer) -> int:
+    """Return where a buffer starts in memory."""
+    return int(buffer.__array_interface__["data"][0])
+
+
+def view(buffer: Buffer, place: int, dtype: Any, ndim: int) -> NDArray[Any]:
+    """Return the array at this place among the shapes. In a kernel, `ndim` must be a constant."""
+    offset, *lengths = np.ndarray(_ENTRY, np.uint32, buffer, 4 * _ENTRY * place).tolist()
+    return np.ndarray(lengths[:ndim], dtype, buffer, offset)
+
+
+@lru_cache(64)
+def _layout(
+    shapes: tuple[tuple[np.dtype[Any], tuple[int, ...]], ...],
+) -> tuple[Buffer, list[int], int]:
+    directory = np.zeros((len(shapes), _ENTRY), np.uint32)
+    at = directory.nbytes
+    # Arrays of float32 go last and side by side, so that few bytes are lost between them.
+    for place in sorted(range(len(shapes)), key=lambda place: shapes[place][0] == np.float32):
+        dtype, shape = shapes[place]
+        at += -at % (_CACHE_LINE if dtype == np.float32 else 8)
+        directory[place, : 1 + len(shape)] = at, *shape
+        at += dtype.itemsize * math.prod(shape)
+    return directory.view(np.uint8).ravel(), directory[:, 0].tolist(), at
+
+
+@type_callable(view)  # type: ignore[untyped-decorator]
+def _type_of_view(_context: Any) -> Any:
+    def typer(buffer: Any, place: Any, dtype: Any, ndim: Any) -> Any:
+        known = isinstance(ndim, types.IntegerLiteral)
+        return types.Array(dtype.dtype, ndim.literal_value, "C") if known else None
+
+    return typer
+
+
+@lower_builtin(view, types.Array, types.Integer, types.Any, types.Integer)  # type: ignore[untyped-decorator]
+def _lower_view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind, size = signature.return_type, context.get_value_type(types.intp)
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    place = context.cast(builder, values[1], signature.args[1], types.intp)
+    directory = builder.bitcast(data, ir.IntType(32).as_pointer())
+    entry = builder.gep(directory, [builder.mul(place, size(_ENTRY))])
+    offset, *lengths = (
+        builder.zext(builder.load(builder.gep(entry, [size(at)])), size)
+        for at in range(1 + kind.ndim)
+    )
+    strides = [size(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+    for length in lengths[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    array = context.make_array(kind)(context, builder)
+    start = builder.bitcast(builder.gep(data, [offset]), array.data.type)
+    context.populate_array(
+        array, data=start, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=None
+    )
+    return array._getvalue()

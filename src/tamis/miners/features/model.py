@@ -1,0 +1,230 @@
+"""What a miner on features holds once its columns have roles: arrays that fit its budget."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tamis.columns.encoding import Encoding, Features, Stored
+from tamis.columns.scaler import SCALER_ROWS, check_scaler
+from tamis.core import budget, snapshot
+from tamis.core.buffer import Buffer, allocate
+from tamis.core.errors import BudgetError
+from tamis.core.granularity import check_control, control_shapes
+from tamis.core.miner import Undo
+from tamis.core.snapshot import Arrays, Shapes
+from tamis.core.trace import read_trace
+from tamis.jit.lanes import LANES
+from tamis.miners.features.columns import Columns, Extra
+
+S = TypeVar("S", bound=msgspec.Struct)
+EncodingFor = Callable[[int], Encoding]
+"""Gives the encoding that a budget would have, since categories get more slots in a larger one."""
+
+
+class Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """A snapshot's header, which also counts against the budget."""
+
+    memory: int
+    settings: Any
+    columns: Columns | None = None
+    held: int = 0
+    encoding: Stored | None = None
+    capacity: int = 0
+
+
+@dataclass(eq=False, repr=False)
+class Model(ABC, Generic[S]):
+    """Encoded rows in, arrays for `capacity` entries out. The arrays are views of `buffer`.
+
+    A new instance only knows its sizes; `allocated` or `holding` gives it arrays. A subclass is
+    a dataclass too, and its own fields are what else the sizes depend on.
+    """
+
+    kind: ClassVar[str]
+    settings_type: ClassVar[type[msgspec.Struct]]
+    step: ClassVar[int] = LANES
+    """The capacity is a multiple of this."""
+    budgeted: ClassVar[tuple[str, ...]] = ("trace",)
+    """The arrays whose lengths follow from a sizing rule, which another release may change."""
+    header_bytes: ClassVar[int] = 0
+    """The most that its miner adds to a snapshot's header."""
+    answers_first_rows: ClassVar[bool] = False
+    """Whether `learn` answers each row, so that the first rows need a stand-in."""
+
+    settings: S
+    memory: int
+    encoding: Encoding
+    capacity: int = field(init=False, default=0)
+    buffer: Buffer = field(init=False)
+    arrays: dict[str, NDArray[Any]] = field(init=False)
+
+    # What each miner defines
+
+    @abstractmethod
+    def shapes(self, capacity: int) -> Shapes:
+        """Return all its arrays for this many entries."""
+
+    @abstractmethod
+    def most_entries(self) -> int:
+        """Return how many entries can still help, whatever room there is."""
+
+    def least_entries(self) -> int:
+        """Return how many entries it cannot do without."""
+        return self.step
+
+    def bind(self) -> None:
+        """Note whatever is quicker to keep than to look up, now that `arrays` are new."""
+
+    @abstractmethod
+    def begin(self, first: Features) -> None:
+        """Prepare the zeroed arrays, and seed the scaler from the rows about to be replayed."""
+
+    @abstractmethod
+    def learn(self, features: Features, extras: Any) -> NDArray[Any] | None:
+        """Mine rows. `extras` is a slice of what `_feed` got, or a list for the first rows."""
+
+    @abstractmethod
+    def refill(self, old: Self) -> None:
+        """Fill the zeroed arrays of a new budget from `old`, which has the same encoding."""
+
+    @abstractmethod
+    def absorb(self, other: Self) -> None:
+        """Merge another model into this one."""
+
+    def check(self) -> None:
+        """Refuse loaded arrays that break what the kernels trust."""
+        check_control(self.arrays["control"], self.arrays["trace"])
+        check_scaler(self.arrays["scaler"])
+
+    @property
+    def rows(self) -> int:
+        """How many rows it has learnt."""
+        return int(self.arrays["control"][0]["rows"])
+
+    def frames(self) -> NDArray[Any]:
+        """Return the controller's trace."""
+        return read_trace(self.arrays["control"], self.arrays["trace"])
+
+    def flush(self) -> None:
+        """Mine any rows that it has put off, so that the arrays can be read."""
+
+    def checkpoint(self) -> Undo:
+        """Return what puts it back as it is now. Extend it for state outside the buffer."""
+        held = self.capacity, self.buffer, self.arrays
+        data, undo_names = self.buffer.tobytes(), self.encoding.checkpoint()
+
+        def undo() -> None:
+            self.capacity, self.buffer, self.arrays = held
+            self.buffer.data[:] = data
+            undo_names()
+            self.bind()
+
+        return undo
+
+    # The first rows
+
+    @classmethod
+    def for_first_rows(
+        cls, settings: S, memory: int, encoding: Encoding, extras: Sequence[Extra]
+    ) -> Self:
+        """Return a model, with no arrays yet, that is sized for rows that came with `extras`."""
+        return cls(settings, memory, encoding)
+
+    @classmethod
+    def no_answers(cls, count: int) -> NDArray[Any]:
+        """Return what stands for the answers to rows that came before any model."""
+        return np.full(count, np.nan)
+
+    def inherit(self, stand_in: Self) -> None:
+        """Take over the record of the answers that a stand-in gave to the same rows."""
+
+    # Sizes
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that it holds."""
+        return self.size(self.capacity)
+
+    def usual_shapes(self) -> Shapes:
+        """Return the arrays of the controller and the scaler."""
+        scaler = (np.dtype("<f8"), (SCALER_ROWS, self.encoding.numbers))
+        return {**control_shapes(self.memory), "scaler": scaler}
+
+    def size(self, capacity: int) -> int:
+        """Return the bytes that it would hold with this many entries."""
+        shapes, stored = self.shapes(capacity), self.encoding.stored(with_names=False)
+        meta = Meta(self.memory, self.settings, encoding=stored, capacity=capacity)
+        header = snapshot.overhead(self.kind, meta, shapes) + self.header_bytes
+        return header + budget.layout_bytes(shapes) + self.encoding.nbytes
+
+    def fits(self) -> bool:
+        """Tell whether the budget holds its least entries."""
+        return self.size(self.least_entries()) <= self.memory
+
+    def fitting_entries(self) -> int:
+        """Return as many entries as fit and help."""
+        most = max(self.most_entries(), self.least_entries())
+        return budget.largest(lambda entries: self.size(entries) <= self.memory, most, self.step)
+
+    def least_memory(self, encoding_for: EncodingFor | None = None) -> int:
+        """Return the least budget that would hold it."""
+
+        def needed(memory: int) -> int:
+            encoding = encoding_for(memory) if encoding_for else self.encoding
+            return replace(self, memory=memory, encoding=encoding).size(self.least_entries())
+
+        return budget.least_budget(needed, self.memory)
+
+    def too_small(self, encoding_for: EncodingFor | None = None) -> BudgetError:
+        """Build the error for a budget that does not hold it."""
+        count = len(self.encoding.features)
+        what = "one column" if count == 1 else f"{count} columns"
+        return budget.too_small(self.memory, what, self.least_memory(encoding_for))
+
+    # Arrays
+
+    def allocated(self, encoding_for: EncodingFor | None = None) -> Self:
+        """Take zeroed arrays for as many entries as fit and help."""
+        if (capacity := self.fitting_entries()) < self.least_entries():
+            raise self.too_small(encoding_for)
+        self.take(capacity, *allocate(self.shapes(capacity)))
+        return self
+
+    def take(self, capacity: int, buffer: Buffer, arrays: dict[str, NDArray[Any]]) -> None:
+        """Go on in these arrays."""
+        self.capacity, self.buffer, self.arrays = capacity, buffer, arrays
+        self.bind()
+
+    def resized(self, memory: int) -> Self:
+        """Return a twin in another budget."""
+        twin = replace(self, memory=memory).allocated()
+        twin.refill(self)
+        return twin
+
+    def holding(self, capacity: int, stored: Arrays) -> Self:
+        """Take a snapshot's arrays. If other rules sized them, move them as `resize` would."""
+        budget.require(capacity > 0 and capacity % self.step == 0, "its capacity is out of range")
+        planned = self.shapes(capacity)
+        shapes = budget.as_stored(planned, stored, planned.keys() & self.budgeted)
+        budget.check_shapes(shapes, stored)
+        buffer, arrays = allocate(shapes)
+        for name, array in arrays.items():
+            budget.copy_into(array, stored[name])
+        self.take(capacity, buffer, arrays)
+        self.check()
+        if shapes == planned and capacity >= self.least_entries() and self.nbytes <= self.memory:
+            return self
+        twin = self.resized(self.memory)
+        twin.check()
+        return twin
+
+    def stored(self) -> tuple[Meta, Arrays]:
+        """Return what a snapshot holds."""
+        stored = self.encoding.stored()
+        meta = Meta(self.memory, self.settings, encoding=stored, capacity=self.capacity)
+        return meta, self.arrays
