@@ -15,7 +15,7 @@ def gather(paths, needs=None, **options):
         reader.on_rejects = rejects.extend
         batches = list(reader)
     assert all(len(batch) for batch in batches)
-    table = pa.Table.from_batches(batches)
+    table = pa.concat_tables(map(pa.table, batches), promote_options="default")
     assert (reader.rows, reader.rejected) == (len(table), len(rejects))
     return SimpleNamespace(
         table=table,

@@ -139,4 +139,13 @@ def test_rows_that_a_miner_all_rejects_are_an_error(run, tmp_path):
     (tmp_path / "empty.csv").write_text("load,door\n1,\n2,\n")
     done = run("frequent", tmp_path / "empty.csv", "--item", "door")
     assert (done.status, done.out) == (2, "")
-    assert "no usable row" in done.err
+    assert "column 'door' is empty in every row" in done.err
+
+
+def test_columns_that_come_late_do_not_shift_a_written_table(tmp_path, capfd):
+    for name in ("rows.csv", "rows.parquet"):
+        with writing(tmp_path / name) as write:
+            write(pa.table({"a": [1.5], "answer": [0]}))
+            write(pa.table({"a": ["2.5"], "late": [7], "answer": [1]}))
+        assert gather(tmp_path / name).columns == {"a": [1.5, 2.5], "answer": [0, 1]}
+        assert "'late'" in capfd.readouterr().err

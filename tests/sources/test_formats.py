@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from tamis import InputError
-from tamis.sources import Needs, ReadOptions, read
+from tamis.sources import Needs, ReadOptions, read, streams
 from tamis.sources.blocks import Block
 from tamis.sources.text import TextParser
 from tests.sources.conftest import gather
@@ -60,9 +60,58 @@ def test_a_list_that_is_asked_for_is_a_list(load):
 def test_a_key_that_comes_late(load):
     text = json_lines([{"a": 1}] * 500 + [{"a": 2, "fault": {"code": "E1"}}])
     assert load(text, Needs(verbatim=["fault.code"])).columns["fault.code"][-2:] == [None, "E1"]
-    assert "'fault.code'" in load(text).notes
+    assert load(text).columns["fault.code"] == [None] * 500 + ["E1"]
     with pytest.raises(InputError, match="no column 'never'"):
         load(text, Needs(verbatim=["never"]))
+
+
+@pytest.mark.parametrize("chunk", [64, 1 << 20])
+@pytest.mark.parametrize("lists", [{}, {"tags": [{"x": 1}]}])
+def test_late_keys_become_columns_however_the_rows_are_batched(load, monkeypatch, chunk, lists):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", chunk)
+    late = [
+        {"co2": None},
+        {"co2": 400, "s": {"on": True}},
+        {"co2": "oops"},
+        {"v": [1, 2], "w": "a"},
+    ]
+    rows = [{"a": 1} | lists | more for more in [{}] * 300 + late + [{"co2": 5.5, "w": 7}]]
+    result = load(json_lines(rows))
+    assert result.lines == [303]
+    assert result.table[301:].to_pydict() == {
+        "a": [1, 1, 1],
+        "co2": [400, None, 5.5],
+        "s.on": [True, None, None],
+        "v.0": [None, 1, None],
+        "v.1": [None, 2, None],
+        "w": [None, "a", "7"],
+    }
+
+
+def test_late_keys_stop_at_a_thousand_columns(load):
+    result = load(json_lines([{"a": 1}] * 300 + [{"a": 1, f"id{n}": n} for n in range(1500)]))
+    assert (result.table.shape, result.rejects) == ((1800, 1000), [])
+    assert "1,000 keys" in result.notes
+
+
+def test_json_as_printf_writes_it(load):
+    text = '{"a":nan,"b":"nan inf"}\n{"a":-inf,"b":"x"}\n{"a":1.5,"b":"x"}\n{"a":nano}\n'
+    result = load(text)
+    assert (result.columns, result.lines) == (
+        {"a": [None, None, 1.5], "b": ["nan inf", *"xx"]},
+        [4],
+    )
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_mixed_columns_reject_no_row(saved, monkeypatch, first):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 256)
+    runs = ["gate;on;0,5\n" * 300, "shed;20,5;0,5\n" * 300]
+    path = saved("key;state;x\n" + runs[first] + runs[1 - first])
+    with read(path, Needs(verbatim=["key"], mixed=True)) as reader:
+        rows = [row for batch in reader for row in batch.to_pylist()]
+    assert len(rows) == 600
+    assert {(row["key"], str(row["state"])) for row in rows} == {("gate", "on"), ("shed", "20.5")}
 
 
 values = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "NA", "é"])
@@ -76,7 +125,7 @@ def test_arrow_and_python_read_json_alike(rows):
     head = Block(b'{"n": 1.5, "k": 7, "s": {"t": "x"}}\n')
     parser = TextParser(head, Needs(columns=["n", "s.t"], verbatim=["k"]), ReadOptions())
     block = Block(json_lines(rows).encode())
-    assert parser.parse(block) == parser.schema.convert(parser.splitter.split(block))
+    assert parser.parse(block)[:3] == parser.schema.convert(parser.splitter.split(block))[:3]
 
 
 ARFF = """% A comment, with commas
@@ -166,7 +215,11 @@ def test_later_files_follow_the_first(saved):
     second = saved("extra;N;Code\nx;2,5;007\n", "b.csv")
     third = saved('{"n": 4, "code": 8}\n', "c.jsonl")
     result = gather([first, saved("", "empty.csv"), saved("code,n\n", "none.csv"), second, third])
-    assert result.columns == {"code": ["A1", "B2", "007", "8"], "n": [1, 2, 2.5, 4]}
+    assert result.columns == {
+        "code": ["A1", "B2", "007", "8"],
+        "n": [1, 2, 2.5, 4],
+        "extra": [None, None, "x", None],
+    }
     with pytest.raises(InputError, match=r"d\.csv: there is no column 'n'"):
         gather([first, saved("code,other\nC,1\n", "d.csv")])
 

@@ -9,16 +9,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.agent.decoding import Decoder
-from tamis.agent.feeds.base import Unmade
+from tamis.agent.feeds.base import Feed, Unmade
 from tamis.agent.log import Complaints, log
 from tamis.agent.optimizer import Plan
 from tamis.columns.buffers import text_bytes
-from tamis.core.errors import BudgetError, TamisError, UnknownNameError
+from tamis.core.errors import BudgetError, TamisError
 from tamis.core.task import Mined
 from tamis.core.units import format_size, parse_size
 from tamis.pipeline.stages.random_sieve import RandomSieve
 from tamis.pipeline.step import Pipeline
-from tamis.sources.blocks import Block, Reject, quoted
+from tamis.sources.blocks import Block, Parsed, Reject, quoted
+from tamis.sources.rejects import Origins, Tally
 
 Rows: TypeAlias = Block | pa.RecordBatch | Unmade
 
@@ -36,6 +37,8 @@ class Branch:
         """The size of the rows gathered."""
         self.mining = self.sievable = 0.0
         """The CPU seconds so far in the miner, and in all that a sieve would spare."""
+        self.tally = Tally()
+        self._origins = Origins(Parsed(pa.record_batch({}), [], []))
         self._gathered: list[Rows] = []
         self._sieved, self._skipped, self._has_line_numbers = False, 0, True
         self._finest, self._wanted, self._complaints = 0, 0, Complaints()
@@ -74,8 +77,10 @@ class Branch:
         gathered, skipped, pipeline = self._gathered, self._skipped, self.pipeline
         self._gathered, self._skipped, self.nbytes = [], 0, 0
         start, before, mined, rows, mining = time.thread_time(), pipeline.passed, [], 0, 0.0
-        for batch, rejects, _ in decoder.decode(_joined(gathered), self.place):
-            self._reject(rejects)
+        for decoded in decoder.decode(_joined(gathered), self.place):
+            batch, self._origins = decoded.batch, Origins(decoded)
+            pipeline.reject(len(decoded.rejects))
+            self._complain(decoded.rejects)
             parsed, rows = time.thread_time(), rows + len(batch)
             mined += [pipeline.step(batch, sieved=self._sieved)] if len(batch) else []
             mining += time.thread_time() - parsed
@@ -86,25 +91,26 @@ class Branch:
         self.sievable += time.thread_time() - start if self._may_sieve_early else mining
         return mined
 
-    def _reject(self, rejects: list[Reject]) -> None:
+    def _complain(self, rejects: list[Reject], rows: int = 0) -> None:
         if rejects:
-            self.pipeline.reject(len(rejects))
+            self.tally.add(rejects)
             line, reason, text = rejects[0][:3]
             known = line and not self._sieved and self._has_line_numbers
             where = f"line {line}" if known else quoted(text) if text else "a row"
-            self._complaints.warn(f"{self.name}: rejected {where}: {reason}", len(rejects))
+            self._complaints.warn(f"{self.name}: rejected {where}: {reason}", rows or len(rejects))
 
-    def forgive_refusals(self, always: bool) -> None:
-        """Reject the rows that a stage or the miner refuses, where otherwise the agent stops.
+    def forgive_refusals(self, feed: Feed) -> None:
+        """Reject the rows that a stage or the miner refuses.
 
-        Unless `always`, it still stops for a missing column, or if no row has ever been of use.
+        The agent still stops where the job is at fault, unless the rows come from many senders.
         """
-        self._has_line_numbers = not always
+        self._has_line_numbers = not feed.of_messages
 
-        def complain(error: TamisError, rows: int) -> None:
-            if not always and (isinstance(error, UnknownNameError) or not self.pipeline.miner.rows):
-                raise error
-            self._complaints.warn(f"{self.name}: rejected a row: {error}", rows)
+        def complain(error: TamisError, rows: pa.RecordBatch) -> None:
+            if not feed.of_messages:
+                self.pipeline.blame_job(error)
+            reject = feed.origin(rows, str(error)) or self._origins.reject(rows[:1], str(error))
+            self._complain([reject], len(rows))
 
         self.pipeline.on_refusal = complain
 

@@ -41,16 +41,16 @@ class Decoder(TextStream):
         if not isinstance(rows, Block):
             yield self._fit(rows, job)
             return
-        for batch, rejects, notes in self.parse(rows, job):
+        for batch, rejects, notes, describe in self.parse(rows, job):
             for note in notes:
                 self._note(note)
             if self.messages and len(batch) and all(each.null_count for each in batch.columns):
                 filled = np.logical_or.reduce([present(column) for column in batch.columns])
                 rejects += [Reject(0, "it has none of the job's columns", "")] * int(sum(~filled))
-                batch = batch.filter(filled)
+                batch, describe = batch.filter(filled), lambda row, why: Reject(0, why, "")
             if self.live and self.parsers and self.parsers[job].splitter.open_ended:
                 batch = batch.replace_schema_metadata(SPARSE)
-            yield Parsed(batch, rejects, [])
+            yield Parsed(batch, rejects, [], describe)
 
     def _fit(self, batch: pa.RecordBatch, job: int) -> Parsed:
         needs = self._needs[job]

@@ -89,8 +89,8 @@ class Ingest:
         self.decoder.live = feed.live
         if unmined:
             feed.adopt(unmined)
-        for branch in self.branches * feed.live:
-            branch.forgive_refusals(always=feed.of_messages)
+        for branch in self.branches:
+            branch.forgive_refusals(feed)
 
     def step(self, wait: float, cpu: float, k: float) -> bool:
         """Wait for rows, and mine for a moment. Return whether any came.

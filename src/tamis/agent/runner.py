@@ -204,12 +204,15 @@ class Agent:
             while ingest.step(0, 1.0, plan.k) and time.monotonic() < deadline:
                 pass
         ingest.tick()
+        tally, account = ingest.branches[0].tally, ingest.branches[0].pipeline.account
         if ingest.feed.ended:
-            ingest.branches[0].pipeline.account.check_usable()
+            tally.check_any_used(account.rejected, account.received)
         self.governor.plan = replace_fields(plan, reasons=())
         self._announce()
         self.save()
         self.outputs.report(ingest.queued, last=True)
+        if ingest.feed.ended:
+            tally.check_most_used(account.rejected, account.received)
 
     def _state(self) -> object:
         """Return what changes whenever a checkpoint would."""

@@ -20,6 +20,7 @@ from tamis.miners.per_key.task import per_key
 
 if TYPE_CHECKING:
     from tamis.pipeline.step import Pipeline
+    from tamis.sources.reader import Reader
 
 Sources = Annotated[str, Parameter(help="Files, or - for standard input.", required=True)]
 Json = Annotated[bool, Parameter(help="Print one JSON object.")]
@@ -96,16 +97,20 @@ def mine(task: Task, sources: Sequence[str], mining: Mining, options: Reading) -
     spread = {}
     with ExitStack() as outputs:
         if mining.spreads:
-            spread["parts"] = mining.mine(pipeline, sources, options, [mining.save, mining.report])
+            written = [mining.save, mining.report]
+            reader, spread["parts"] = mining.mine(pipeline, sources, options, written)
         else:
-            _mine_in_order(pipeline, sources, mining, options, outputs)
+            reader = _mine_in_order(pipeline, sources, mining, options, outputs)
+        pipeline.reject(reader.rejected - reader.refused)
+        counts = pipeline.account.rejected, pipeline.account.received
+        reader.tally.check_any_used(*counts)
         task.finish(pipeline.miner)
-        pipeline.account.check_usable()
     if mining.save:
         pipeline.miner.save(mining.save)
     result = pipeline.result() | spread
     with reporting(mining.report, [result], sources):
         print_result(result, mining.json)
+    reader.tally.check_most_used(*counts, can_ignore=hasattr(miner, "roles"))
 
 
 def _mine_in_order(
@@ -114,7 +119,7 @@ def _mine_in_order(
     mining: Mining,
     options: Reading,
     outputs: ExitStack,
-) -> None:
+) -> "Reader":
     """`outputs` holds `--out` open, so that a run that fails at its end leaves no file."""
     from tamis.cli.every import Every
     from tamis.cli.writing import writing
@@ -128,10 +133,10 @@ def _mine_in_order(
             batches = outputs.enter_context(every).cut(batches)
         write = outputs.enter_context(writing(mining.out)) if mining.out else None
         for batch in batches:
-            mined = pipeline.step(batch)
+            mined = pipeline.step_or_reject(batch, reader.refuser())
             if write and mined.predictions is not None:
                 write(beside(mined.rows, mined.predictions))
-    pipeline.reject(reader.rejected)
+    return reader
 
 
 def _refuse_tables(sources: Sequence[str]) -> None:

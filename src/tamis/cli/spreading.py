@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tamis.core.needs import Needs
     from tamis.pipeline.step import Pipeline
     from tamis.scale.spread import Spread
+    from tamis.sources.reader import Reader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +76,8 @@ class Spreading:
         sources: Sequence[str],
         options: Reading | None,
         outputs: Sequence[StrPath | None],
-    ) -> int:
-        """Mine the sources into a pipeline. Return how many parts were merged."""
+    ) -> tuple[Reader, int]:
+        """Mine the sources into a pipeline. Return their reader, and how many parts were merged."""
         from tamis.scale.mining import check_order, mine_dealt, mine_files
         from tamis.scale.workers import Cores
 
@@ -84,10 +85,6 @@ class Spreading:
         needs = pipeline.task.needs(pipeline.miner)
         if self.by_file(sources, least=self.jobs or 1):
             with self.reading(sources, needs, options, outputs) as spread:
-                parts = mine_files(pipeline, spread)
-            pipeline.reject(spread.rejected)
-        else:
-            with reading(sources, needs, options, outputs) as reader:
-                parts = mine_dealt(pipeline, reader, Cores(self.jobs or 1).parts)
-            pipeline.reject(reader.rejected)
-        return parts
+                return spread, mine_files(pipeline, spread)
+        with reading(sources, needs, options, outputs) as reader:
+            return reader, mine_dealt(pipeline, reader, Cores(self.jobs or 1).parts)

@@ -13,7 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from tamis.cli.output import note
 from tamis.columns.buffers import is_text, text_array, truths, whole
+from tamis.columns.numbers import parse_plain
 from tamis.columns.text_forms import json_lines, simple
 from tamis.core.errors import InputError
 from tamis.core.files import StrPath, replacing
@@ -49,9 +51,11 @@ def writing(
         writer = _writer(suffix, stream)
         stack.callback(writer.close)
 
+        fit = _FixedColumns(path).fit if not isinstance(writer, _Json) else lambda table: table
+
         def write(rows: pa.RecordBatch | pa.Table) -> None:
             try:
-                writer.write(pa.table(rows.columns, rows.schema.names))
+                writer.write(fit(pa.table(rows.columns, rows.schema.names)))
             except pa.ArrowException as error:
                 raise InputError(f"cannot write {path}: {error}") from error
 
@@ -69,6 +73,31 @@ def _writer(suffix: str, stream: BinaryIO) -> _Writer:
     if suffix in (".parquet", *_ARROW_SUFFIXES):
         return _Columnar(stream, as_parquet=suffix == ".parquet")
     return _Delimited(stream, "\t" if suffix in (".tsv", ".tab") else ",")
+
+
+class _FixedColumns:
+    """Gives later rows the columns of the first, for a format that names them once."""
+
+    def __init__(self, path: StrPath) -> None:
+        self._name = "standard output" if str(path) == "-" else path
+        self._schema: pa.Schema | None = None
+        self._told = False
+
+    def fit(self, table: pa.Table) -> pa.Table:
+        schema = self._schema = table.schema if self._schema is None else self._schema
+        if table.column_names == schema.names:
+            return table
+        given = set(table.column_names)
+        if (late := sorted(given - set(schema.names))) and not self._told:
+            self._told = True
+            note(
+                f"tamis: {self._name} leaves out the columns that first came after its first rows, "
+                f"such as {late[0]!r}; a .jsonl file keeps them"
+            )
+        columns = [
+            table[f.name] if f.name in given else pa.nulls(len(table), f.type) for f in schema
+        ]
+        return pa.table(columns, schema.names)
 
 
 class _Delimited:
@@ -122,6 +151,7 @@ class _Columnar:
     def __init__(self, stream: BinaryIO, as_parquet: bool) -> None:
         self._stream, self._as_parquet = stream, as_parquet
         self._file: Any = None
+        self._emptied = set[str]()
 
     def write(self, table: pa.Table) -> None:
         from pyarrow import parquet
@@ -133,6 +163,15 @@ class _Columnar:
             checked = partial(parquet.ParquetWriter, write_page_checksum=True)
             opener = checked if self._as_parquet else pa.ipc.new_file
             self._file = opener(self._stream, self._schema)
+        for place, field in enumerate(self._schema):
+            if pa.types.is_floating(field.type) and is_text(table[place].type):
+                if field.name not in self._emptied:
+                    note(
+                        f"tamis: column {field.name!r} is written as numbers, so its words are "
+                        "left out; a .csv or .jsonl file keeps them"
+                    )
+                self._emptied.add(field.name)
+                table = table.set_column(place, field, parse_plain(whole(table[place])))
         self._file.write_table(table.cast(self._schema))
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 LINE = "line"
 UNTYPED = {b"tamis": b"untyped"}
-"""The metadata of a column that comes as text only because its first cells were all missing."""
+"""The metadata of a column that comes as text only because the reader leaves its type open."""
 NOMINAL = {b"tamis": b"nominal"}
 """The metadata of a column that its file declares as categories."""
 
@@ -33,12 +33,26 @@ class Needs:
     """Categories, whatever the first rows hold: trimmed, and missing where `NA` or the like."""
     optional: Sequence[str] = ()
     """Names above that a file may lack."""
+    filled: Sequence[str] = ()
+    """Names above whose cell no row may leave empty."""
+    non_negative: Sequence[str] = ()
+    """Numbers above that no row may have below 0, or infinite."""
+    others: bool = False
+    """Read the other columns too, though `columns` names some."""
+    mixed: bool = False
+    """A column without a role may hold numbers in some rows and words in others, as when rows
+    come from many devices. A batch with any words in it has it as `UNTYPED` text."""
     others_verbatim: bool = False
     """Treat as verbatim every column that has no role above, as a job that copies them does."""
     plain_times: bool = False
     """Times that are numbers are used as they stand, and not as moments."""
     lines: bool = False
     """Read text as plain lines, into the one column `line`."""
+
+    @property
+    def reads_all(self) -> bool:
+        """Whether columns that it does not name are read, even those that first come late."""
+        return self.columns is None or self.others
 
     @property
     def named(self) -> tuple[str, ...]:

@@ -2,8 +2,6 @@
 
 import msgspec
 
-from tamis.core.errors import InputError
-
 
 class Account(msgspec.Struct):
     """One miner's rows. `received` is the sum of all the others."""
@@ -27,14 +25,6 @@ class Account(msgspec.Struct):
     def balanced(self) -> bool:
         """Whether every row received is accounted for."""
         return bool(2 * self.received == sum(msgspec.structs.astuple(self)))
-
-    def check_usable(self) -> None:
-        """Refuse a stream that has ended, if every row of it was rejected."""
-        if 0 < self.rejected == self.received:
-            raise InputError(
-                f"there is no usable row: all {self.rejected:,} are malformed, lack a needed cell, "
-                "or hold one too long for the budget"
-            )
 
     def enter(self, fate: str, rows: int) -> None:
         """Enter rows that never reach the pipeline, under the field that says why."""

@@ -1,6 +1,7 @@
 """The step that files, agents, servers and workers all take."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tamis.core import snapshot
-from tamis.core.errors import BudgetError, InputError, SnapshotError, TamisError
+from tamis.core.errors import BudgetError, InputError, SnapshotError, TamisError, UnknownNameError
 from tamis.core.miner import Miner
 from tamis.core.needs import Needs
 from tamis.core.registry import from_bytes
@@ -19,6 +20,8 @@ from tamis.pipeline.stages.base import Sieve, Stage, Tick
 
 _KIND = "pipeline"
 _SETTLED_ROWS = 256
+_HOPELESS_ROWS = 10_000
+Refusal = Callable[[TamisError, pa.RecordBatch], None]
 
 
 class Pipeline:
@@ -45,8 +48,9 @@ class Pipeline:
         self.task = per_key(task, miner)
         self.miner, self.stages, self.sieve = miner, stages, sieve
         self.account = account or Account()
-        self.on_refusal: Callable[[TamisError, int], None] | None = None
-        """If set, rows that a stage or the miner refuses are rejected, and it hears how many."""
+        self.on_refusal: Refusal | None = None
+        """If set, rows that a stage or the miner refuses are rejected, and it hears of them."""
+        self._refused = 0
 
     @staticmethod
     def opened(task: Task, data: bytes) -> "Pipeline":
@@ -64,6 +68,8 @@ class Pipeline:
         """Tell each stage what those after it use. Return what to ask of the reader."""
         needs = self.task.needs(self.miner)
         needs = self.sieve.needs(needs) if self.sieve else needs
+        if self.stages:  # a filter may drop the rows that the miner could not use
+            needs = replace(needs, filled=(), non_negative=())
         for stage in reversed(self.stages):
             needs = stage.needs(needs)
         return needs
@@ -75,6 +81,26 @@ class Pipeline:
         """
         self.account.received += batch.num_rows
         return self._through(self.stages, batch, sieved)
+
+    def step_or_reject(
+        self, batch: pa.RecordBatch, reject: Callable[[pa.RecordBatch, str], None]
+    ) -> Mined:
+        """Like `step`, but give `reject` each row that is refused, with the reason."""
+
+        def hear(error: TamisError, rows: pa.RecordBatch) -> None:
+            self.blame_job(error)
+            reject(rows, str(error))
+
+        self.on_refusal = hear
+        return self.step(batch)
+
+    def blame_job(self, error: TamisError) -> None:
+        """Raise a refusal that is the job's fault and no row's, so that no row could mend it."""
+        self._refused += 1
+        rows = self.miner.rows
+        stuck = rows <= _SETTLED_ROWS <= self._refused or max(rows, _HOPELESS_ROWS) < self._refused
+        if stuck or isinstance(error, UnknownNameError):
+            raise error
 
     def release(self, tick: Tick) -> list[Mined]:
         """Mine the rows that stages have held for long enough."""
@@ -149,13 +175,15 @@ class Pipeline:
 
     def _through(self, stages: Sequence[Stage], batch: pa.RecordBatch, sieved: bool) -> Mined:
         account = self.account
-        for stage in stages:
+        for place, stage in enumerate(stages):
             try:
                 batch = stage.apply(batch, account) if batch.num_rows else batch
             except InputError as error:
                 if self.on_refusal is None:
                     raise
-                self.on_refusal(error, batch.num_rows)
+                if halves := _halves(batch, error):
+                    return Mined.joined([self._through(stages[place:], h, sieved) for h in halves])
+                self.on_refusal(error, batch)
                 account.rejected += batch.num_rows
                 return Mined()
         if self.sieve and batch.num_rows and not sieved:
@@ -184,8 +212,13 @@ class Pipeline:
             hopeless = isinstance(error, BudgetError) and self.miner.rows < _SETTLED_ROWS
             if self.on_refusal is None or hopeless:
                 raise
-            if batch.num_rows == 1:
-                self.on_refusal(error, 1)
-                return Mined(rejected=1)
-        middle = batch.num_rows // 2
-        return Mined.joined([self._mine(batch[:middle]), self._mine(batch[middle:])])
+            if not (halves := _halves(batch, error)):
+                self.on_refusal(error, batch)
+                return Mined(rejected=batch.num_rows)
+        return Mined.joined([self._mine(half) for half in halves])
+
+
+def _halves(batch: pa.RecordBatch, error: TamisError) -> list[pa.RecordBatch]:
+    """Cut a refused batch in two, unless all of it is at fault."""
+    middle = 0 if isinstance(error, UnknownNameError) else batch.num_rows // 2
+    return [batch[:middle], batch[middle:]] if middle else []

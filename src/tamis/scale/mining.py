@@ -1,7 +1,6 @@
 """Mining a stream in parts, each with a miner of its own, and merging those."""
 
 from collections import deque
-from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -18,6 +17,7 @@ from tamis.pipeline.account import Account
 from tamis.pipeline.step import Pipeline
 from tamis.scale.parts import in_a_tree
 from tamis.scale.spread import Spread
+from tamis.sources.reader import Reader
 
 _Mined = tuple[bytes, Account]
 _WAITING_BATCHES = 2
@@ -48,14 +48,14 @@ def mine_files(pipeline: Pipeline, spread: Spread) -> int:
     return spread.parts
 
 
-def mine_dealt(pipeline: Pipeline, batches: Iterable[pa.RecordBatch], jobs: int) -> int:
+def mine_dealt(pipeline: Pipeline, reader: Reader, jobs: int) -> int:
     """Deal one stream's batches in turn to threads. Return how many of them got any."""
     lanes: list[tuple[Pipeline, ThreadPoolExecutor]] = []
     waiting, turn = deque[Future[Any]](), 0
     with ExitStack() as stack:
-        for batch in batches:
+        for batch in reader:
             if not lanes and pipeline.miner.rows < FIRST_ROWS:
-                pipeline.step(batch)
+                pipeline.step_or_reject(batch, reader.refuser())
                 continue
             if not lanes:
                 blank = pipeline.miner.blank()
@@ -64,7 +64,7 @@ def mine_dealt(pipeline: Pipeline, batches: Iterable[pa.RecordBatch], jobs: int)
                 lane = Pipeline(pipeline.task, blank.copy())
                 lanes.append((lane, stack.enter_context(ThreadPoolExecutor(1))))
             lane, thread = lanes[turn]
-            waiting.append(thread.submit(lane.step, batch))
+            waiting.append(thread.submit(lane.step_or_reject, batch, reader.refuser()))
             if len(waiting) > _WAITING_BATCHES * jobs:
                 waiting.popleft().result()
         for step in waiting:
@@ -79,14 +79,14 @@ def _settles(scout: Pipeline, batch: pa.RecordBatch) -> bool:
     """Mine first rows, and tell whether the columns now have their roles."""
     for rows in (batch[:FIRST_ROWS], batch[FIRST_ROWS:]):
         if len(rows) and scout.miner.rows < FIRST_ROWS:
-            scout.step(rows)
+            scout.step_or_reject(rows, lambda row, reason: None)
     return scout.miner.rows >= FIRST_ROWS
 
 
-def _mine(task: Task, start: bytes, batches: Iterable[pa.RecordBatch]) -> _Mined:
+def _mine(task: Task, start: bytes, reader: Reader) -> _Mined:
     pipeline = Pipeline(task, from_bytes(start))
-    for batch in batches:
-        pipeline.step(batch)
+    for batch in reader:
+        pipeline.step_or_reject(batch, reader.refuser())
     return _finished(pipeline)
 
 

@@ -3,20 +3,18 @@
 These are pure functions of their arguments, so one that runs twice still counts once.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any, Generic, TypeVar
-
-import pyarrow as pa
 
 from tamis.sources.blocks import Reject
 from tamis.sources.options import ReadOptions
 from tamis.sources.reader import Precedent, Reader
 
 T = TypeVar("T")
-Digest = Callable[[Iterable[pa.RecordBatch]], T]
+Digest = Callable[[Reader], T]
 Join = Callable[[T, T], T]
 
 
@@ -27,6 +25,7 @@ class Outcome(Generic[T]):
     value: T
     rows: int
     rejected: int
+    refused: int
     rejects: list[Reject]
     notes: list[str]
 
@@ -53,7 +52,7 @@ class Part(Generic[T]):
             if watch:
                 watch(reader)
             value = self.digest(reader)
-        return Outcome(value, reader.rows, reader.rejected, rejects, reader.notes)
+        return Outcome(value, reader.rows, reader.rejected, reader.refused, rejects, reader.notes)
 
 
 def joined(join: Join[T], first: Outcome[T], second: Outcome[T]) -> Outcome[T]:
@@ -62,6 +61,7 @@ def joined(join: Join[T], first: Outcome[T], second: Outcome[T]) -> Outcome[T]:
         join(first.value, second.value),
         first.rows + second.rows,
         first.rejected + second.rejected,
+        first.refused + second.refused,
         first.rejects + second.rejects,
         first.notes + second.notes,
     )

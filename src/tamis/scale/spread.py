@@ -76,8 +76,9 @@ class Spread(Reader):
             self.on_note(note)
         if outcome.rejects:
             self.first_reject = outcome.rejects[0]
+            self.tally.add(outcome.rejects)
             self.on_rejects(outcome.rejects)
-        self.rejected = outcome.rejected
+        self.rejected, self.refused = outcome.rejected, outcome.refused
         return outcome.value
 
 

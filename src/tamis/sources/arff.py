@@ -8,7 +8,6 @@ from tamis.core.needs import Needs
 from tamis.sources.blocks import Block, check_width
 from tamis.sources.delimited import DelimitedSplitter
 from tamis.sources.dialect import Dialect
-from tamis.sources.naming import choose
 
 DATA_LINE = re.compile(rb"(?im)^[ \t]*@data\b.*\n")
 _QUOTED = rb"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -24,7 +23,7 @@ _ESCAPES = {b"n": b"\\n", b"r": b"\\r", b"t": b"\t"}
 class ArffSplitter(DelimitedSplitter):
     """Rewrites each row as CSV. `?` is missing, and a sparse row is filled in."""
 
-    def __init__(self, head: Block, needs: Needs) -> None:
+    def __init__(self, head: Block) -> None:
         if not (data := DATA_LINE.search(head.data)):
             raise InputError("its ARFF header has no @data line")
         attributes = _ATTRIBUTE.findall(head.data, 0, data.start())
@@ -41,10 +40,14 @@ class ArffSplitter(DelimitedSplitter):
             self._zeros.append(b"0" if numeric else first_value[0] if first_value else b"")
         if not kinds:
             raise InputError("its ARFF header has no @attribute line")
-        names = list(kinds)
-        super().__init__(Dialect(), names, needs)
+        super().__init__(Dialect(), list(kinds))
+        self._kinds = list(kinds.values())
         self.lines_above = head.data.count(b"\n", 0, data.end())
-        self.declared = {name: kinds[names[at]] for name, at in choose(names, needs).items()}
+
+    def select(self, needs: Needs) -> None:
+        """Choose the columns to give, which keep their declared types."""
+        super().select(needs)
+        self.declared = {name: self._kinds[place] for name, place in self._chosen.items()}
 
     def cut(self, data: bytes) -> int:
         """A row never spans lines."""

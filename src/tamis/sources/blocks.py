@@ -10,10 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.core.errors import InputError
+from tamis.core.needs import Needs
 
 SAMPLE_LINES = 256  # as many as a miner looks at to give columns their roles
 MAX_LINE_BYTES = 8 << 20
 MAX_COLUMNS = 20_000
+MAX_LATE_COLUMNS = 1_000
 MAX_NESTING = 100
 NEWLINE = ord("\n")
 _ARROW_BLOCK_BYTES = 1 << 19
@@ -28,11 +30,13 @@ class Reject(NamedTuple):
     source: str = ""
     unit: str = "line"
     """What `line` counts: lines, or the rows of a file that has no lines."""
+    column: str = ""
+    """The column at fault, if one is."""
 
     @property
     def place(self) -> str:
         """Where the row is, for people."""
-        return f"{self.source}, {self.unit} {self.line}"
+        return f"{self.source}, {self.unit} {self.line}" if self.line else f"{self.source}, a row"
 
 
 class Block:
@@ -154,10 +158,12 @@ class Parsed(NamedTuple):
     batch: pa.RecordBatch
     rejects: list[Reject]
     notes: list[str]
+    reject: Callable[[int, str], Reject] = lambda row, reason: Reject(0, reason, "")
+    """Describe a row of the batch, given its index and a reason."""
 
 
 class Splitter:
-    """Splits the blocks of one text format into cells."""
+    """Splits the blocks of one text format into cells, once `select` has said which."""
 
     open_ended = False
     """Whether later rows may bring further columns."""
@@ -178,6 +184,10 @@ class Splitter:
         self.notes: list[str] = []
         self.doubts: list[str] = []
         """What would be errors, were no more lines to come."""
+
+    def select(self, needs: Needs) -> None:
+        """Choose the columns to give, or refuse a name that the text lacks."""
+        raise NotImplementedError
 
     def cut(self, data: bytes) -> int:
         """Return how many bytes of these whole lines can be split without seeing what follows."""

@@ -61,7 +61,7 @@ def _parquet_batches(file: pa.NativeFile, source: Source, needs: Needs) -> Itera
     wanted = set(map(fold_name, needs.named))
     columns = [name for name in names if fold_name(name) in wanted]
     # A name that is not at the top may be nested or misspelt, which takes every column to tell.
-    if needs.columns is None or not wanted or wanted - set(map(fold_name, columns)):
+    if needs.reads_all or not wanted or wanted - set(map(fold_name, columns)):
         columns = names
     rows, done = _batch_rows(len(columns)), 0
     for batch in reader.iter_batches(rows, columns=None if columns is names else columns):
@@ -127,7 +127,7 @@ def _cells(batches: Iterator[pa.RecordBatch], needs: Needs) -> Iterator[Cells]:
             unused.append(name)
     check_width(len(paths))
     lists = [name for name in unused if not name.startswith("__index_level_")]
-    if lists and needs.columns is None:
+    if lists and needs.reads_all:
         notes.append(f"lists of varying length are left out: {listed(lists)}")
     places = list(paths.values())
     chosen = choose([None if name in unused else name for name in paths], needs)

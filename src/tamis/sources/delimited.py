@@ -32,14 +32,22 @@ _COMMA_NUMBER = re.compile(rb"[-+]?\d+(,\d+)?\s*")
 class DelimitedSplitter(Splitter):
     """Splits rows whose dialect and columns are known."""
 
-    def __init__(self, dialect: Dialect, names: Sequence[str | None], needs: Needs) -> None:
+    def __init__(self, dialect: Dialect, names: Sequence[str | None]) -> None:
         super().__init__(len(names))
         self.dialect, self.delimiter = dialect, dialect.delimiter
         self._records = Records(dialect, self.width)
-        self._chosen = choose(names, needs)
+        self._names, self._keys = names, [str(place) for place in range(self.width)]
+        self._blank = rf'^[\s"{re.escape(self.delimiter.strip())}]*$'
+        self.faults: dict[int, str] = {}
+        """Lines known to hold no data, by their number, with the reason."""
+        self.totals: re.Pattern[bytes] | None = None
+        """A last row that sums up the others."""
+
+    def select(self, needs: Needs) -> None:
+        """Choose the columns to give."""
+        self._chosen = choose(self._names, needs)
         if not self._chosen:
             raise InputError("it has no columns")
-        self._keys = [str(place) for place in range(self.width)]
         wanted = [str(place) for place in sorted(set(self._chosen.values()))]
         self._first = int(wanted[0])
         self._wanted = wanted
@@ -50,11 +58,6 @@ class DelimitedSplitter(Splitter):
             strings_can_be_null=True,
             check_utf8=False,
         )
-        self._blank = rf'^[\s"{re.escape(self.delimiter.strip())}]*$'
-        self.faults: dict[int, str] = {}
-        """Lines known to hold no data, by their number, with the reason."""
-        self.totals: re.Pattern[bytes] | None = None
-        """A last row that sums up the others."""
 
     def tidy(self, block: Block) -> Block:
         """Rewrite lines, one for one, as plain CSV."""
@@ -218,7 +221,7 @@ def open_delimited(head: Block, needs: Needs, options: ReadOptions) -> Delimited
     if not rows:
         raise InputError("it has no rows")
     layout = find_layout(rows, needs, options.header, at_top=options.skip_lines is not None)
-    splitter = DelimitedSplitter(dialect, layout.names, needs)
+    splitter = DelimitedSplitter(dialect, layout.names)
     splitter.lines_above = layout.lines_above
     splitter.notes = _notes(layout, rows, options)
     header = layout.header

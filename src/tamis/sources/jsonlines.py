@@ -6,7 +6,7 @@ line, with each value as text.
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
@@ -19,8 +19,9 @@ from tamis.columns.tables import fold_name, unique_name
 from tamis.core.errors import InputError, unknown_name
 from tamis.core.needs import Needs
 from tamis.sources.blocks import (
+    MAX_COLUMNS,
+    MAX_LATE_COLUMNS,
     MAX_NESTING,
-    SAMPLE_LINES,
     Block,
     Cells,
     PlainForm,
@@ -32,14 +33,13 @@ from tamis.sources.blocks import (
 from tamis.sources.naming import KeyPath, choose, nested_column
 
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} deep, which is the limit"
-
-
+_NOT_FINITE = re.compile(r"""("(?:[^"\\]++|\\.)*+"?)|[-+]?\b(?i:nan|inf)\b""")
 _TYPED = json.JSONDecoder(parse_int=len, strict=False)  # for the types alone
 _AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 
 
 class JsonSplitter(Splitter):
-    """Splits lines that each hold one object, by the keys of the first lines."""
+    """Splits lines that each hold one object. A key that comes late adds a column."""
 
     open_ended = True
     few_lines = 256
@@ -49,29 +49,49 @@ class JsonSplitter(Splitter):
         if not rows:
             cause = f"; line {rejects[0].line}: {rejects[0].reason}" if rejects else ""
             raise InputError(f"it has no usable row{cause}")
-        named = set(map(fold_name, needs.named))
-        types = _leaf_types(list(rows.values()), named)
-        paths: dict[str, KeyPath] = {}
-        for path in types:
-            paths[unique_name(_name_of(path), paths)] = path
-        self._known = list(paths)
-        self._unseen, doubts = self._awaited(needs, complete=head.last)
-        if doubts and not patient:
+        self._named = set(map(fold_name, needs.named))
+        self._complete, self._patient = head.last, patient
+        self._types: dict[KeyPath, set[type]] = {}
+        self._known: dict[str, KeyPath] = {}
+        self._met: set[KeyPath] = set()
+        """The paths so far, with those of the objects and lists that hold them."""
+        self._has_blank_keys = False
+        self._add(_leaf_types(list(rows.values()), self._named))
+        super().__init__(len(self._known))
+
+    def select(self, needs: Needs) -> None:
+        """Choose the columns to give. A key that is asked for may yet come."""
+        self._needs = needs
+        self._unseen, doubts = self._awaited(needs, self._complete)
+        if doubts and not self._patient:
             raise doubts[0]
-        paths |= {name: tuple(name.split(".")) for name in self._unseen}
-        super().__init__(len(paths))
         self.doubts = list(map(str, doubts))
+        self.notes = self._arrange()
+        if not self._paths:
+            raise InputError("its objects have no keys that hold single values")
+        self.evident = not self._unseen and (not needs.reads_all or needs.others_verbatim)
+
+    def _add(self, types: dict[KeyPath, set[type]]) -> None:
+        self._types |= types
+        for path in types:
+            self._known[unique_name(_name_of(path), self._known)] = path
+            self._met.update(path[:depth] for depth in range(1, len(path) + 1))
+
+    def _arrange(self) -> list[str]:
+        """Work out the columns, and how Arrow reads them, from the keys so far. Return notes."""
+        needs, types, known = self._needs, self._types, set(map(fold_name, self._known))
+        absent = [name for name in needs.named if fold_name(name) not in known]
+        awaited = [name for name in absent if name not in needs.optional]
+        paths = self._known | {name: tuple(name.split(".")) for name in awaited}
+        self.width = check_width(len(paths))
         lists = [
             name
             for name, path in paths.items()
-            if list in types.get(path, ()) and fold_name(name) not in named
+            if list in types.get(path, ()) and fold_name(name) not in self._named
         ]
         places = list(paths.values())
         chosen = choose([None if name in lists else name for name in paths], needs)
         self._paths = {name: places[place] for name, place in chosen.items()}
-        if not self._paths:
-            raise InputError("its objects have no keys that hold single values")
-        self.evident = not self._unseen and (needs.columns is not None or needs.others_verbatim)
         found = {name: types.get(path, set()) for name, path in self._paths.items()}
         numeric = [name for name, kinds in found.items() if kinds and kinds <= {int, float}]
         self.declared = dict.fromkeys(numeric, "numbers")
@@ -83,10 +103,33 @@ class JsonSplitter(Splitter):
         )
         self._lists = {name for name, kinds in found.items() if list in kinds}
         self._numbers = set(numeric) - as_written
-        self._expected = set(types) if needs.columns is None else None
-        if lists and needs.columns is None:
-            self.notes.append(f"lists of varying length are left out: {listed(lists)}")
-            self._expected = None
+        self._grows = (needs.reads_all or bool(absent)) and len(types) < MAX_LATE_COLUMNS
+        if lists and needs.reads_all:
+            return [f"lists of varying length are left out: {listed(lists)}"]
+        return []
+
+    def _grow(self, block: Block, rows: dict[int, Any]) -> list[str]:
+        """Add the keys that are new, each with the type of its first value. Return notes."""
+        count = len(self._types)
+        for index, row in rows.items():
+            late = [value is not None for path, value in _leaves(row) if path not in self._met]
+            self._has_blank_keys |= not all(late)
+            if len(self._types) < MAX_LATE_COLUMNS and any(late):
+                typed = _decoded(block.part(index, index + 1), _TYPED)[0][0]
+                found = _leaf_types([typed], self._named, limited=False).items()
+                new = [(path, kinds) for path, kinds in found if kinds and self._is_new(path)]
+                self._add(dict(new[: MAX_LATE_COLUMNS - len(self._types)]))
+        if len(self._types) == count:
+            return []
+        notes = self._arrange()
+        if not self._grows and self._needs.reads_all:
+            notes.append(
+                f"it has {MAX_LATE_COLUMNS:,} keys by now; further ones are read only by name"
+            )
+        return notes
+
+    def _is_new(self, path: KeyPath) -> bool:
+        return (path[:-1] if isinstance(path[-1], int) else path) not in self._met
 
     def _awaited(self, needs: Needs, complete: bool) -> tuple[set[str], list[InputError]]:
         """Return the names asked for that the first lines lack, and why some may never come."""
@@ -108,21 +151,14 @@ class JsonSplitter(Splitter):
         """Split line by line, leaving out blank lines and rejecting malformed ones."""
         rows, rejects = _decoded(block, _AS_TEXT)
         objects, lines = list(rows.values()), list(rows)
+        notes = self._grow(block, rows) if self._grows else []
         columns = {
             name: _written_cells(objects, path, name in self._lists)
             for name, path in self._paths.items()
         }
-        cells = Cells(columns, lambda row, reason: block.reject(lines[row], reason), rejects)
-        if (expected := self._expected) is not None and block.first_line > 1:
-            paths = (path for row in objects for path, _ in _leaves(row))
-            known = {path[:depth] for path in expected for depth in range(1, len(path) + 1)}
-            if late := next((path for path in paths if path not in known), None):
-                self._expected = None
-                cells.notes.append(
-                    f"keys that the first {SAMPLE_LINES:,} lines lack, such as "
-                    f"{listed([_name_of(late)])}, are read only when asked for by name"
-                )
-        return self._seen(cells)
+        return self._seen(
+            Cells(columns, lambda row, reason: block.reject(lines[row], reason), rejects, notes)
+        )
 
     def split_regular(self, block: Block, forms: Mapping[str, PlainForm]) -> Cells | None:
         """Split by Arrow, unless some line is blank, malformed or unlike the first ones."""
@@ -132,7 +168,12 @@ class JsonSplitter(Splitter):
         filled = np.flatnonzero((starts != ord("\n")) & (starts != ord("\r")))
         if len(filled) == 0 or (starts[filled] != ord("{")).any():
             return None
-        unexpected = "ignore" if self._expected is None else "error"
+        unexpected = "error" if self._grows else "ignore"
+        if self._grows and (self._has_blank_keys or len(self._paths) < len(self._types)):
+            brackets = np.add.reduceat(block.codes | 32 == ord("{"), block.edges[:-1], dtype=int)
+            if brackets.max() > 10 * MAX_NESTING:
+                return None  # Arrow would recurse as deep as a line is nested
+            unexpected = "infer"
         try:
             table = arrow_json.read_json(
                 pa.BufferReader(block.data),
@@ -142,7 +183,8 @@ class JsonSplitter(Splitter):
             columns = {name: _column(table, path) for name, path in self._paths.items()}
         except pa.ArrowException:
             return None
-        if len(table) != len(filled):
+        inferred = _paths_in(table.schema) if unexpected == "infer" else ()
+        if len(table) != len(filled) or not self._met.issuperset(inferred):
             return None
         for name in columns.keys() - self._numbers - self._lists:
             columns[name] = without_empty(columns[name].cast(pa.string()))
@@ -165,7 +207,7 @@ def _decoded(block: Block, decoder: json.JSONDecoder) -> tuple[dict[int, Any], l
                 continue
             if line.count("{") + line.count("[") > MAX_NESTING and _depth(line) > MAX_NESTING:
                 raise InputError(_TOO_DEEP)
-            if not isinstance(row := decoder.decode(line), dict):
+            if not isinstance(row := _value(line, decoder), dict):
                 raise InputError("it is not a JSON object")
             rows[index] = row
         except json.JSONDecodeError as error:
@@ -177,6 +219,24 @@ def _decoded(block: Block, decoder: json.JSONDecoder) -> tuple[dict[int, Any], l
         except InputError as error:
             rejects.append(block.reject(index, str(error)))
     return rows, rejects
+
+
+def _value(line: str, decoder: json.JSONDecoder) -> Any:
+    """Decode a line, which may spell what is no number as C's printf does."""
+    try:
+        return decoder.decode(line)
+    except json.JSONDecodeError:
+        if (mended := _NOT_FINITE.sub(lambda hit: hit[1] or "null", line)) == line:
+            raise
+        return decoder.decode(mended)
+
+
+def _paths_in(fields: Iterable[pa.Field], above: KeyPath = ()) -> Iterator[KeyPath]:
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from _paths_in(field.type, (*above, field.name))
+        elif not pa.types.is_null(field.type):
+            yield (*above, field.name)
 
 
 def _depth(line: str) -> int:
@@ -203,13 +263,15 @@ def _leaves(value: dict[str, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath
             yield (*path, key), item
 
 
-def _leaf_types(rows: list[dict[str, Any]], named: set[str]) -> dict[KeyPath, set[type]]:
+def _leaf_types(
+    rows: list[dict[str, Any]], named: set[str], limited: bool = True
+) -> dict[KeyPath, set[type]]:
     """Return the types found at each path. A vector is several paths, unless it is `named`."""
     values: dict[KeyPath, list[Any]] = {}
     for row in rows:
         for path, value in _leaves(row):
             values.setdefault(path, []).append(value)
-        check_width(len(values))
+        check_width(len(values) * limited)
     parents = {path[:depth] for path in values for depth in range(1, len(path))}
     types: dict[KeyPath, set[type]] = {}
     for path, found in values.items():
@@ -220,10 +282,10 @@ def _leaf_types(rows: list[dict[str, Any]], named: set[str]) -> dict[KeyPath, se
             and fold_name(_name_of(path)) not in named
             and (length := lengths.pop())
         ):
-            check_width(len(types) + length)
+            check_width((len(types) + length) * limited)
             items = {type(item) for value in found for item in value} - {type(None)}
             if items <= {int, float}:
-                types |= {(*path, index): items for index in range(length)}
+                types |= {(*path, index): items for index in range(min(length, MAX_COLUMNS))}
                 continue
         if found or path not in parents:
             types[path] = set(map(type, found))

@@ -77,17 +77,41 @@ class Texts(Kind):
 
 @dataclass
 class Untyped(Kind):
-    """A column that is empty at first. It is text, which loses nothing, with numbers made plain."""
+    """A column whose type is left open. It is text, with numbers made plain."""
 
-    decimal_comma: bool
+    commas: Numerals | None
+    """How a cell with a comma is read, if that can be a decimal mark."""
+    words: Texts = field(default_factory=Texts)
 
     def convert(self, cells: pa.Array) -> Typed:
         """Trim cells, find the missing ones, and turn decimal commas into points."""
-        texts = Texts().convert(cells).values
-        if self.decimal_comma:
-            numbers = Numerals(",").read(texts)[0]
+        if not is_text(cells.type):
+            return Typed(cells.cast(pa.string()))
+        texts = self.words.convert(cells).values
+        if self.commas and b"," in text_bytes(texts)[1]:
+            numbers = self.commas.read(only(texts, truths(pc.match_substring(texts, ","))))[0]
             texts = pc.coalesce(pa.array(numbers, from_pandas=True).cast(pa.string()), texts)
         return Typed(texts)
+
+
+@dataclass
+class Mixed(Kind):
+    """The usual kind while every cell of a batch fits it, and otherwise text."""
+
+    usual: Kind
+    text: Untyped
+
+    @property
+    def plain_form(self) -> PlainForm | None:
+        """That of the usual kind."""
+        return self.usual.plain_form
+
+    def convert(self, cells: pa.Array) -> Typed:
+        """Give cells the usual type, if they all can have it."""
+        values, bad = self.usual.convert(cells)
+        if bad is None or not bad.any():
+            return Typed(values)
+        return Typed(pc.if_else(bad, self.text.convert(cells).values, values.cast(pa.string())))
 
 
 class Truths(Kind):

@@ -18,8 +18,11 @@ from tamis.sources.naming import choose
 class LineSplitter(Splitter):
     """Gives each line that is not empty, as it is written."""
 
-    def __init__(self, needs: Needs) -> None:
+    def __init__(self) -> None:
         super().__init__(width=1)
+
+    def select(self, needs: Needs) -> None:
+        """Name the one column."""
         self._names = choose([LINE], needs)
 
     def split_regular(self, block: Block, forms: Mapping[str, PlainForm]) -> Cells | None:

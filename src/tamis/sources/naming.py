@@ -22,7 +22,7 @@ def choose(names: Sequence[str | None], needs: Needs) -> dict[str, int]:
         for name in needs.named
         if name not in needs.optional or fold_name(name) in folded
     }
-    if needs.columns is not None and chosen:
+    if chosen and not needs.reads_all:
         return chosen
     taken = set(chosen.values())
     chosen |= {name: place for name, place in places.items() if place not in taken}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from threading import Event
+from threading import Event, Lock
 from typing import Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from tamis.sources.decoding import to_utf8, whole_lines
 from tamis.sources.jsonarray import one_object_a_line
 from tamis.sources.options import Format, ReadOptions
 from tamis.sources.prefetch import prefetched
+from tamis.sources.rejects import Origins, Tally
 from tamis.sources.schema import Schema, typed_batches
 from tamis.sources.streams import CHUNK_BYTES, IDLE_SECONDS, Chunks, Source
 from tamis.sources.text_stream import TextStream
@@ -70,8 +71,12 @@ class Reader:
         self._first_types: pa.Schema | None = part_of and part_of.types
         self._settled: tuple[Needs, Mapping[str, str]] | None = None
         self.rows = self.rejected = 0
+        self.refused = 0
+        """The rows that were given out and then rejected, and so count in both of those."""
         self.interrupted = False
         self.first_reject: Reject | None = None
+        self.tally, self._rejecting = Tally(), Lock()
+        self._latest: tuple[Source, Origins] | None = None
         self.on_rejects: Callable[[list[Reject]], None] = lambda rejects: None
         """Called with the bad rows, in order."""
         self.notes: list[str] = []
@@ -104,8 +109,19 @@ class Reader:
         self.interrupted = True
         self._stop.set()
 
+    def refuser(self) -> Callable[[pa.RecordBatch, str], None]:
+        """Return what rejects a row of the latest batch after all, given the row and a reason."""
+        assert self._latest is not None
+        source, origins = self._latest
+        return lambda row, reason: self._reject(source, [origins.reject(row, reason)], refused=1)
+
+    def origin(self, row: pa.RecordBatch, reason: str) -> Reject:
+        """Describe a row of the latest batch, without rejecting it."""
+        return self._latest[1].reject(row, reason) if self._latest else Reject(0, reason, "")
+
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        for source, (batch, rejects, notes) in self._results:
+        for source, parsed in self._results:
+            batch, rejects, notes, _ = parsed
             if self.interrupted and self.rows and not source.live:
                 return
             for note in (f"{source.name}: {note}" for note in notes):
@@ -113,12 +129,12 @@ class Reader:
                     self.notes.append(note)
                     self.on_note(note)
             if rejects:
-                self._reject(
-                    [one._replace(source=source.name, unit=source.unit) for one in rejects]
-                )
+                self._reject(source, rejects)
             if len(batch):
                 self.rows += len(batch)
-                yield self._like_the_first(batch)
+                batch = self._like_the_first(batch)
+                self._latest = source, Origins(parsed._replace(batch=batch))
+                yield batch
         if self.rows == 0 and not self.interrupted and not self._part_of:
             raise self._nothing_usable()
 
@@ -145,11 +161,15 @@ class Reader:
             if self._stop.is_set():
                 return
 
-    def _reject(self, rejects: list[Reject]) -> None:
+    def _reject(self, source: Source, rejects: list[Reject], refused: int = 0) -> None:
         rejects = rejects[:1] if self._options.strict else rejects
-        self.rejected += len(rejects)
-        self.first_reject = self.first_reject or rejects[0]
-        self.on_rejects(rejects)
+        rejects = [Reject(*one[:3], source.name, source.unit, one.column) for one in rejects]
+        with self._rejecting:
+            self.rejected += len(rejects)
+            self.refused += refused
+            self.first_reject = self.first_reject or rejects[0]
+            self.tally.add(rejects)
+            self.on_rejects(rejects)
         if self._options.strict:
             raise InputError(f"{rejects[0].place}: {rejects[0].reason}")
 
@@ -167,16 +187,20 @@ class Reader:
                 with suppress(pa.ArrowException):
                     column = column.cast(kind)
             columns.append(column)
-        return pa.RecordBatch.from_arrays(columns, self._first_types.names)
+        found = {field.name: field for field in [*self._first_types, *batch.schema]}
+        columns += [batch[name] for name in list(found)[len(columns) :]]
+        fields = [
+            field.with_type(column.type)
+            for field, column in zip(found.values(), columns, strict=True)
+        ]
+        return pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
 
     def _nothing_usable(self) -> InputError:
         names = self._sources[0].name + (" and the others" if len(self._sources) > 1 else "")
-        if (reject := self.first_reject) is None:
+        if not self.rejected:
             return InputError(f"there are no rows in {names}")
-        return InputError(
-            f"there is no usable row in {names}: {self.rejected:,} rejected, "
-            f"the first at {reject.unit} {reject.line}, where {reject.reason}"
-        )
+        cause = self.tally.cause(self.rejected)
+        return InputError(f"there is no usable row: {self.rejected:,} rejected; {cause}")
 
 
 def read(

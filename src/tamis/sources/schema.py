@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import is_text, truths
+from tamis.columns.buffers import is_text, present, truths
 from tamis.columns.dates import ORDERS
 from tamis.columns.numbers import to_numbers
 from tamis.columns.times import NO_TIME, OrderVotes, iso_type, looks_like_time, text_nanos
@@ -22,12 +22,12 @@ from tamis.sources.blocks import Cells, Parsed, PlainForm, Reject, Splitter, quo
 from tamis.sources.kinds import (
     TRUTHS,
     Kind,
+    Mixed,
     Numbers,
     Texts,
     Ticks,
     Times,
     Truths,
-    Typed,
     Untyped,
     Vectors,
 )
@@ -37,6 +37,8 @@ from tamis.sources.options import ReadOptions
 LOOKAHEAD_BYTES = 256 << 20
 _COMPACT_DATE = r"^(19|20)\d\d[01]\d[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?$"
 _SPREADSHEET_DAYS = (25_569, 73_050)  # 1970 to 2099
+_Where = NDArray[np.bool_] | None
+_Fault = Callable[[str], str]
 
 
 class Schema:
@@ -52,31 +54,48 @@ class Schema:
         """Whether more first rows could not have changed a kind."""
         self.choices: dict[str, str] = {}
         """How each column that could be read in several ways is read, once that is decided."""
+        self.kinds: dict[str, Kind] = {}
         self._weighed = False
-        declared = splitter.declared if splitter else {}
-        self._roles = dict(declared)
-        if needs.others_verbatim:
-            self._roles = dict.fromkeys(sample.columns, "verbatim")
+        self._roles: dict[str, str] = {}
+        self._surveys: dict[str, Survey] = {}
+        self._file_mark: str | None = None
+        self._add(sample.columns)
+
+    @property
+    def _declared(self) -> Mapping[str, str]:
+        return self._splitter.declared if self._splitter else {}
+
+    def _add(self, sample: Mapping[str, pa.Array]) -> None:
+        """Give columns their kinds, by their first cells."""
+        needs, roles = self._needs, self._roles
+        roles |= dict.fromkeys(sample, "verbatim") if needs.others_verbatim else self._declared
         for role in ("texts", "numbers", "times", "verbatim"):
-            self._roles |= dict.fromkeys(getattr(needs, role), role)
-        self._plain = {name for name, role in declared.items() if role == "numbers"}
-        self._surveys = {
+            roles |= dict.fromkeys(getattr(needs, role), role)
+        self._surveys |= {
             name: survey(cells)
-            for name, cells in sample.columns.items()
+            for name, cells in sample.items()
             if is_text(cells.type)
-            and self._roles.get(name, None if splitter else "texts") not in ("texts", "verbatim")
+            and roles.get(name, None if self._splitter else "texts") not in ("texts", "verbatim")
         }
         marks = Counter(
             found.mark
             for name, found in self._surveys.items()
-            if found.mark and found.numeric and name not in self._plain
+            if found.mark and found.numeric and self._declared.get(name) != "numbers"
         )
         self._file_mark = marks.most_common(1)[0][0] if marks else None
-        self.kinds = {name: self._kind(name, cells) for name, cells in sample.columns.items()}
-        self._notices = {name: NOMINAL for name, role in declared.items() if role == "texts"}
-        self._notices |= {
-            name: UNTYPED for name, kind in self.kinds.items() if type(kind) is Untyped
-        }
+        for name, cells in sample.items():
+            kind = self._kind(name, cells)
+            is_free = name not in needs.with_roles and self._declared.get(name) != "texts"
+            if needs.mixed and is_free and isinstance(kind, Texts):
+                kind = self._untyped(kind)
+            elif needs.mixed and is_free and isinstance(kind, Numbers | Truths):
+                kind = Mixed(kind, self._untyped(Texts()))
+            self.kinds[name] = kind
+
+    def _untyped(self, words: Texts) -> Untyped:
+        mark = self._options.decimal or self._file_mark
+        may_be_comma = mark is None and self._splitter and self._splitter.delimiter == ";"
+        return Untyped(Numerals(mark) if mark == "," or may_be_comma else None, words)
 
     @property
     def undecided(self) -> dict[str, Times]:
@@ -125,53 +144,59 @@ class Schema:
         needs = self._needs
         free = {name: kind for name, kind in self.kinds.items() if name not in needs.with_roles}
         open_ended = self._splitter and self._splitter.open_ended
+        typed = {} if needs.mixed else free
         return replace(
             needs,
             columns=list(self.kinds),
-            numbers=[*needs.numbers, *(name for name in free if isinstance(free[name], Numbers))],
+            others=needs.reads_all,
+            numbers=[*needs.numbers, *(name for name in typed if isinstance(free[name], Numbers))],
             texts=[
                 *needs.texts,
-                *(name for name in free if isinstance(free[name], Texts | Truths)),
+                *(name for name in typed if isinstance(free[name], Texts | Truths)),
             ],
             optional=[*needs.optional, *(free.keys() - {*needs.named} if open_ended else ())],
         )
 
     def convert(self, cells: Cells) -> Parsed:
         """Type the cells, and reject the rows with a cell that does not fit."""
-        return self._parsed(cells, self._typed(cells))
-
-    def convert_if_clean(self, cells: Cells) -> Parsed | None:
-        """Like `convert`, but return None if some cell does not fit."""
-        typed = self._typed(cells)
-        is_clean = not any(bad is not None and bad.any() for _, bad in typed.values())
-        return self._parsed(cells, typed) if is_clean else None
-
-    def _typed(self, cells: Cells) -> dict[str, Typed]:
-        return {name: kind.convert(cells.columns[name]) for name, kind in self.kinds.items()}
-
-    def _parsed(self, cells: Cells, typed: dict[str, Typed]) -> Parsed:
-        columns: dict[str, pa.Array] = {}
-        rejects: dict[int, Reject] = {}
+        # A late column's first cell alone gives its kind, so that it is the same in any batch.
+        if late := [name for name in cells.columns if name not in self.kinds]:
+            self._add({name: cells.columns[name].drop_null()[:1] for name in late})
+        columns, fields, rejects = [], [], dict[int, Reject]()
         for name, kind in self.kinds.items():
-            columns[name], bad = typed[name]
-            if bad is None or not bad.any():
+            if (written := cells.columns.get(name)) is None:
                 continue
-            rows = np.flatnonzero(bad)
-            texts = cells.columns[name].take(rows).cast(pa.string()).to_pylist()
-            reasons = {text: _reason(name, kind, text) for text in set(texts)}
-            for row, text in zip(rows.tolist(), texts, strict=True):
-                if row not in rejects:
-                    rejects[row] = cells.reject(row, reasons[text])
-        fields = [
-            pa.field(name, columns[name].type, metadata=self._notices.get(name))
-            for name in self.kinds
-        ]
-        batch = pa.RecordBatch.from_arrays(list(columns.values()), schema=pa.schema(fields))
-        if rejects:
-            keep = np.ones(len(batch), np.bool_)
-            keep[list(rejects)] = False
-            batch = batch.filter(keep)
-        return Parsed(batch, sorted([*cells.rejects, *rejects.values()]), cells.notes)
+            values, bad = kind.convert(written)
+            columns.append(values)
+            fields.append(pa.field(name, values.type, metadata=self._notice(name, values)))
+            for where, fault in [(bad, kind.fault), *self._unwanted(name, values)]:
+                for row, reason in _reasons(name, written, where, fault):
+                    if row not in rejects:
+                        rejects[row] = cells.reject(row, reason)._replace(column=name)
+        batch = pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
+        if not rejects:
+            return Parsed(batch, sorted(cells.rejects), cells.notes, cells.reject)
+        kept = np.delete(np.arange(len(batch)), list(rejects))
+        return Parsed(
+            batch.take(kept),
+            sorted([*cells.rejects, *rejects.values()]),
+            cells.notes,
+            lambda row, reason: cells.reject(int(kept[row]), reason),
+        )
+
+    def _notice(self, name: str, values: pa.Array) -> dict[bytes, bytes] | None:
+        if isinstance(self.kinds[name], Untyped | Mixed) and is_text(values.type):
+            return UNTYPED
+        return NOMINAL if self._declared.get(name) == "texts" else None
+
+    def _unwanted(self, name: str, values: pa.Array) -> Iterator[tuple[_Where, _Fault]]:
+        """Give the rows whose cell can be read, but not used by the job."""
+        if name in self._needs.filled and values.null_count:
+            yield ~present(values), lambda cell: "stands for no value"
+        if name in self._needs.non_negative:
+            numbers = to_numbers(values)
+            yield numbers < 0, lambda cell: "is below 0"
+            yield numbers == np.inf, lambda cell: "is infinite"
 
     def _kind(self, name: str, cells: pa.Array) -> Kind:
         role = self._roles.get(name)
@@ -190,7 +215,7 @@ class Schema:
             return Numbers(self._numerals(name))
         words = Texts().convert(cells).values.drop_null()
         if len(words) == 0 and role is None:
-            return Untyped(decimal_comma=(self._options.decimal or self._file_mark) == ",")
+            return self._untyped(Texts())
         return Truths() if _are_truths(words) else _texts(words)
 
     def _verbatim(self, name: str, cells: pa.Array) -> Kind:
@@ -208,7 +233,7 @@ class Schema:
         return Kind()
 
     def _numerals(self, name: str) -> Numerals:
-        if name in self._plain or name not in self._surveys:
+        if self._declared.get(name) == "numbers" or name not in self._surveys:
             return Numerals()
         found = self._surveys[name]
         mark = self._options.decimal or found.mark or self._file_mark
@@ -293,10 +318,20 @@ def _refuse_serial_days(name: str, numbers: NDArray[np.float64]) -> None:
         )
 
 
-def _reason(name: str, kind: Kind, cell: str | None) -> str:
-    if cell is None:
-        return f"column {name!r} is empty"
-    return f"{quoted(cell)} in column {name!r} {kind.fault(cell)}"
+def _reasons(name: str, cells: pa.Array, bad: _Where, fault: _Fault) -> Iterator[tuple[int, str]]:
+    """Give each bad row, with what is wrong with it."""
+    if bad is None or not bad.any():
+        return
+    rows = np.flatnonzero(bad)
+    written = pa.nulls(len(rows)) if pa.types.is_nested(cells.type) else cells.take(rows)
+    texts = written.cast(pa.string()).to_pylist()
+    reasons = {
+        text: f"{quoted(text)} in column {name!r} {fault(text)}"
+        for text in set(texts)
+        if text is not None
+    }
+    reasons[None] = f"column {name!r} is empty"
+    yield from zip(rows.tolist(), map(reasons.__getitem__, texts), strict=True)
 
 
 def _texts(words: pa.Array) -> Texts:

@@ -28,7 +28,7 @@ class TextParser:
     blocks that `splitter.cut` allows. With `patient`, a JSON key that looks misspelt may yet come.
 
     >>> parser = TextParser(Block(b'{"t": {"c": 20.5}}\n'), Needs(), ReadOptions())
-    >>> batch, rejects, _ = parser.parse(Block(b'{"t": {"c": 21}}\n{"t": \n', first_line=2))
+    >>> batch, rejects, *_ = parser.parse(Block(b'{"t": {"c": 21}}\n{"t": \n', first_line=2))
     >>> batch.to_pydict(), rejects[0].line
     ({'t.c': [21.0]}, 3)
     """
@@ -43,6 +43,7 @@ class TextParser:
             needs = replace(needs, others_verbatim=True)
         self.splitter = _splitter(form, table, needs, options, patient)
         self.splitter.lines_above += skipped
+        self.splitter.select(needs)
         sample = self.splitter.split(head.part(self.splitter.lines_above))
         self.schema = Schema(sample, needs, options, self.splitter)
 
@@ -58,7 +59,8 @@ class TextParser:
             elif len(part) <= self.splitter.few_lines:
                 yield self.schema.convert(self.splitter.split(part))
             else:  # only the lines near a bad one need to be read the slow way
-                lines = max(len(part) // _PIECES, self.splitter.few_lines)
+                few = self.splitter.few_lines
+                lines = min(max(len(part) // _PIECES, few), 8 * few)
                 yield from map(self.parse, self._pieces(part, lines))
 
     def parts(self, block: Block) -> Iterator[Block]:
@@ -68,7 +70,7 @@ class TextParser:
 
     def _parse_regular(self, block: Block) -> Parsed | None:
         cells = self.splitter.split_regular(block, self.schema.plain_forms)
-        return self.schema.convert_if_clean(cells) if cells else None
+        return self.schema.convert(cells) if cells else None
 
     def _pieces(self, block: Block, lines: int) -> Iterator[Block]:
         start = 0
@@ -109,7 +111,7 @@ def _splitter(
     if form == "lines":
         from tamis.sources.lines import LineSplitter
 
-        return LineSplitter(needs)
+        return LineSplitter()
     if form == "jsonl":
         from tamis.sources.jsonlines import JsonSplitter
 
@@ -117,7 +119,7 @@ def _splitter(
     if form == "arff":
         from tamis.sources.arff import ArffSplitter
 
-        return ArffSplitter(head, needs)
+        return ArffSplitter(head)
     from tamis.sources.delimited import open_delimited
 
     return open_delimited(head, needs, options)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tamis.core.errors import InputError
 from tamis.generators.numbered import Numbered, Numbers
+from tamis.sources.blocks import Reject
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,10 @@ class Feed(ABC):
     @abstractmethod
     def read(self, size: int, wait: float) -> Chunk | None:
         """Return about `size` bytes at most, or None if nothing came in `wait` seconds."""
+
+    def origin(self, row: pa.RecordBatch, reason: str) -> Reject | None:
+        """Describe a refused row by its place, if the feed has parsed it and knows that."""
+        return None
 
     def position(self) -> Any:
         """Return, as plain values, the place after the last chunk."""

@@ -16,6 +16,7 @@ from tamis.agent.job import Job
 from tamis.columns.slicing import rows_between
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
+from tamis.sources.blocks import Reject
 from tamis.sources.jsonarray import NOT_BY_LINE
 from tamis.sources.options import ReadOptions
 from tamis.sources.streams import CHUNK_BYTES, source_status
@@ -81,7 +82,7 @@ class WholeFeed(Feed):
             new = max(reader.rejected - self._rejected - len(self._reasons), 0)
             self._reasons += [f"{one.place}: {one.reason}" for one in rejects[len(rejects) - new :]]
 
-        reader.on_rejects = keep
+        reader.on_rejects, self._reader = keep, reader
         self._batches = rows_between(reader, self._rows)
 
     def read(self, size: int, wait: float) -> Chunk | None:
@@ -95,6 +96,9 @@ class WholeFeed(Feed):
         count = min(size * len(batch) // max(batch.nbytes, 1) + 1, len(batch))
         self._rest, self._rows = batch[count:], self._rows + count
         return Chunk(batch[:count], reasons)
+
+    def origin(self, row: pa.RecordBatch, reason: str) -> Reject:
+        return self._reader.origin(row, reason)
 
     def position(self) -> Any:
         return msgspec.to_builtins(_Place(self._mark, self._rows, self._rejected))
@@ -113,10 +117,15 @@ def _is_utf8_lines(start: bytes) -> bool:
 
 def _joined(needs: list[Needs]) -> Needs:
     """Return what to read for several miners at once."""
-    roles = {
+    if len(needs) == 1:
+        return needs[0]
+    roles: dict[str, Any] = {
         role: list(dict.fromkeys(name for each in needs for name in getattr(each, role) or ()))
-        for role in ("columns", "verbatim", "times", "numbers", "texts")
+        for role in ("columns", "verbatim", "times", "numbers", "texts", "optional")
     }
-    everything = any(each.columns is None for each in needs)
-    columns = None if everything else roles["columns"]
-    return Needs(**roles | {"columns": columns}, lines=all(each.lines for each in needs))  # type: ignore[arg-type]
+    return Needs(
+        **roles,
+        others=any(each.reads_all for each in needs),
+        mixed=any(each.mixed for each in needs),
+        lines=all(each.lines for each in needs),
+    )

@@ -95,6 +95,8 @@ class FrequentTask(Task["FrequentItems"]):
             verbatim=[name for name in items if name not in (*near, *weights, self.time)],
             numbers=near + weights,
             times=[self.time] if self.time else [],
+            filled=weights + ([] if settings.baskets or len(items) > 1 else items),
+            non_negative=weights,
             lines=not settings.item,
         )
 

@@ -24,7 +24,7 @@ class Select(Stage):
 
     def needs(self, after: Needs) -> Needs:
         self._names = spelt_as(list(self.reads), after)
-        return replace(after, columns=self._names)
+        return replace(after, columns=self._names, others=False)
 
     def apply(self, batch: pa.RecordBatch, account: Account) -> pa.RecordBatch:
         return batch.select([find_column(batch.schema.names, name) for name in self._names])
