@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -142,8 +140,8 @@ def test_summaries_of_parts_merge_into_exactly_the_whole(time, query):
     query = query.replace("ORDER BY 1", "ORDER BY sum(flux)")
     table, plan = sky(6000), Plan(window=12, query=query, **time)
     parts = [table.slice(start, 1510) for start in range(0, 6000, 1510)]
-    a, b, c, d = (pickle.loads(pickle.dumps(summary_of(plan, part))) for part in parts)
-    merged = Sieve(pickle.loads(pickle.dumps(plan)), a.merge(b).merge(c.merge(d)))
+    a, b, c, d = (summary.Summary.from_bytes(summary_of(plan, part).to_bytes()) for part in parts)
+    merged = Sieve(plan, a.merge(b).merge(c.merge(d)))
     assert merged.result() == Sieve(plan, summary_of(plan, *parts)).result()
     np.testing.assert_allclose(errors_of(merged), errors_of(Sieve(plan, summary_of(plan, table))))
 
@@ -167,7 +165,7 @@ def test_a_summary_past_its_memory_goes_to_disk_unchanged(monkeypatch):
     spilled = summary_of(plan, *batches)
     assert isinstance(spilled.tally(plan.queries[0]).chunks[-1].planes, spill.Spilled)
     assert Sieve(plan, spilled).result() == expected
-    assert Sieve(plan, pickle.loads(pickle.dumps(spilled))).result() == expected
+    assert Sieve(plan, summary.Summary.from_bytes(spilled.to_bytes())).result() == expected
 
 
 @given(st.integers(0, 2**32), st.sampled_from([1, 7, 10**9, 3 * 10**15]), st.sampled_from([3, 900]))

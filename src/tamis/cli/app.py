@@ -15,7 +15,7 @@ from tamis.core.registry import KINDS
 _COMMANDS = {
     "demo": ("demo:demo", "Run every job on built-in streams."),
     **{name: (f"mining:{name}", kind.summary) for name, kind in KINDS.items()},
-    "sieve": ("sieve:sieve", "Build a training set from fewer steps, within an error bound."),
+    "sieve": ("sieve:sieve", KINDS["sieve"].summary),  # it reads the whole stream first
     "agent": ("agent:agent", "Mine a live stream within this device's budget."),
     "serve": ("serve:serve", "Merge fleets of agents, and mine for those that cannot keep up."),
     "migrate": ("migrate:migrate", "Move a running job to another device."),

@@ -111,7 +111,8 @@ def _sieve() -> dict[str, Any]:
     from tamis.sieving.api import sieve
 
     rows = telescopes(1_000_000, "periodic", per_second=200)
-    return sieve(rows, time="time", step="1s", window=60, query="count(*)", error=0.05).result()
+    found = sieve(rows, time="time", step="1s", window=60, query="count(*)", error=0.05)
+    return dict(found.result())
 
 
 _JOBS: dict[str, Callable[[], dict[str, Any]]] = {

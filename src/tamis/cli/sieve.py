@@ -19,6 +19,8 @@ from tamis.core.files import check_folder
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tamis.sieving.by_key import SieveByKey
+    from tamis.sieving.outcome import Sieve
     from tamis.sieving.plan import Plan
 
 
@@ -61,6 +63,8 @@ class _Options:
     """A column or query to predict from; repeat it for more. By default the target's past."""
     horizon: str = "1"
     """The steps from a window's end to its target."""
+    by: str | None = None
+    """Sieve each key in this column apart, or in several as A,B. --out has one k for them all."""
 
 
 @Parameter(name="*", group="Result")
@@ -111,7 +115,8 @@ def _run(
     """Sieve the sources, write the outputs, and return the result."""
     from tamis.cli.sieve_streams import Streams, files_by_stream
     from tamis.pictures.figures import save_figures
-    from tamis.sieving.outcome import Sieve
+    from tamis.sieving.api import outcome_of
+    from tamis.sieving.by_key import summary_for
     from tamis.sieving.search import summarise
 
     plan = _checked(plan, outputs)
@@ -119,23 +124,17 @@ def _run(
     written = [outputs.figures, outputs.report, *(raw_files.values() or [outputs.out])]
     with ExitStack() as stack:
         streams = Streams(plan, sources, options, stack)
-        summary = plan.summary()
+        summary = summary_for(plan)
         if outputs.spreads and sources and outputs.by_file(sources, least=2):
             for name in plan.streams:
-                summary.merge(streams.spread(name, written, outputs))
+                streams.spread(name, written, outputs, summary)
         else:
             summarise(summary, lambda name: streams.first(name, written, outputs.raw))
-        found = Sieve(plan, summary, streams.again)
+        found = outcome_of(plan, summary, streams.again)
         result = found.result()
         result["rejected"] += streams.rejected
-        if raw_files:
-            rows = sum(_write(path, found.sieved_rows(name)) for name, path in raw_files.items())
-            result["written"] = {"files": [str(path) for path in raw_files.values()], "rows": rows}
-        elif outputs.out:
-            training = found.training(keep_gaps=outputs.keep_gaps)
-            rows = _write(outputs.out, training.batches())
-            left_out = training.windows - rows
-            result["written"] = {"files": [str(outputs.out)], "rows": rows, "left_out": left_out}
+        if outputs.out:
+            result |= _write_out(found, outputs.out, raw_files, outputs.keep_gaps)
     if outputs.figures:
         save_figures([result], outputs.figures)
     return result
@@ -146,6 +145,8 @@ def _checked(plan: "Plan", outputs: Outputs) -> "Plan":
 
     if (outputs.raw or outputs.keep_gaps) and not outputs.out:
         raise InputError("--raw and --keep-gaps need --out FILE")
+    if outputs.raw and plan.keys:
+        raise InputError("--raw cannot go with --by; the training set of --out can")
     if str(outputs.out) == "-":
         raise InputError("--out takes a file, since the result goes to standard output")
     if outputs.figures:
@@ -159,6 +160,26 @@ def _checked(plan: "Plan", outputs: Outputs) -> "Plan":
     if plan.target is None and plan.stated[0].query.groups:
         raise InputError("a grouped answer cannot be a target; give --target, or --raw")
     return plan.for_training()
+
+
+def _write_out(
+    found: "Sieve | SieveByKey", out: Path, raw_files: dict[str, Path], keep_gaps: bool
+) -> dict[str, Any]:
+    """Write the raw rows or the training set, and return what the result says of them."""
+    from tamis.sieving.by_key import SieveByKey
+
+    written: dict[str, Any] = {"files": list(map(str, raw_files.values() or [out]))}
+    if isinstance(found, SieveByKey):
+        written["rows"] = _write(out, found.batches(keep_gaps=keep_gaps))
+    elif raw_files:
+        written["rows"] = sum(_write(at, found.sieved_rows(name)) for name, at in raw_files.items())
+    else:
+        training = found.training(keep_gaps=keep_gaps)
+        written["rows"] = _write(out, training.batches())
+        written["left_out"] = training.windows - written["rows"]
+        newest = zip(training.names, training.newest()[0].tolist(), strict=True)
+        return {"written": written, "newest": dict(newest)}
+    return {"written": written}
 
 
 def _write(path: Path, batches: Iterable["pa.RecordBatch"]) -> int:

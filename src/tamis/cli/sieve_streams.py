@@ -13,6 +13,7 @@ from tamis.cli.reading import Reading, check_outputs, reading
 from tamis.cli.spreading import Spreading
 from tamis.core.errors import InputError
 from tamis.generators.telescopes import telescopes
+from tamis.sieving.by_key import KeyedSummary
 from tamis.sieving.plan import Plan
 from tamis.sieving.summary import Summary
 from tamis.sources import read
@@ -54,15 +55,20 @@ class Streams:
         self._rows[name] = reader.rows
         self.rejected += reader.rejected
 
-    def spread(self, name: str, written: list[Path | None], where: Spreading) -> Summary:
+    def spread(
+        self,
+        name: str,
+        written: list[Path | None],
+        where: Spreading,
+        summary: Summary | KeyedSummary,
+    ) -> None:
         from tamis.scale.sieving import summarise_files
 
         options = self._checked_options(name, written)
         with where.reading(self._paths[name], self._plan.needs(name), options, written) as reader:
-            summary = summarise_files(self._plan, name, reader)
+            summarise_files(self._plan, name, reader, summary)
         self._rows[name] = reader.rows
         self.rejected += reader.rejected
-        return summary
 
     def again(self, name: str) -> Iterator[pa.RecordBatch]:
         if not self._paths[name]:

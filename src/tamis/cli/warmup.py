@@ -24,7 +24,7 @@ def warmup() -> None:
             "there is no folder to keep compiled code in; run this as the owner of the "
             "installation, or set NUMBA_CACHE_DIR to a folder that can be written"
         )
-    names = list(dict.fromkeys([*KINDS, "sieve"]))
+    names = list(KINDS)
     note(f"tamis: compiling {', '.join(names)}")
     on_all_cores(_compile, names)
     say(f"The compiled code is under {folder}")
@@ -41,15 +41,10 @@ def on_all_cores(work: Callable[[str], None], names: Sequence[str]) -> None:
 
 
 def _compile(name: str) -> None:
-    if name in KINDS:
-        from tamis.pipeline.warmup import warm_up
+    from tamis.pipeline.warmup import warm_up
 
-        for task in task_type(name).examples():
-            warm_up(task, _ROWS, library=True)
-    if name == "sieve":
-        from tamis.sieving import warmup
-
-        warmup.warm_up()
+    for task in task_type(name).examples():
+        warm_up(task, _ROWS, library=True)
 
 
 def completion(

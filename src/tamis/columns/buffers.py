@@ -47,7 +47,8 @@ def present(array: pa.Array) -> NDArray[np.bool_]:
 def truths(array: pa.Array) -> NDArray[np.bool_]:
     """Return where a boolean array is true; a null is not."""
     filled = array.fill_null(False) if array.null_count else array
-    flags: NDArray[np.bool_] = filled.to_numpy(zero_copy_only=False, writable=True)
+    # Arrow casts bits to bytes twice as fast as it converts them to NumPy's booleans.
+    flags: NDArray[np.bool_] = filled.cast(pa.uint8()).to_numpy().astype(np.bool_)
     return flags
 
 

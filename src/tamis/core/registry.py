@@ -41,6 +41,12 @@ KINDS = {
         "FrequentTask",
         "Count the commonest items, with true bounds.",
     ),
+    "sieve": Kind(
+        "tamis.sieving",
+        "LiveSieve",
+        "SieveTask",
+        "Build a training set from fewer steps, within an error bound.",
+    ),
 }
 """Each kind by the name of its command, which job files, snapshots and results also use."""
 

@@ -47,6 +47,8 @@ class Mined(NamedTuple):
     """The rows that reached the miner, which the pipeline fills in."""
     events: Sequence[Event] = ()
     """All that these rows did to alerts, in order."""
+    records: Sequence[pa.RecordBatch] = ()
+    """Rows to keep in files. A batch's metadata has a `part`, and one part has one schema."""
 
     @classmethod
     def joined(cls, parts: list[Mined]) -> Mined:
@@ -58,6 +60,7 @@ class Mined(NamedTuple):
             _stacked([part.predictions for part in parts]),
             _stacked([part.rows for part in parts]),
             [event for part in parts for event in part.events],
+            [batch for part in parts for batch in part.records],
         )
 
 
@@ -171,6 +174,17 @@ class Task(ABC, Generic[M]):
     def accept(self, miner: M, alert: Event) -> list[Event]:
         """Take what an open alert saw as normal. Return the events of that, its close too."""
         return []
+
+    # Records
+
+    @property
+    def writes_records(self) -> bool:
+        """Whether `mine` returns records. An agent then leaves none of its rows to a server."""
+        return False
+
+    def last_records(self, miner: M) -> Sequence[pa.RecordBatch]:
+        """Return the records that only the end of the input completes."""
+        return ()
 
     # Answers
 

@@ -74,9 +74,8 @@ def view_of(result: Result) -> View:
     """Describe a result through the module of its kind."""
     task = result["task"]
     if "fault" in result:  # an agent's miner whose rows so far cannot answer its task
-        return View(task, "No result", remarks=[f"No result: {result['fault']}"])
-    folder = KINDS[task].folder if task in KINDS else "tamis.sieving"
-    folder = "tamis.miners.per_key" if "by" in result else folder
+        return View(task, "No result", findings=[f"No result: {result['fault']}"])
+    folder = "tamis.miners.per_key" if "by" in result else KINDS[task].folder
     view: View = resolve_name(f"{folder}.view:view")(result)
     named = result.get("name", task) != task
     return view._replace(title=f"{view.title}: {result['name']}") if named else view

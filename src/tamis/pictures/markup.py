@@ -36,7 +36,9 @@ def section(result: Result, *, charts: bool = True) -> Element:
     parts = [tag("h2", view.title), tag("p", view.headline, "headline"), tag("dl", facts, "facts")]
     if not result["rows"]:
         parts.append(tag("p", "No rows have been mined yet.", "remarks"))
-    parts.append(tag("ul", (tag("li", remark) for remark in view.remarks), "remarks"))
+    parts.append(
+        tag("ul", (tag("li", line) for line in (*view.findings, *view.remarks)), "remarks")
+    )
     drawn = view.charts() if charts else ()
     cards = list(map(_figure, drawn, to_svgs(drawn))) if drawn else []
     cards += [table_card(table) for table in view.tables if table.rows]

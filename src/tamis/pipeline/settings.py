@@ -26,11 +26,11 @@ def settings_of(table: object, kind: type[T]) -> T:
     if not isinstance(table, Mapping):
         raise InputError("it must be a table of keys")
     hints, fields = get_type_hints(kind), dataclasses.fields(kind)  # type: ignore[arg-type]
-    known, values = [field.name for field in fields], {}
+    known, values = {field.metadata.get("key", field.name): field.name for field in fields}, {}
     for written, value in table.items():
         if (key := str(written).replace("-", "_")) not in known:
             raise unknown_name("key", str(written), known)
-        values[key] = _typed(key, value, hints[key])
+        values[known[key]] = _typed(key, value, hints[known[key]])
     for field in fields:
         if field.name not in values and field.default is field.default_factory:
             raise InputError(f"the key {field.name!r} is missing")

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -18,9 +18,6 @@ from tamis.scale.mining import check_order, mine_files
 from tamis.scale.spread import Spread
 from tamis.scale.workers import workers_for
 from tamis.sources import ReadOptions, read
-
-if TYPE_CHECKING:
-    from tamis.sieving.outcome import Sieve
 
 Files = StrPath | Iterable[StrPath]
 
@@ -61,30 +58,30 @@ def sieve(
     *,
     jobs: int | None = None,
     **options: Any,
-) -> "Sieve":
+) -> Any:
     """Like `cluster`, with the options and the outcome of `tamis.sieve`.
 
     For a join, `files` is a dict of each stream's files.
     """
     from tamis.scale.sieving import summarise_files
-    from tamis.sieving.api import plan_of, stream_of
-    from tamis.sieving.outcome import Sieve
+    from tamis.sieving.api import outcome_of, plan_of, stream_of
+    from tamis.sieving.by_key import summary_for
 
     reading = _reading(options)
     plan = plan_of(options)
     paths = {name: _paths(stream_of(files, name)) for name in plan.streams}
-    summary = plan.summary()
+    summary = summary_for(plan)
     with workers_for(jobs, scheduler) as workers:
         for name in plan.streams:
             spread = Spread(workers, paths[name], plan.needs(name), reading)
-            summary.merge(summarise_files(plan, name, spread))
+            summarise_files(plan, name, spread, summary)
             _warn(spread, stacklevel=3)
 
     def again(name: str) -> Iterator[pa.RecordBatch]:
         with read(paths[name], plan.needs(name, every_column=True), reading) as reader:
             yield from reader
 
-    return Sieve(plan, summary, again)
+    return outcome_of(plan, summary, again)
 
 
 def _mine(kind: str, files: Files, scheduler: Any, jobs: int | None, options: Any) -> Any:

@@ -1,36 +1,43 @@
 """Summing up a stream's steps in parts. Windows are cut only from the whole, so none is lost."""
 
+import operator
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
 from tamis.core.errors import InputError
 from tamis.scale.spread import Spread
+from tamis.sieving.by_key import KeyedSummary, summary_for
 from tamis.sieving.plan import Plan
 from tamis.sieving.summary import Summary
 
 
-def summarise_files(plan: Plan, stream: str, spread: Spread) -> Summary:
-    """Return the summary that one reader of the stream's files would make."""
+def summarise_files(plan: Plan, stream: str, spread: Spread, summary: Any) -> None:
+    """Add to `summary` what one reader of the stream's files would. Parts travel as snapshots."""
     if plan.time is None and (plan.clock.width > 1 or stream):
         raise InputError(
             "a worker cannot know at which row its files start; give --time, "
             "or leave out --jobs and --scheduler"
         )
     spread.scout()
-    digest = partial(_summarise, plan, stream)
-    summary: Summary = spread.digest(digest, digest, partial(_merge, plan))
-    return summary
+    blank = summary_for(plan)
+    digest = partial(_summarise, type(blank), blank.to_bytes(), stream)
+    for part in spread.digest(partial(digest, True), partial(digest, False), operator.add):
+        summary.merge(blank.from_bytes(part))
 
 
-def _summarise(plan: Plan, stream: str, batches: Iterable[pa.RecordBatch]) -> Summary:
-    summary = plan.summary()
+def _summarise(
+    kind: type[Summary | KeyedSummary],
+    blank: bytes,
+    stream: str,
+    is_first: bool,
+    batches: Iterable[pa.RecordBatch],
+) -> list[bytes]:
+    summary = kind.from_bytes(blank)
     for batch in batches:
         summary.update(batch, stream)
-    return summary
-
-
-def _merge(plan: Plan, first: Summary, second: Summary) -> Summary:
-    # Into a new one, since a task that is run again must find its arguments as they were.
-    return plan.summary().merge(first).merge(second)
+    if isinstance(summary, Summary) and not is_first:
+        summary.samples.clear()  # a merge keeps only the first part's
+    return [summary.to_bytes()]

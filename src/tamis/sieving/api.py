@@ -12,9 +12,11 @@ import pyarrow as pa
 from tamis.columns.tables import find_column, to_table
 from tamis.core.errors import InputError, unknown_name
 from tamis.core.needs import Needs
+from tamis.sieving.by_key import KeyedSummary, SieveByKey, summary_for
 from tamis.sieving.outcome import Sieve
 from tamis.sieving.plan import Plan
-from tamis.sieving.search import summarise
+from tamis.sieving.search import Replay, summarise
+from tamis.sieving.summary import Summary
 from tamis.sql.expressions import Rows
 
 _SMALL_CHUNK = 4096
@@ -29,7 +31,7 @@ def sieve(
     query: str | None = None,
     error: float | None = None,
     **options: Any,
-) -> Sieve:
+) -> Any:
     """Find the coarsest sieve that keeps a query's mean error over sliding windows within `error`.
 
     This is the kSiEved Window Training Set technique (Surdu, "A technique for constructing training
@@ -38,7 +40,8 @@ def sieve(
 
     `rows` is a table, a data frame or an array. To stream, it is a PyArrow dataset, an iterator of
     batches, or a function that returns one. For a join it is a dict of those, by stream name.
-    `options` are the other fields of `tamis.sieving.plan.Plan`.
+    `options` are the other fields of `tamis.sieving.plan.Plan`. It returns a `Sieve`, or with `by`
+    a `SieveByKey`.
 
     >>> import numpy as np
     >>> wave = {"value": 10 + np.sin(np.arange(2000) / 9)}
@@ -51,11 +54,20 @@ def sieve(
     """
     plan = plan_of(dict(options, time=time, step=step, window=window, query=query, error=error))
     inputs = {name: _Input(stream_of(rows, name), time) for name in plan.streams}
-    summary = plan.summary(spill=any(given.streamed for given in inputs.values()))
+    summary = summary_for(plan, spill=any(given.streamed for given in inputs.values()))
     summarise(summary, lambda name: inputs[name].batches(plan.needs(name)))
     if any(given.reads_once for given in inputs.values()):
-        return Sieve(plan, summary)
-    return Sieve(plan, summary, lambda name: inputs[name].batches(Needs()))
+        return outcome_of(plan, summary, None)
+    return outcome_of(plan, summary, lambda name: inputs[name].batches(Needs()))
+
+
+def outcome_of(
+    plan: Plan, summary: Summary | KeyedSummary, replay: Replay | None
+) -> Sieve | SieveByKey:
+    """Search a full summary."""
+    if isinstance(summary, KeyedSummary):
+        return SieveByKey(plan, summary)
+    return Sieve(plan, summary, replay)
 
 
 def plan_of(options: Mapping[str, Any]) -> Plan:

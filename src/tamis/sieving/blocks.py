@@ -114,9 +114,12 @@ class StepBlock(Cells):
     def each_step(self) -> Floats:
         """Return the answer on each step alone, where a sum of no rows is 0."""
         each = self._aggregates(ONE_STEP, self.length, 0)
-        for (kind, _), out in zip(self._parts, each, strict=False):
+        for (kind, span), out in zip(self._parts, each, strict=False):
             if kind == aggregates.SUM:
                 out[np.isnan(out)] = 0
+            elif kind == aggregates.AVG:  # the kernel rounds by what else the block holds
+                counts, sums = self.planes[span]
+                np.divide(sums, counts, out=out.reshape(-1), where=counts > 0)
         answers: Floats = self._finish(each)[0, 0]
         return answers
 

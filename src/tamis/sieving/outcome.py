@@ -42,6 +42,11 @@ class Sieve(Pictured):
         return f"<Sieve k={self.k}: {self.holes} of {self.plan.mesh.window} steps>"
 
     @property
+    def allowed(self) -> NDArray[np.bool_]:
+        """Whether each k, from 1 on, meets every bound on error and resources."""
+        return self._search.allowed()
+
+    @property
     def curves(self) -> dict[str, pa.Table]:
         """The curve of each hypothesis and predictor, by name."""
         return {bound.name: self._curve(bound) for bound in self.plan.bounds}
@@ -77,8 +82,7 @@ class Sieve(Pictured):
         with a missing predictor is left out, unless `keep_gaps` keeps it with NaN.
         """
         plan = self.plan.for_training(target=target, horizon=horizon, predictors=predictors, k=k)
-        assert plan.goal is not None
-        return TrainingSet(self._search.widened(plan), plan.goal, keep_gaps=keep_gaps)
+        return TrainingSet(self._search.widened(plan), keep_gaps=keep_gaps)
 
     def training_set(
         self,

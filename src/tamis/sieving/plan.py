@@ -9,6 +9,7 @@ from typing import Any
 from tamis.core.errors import InputError
 from tamis.core.files import StrPath
 from tamis.core.needs import Needs
+from tamis.core.task import split_names
 from tamis.sieving.clock import Clock
 from tamis.sieving.hypotheses import Hypothesis, read_hypotheses
 from tamis.sieving.query import Query, parse_query
@@ -19,7 +20,7 @@ from tamis.sieving.windows import Mesh
 
 @dataclass(kw_only=True)
 class Plan:
-    """What `tamis.sieve` is asked. It can be pickled, so workers can each fill a `summary()`."""
+    """What `tamis.sieve` is asked."""
 
     time: str | None = None
     """The column of timestamps or numbers. Without one, steps are counted in rows."""
@@ -29,7 +30,7 @@ class Plan:
     """By default the target, or else count(*)."""
     error: float | None = None
     """δ: by default 0.05, or the paper's 0.5 if `published`."""
-    distance: str = "relative"
+    distance: str | None = None
     hypotheses: StrPath | Iterable[Mapping[str, Any]] | None = None
     anchor: str | None = None
     published: bool = False
@@ -45,8 +46,12 @@ class Plan:
     """For the model distance: anything with `fit` and `predict`; by default, least squares."""
     since: Any = None
     until: Any = None
+    by: Sequence[str] | str | None = None
+    """Sieve the rows of each key in these columns apart."""
 
     def __post_init__(self) -> None:
+        self._distance = self.distance or "relative"
+        self.keys = tuple(split_names(self.by) if isinstance(self.by, str) else self.by or ())
         self.clock = Clock.of(self.time, self.step)
         self.mesh = Mesh(
             self.clock.steps_in(self.window, "window"),
@@ -82,6 +87,8 @@ class Plan:
         self.queries = [bound.query for bound in self.bounds] + self.inputs
         self.queries += [self.goal] if self.goal else []
         self.streams = streams_of(self.queries)
+        if self.keys and any(self.streams):
+            raise InputError("a join cannot be sieved by key")
 
     def summary(self, *, spill: bool = True) -> Summary:
         """Return an empty summary of all that the search needs."""
@@ -97,6 +104,7 @@ class Plan:
             if side == stream
             for name in key.values()
         ]
+        keys += self.keys
         columns = [name for query in self.queries for name in query.columns]
         verbatim = [name for query in self.queries for name in query.verbatim] + keys
         times = [self.time] if self.time else []
@@ -119,7 +127,7 @@ class Plan:
             if self.distance == "model" or not target.is_condition:
                 query = target.text
         return [
-            Hypothesis.of("count(*)" if query is None else query, error, self.distance),
+            Hypothesis.of("count(*)" if query is None else query, error, self._distance),
             *listed,
         ]
 
@@ -143,7 +151,7 @@ class Plan:
         first = self.stated[0]
         error, distance = first.error, first.distance
         if self.hypotheses is not None and self.error is not None:
-            error, distance = self.error, self.distance
+            error, distance = self.error, self._distance
         covered = [bound.query for bound in self.stated]
         return [
             Hypothesis.of(query.text, error, distance, f"predictor {query.text}")

@@ -54,8 +54,9 @@ class Aggregate:
         """Return each row's value, not finite where it is left out; nothing for `count(*)`."""
         if not self.reads:
             return np.empty(0)
+        values: Floats
         if self.argument is None:
-            values = np.zeros(rows.num_rows)
+            values = np.zeros(1)  # a row with no argument has a condition, which gives the length
         elif self.kind == COUNT:
             values = np.where(self.argument.present(rows), 0.0, np.nan)
         else:

@@ -41,9 +41,7 @@ class Series:
         and so is one with a missing predictor unless `keep_gaps`.
         """
         window, count = self.mesh.window, stop - start
-        anchor = "start" if self.mesh.anchor == "start" else "end"
-        columns = [_values(steps, start, count + window - 1) for steps in self.predictors]
-        views = [sieve_windows(values, window, k, anchor) for values in columns]
+        columns, views = self._holes(k, start, count)
         targets = _values(self.target, start + window - 1 + self.horizon, count)
         usable = ~np.isnan(targets)
         for values, view in zip(columns, views, strict=True):
@@ -58,6 +56,10 @@ class Series:
             records, usable = records.where(on_the_clock), usable[on_the_clock]
         return records if usable.all() else records.where(usable)
 
+    def windows(self, k: int, start: int, count: int) -> Floats:
+        """Return only the predictors of some windows, whose targets may be yet to come."""
+        return np.hstack(self._holes(k, start, count)[1])
+
     def stream(
         self, k: int, start: int, stop: int, *, keep_gaps: bool = False
     ) -> Iterator[Records]:
@@ -68,6 +70,12 @@ class Series:
             records = self.records(k, first, min(first + size, stop), keep_gaps=keep_gaps)
             if len(records.starts):
                 yield records
+
+    def _holes(self, k: int, start: int, count: int) -> tuple[list[Floats], list[Floats]]:
+        """Return each predictor's steps, and its sieved windows as a view of those."""
+        window, anchor = self.mesh.window, "start" if self.mesh.anchor == "start" else "end"
+        columns = [_values(steps, start, count + window - 1) for steps in self.predictors]
+        return columns, [sieve_windows(values, window, k, anchor) for values in columns]
 
 
 def _values(steps: Steps, start: int, count: int) -> Floats:

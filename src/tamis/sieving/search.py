@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, reduce
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,15 @@ Replay = Callable[[str], Iterable[Rows]]
 EARLY_PARTS = PARTS * 7 // 10
 MOST_WORK = 10**12
 """Windows × sieves × groups: several minutes."""
+
+
+class _Summing(Protocol):
+    streams: tuple[str, ...]
+
+    def update(self, rows: Rows, stream: str) -> None: ...
+
+
+_S = TypeVar("_S", bound=_Summing)
 
 
 class Later(NamedTuple):
@@ -86,14 +95,17 @@ class Search:
 
     def choose(self) -> int:
         """Return the k that meets every bound, or say what each side would need."""
-        allowed = self._allowed(PARTS)
+        allowed = self.allowed()
         if self.plan.k is not None:
             return self.plan.k
-        if self.costs is None:
-            return choice.largest(allowed)
-        if (both := allowed & self.costs.affordable).any():
-            return choice.largest(both)
-        raise BudgetError(self._conflict(self.costs, allowed))
+        if self.costs is not None and not allowed.any():
+            raise BudgetError(self._conflict(self.costs, self._allowed(PARTS)))
+        return choice.largest(allowed)
+
+    def allowed(self) -> NDArray[np.bool_]:
+        """Return whether each k meets every bound on error and resources."""
+        allowed = self._allowed(PARTS)
+        return allowed if self.costs is None else allowed & self.costs.affordable
 
     def choose_early(self) -> int:
         """Return the k that the error bounds give on the first 70% alone."""
@@ -192,9 +204,8 @@ class Search:
 
     def _blind(self, query: Query, reason: str) -> InputError:
         stream = self.plan.streams[0]
-        rows = (
-            next(iter(self.replay(stream)), None) if self.replay else self.summary.samples[stream]
-        )
+        sample = self.summary.samples.get(stream)
+        rows = next(iter(self.replay(stream)), None) if self.replay else sample
         fields = [] if rows is None else [f for f in rows.schema if f.name != self.plan.time]
         names = [f.name for f in fields if pa.types.is_floating(f.type)]
         names += [f.name for f in fields if pa.types.is_integer(f.type)]
@@ -203,7 +214,7 @@ class Search:
         return InputError(f"{query.text} cannot tell the sieves apart: {reason}; {advice}")
 
 
-def summarise(summary: Summary, replay: Replay) -> Summary:
+def summarise(summary: _S, replay: Replay) -> _S:
     """Fill a summary with all the rows of its streams."""
     for stream in summary.streams:
         for rows in replay(stream):

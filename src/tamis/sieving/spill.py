@@ -23,9 +23,6 @@ class Spilled:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return np.asarray, (np.array(fetch(self)),)
-
 
 Kept = NDArray[Any] | Spilled
 
@@ -44,9 +41,6 @@ class Spill:
 
     def __init__(self, room: int | None) -> None:
         self._room, self._held, self._written = room, 0, 0
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Spill, (self._room,)
 
     def keep(self, array: NDArray[Any]) -> Kept:
         """Take an array that will not change."""

@@ -3,27 +3,43 @@
 from collections.abc import Iterable
 from typing import Self
 
+import msgspec
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tamis.columns.tables import find_column
-from tamis.core.errors import InputError
+from tamis.core import snapshot
+from tamis.core.budget import require
+from tamis.core.errors import InputError, SnapshotError
 from tamis.sieving.clock import Clock
+from tamis.sieving.groups import Key
 from tamis.sieving.joins import JoinTally, side_queries
 from tamis.sieving.query import Query, parse_query
 from tamis.sieving.spill import IN_MEMORY, Spill
-from tamis.sieving.tally import Tally
+from tamis.sieving.tally import Chunk, Tally
 from tamis.sql.expressions import Rows
 
 SLICE_ROWS = 2**17
 """The rows summed up at once, which bounds the scratch space."""
 
-_ROWS = parse_query("count(*)")
+COUNT_ROWS = parse_query("count(*)")
 _SAMPLE_ROWS = 2**15
 _LIGHT_SLICES = 16
+_KIND = "sieve summary"
+
+
+class _Saved(msgspec.Struct):
+    clock: Clock
+    queries: list[tuple[str, bool]]
+    received: dict[str, int]
+    totals: tuple[int, int, int]
+    keys: list[list[Key]]
+    samples: list[str]
 
 
 class Summary:
-    """Takes rows in one pass and in any order. It can be pickled, and merged with another.
+    """Takes rows in one pass and in any order. It can be saved, and merged with another.
 
     Summaries of consecutive files, merged in order, give exactly the curve of one that read them
     all. With no time column, each must start on a whole step.
@@ -35,18 +51,20 @@ class Summary:
     array([5., 7., 9.])
     """
 
-    def __init__(self, clock: Clock, queries: Iterable[Query], *, spill: bool = True) -> None:
+    def __init__(
+        self, clock: Clock, queries: Iterable[Query], *, spill: bool | Spill = True
+    ) -> None:
         self.clock, self.queries = clock, tuple(dict.fromkeys(queries))
         self.streams = streams_of(self.queries)
-        store = Spill(IN_MEMORY if spill else None)
-        self.counts = Tally(_ROWS, store)
+        store = spill if isinstance(spill, Spill) else Spill(IN_MEMORY if spill else None)
+        self.counts = Tally(COUNT_ROWS, store)
         """The rows of each step, of all streams."""
         self._tallies: dict[Query, list[tuple[str, Tally]]] = {}
         for query in self.queries:
             if query.join:
                 sides = [Tally(side, store) for side in side_queries(query.join)]
                 self._tallies[query] = list(zip(query.join.streams, sides, strict=True))
-            elif query.aggregates != _ROWS.aggregates or query.formula or query.groups:
+            elif not is_row_count(query):
                 self._tallies[query] = [("", Tally(query, store))]
         self._reads_in_place = all(query.is_plain for query in self.queries)
         self.received = dict.fromkeys(self.streams, 0)
@@ -76,10 +94,51 @@ class Summary:
         if stream not in self.samples and rows.num_rows:
             self.samples[stream] = rows.slice(0, _SAMPLE_ROWS)
 
-    def __getstate__(self) -> dict[str, object]:
-        # A pickled slice would carry the whole of the buffers behind it.
-        copies = {name: _copy(sample) for name, sample in self.samples.items()}
-        return self.__dict__ | {"samples": copies}
+    def add(self, query: Query, chunk: Chunk) -> None:
+        """Take steps of a query with no join that are already summed up."""
+        (self._tallies[query][0][1] if query in self._tallies else self.counts).add(chunk)
+
+    def to_bytes(self) -> bytes:
+        """Return a snapshot."""
+        tallies = self._all_tallies()
+        saved = _Saved(
+            self.clock,
+            [(query.text, query.is_condition) for query in self.queries],
+            self.received,
+            (self.rows, self.timeless, self.nbytes_read),
+            [list(tally.keys.known) for tally in tallies],
+            list(self.samples),
+        )
+        arrays = {
+            f"{name} {place}": array
+            for place, tally in enumerate(tallies)
+            for name, array in tally.arrays().items()
+        }
+        arrays |= {f"sample {name}": _written(rows) for name, rows in self.samples.items()}
+        return snapshot.encode(snapshot.Snapshot(_KIND, saved, arrays))
+
+    @classmethod
+    def from_bytes(cls, data: bytes, *, spill: bool | Spill = True) -> Self:
+        """Return the summary that `to_bytes` stored."""
+        kind, meta, arrays = snapshot.decode(data)
+        try:
+            require(kind == _KIND, f"it holds a {kind!r}")
+            saved = msgspec.convert(meta, _Saved)
+            queries = [parse_query(text, per_step=condition) for text, condition in saved.queries]
+            summary = cls(saved.clock, queries, spill=spill)
+            summary.received = {name: saved.received[name] for name in summary.streams}
+            summary.rows, summary.timeless, summary.nbytes_read = saved.totals
+            tallies = zip(summary._all_tallies(), saved.keys, strict=True)
+            for place, (tally, keys) in enumerate(tallies):
+                tally.restore(keys, {name: arrays[f"{name} {place}"] for name in tally.arrays()})
+            for name in saved.samples:
+                summary.samples[name] = pa.ipc.open_stream(arrays[f"sample {name}"]).read_all()
+                summary.samples[name].validate(full=True)
+        except SnapshotError:
+            raise
+        except (ValueError, LookupError, TypeError, OSError, msgspec.ValidationError) as error:
+            raise SnapshotError(f"the saved summary cannot be used: {error}") from error
+        return summary
 
     def merge(self, other: "Summary") -> Self:
         """Take in the summary of the rows that follow these."""
@@ -108,9 +167,18 @@ class Summary:
         sides = [tally for _, tally in self._tallies[query]]
         return JoinTally(query, query.join, sides) if query.join else sides[0]
 
+    def _all_tallies(self) -> list[Tally]:
+        return [self.counts, *(tally for sides in self._tallies.values() for _, tally in sides)]
+
     def _tallies_of(self, stream: str) -> list[Tally]:
         sides = [side for sides in self._tallies.values() for side in sides]
         return [self.counts, *(tally for name, tally in sides if name == stream)]
+
+
+def is_row_count(query: Query) -> bool:
+    """Tell whether a query is count(*), however it is written."""
+    same = query.aggregates == COUNT_ROWS.aggregates
+    return same and not (query.formula or query.groups or query.join)
 
 
 def streams_of(queries: Iterable[Query]) -> tuple[str, ...]:
@@ -121,8 +189,8 @@ def streams_of(queries: Iterable[Query]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _copy(rows: Rows) -> pa.Table:
+def _written(rows: Rows) -> NDArray[np.uint8]:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write(rows)
-    return pa.ipc.open_stream(sink.getvalue()).read_all()
+    return np.frombuffer(sink.getvalue(), np.uint8)

@@ -1,14 +1,17 @@
 """A query's aggregates for each step that holds rows, and for each group in it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tamis.core.budget import require, within
 from tamis.core.errors import InputError
+from tamis.core.snapshot import Arrays
 from tamis.sieving.aggregates import Floats, Ints
 from tamis.sieving.blocks import Cells, StepBlock, width_of
-from tamis.sieving.groups import Keys, number_distinct
+from tamis.sieving.groups import Key, Keys, number_distinct
 from tamis.sieving.query import Query
 from tamis.sieving.runs import Runs
 from tamis.sieving.spill import Kept, Spill, fetch
@@ -22,6 +25,7 @@ _GRID_CELLS = 2
 _FEW_CHUNKS = 64
 _BLOCK_WINDOWS = 8192
 _BLOCK_ANSWERS = 2**16
+_ASTRAY = "a cell lies outside its steps or groups"
 
 
 class Chunk(NamedTuple):
@@ -103,6 +107,46 @@ class Tally:
             self.add(
                 chunk._replace(first=chunk.first + shift, last=chunk.last + shift, groups=groups)
             )
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """Return the chunks for a snapshot, end to end. A part that a chunk lacks has length -1."""
+        spans = [
+            (*chunk[:3], *(-1 if part is None else part.shape[0] for part in chunk[3:5]))
+            for chunk in self.chunks
+        ]
+        steps, groups = (
+            np.concatenate([_NONE, *(fetch(part) for part in parts if part is not None)])
+            for parts in ([c.steps for c in self.chunks], [c.groups for c in self.chunks])
+        )
+        planes = np.concatenate([np.empty(0), *(fetch(c.planes).ravel() for c in self.chunks)])
+        chunks = np.array(spans, np.int64).reshape(-1, 5)
+        return {"chunks": chunks, "steps": steps, "groups": groups, "planes": planes}
+
+    def restore(self, keys: list[Key], arrays: Arrays) -> None:
+        """Fill an empty tally from `arrays`, checking all that kernels take on trust."""
+        self.keys.of_keys(keys)
+        width, taken = width_of(self.query), {"steps": 0, "groups": 0, "planes": 0}
+
+        def take(name: str, count: int, dtype: type) -> Any:
+            if count < 0:
+                return None
+            part: NDArray[Any] = arrays[name][taken[name] : taken[name] + count].astype(dtype)
+            require(part.shape == (count,), f"its {name} are cut short")
+            taken[name] += count
+            return part
+
+        for first, last, cells, *counts in arrays["chunks"].astype(np.int64).tolist():
+            steps, groups = take("steps", counts[0], np.int64), take("groups", counts[1], np.int64)
+            span, breadth = last - first + 1, 1 if groups is None else len(groups)
+            if steps is None:
+                fits = cells == span * breadth
+            else:
+                fits = len(steps) == cells and (groups is None or len(groups) == cells)
+                fits = fits and within(steps, 0, span) and bool((steps[1:] >= steps[:-1]).all())
+            require(fits and cells > 0 and (groups is not None) == bool(self.query.groups), _ASTRAY)
+            require(groups is None or within(groups, 0, len(self.keys.known)), _ASTRAY)
+            planes = take("planes", width * cells, np.float64).reshape(width, cells)
+            self.add(Chunk(first, last, cells, steps, groups, planes))
 
     def pieces(self, start: int, length: int) -> Iterator[Piece]:
         """Yield the cells in a stretch of steps, with places counted from its start."""

@@ -12,7 +12,7 @@ from tamis.columns.tables import unique_name
 from tamis.core.errors import InputError, unknown_name
 from tamis.core.files import StrPath, replacing
 from tamis.sieving.aggregates import Floats
-from tamis.sieving.query import Query
+from tamis.sieving.plan import Plan
 from tamis.sieving.records import Records
 from tamis.sieving.search import Search
 from tamis.sql.expressions import Rows, rows_at
@@ -29,13 +29,13 @@ class TrainingSet:
     [{'window': 0, 'row': 3, 'avg(x)[-2]': 101.0, 'avg(x)[0]': 103.0, 'target': 104.0}]
     """
 
-    def __init__(self, search: Search, target: Query, *, keep_gaps: bool = False) -> None:
-        plan, self._search, self._target = search.plan, search, target
-        self._series, self._keep_gaps = search.series(target), keep_gaps
+    def __init__(self, search: Search, *, keep_gaps: bool = False) -> None:
+        plan, self._search = search.plan, search
+        assert plan.goal is not None
+        self._series, self._keep_gaps = search.series(plan.goal), keep_gaps
         self.k = search.choose()
         """The sieve, which meets δ for every predictor too."""
-        lags = range(plan.mesh.first_hole(self.k) + 1 - plan.mesh.window, 1, self.k)
-        self.names = [f"{query.text}[{lag}]" for query in plan.inputs for lag in lags]
+        self.names = names_of(plan, self.k)
         """The columns of X. In brackets is the step, where a window's newest is 0."""
         self._start, self._stop = (
             search.extent.first,
@@ -61,24 +61,26 @@ class TrainingSet:
         records = self._series.records(self.k, self._start, self._stop, keep_gaps=self._keep_gaps)
         if not len(records.starts):
             raise self._all_gaps()
-        return records.predictors, self._targets(records)
+        return records.predictors, _targets(self._search.plan, records)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Yield the window's id, its newest step, the columns of X and `target`, in flat memory."""
-        plan, empty = self._search.plan, True
-        names = ["window", "time" if plan.time else "row", *self.names, "target"]
+        empty = True
         stream = self._series.stream(self.k, self._start, self._stop, keep_gaps=self._keep_gaps)
         for records in stream:
             empty = False
-            columns = [
-                pa.array(records.starts - self._start),
-                plan.clock.starts(records.starts + plan.mesh.window - 1),
-                *(pa.array(hole, from_pandas=True) for hole in records.predictors.T),
-                pa.array(self._targets(records)),
-            ]
-            yield pa.RecordBatch.from_arrays(columns, names)
+            yield batch_of(self._search.plan, self.k, records, self._start)
         if empty:
             raise self._all_gaps()
+
+    def newest(self) -> Floats:
+        """Return the newest window as one row of X, to predict its target from. Gaps are NaN.
+
+        Its last step is the stream's last, which holds only the rows that have come so far.
+        """
+        mesh, last = self._search.plan.mesh, self._search.extent.last
+        last -= last % self.k if mesh.anchor == "clock" else 0
+        return self._series.windows(self.k, last - mesh.window + 1, 1)
 
     def table(self) -> pa.Table:
         """Return all of `batches` at once."""
@@ -97,14 +99,34 @@ class TrainingSet:
             for batch in batches:
                 writer.write_batch(batch)
 
-    def _targets(self, records: Records) -> NDArray[Any]:
-        return records.targets.astype(np.int64) if self._target.is_condition else records.targets
-
     def _all_gaps(self) -> InputError:
         return InputError(
             "every window has a step with no value for a predictor or the target; "
             "use a longer step, a count or a sum, or keep_gaps"
         )
+
+
+def names_of(plan: Plan, k: int) -> list[str]:
+    """Name each predictor at each hole."""
+    lags = range(plan.mesh.first_hole(k) + 1 - plan.mesh.window, 1, k)
+    return [f"{query.text}[{lag}]" for query in plan.inputs for lag in lags]
+
+
+def batch_of(plan: Plan, k: int, records: Records, first: int) -> pa.RecordBatch:
+    """Return records as a table. The window that starts at step `first` has the id 0."""
+    columns = [
+        pa.array(records.starts - first),
+        plan.clock.starts(records.starts + plan.mesh.window - 1),
+        *(pa.array(hole, from_pandas=True) for hole in records.predictors.T),
+        pa.array(_targets(plan, records)),
+    ]
+    names = ["window", "time" if plan.time else "row", *names_of(plan, k), "target"]
+    return pa.RecordBatch.from_arrays(columns, names)
+
+
+def _targets(plan: Plan, records: Records) -> NDArray[Any]:
+    is_label = plan.goal is not None and plan.goal.is_condition
+    return records.targets.astype(np.int64) if is_label else records.targets
 
 
 def sieved_rows(search: Search, k: int, stream: str) -> Iterator[Rows]:

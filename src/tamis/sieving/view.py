@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tamis.core.view import Chart, Result, Table, View
-from tamis.core.wording import format_cell, format_cost
+from tamis.core.wording import counted, format_cell, format_cost
 from tamis.pictures import style
 from tamis.pictures.names import shorten
 from tamis.pictures.style import BLUE, GREEN, RED
@@ -29,6 +29,8 @@ _PASSED_OVER = {
 
 def view(result: Result) -> View:
     """Describe a sieve."""
+    if "records" in result:
+        return _live(result)
     headline = (
         f"k = {result['k']:,} keeps {result['holes']:,} of a window's {result['window']:,} steps "
         f"and saves {result['saved']:.1%} of its rows"
@@ -47,6 +49,28 @@ def view(result: Result) -> View:
         Table("Each sieve", ["k", "holes", "error", ""], curve, [3], _printed(result)),
     ]
     return View("Sieve", headline, {}, list(_remarks(result)), tables, partial(_charts, result))
+
+
+def _live(result: Result) -> View:
+    """Describe a live training set."""
+    holes = f"{result['holes']:,} of a window's {result['window']:,} steps"
+    facts = {"k": f"{result['k']:,}", "holes": f"{result['holes']:,}"}
+    findings = [f"k is 1, since {result['unjudged']}"] if result["unjudged"] else []
+    if not (result["reviews"] or result["given_k"]):
+        findings.append("k is 1 until there are enough steps to judge the others")
+    remarks = [
+        f"Each record has {', '.join(result['predictors'])} at {holes} of {result['step']}, "
+        f"and {result['target']} {counted(result['horizon'], 'step')} later"
+    ]
+    for name, what in (("left_out", "Windows left out for gaps"), ("late", "Rows out of time")):
+        remarks += [f"{what}: {result[name]:,}"] * bool(result[name])
+    rows = [
+        [each["name"], format_error(each["bound"], each), format_error(each["error"], each)]
+        for each in result["hypotheses"]
+    ]
+    table = Table("Error of the records", ["hypothesis", "bound", "error"], rows)
+    headline, traits = counted(result["records"], "record"), {"k": result["k"]}
+    return View("Training set", headline, facts, remarks, [table], list, traits, findings)
 
 
 def _remarks(result: Result) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -58,7 +58,6 @@ class Expression:
     def __init__(self, source: str | exp.Expr) -> None:
         node = _parse_one(source) if isinstance(source, str) else source
         self._run = _compile(node)
-        self._node = node
         self.text = sql.text_of(node)
         self.is_column = isinstance(node, exp.Column)
         columns = list(node.find_all(exp.Column, bfs=False))
@@ -66,9 +65,6 @@ class Expression:
         """The columns that it reads."""
         self.verbatim = tuple(dict.fromkeys(c.name for c in columns if _meets_text(c)))
         """Those compared with text, which a reader should keep as written."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Expression, (self._node,)
 
     def holds(self, rows: Rows) -> NDArray[np.bool_]:
         """Return where the condition is true; NULL is not."""

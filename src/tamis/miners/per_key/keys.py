@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import array_of, values_of, whole
-from tamis.columns.tables import find_column, to_column
+from tamis.columns.tables import find_column, to_column, unique_name
 from tamis.core.errors import InputError
 
 Key = tuple[str, ...]
@@ -43,6 +43,17 @@ def key_of(cells: Sequence[Any]) -> Key | None:
         for cell in cells
     ]
     return tuple(texts) if all(texts) else None
+
+
+def with_key(
+    rows: pa.RecordBatch, by: Sequence[str], key: str | Sequence[str] | None
+) -> pa.RecordBatch:
+    """Put the key's columns before rows. With no key, they are empty."""
+    cells = [None] * len(by) if key is None else [key] if isinstance(key, str) else key
+    for place, (name, cell) in enumerate(zip(by, cells, strict=True)):
+        column = pa.repeat(pa.scalar(cell, pa.string()), len(rows))
+        rows = rows.add_column(place, unique_name(name, rows.schema.names), column)
+    return rows
 
 
 def check_key(key: Key) -> None:

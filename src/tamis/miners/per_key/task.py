@@ -113,6 +113,19 @@ class KeyedTask(Task["PerKey"]):
         events = self.each.accept(miner.others if key is None else miner[key], alert)
         return [event | {"key": key} for event in events]
 
+    @property
+    def writes_records(self) -> bool:
+        return self.each.writes_records
+
+    def last_records(self, miner: PerKey) -> list[pa.RecordBatch]:
+        from tamis.miners.per_key.keys import with_key
+
+        return [
+            with_key(batch, miner.settings.by, key)
+            for key in (*miner.keys(), None)
+            for batch in self.each.last_records(miner.others if key is None else miner[key])
+        ]
+
     def conflicts(self, miner: PerKey) -> list[str]:
         from tamis.columns.tables import fold_name
 
@@ -177,18 +190,21 @@ class KeyedTask(Task["PerKey"]):
 def _joined(
     miner: PerKey, batch: pa.RecordBatch, mine: Callable[[Any, pa.RecordBatch, Any], Mined]
 ) -> Mined:
-    """Mine each key's rows. Put their answers in the rows' order, and name the key in events."""
+    """Mine each key's rows. Put their answers in the rows' order, and name the key in the rest."""
     from tamis.miners.per_key.answers import in_row_order, plain_key
-    from tamis.miners.per_key.keys import read_keys
+    from tamis.miners.per_key.keys import read_keys, with_key
 
     answered, parts = [], []
     for places, part in miner.deal(batch, mine):
         answered += [(places, part.predictions)] * (part.predictions is not None)
-        if part.events:
+        if part.events or part.records:
             keys, codes = read_keys(batch.slice(int(places[0]), 1), miner.settings.by)
             key = plain_key(keys[codes[0]])
             named = {"key": key if key in miner else None}
-            part = part._replace(events=[event | named for event in part.events])
+            part = part._replace(
+                events=[event | named for event in part.events],
+                records=[with_key(each, miner.settings.by, named["key"]) for each in part.records],
+            )
         parts.append(part._replace(predictions=None))
     return Mined.joined(parts)._replace(predictions=in_row_order(answered) if answered else None)
 

@@ -32,7 +32,7 @@ def view(result: Result) -> View:
     """Describe the keys."""
     by, count = ",".join(result["by"]), len(result["keys"])
     keys = _most_unusual_first([_key(part, result) for part in result["keys"]])
-    keys += [_key(result["others"], result)] if result["others"] else []
+    keys += [_key(result["others"], result)] if result.get("others") else []
     title = keys[0].view.title if keys else result["task"]
     facts = {} if result.get("accuracy") is None else {"accuracy": f"{result['accuracy']:.2%}"}
     return View(
@@ -48,7 +48,7 @@ def view(result: Result) -> View:
 def _key(part: Result, whole: Result) -> _Key:
     key = part["key"]
     name = "(others)" if key is None else key if isinstance(key, str) else ",".join(key)
-    name += " *" * bool(key is not None and part["partial"])
+    name += " *" * bool(key is not None and part.get("partial"))
     # A key's result leaves out its long lists, which read here as empty.
     return _Key(name, part["rows"], view_of(defaultdict(list, part, task=whole["task"])))
 
@@ -85,6 +85,9 @@ def _findings(keys: Sequence[_Key]) -> Iterator[str]:
     used = [key for key in keys if key.rows]
     said: dict[str, list[str]] = defaultdict(list)
     for key in used:
+        for remark in key.view.findings:
+            said[remark].append(key.name)
+    for key in used:
         for remark in key.view.remarks:
             said[remark].append(key.name)
     yield from (remark for remark, names in said.items() if len(names) == len(used))
@@ -97,6 +100,8 @@ def _findings(keys: Sequence[_Key]) -> Iterator[str]:
 
 def _remarks(result: Result) -> Iterator[str]:
     """Say how the budget is shared, and which rows have no model of their own."""
+    if "share" not in result:
+        return
     yield f"Each key's model has up to {format_size(result['share'])}"
     if others := result["others"]:
         yield (
