@@ -42,7 +42,7 @@ def moa_predictions(learner, X, y):
         java = ["java", "-XX:+UseSerialGC", "-cp", Path(moa_jar()).absolute(), "moa.DoTask", task]
         subprocess.run(java, cwd=folder, check=True, capture_output=True)
         lines = Path(folder, "predictions.csv").read_text().splitlines()
-    return [float(line.split(",")[0]) for line in lines]
+    return [float(line.split(",")[0].split(":")[-1]) for line in lines]  # "Out 0: 1.5 ,1.4"
 
 
 def predictions(peer, X, y):
