@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # for users' type checkers and editors
     from tamis.miners.cluster.model import Clusterer as Clusterer
     from tamis.miners.frequent.model import FrequentItems as FrequentItems
     from tamis.miners.per_key.model import PerKey as PerKey
+    from tamis.miners.regress.model import Regressor as Regressor
     from tamis.sieving.api import sieve as sieve
     from tamis.sieving.windows import sieve_windows as sieve_windows
 

@@ -13,7 +13,7 @@ from tamis.columns.rows import TIME, Cell, to_number
 from tamis.columns.times import looks_like_time
 
 _EVIDENCE = 8  # fewer cells than this do not show that a column is a counter or an id
-_MISSING_WORDS = {"na", "n/a", "nan", "null", "none", "?", "-"}
+MISSING_WORDS = {"na", "n/a", "nan", "null", "none", "?", "-"}
 _ID_NAME = re.compile(r"(?i:^|unnamed.*|(.*[\W_])?(id|idx|index|row|seq|rownum))|.*[a-z]I[dD]")
 _TIME_NAME = re.compile(
     r"(.*[\W_])?(ts|date|datetime|timestamp|epoch)([\W_].*)?|.*_at|time|t", re.I
@@ -46,7 +46,7 @@ def infer_role(name: str, cells: Sequence[Cell]) -> Role:
     words = [
         text
         for text in texts
-        if not math.isfinite(to_number(text)) and text.strip().lower() not in _MISSING_WORDS
+        if not math.isfinite(to_number(text)) and text.strip().lower() not in MISSING_WORDS
     ]
     if len(numbers) >= len(words):
         return _role_of_numbers(name, numbers)

@@ -35,6 +35,9 @@ KINDS = {
         "ClassifyTask",
         "Predict a column of a drifting stream.",
     ),
+    "regress": Kind(
+        "tamis.miners.regress", "Regressor", "RegressTask", "Predict a number from other columns."
+    ),
     "frequent": Kind(
         "tamis.miners.frequent",
         "FrequentItems",

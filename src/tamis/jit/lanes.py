@@ -145,6 +145,29 @@ def store(array: NDArray[np.float32], at: int, lanes: Lanes) -> None:
     array.reshape(-1)[np.arange(at, at + LANES)] = lanes
 
 
+def load_shorts(array: NDArray[np.int16], at: int) -> Lanes:
+    """Like `load`, from int16."""
+    return array.reshape(-1)[np.arange(at, at + LANES)].astype(np.float32)
+
+
+def _emit_shorts(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    at = context.cast(builder, values[1], signature.args[1], types.intp)
+    if context.enable_boundscheck:
+        cgutils.do_boundscheck(context, builder, at, builder.sub(array.nitems, at.type(LANES - 1)))
+    shorts = ir.VectorType(ir.IntType(16), LANES).as_pointer()
+    address = builder.bitcast(builder.gep(array.data, [at]), shorts)
+    return builder.sitofp(builder.load(address, align=2), _FLOATS)
+
+
+def _type_shorts(_context: Any) -> Any:
+    return lambda array, at: _V if (array.dtype, array.layout) == (types.int16, "C") else None
+
+
+type_callable(load_shorts)(_type_shorts)
+lower_builtin(load_shorts, _ARRAY, types.Integer)(_emit_shorts)
+
+
 def picked(values: NDArray[Any], blocks: Lanes) -> Lanes:
     """Read `values[16 * block + lane]` in each lane, from float32 or int16 at any stride."""
     return np.array(values[blocks.astype(np.intp) * LANES + np.arange(LANES)], np.float32)

@@ -1,0 +1,1 @@
+"""Regression: a network, a linear model and nearest neighbours, mixed as the stream goes."""
