@@ -78,6 +78,31 @@ def _classifier(**options):
     )
 
 
+def measured_rows(count, seed):
+    """The classifier's features, and a target with noise and some wild values."""
+    table = labelled_rows(count, seed)
+    random = np.random.default_rng(seed)
+    target = 1e6 + 900 * table["heat"].to_numpy() + (table["side"].to_numpy() == "left")
+    target += random.normal(0, 0.1, count) + 1e9 * (random.random(count) < 0.002)
+    return table.drop_columns("y").append_column("y", [target])
+
+
+def _regressor():
+    def read(miner, table):
+        row = table.to_pylist()[0]
+        miner.predict(table), miner.predict_interval(table, 0.5), miner.predict_table(table)
+        miner.predict_one(row), miner.predict_one(row, next_in_stream=True)
+
+    return Subject(
+        make=lambda memory: tamis.Regressor(memory, target="y"),
+        stream=measured_rows,
+        update=lambda miner, table: miner.update(table),
+        update_one=lambda miner, row: miner.update_one(row, row["y"]),
+        read=read,
+        bad_update=lambda miner: miner.update(measured_rows(2, 0), ["1.5", "many"]),
+    )
+
+
 def visits(count, seed):
     """Skewed pages, some of them long, with a little disorder in time."""
     random = np.random.default_rng(seed)
@@ -121,7 +146,8 @@ def _by_key(each, keys):
     def stream(count, seed):
         random = np.random.default_rng(seed)
         devices = random.integers(1 + np.minimum(np.arange(count) // 40, keys))
-        table = each.stream(count, seed).drop_columns(["side"] * (each.stream is labelled_rows))
+        table = each.stream(count, seed)
+        table = table.drop_columns({"side"} & set(table.column_names))
         return table.append_column("device", [pa.array(devices, mask=random.random(count) < 0.02)])
 
     def read(miner, table):
@@ -155,6 +181,8 @@ SUBJECTS = {
     "frequent-fading": _frequent("user", half_life="5s", time="time", interval=500),
     "frequent-near": _frequent("size", "user", tolerance=1.5, window=2000),
     "frequent-baskets": _frequent("basket", baskets=True, per="hour", time="time"),
+    "regressor": _regressor(),
+    "regressor-by-key": _by_key(_regressor(), keys=2),
     "classifier-by-key": _by_key(_classifier(), keys=2),
     "clusterer-by-key": _by_key(_clusterer(), keys=5),
     "frequent-by-key": _by_key(_frequent("page", "user"), keys=30),

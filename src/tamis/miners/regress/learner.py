@@ -194,7 +194,9 @@ class Learner(Model[Settings]):
         self._keep_none()
         mine, theirs, old = self.arrays, other.arrays, other._kept_places()[-self.capacity :]
         new = np.arange(len(old))
-        mine["points"][new // LANES, :, new % LANES] = theirs["points"][old // LANES, :, old % LANES]
+        mine["points"][new // LANES, :, new % LANES] = theirs["points"][
+            old // LANES, :, old % LANES
+        ]
         for name in ("targets", "residuals"):
             mine[name][new] = theirs[name][old]
         mine["state"]["kept"], mine["state"]["newest"] = len(old), len(old) - 1
@@ -232,7 +234,8 @@ class Learner(Model[Settings]):
         counts = ("rows", "idle", "age", "drifts", "drifted_at", "parts", "run")
         require(all(0 <= now[name] < 2**60 for name in counts), "a count is out of range")
         require(
-            0 <= now["kept"] <= self.capacity and -(not now["kept"]) <= now["newest"] < self.capacity,
+            0 <= now["kept"] <= self.capacity
+            and -(not now["kept"]) <= now["newest"] < self.capacity,
             "the kept rows are out of place",
         )
         require(

@@ -152,7 +152,9 @@ class Regressor(Supervised[Learner]):
         A target whose row has expired, or is unknown, is counted. A missing one changes nothing.
         """
         pending, given = self._pending, to_targets(y).tolist()
-        rows, targets = pending.claim(ids, [None if math.isnan(value) else value for value in given])
+        rows, targets = pending.claim(
+            ids, [None if math.isnan(value) else value for value in given]
+        )
         answers, at = pending.records_of(rows)["answer"], 0
         for raw, group in groupby(rows, lambda row: row.raw):
             run = list(group)

@@ -44,7 +44,7 @@ def first_weights(inputs: int, units: int) -> Floats:
     """Return small random weights, which are the same for every model."""
     sizes = [0.7 / inputs**0.5] * (inputs - 1) + [0.5] + [(3 / units) ** 0.5] * units + [0, 0.2, 0]
     draws = np.random.RandomState(0).uniform(-1, 1, (len(sizes), units))
-    return (draws * np.array(sizes)[:, None]).astype(np.float32)
+    return np.array(draws * np.array(sizes)[:, None], np.float32)
 
 
 @helper

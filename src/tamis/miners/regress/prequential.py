@@ -268,7 +268,10 @@ def _learn_row(buffer: Buffer, target: Float, base: Float, linear: Float, miss: 
     state["evidence"] = (state["evidence"] + ONE) / _LINEAR_PACE.growth
 
     points = view(buffer, POINTS, np.int16, 3)
-    targets, residuals = view(buffer, TARGETS, np.float32, 1), view(buffer, RESIDUALS, np.float32, 1)
+    targets, residuals = (
+        view(buffer, TARGETS, np.float32, 1),
+        view(buffer, RESIDUALS, np.float32, 1),
+    )
     place = state["newest"] = state["newest"] + 1 if state["newest"] + 1 < len(targets) else 0
     state["kept"] = min(state["kept"] + 1, len(targets))
     targets[place], residuals[place] = target, target - base
@@ -311,7 +314,10 @@ def _train(buffer: Buffer) -> None:
     """Step on the newest row, and on a few kept ones, the recent more often."""
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS, np.float32, 2)
     weights, units = view(buffer, WEIGHTS, np.float32, 2), view(buffer, UNITS, np.float32, 2)
-    targets, residuals = view(buffer, TARGETS, np.float32, 1), view(buffer, RESIDUALS, np.float32, 1)
+    targets, residuals = (
+        view(buffer, TARGETS, np.float32, 1),
+        view(buffer, RESIDUALS, np.float32, 1),
+    )
     points, inverse = view(buffer, POINTS, np.int16, 3), view(buffer, INVERSE, np.float32, 2)
     point, direction, boost = columns[POINT], columns[GAIN], columns[SPARE]
     features, relevance, usual = points.shape[1], columns[RELEVANCE], state["network_error"]
@@ -334,7 +340,9 @@ def _train(buffer: Buffer) -> None:
             residuals[place] += HALF * (error - residuals[place])
         whiten(inverse, point, direction)
         for column in range(features + 1):
-            direction[column] = direction[column] * state["evidence"] + boost[column] * point[column]
+            direction[column] = (
+                direction[column] * state["evidence"] + boost[column] * point[column]
+            )
         network.backward(weights, units)
         state["reach"] = network.descend(
             weights, units, units[USUAL_UNITS], direction, abs(dot(point, direction)),

@@ -113,7 +113,7 @@ def _scaled_error(error: Float, ratio: Float) -> Float:
 
 
 @inline
-def _bounded(shift: float, ratio: float) -> tuple[Float, Float]:
+def _bounded(shift: float | Float, ratio: float | Float) -> tuple[Float, Float]:
     return Float(max(min(shift, 1e9), -1e9)), Float(max(min(ratio, 1e9), 1e-9))
 
 

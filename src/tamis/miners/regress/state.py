@@ -51,7 +51,7 @@ LINEAR, RELEVANCE, WIDE, POINT, GAIN, SPARE = range(6)
 USUAL_UNITS = UNIT_ROWS
 """The row of `units` that follows the network's scratch space."""
 MIX_WEIGHTS, MIX_TALLY, MIX_INPUTS, MIX_GAIN = range(3, 7)
-"""The rows of a mix below its inverse. Its tally is its usual error and its turn. Two are scratch."""
+"""The rows of a mix below its inverse. Its tally is its usual error and its turn."""
 IDLE_BANDS = (1, 16, 256)
 """A row after fewer unlabelled ones than each of these has a mix of its own, after the first."""
 
