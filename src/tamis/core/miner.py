@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tamis.core import snapshot
 from tamis.core.budget import parse_budget
+from tamis.core.dealt import Arguments, Dealt
 from tamis.core.display import Pictured
 from tamis.core.errors import InputError
 from tamis.core.files import StrPath, replacing
@@ -206,6 +207,18 @@ class Miner(Pictured):
     def _counted_columns(self) -> Collection[str]:
         """The columns that it must be given even if they are keys."""
         return ()
+
+    @classmethod
+    def _update_keys(cls, dealt: Dealt[Self], given: Arguments) -> None:
+        """Have each miner `update` with its rows. Override it to serve many in one kernel call."""
+        for miner, rows, places in dealt.each():
+            values, named = given.of_rows(places)
+            miner.update(rows, *values, **named)
+
+    @property
+    def _can_answer(self) -> bool:
+        """Whether it has learnt enough to predict from."""
+        return self.rows > 0
 
     def _answers(self, rows: pa.RecordBatch, /) -> pa.RecordBatch:
         """Return its predictions for rows, as columns. Keywords that it adds are the user's."""

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import typing_extensions
 
+    from tamis.core.dealt import Dealt
     from tamis.core.miner import Miner
 
     M = typing_extensions.TypeVar("M", bound=Miner, default=Any)
@@ -254,6 +255,13 @@ class Task(ABC, Generic[M]):
     def named_columns(self) -> dict[str, str | None]:
         """Return the options that name columns, with their values. None may name a key."""
         return {}
+
+    def mine_keys(self, dealt: Dealt[M]) -> Mined | None:
+        """Like `mine`, for the miners of many keys at once; or None, to have each served alone.
+
+        Predictions are in the order of the rows, and each event has its `key`.
+        """
+        return None
 
     def check_by_key(self) -> None:
         """Refuse any option that cannot go with `by`."""

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from tamis.core import snapshot
+from tamis.core.dealt import Key, plain_key
 from tamis.core.display import Pictured
 from tamis.core.errors import BudgetError, InputError, SnapshotError, TamisError, unknown_name
-from tamis.miners.per_key.answers import plain_key
-from tamis.miners.per_key.keys import Key, key_of, parted, read_keys, with_key
+from tamis.miners.per_key.keys import key_of, parted, read_keys, with_key
 from tamis.sieving import choice
 from tamis.sieving.outcome import Sieve
 from tamis.sieving.plan import Plan

@@ -123,6 +123,10 @@ class Counters:
         )
         granularity.start(self.control, 1.0, 1.0, self.interval, self.interval)
 
+    @property
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        return self.tables, self.heads, self.control, self.trace
+
     def copy(self) -> "Counters":
         twin = copy(self)
         twin.heads, twin.control, twin.trace = map(np.copy, (self.heads, self.control, self.trace))

@@ -11,7 +11,7 @@ from tamis.columns.tables import unique_name
 from tamis.columns.times import NO_TIME
 from tamis.core.budget import parse_budget
 from tamis.core.errors import InputError
-from tamis.core.miner import Miner
+from tamis.core.miner import Miner, Undo, locked
 from tamis.core.snapshot import Arrays
 from tamis.core.trace import read_trace
 from tamis.core.units import parse_count, parse_share
@@ -98,6 +98,7 @@ class FrequentItems(Miner):
         return self._tally("late")
 
     @property
+    @locked
     def ahead(self) -> int:
         """How many of `rows` are kept out of the window because their time is far ahead of it."""
         return self._current().timeline.ahead
@@ -113,17 +114,20 @@ class FrequentItems(Miner):
         return self._tally("too_long")
 
     @property
+    @locked
     def now(self) -> np.datetime64 | None:
         """The event time at which a window ends, or to which counts have faded, in UTC."""
         now = self._current().timeline.now
         return np.datetime64(now, "ns") if self.settings.timed and now != NO_TIME else None
 
     @property
+    @locked
     def counters(self) -> int:
         """How many counters are in use."""
         return int(self._current().counters.heads["entries"].sum())
 
     @property
+    @locked
     def total(self) -> Estimate:
         """The weight of all rows in the window, or as faded."""
         estimates = Estimates(self._current())
@@ -137,26 +141,36 @@ class FrequentItems(Miner):
         `time` and `weights` hold a value for each row or one for all, or name a column of the
         table. An item too long for the budget is an error, unless `skip_long`.
         """
-        if time is None and weights is None and self._buffer.add_few(values):
-            return
-        sketch = count_batch(self._current(), values, time, weights, skip_long)
-        if sketch is not self._sketch:
-            self._take(sketch)
+        with self._lock:
+            if time is None and weights is None and self._buffer.add_few(values):
+                return
+            # The first items give the model its form, which is more than one step.
+            undo = None if self._sketch.form else self._checkpoint()
+            try:
+                sketch = count_batch(self._current(), values, time, weights, skip_long)
+                if sketch is not self._sketch:
+                    self._take(sketch)
+            except BaseException:
+                if undo:
+                    undo()
+                raise
 
     def update_one(self, item: Any, time: Any = None, weight: float | None = None) -> None:
         """Count one item: a value, a tuple or dict of columns, or a basket."""
-        buffer = self._buffer
-        if weight is None and type(item) is buffer.bare:
-            try:  # written out here, since one more call would take a third longer
-                pack_into(item, buffer.packed, -1)
-                if len(buffer.packed) <= buffer.room:
-                    return
-                buffer.take_back(item)
-            except UNPACKABLE:
-                pass
-        if not buffer.add(item, time, weight):
-            self.update([item], time, weight)
+        with self._lock:
+            buffer = self._buffer
+            if weight is None and type(item) is buffer.bare:
+                try:  # written out here, since one more call would take a third longer
+                    pack_into(item, buffer.packed, -1)
+                    if len(buffer.packed) <= buffer.room:
+                        return
+                    buffer.take_back(item)
+                except UNPACKABLE:
+                    pass
+            if not buffer.add(item, time, weight):
+                self.update([item], time, weight)
 
+    @locked
     def add_unseen(self, weights: Any, time: Any = None) -> None:
         """Say that rows of these weights passed uncounted, as when a stream is sampled.
 
@@ -175,11 +189,13 @@ class FrequentItems(Miner):
         if self.settings.timed:
             self.add_unseen([0.0, 0.0], time)  # two rows, since one alone is not believed
 
+    @locked
     def top(self, n: int = 10) -> pa.Table:
         """Return the `n` commonest items: item, count, lower and upper."""
         estimates = Estimates(self._current())
         return estimates.table(estimates.items(), parse_count(n, "the number of items"))
 
+    @locked
     def estimate(self, item: Any) -> Estimate:
         """Return the count and bounds of any item, whether or not it has a counter."""
         sketch = self._current()
@@ -193,6 +209,7 @@ class FrequentItems(Miner):
         assert isinstance(keys, Keys)
         return Estimate(*map(estimates.number, estimates.of_keys(keys.without_gaps())[:, 0]))
 
+    @locked
     def above(self, share: float, *, certain: bool = False) -> pa.Table:
         """Return the items with more than `share` (0 to 1) of the total.
 
@@ -203,11 +220,13 @@ class FrequentItems(Miner):
         estimates = Estimates(self._current())
         return estimates.table(estimates.above(parse_share(share, "a share"), certain))
 
+    @locked
     def pairs(self, n: int | None = 10) -> pa.Table:
         """Return the `n` commonest pairs, of each hour or weekday if they are kept apart."""
         count = None if n is None else parse_count(n, "the number of pairs")
         return Pairs(Estimates(self._current())).table(count)
 
+    @locked
     def rules(
         self, n: int | None = None, *, min_support: float = 0.0, min_confidence: float = 0.0
     ) -> pa.Table:
@@ -219,6 +238,7 @@ class FrequentItems(Miner):
         )
         return Pairs(Estimates(self._current())).rules(count, *floors)
 
+    @locked
     def result(
         self,
         top: int = 10,
@@ -250,9 +270,11 @@ class FrequentItems(Miner):
     def blank(self) -> Self:
         return self._of(Sketch(self.settings, None, self._memory))
 
+    @locked
     def copy(self) -> Self:
         return self._of(self._current().copy())
 
+    @locked
     def compact(self) -> None:
         self._current().counters.compact()
 
@@ -264,6 +286,17 @@ class FrequentItems(Miner):
         self._buffer.flush()
         return self._sketch
 
+    def _checkpoint(self) -> Undo:
+        sketch = self._current()
+        undo_arrays = sketch.checkpoint()
+
+        def undo() -> None:
+            undo_arrays()
+            self._take(sketch)
+
+        return undo
+
+    @locked
     def _tally(self, name: str) -> int:
         return int(self._current().timeline.clock[name])
 

@@ -53,11 +53,10 @@ class RowBuffer:
         kind = str if kinds == ("text",) else int if kinds == ("number",) else None
         self._kind = None if settings.baskets else kind
         self._of_baskets = kind if settings.baskets and not settings.time_need else None
-        self._baskets = 0
         # msgspec grows its buffer by half.
         self.room = min(sketch.sizes.buffer * 2 // 3, sketch.sizes.geometry.longest)
-        self.bare = None if settings.timed else self._kind
-        self.packed, self._times, self._weights = bytearray(), array("d"), array("d")
+        self.packed, self.bare = bytearray(), None if settings.timed else self._kind
+        self._baskets, self._times, self._weights = 0, array("d"), array("d")
 
     def take_back(self, item: Any) -> None:
         """Remove the last item, which did not fit."""
@@ -89,11 +88,18 @@ class RowBuffer:
             return False
         if len(self.packed) + _EXTRAS * len(self._weights) > spare or (self.bare and not bare):
             self.flush()
-        self.packed += key
-        if not (self.bare and bare):
-            self.bare = None
+        if self.bare and bare:
+            self.packed += key
+            return True
+        size, rows = len(self.packed), len(self._weights)
+        try:
             self._times.append(time if timed else 0)
             self._weights.append(weight)
+            self.packed += key
+            self.bare = None
+        except BaseException:
+            del self.packed[size:], self._times[rows:], self._weights[rows:]
+            raise
         return True
 
     def _add_basket(self, items: Any) -> bool:
@@ -110,8 +116,14 @@ class RowBuffer:
             return False
         if len(self.packed) + len(basket) > self.room:
             self.flush()
-        self.packed += basket
-        self._baskets += 1
+        size, baskets = len(self.packed), self._baskets
+        try:
+            self.packed += basket
+            self._baskets += 1
+        except BaseException:
+            del self.packed[size:]
+            self._baskets = baskets
+            raise
         return True
 
     def add_few(self, values: Any) -> bool:
@@ -141,11 +153,25 @@ class RowBuffer:
         """Count the rows that wait."""
         if not self.packed:
             return
+        mend = self._sketch.before_counting()
+        try:
+            self._count()
+            self._clear()
+        except BaseException:
+            if mend():
+                self._clear()
+            raise
+
+    def _clear(self) -> None:
+        self.bare = None if self._sketch.settings.timed else self._kind
+        self.packed, self._baskets = bytearray(), 0
+        self._times, self._weights = array("d"), array("d")
+
+    def _count(self) -> None:
         sketch, size = self._sketch, len(self.packed)
         if self._baskets:
             listed = _LONG_LIST + self._baskets.to_bytes(4) + self.packed
             count_batch(sketch, msgspec.msgpack.decode(listed), None, None, skip_long=False)
-            self.packed, self._baskets = bytearray(), 0
             return
         data, offsets = np.empty(9 * size + 16, np.uint8), np.empty(size + 1, np.int64)
         rows = _unpack(np.frombuffer(self.packed + _PADDING, np.uint8), size, data, offsets)
@@ -153,12 +179,9 @@ class RowBuffer:
         if self._weights:
             stamps, weights = np.frombuffer(self._times), np.frombuffer(self._weights)
             count_pieces(sketch, [keys], read_extras(sketch.settings, rows, stamps, weights))
-            self._times, self._weights = array("d"), array("d")
-            self.bare = None if sketch.settings.timed else self._kind
         else:
             runs, weights = sketch.timeline.plan(rows)
             sketch.counters.count(keys.batch(weights), runs)
-        self.packed = bytearray()
 
 
 @lean

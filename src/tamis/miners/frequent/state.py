@@ -1,7 +1,7 @@
 """All that a `FrequentItems` holds, how its budget is shared out, and the checks on loading."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import copy
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -15,6 +15,7 @@ from tamis.columns.times import NO_TIME
 from tamis.core import budget as layout
 from tamis.core.budget import require
 from tamis.core.granularity import CONTROL, check_control
+from tamis.core.miner import Undo
 from tamis.core.snapshot import Arrays
 from tamis.core.trace import TRACE, read_trace
 from tamis.miners.frequent.batches import NO_WEIGHTS
@@ -107,6 +108,27 @@ class Sketch:
         twin.timeline.take(self.timeline.arrays)
         return twin
 
+    def checkpoint(self) -> Undo:
+        """Return what puts all its arrays back as they are now."""
+        counters = self.counters
+        return _saved([*self.timeline.arrays.values(), *counters.arrays])
+
+    def before_counting(self) -> Callable[[], bool]:
+        """Return what mends the model if one plan and its count are cut short.
+
+        Tables can be too large to copy, but a kernel is never interrupted. So it tells whether the
+        kernel ran, and if not takes the plan back.
+        """
+        control, heads = self.counters.control, self.counters.heads
+        counts, undo = control.tobytes() + heads.tobytes(), _saved(self.timeline.arrays.values())
+
+        def mend() -> bool:
+            if not (counted := control.tobytes() + heads.tobytes() != counts):
+                undo()
+            return counted
+
+        return mend
+
     def with_form(self, form: Form | None) -> "Sketch":
         """Return this model, or if these are its first items, one sized for them."""
         if form is None or form is self.form:
@@ -123,10 +145,24 @@ class Sketch:
         return sketch
 
     def add_unseen(self, weights: Reals, times: NDArray[np.int64] | None) -> None:
-        runs, _ = self.timeline.plan(len(weights), None, times, weights, seen=False)
-        runs["stop"] = runs["start"]  # no keys, but tables may have to be emptied or scaled
-        nothing = Keys(np.empty(0, np.uint8), np.zeros(2, np.int64))
-        self.counters.count(nothing.batch(NO_WEIGHTS), runs)
+        nothing, mend = Keys(np.empty(0, np.uint8), np.zeros(2, np.int64)), self.before_counting()
+        try:
+            runs, _ = self.timeline.plan(len(weights), None, times, weights, seen=False)
+            runs["stop"] = runs["start"]  # no keys, but tables may have to be emptied or scaled
+            self.counters.count(nothing.batch(NO_WEIGHTS), runs)
+        except BaseException:
+            mend()
+            raise
+
+
+def _saved(arrays: Iterable[NDArray[Any]]) -> Undo:
+    saved = [(array, array.tobytes()) for array in arrays]
+
+    def undo() -> None:
+        for array, data in saved:
+            np.ndarray(len(data), np.uint8, array)[:] = np.frombuffer(data, np.uint8)
+
+    return undo
 
 
 _LEVELS = ("entries", "bar", "unit", "typical")

@@ -144,9 +144,14 @@ def _count_keys(sketch: Sketch, keys: Keys | Coded, extras: Extras) -> None:
             count = int(np.count_nonzero(present))
             times = times if times is None else times.compress(present)
             weights = weights if weights is None else weights.compress(present)
-        runs, weights = sketch.timeline.plan(count, None, times, weights)
-        if sketch.form and count:
-            sketch.counters.count(keys.batch(weights, start, present), runs)
+        mend = sketch.before_counting()
+        try:
+            runs, weights = sketch.timeline.plan(count, None, times, weights)
+            if sketch.form and count:
+                sketch.counters.count(keys.batch(weights, start, present), runs)
+        except BaseException:
+            mend()
+            raise
 
 
 def _count_baskets(sketch: Sketch, baskets: Baskets, extras: Extras) -> None:
@@ -155,13 +160,17 @@ def _count_baskets(sketch: Sketch, baskets: Baskets, extras: Extras) -> None:
         part = extras.part(start, stop)
         by_time = sketch.settings.per and part.times is not None
         groups = groups_of(np.asarray(part.times), sketch.settings) if by_time else None
-        runs, weights = sketch.timeline.plan(stop - start, *part, groups)
         keys, counts = baskets.keys(start, stop, wanted, groups)
-        firsts = np.append(0, np.cumsum(counts))
-        runs["start"], runs["stop"] = firsts[runs["start"]], firsts[runs["stop"]]
-        weights = np.repeat(weights, counts) if len(weights) else weights
-        if sketch.form:
-            sketch.counters.count(keys.batch(weights), runs)
+        firsts, mend = np.append(0, np.cumsum(counts)), sketch.before_counting()
+        try:
+            runs, weights = sketch.timeline.plan(stop - start, *part, groups)
+            runs["start"], runs["stop"] = firsts[runs["start"]], firsts[runs["stop"]]
+            weights = np.repeat(weights, counts) if len(weights) else weights
+            if sketch.form:
+                sketch.counters.count(keys.batch(weights), runs)
+        except BaseException:
+            mend()
+            raise
 
 
 def _split_columns(

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import array_of
+from tamis.core.dealt import Key, Places, plain_key
 from tamis.core.trace import TRACE, trace_length
-from tamis.miners.per_key.keys import Key, Places
 from tamis.miners.per_key.roster import Roster
 from tamis.miners.per_key.routing import by_seat, naming
 
@@ -24,35 +23,37 @@ def ask_each(
     ask: Callable[[Any, pa.RecordBatch], pa.RecordBatch],
 ) -> pa.RecordBatch:
     """Have each row answered by the miner of its seat, or with nulls if that has learnt nothing."""
-    parts, unanswered = [], []
-    for key, places in by_seat(roster, keys, codes):
-        if (miner := roster.seats[key].miner).rows:
+    dealt = by_seat(roster, keys, codes, rows)
+    parts = []
+    for key, (miner, own, places) in zip(dealt.keys, dealt.each(), strict=True):
+        if miner._can_answer:
             with naming(key):
-                parts.append((places, ask(miner, rows.take(array_of(places)))))
-        else:
-            unanswered.append(places)
+                parts.append((places, ask(miner, own)))
     if not parts:
-        learned = next(seat.miner for seat in roster.seats.values() if seat.miner.rows)
-        parts = [(codes[:0], ask(learned, rows[:0]))]
-    schema = parts[0][1].schema
-    for places in unanswered:
-        nulls = [pa.nulls(len(places), kind) for kind in schema.types]
-        parts.append((places, pa.RecordBatch.from_arrays(nulls, schema=schema)))
-    return in_row_order(parts)
+        miners = [seat.miner for seat in roster.seats.values()]
+        able = max(miners, key=lambda miner: (miner._can_answer, miner.rows))
+        parts = [(codes[:0], ask(able, rows[:0]))]
+    return in_row_order(parts, len(codes))
 
 
-def in_row_order(parts: list[tuple[Places, pa.RecordBatch]]) -> pa.RecordBatch:
-    """Join the answers for some rows each. Where their types differ, they become text."""
+def in_row_order(parts: list[tuple[Places, pa.RecordBatch]], count: int) -> pa.RecordBatch:
+    """Join the answers to some of `count` rows each. A row with none gets nulls.
+
+    Where their types differ, they become text.
+    """
     columns = {}
     for name in parts[0][1].schema.names:
         pieces = [answers[name] for _, answers in parts]
-        kinds = {piece.type for piece in pieces if piece.null_count < len(piece)}
+        kinds = {piece.type for piece in pieces if piece.null_count < len(piece)} or {
+            pieces[0].type
+        }
         kind = kinds.pop() if len(kinds) == 1 else pa.string()
-        columns[name] = pa.concat_arrays([piece.cast(kind) for piece in pieces])
+        columns[name] = pa.concat_arrays([p if p.type == kind else p.cast(kind) for p in pieces])
     rows = np.concatenate([rows for rows, _ in parts])
-    places = np.empty_like(rows)
+    places = np.full(count, -1)
     places[rows] = np.arange(len(rows))
-    return pa.RecordBatch.from_arrays(list(columns.values()), list(columns)).take(array_of(places))
+    wanted = pa.array(places, mask=places < 0 if len(rows) < count else None)
+    return pa.RecordBatch.from_arrays(list(columns.values()), list(columns)).take(wanted)
 
 
 def results(roster: Roster, result_of: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
@@ -89,8 +90,3 @@ def arrivals(roster: Roster) -> NDArray[Any]:
 def busiest_first(roster: Roster) -> list[Key]:
     """Return the keys that have a miner."""
     return sorted(filter(None, roster.seats), key=lambda key: (-roster.seats[key].miner.rows, key))
-
-
-def plain_key(key: Key | None) -> str | list[str] | None:
-    """Return a key as results give it."""
-    return None if key is None else key[0] if len(key) == 1 else list(key)

@@ -1,14 +1,18 @@
 """A caller's rows, and the values that come beside them, in a form that can be parted by key."""
 
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of, whole
-from tamis.columns.tables import to_column, to_table
+from tamis.columns.buffers import whole
+from tamis.columns.tables import SPARSE, to_column, to_table
 from tamis.core.errors import InputError
-from tamis.miners.per_key.keys import Places
+
+
+def are_dicts(rows: Any) -> bool:
+    """Tell whether rows are a list of dicts, each of which has keys of its own."""
+    return isinstance(rows, list | tuple) and bool(rows) and isinstance(rows[0], Mapping)
 
 
 def as_batch(rows: Any) -> pa.RecordBatch:
@@ -16,7 +20,9 @@ def as_batch(rows: Any) -> pa.RecordBatch:
     if isinstance(rows, pa.RecordBatch):
         return rows
     table = to_table(rows)
-    return pa.RecordBatch.from_arrays(list(map(whole, table.columns)), table.column_names)
+    columns = list(map(whole, table.columns))
+    metadata = SPARSE if are_dicts(rows) else None
+    return pa.RecordBatch.from_arrays(columns, table.column_names, metadata=metadata)
 
 
 def for_rows(value: Any, count: int) -> Any:
@@ -26,8 +32,3 @@ def for_rows(value: Any, count: int) -> Any:
     if len(column := to_column(value)) != count:
         raise InputError(f"there are {count:,} rows but {len(column):,} values beside them")
     return column
-
-
-def taken(value: Any, places: Places) -> Any:
-    """Return the part of such an argument that goes with some rows."""
-    return value.take(array_of(places)) if isinstance(value, pa.Array) else value

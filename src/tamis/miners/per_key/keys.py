@@ -6,15 +6,12 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from tamis.columns.buffers import array_of, values_of, whole
 from tamis.columns.tables import find_column, to_column, unique_name
+from tamis.core.dealt import Key, Places, sorting
 from tamis.core.errors import InputError
 
-Key = tuple[str, ...]
-"""A cell of each key column as text, so that 7 and "7" are one key."""
-Places = NDArray[np.int64]
 LONGEST_KEY = 240  # bytes, as JSON
 
 
@@ -72,9 +69,7 @@ def first_rows(codes: Places) -> Places:
 def parted(places: Places) -> Iterator[tuple[int, Places]]:
     """Yield each place that occurs, with its rows in order."""
     counts = np.bincount(places)
-    # NumPy sorts 16-bit numbers by radix, several times faster.
-    order = np.argsort(places.astype(np.min_scalar_type(len(counts))), kind="stable")
-    ends = counts.cumsum().tolist()
+    order, ends = sorting(places, len(counts)), counts.cumsum().tolist()
     for place in np.flatnonzero(counts).tolist():
         yield place, order[ends[place] - counts[place] : ends[place]]
 

@@ -1,29 +1,30 @@
 """`PerKey`: the public face of a roster."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from itertools import chain
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import array_of
 from tamis.columns.tables import find_column, fold_name
 from tamis.core import snapshot
 from tamis.core.budget import parse_budget
+from tamis.core.dealt import Arguments, Dealt, Key, plain_key
 from tamis.core.errors import BudgetError, InputError, unknown_name
-from tamis.core.miner import Miner
+from tamis.core.miner import Miner, locked
 from tamis.core.units import format_size, parse_count
 from tamis.miners.per_key import answers, stored
-from tamis.miners.per_key.arguments import as_batch, for_rows, taken
-from tamis.miners.per_key.keys import Key, Places, key_of, read_keys
+from tamis.miners.per_key.arguments import are_dicts, as_batch, for_rows
+from tamis.miners.per_key.keys import key_of, read_keys
 from tamis.miners.per_key.merging import merge_into
 from tamis.miners.per_key.roster import Roster
 from tamis.miners.per_key.routing import deal
 
-T = TypeVar("T")
 DEFAULT_TOTAL = "16MiB"
 _ONE = np.zeros(1, np.int64)
+_NO_CELLS = pa.record_batch({"row": [0]}).select([])
 _FEATURES = ("number", "category")
 
 
@@ -81,10 +82,12 @@ class PerKey(Miner):
         return self._roster.memory
 
     @property
+    @locked
     def nbytes(self) -> int:
         return self._roster.nbytes
 
     @property
+    @locked
     def rows(self) -> int:
         return sum(miner.rows for miner in self.miners())
 
@@ -94,6 +97,7 @@ class PerKey(Miner):
         return Settings(self._roster.by, self._roster.most_keys, self.others.settings)
 
     @property
+    @locked
     def roles(self) -> dict[str, str]:
         """Each column's role, which is a feature's if any key's miner uses it."""
         roles: dict[str, str] = {}
@@ -115,70 +119,84 @@ class PerKey(Miner):
     @property
     def others(self) -> Any:
         """The miner of the rows with no key, and of the keys with no miner of their own."""
-        return self._roster.seats[None].miner
+        return self._lent(self._roster.seats[None].miner)
 
+    @locked
     def keys(self) -> list[Any]:
         """Return the keys that have a miner, the busiest first: text, or lists of text."""
-        return list(map(answers.plain_key, answers.busiest_first(self._roster)))
+        return list(map(plain_key, answers.busiest_first(self._roster)))
 
+    @locked
     def miners(self) -> list[Any]:
         """Return all its miners, to read."""
-        return [seat.miner for seat in self._roster.seats.values()]
+        return [self._lent(seat.miner) for seat in self._roster.seats.values()]
 
     def __contains__(self, key: Any) -> bool:
         return (self._key(key) or ()) in self._roster.seats
 
+    @locked
     def __getitem__(self, key: Any) -> Any:
         """Return a key's miner, to read. Change only a `copy` of it."""
         if key not in self:
             known = (",".join(key) for key in answers.busiest_first(self._roster))
             raise unknown_name("model for the key", ",".join(self._key(key) or ()), known)
-        return self._roster.seats[self._key(key)].miner
+        return self._lent(self._roster.seats[self._key(key)].miner)
 
     def update(self, rows: Any, *values: object, **named: object) -> None:
         """Learn from a table with the key columns. Other arguments are the miner's own.
 
         Those that hold a value for each row, such as labels, are parted with the rows.
         """
-        batch = as_batch(rows)
-        given = [for_rows(value, len(batch)) for value in values]
-        options = {name: for_rows(value, len(batch)) for name, value in named.items()}
+        batch = self._keys_of(rows) if are_dicts(rows) else as_batch(rows)
+        given = Arguments(
+            [for_rows(value, len(batch)) for value in values],
+            {name: for_rows(value, len(batch)) for name, value in named.items()},
+        )
 
-        def learn(miner: Any, part: pa.RecordBatch, places: Places) -> None:
-            own = {name: taken(value, places) for name, value in options.items()}
-            miner.update(part, *(taken(value, places) for value in given), **own)
+        def learn(dealt: Dealt[Any], start: int) -> None:
+            own = given.of_rows(slice(start, start + len(dealt.seats)))
+            if not are_dicts(rows):
+                dealt.miners[0]._update_keys(dealt, own)
+                return
+            # As one table, the dicts of all keys would share their columns and their types.
+            for miner, first, stop in dealt.spans():
+                places = dealt.order[first:stop]
+                dicts = [_without(rows[start + at], unused) for at in places.tolist()]
+                arguments = own.of_rows(places)
+                miner.update(dicts, *arguments.values, **arguments.named)
 
+        unused = self._unused(batch.schema.names)
         self.deal(batch, learn)
 
     def update_one(self, row: Mapping[str, Any], *values: object, **named: object) -> None:
         """Learn from a dict that has the key. Other arguments are the miner's own."""
-        if not isinstance(row, Mapping):
+        if not isinstance(row, dict | Mapping):
             raise InputError(f"a row is a dict that holds its key, not {row!r:.60}")
-        roster = self._roster
-        key = key_of([row.get(name) for name in roster.by])
-        unused = set(roster.by).difference(self._items)
-        row = {name: value for name, value in row.items() if name not in unused}
-        no_room = roster.crowded and roster.full and roster.keys >= roster.room
-        if (seat := roster.seats.get(key, roster.seats[None] if no_room else None)) is None:
-            deal(roster, [key], _ONE, lambda miner, _: miner.update_one(row, *values, **named))
-            return
-        seat.miner.update_one(row, *values, **named)
-        seat.last = roster.clock
-        roster.advance(1)
+        with self._lock:
+            roster = self._roster
+            key = key_of([row.get(name) for name in roster.by])
+            row = _without(row, roster.unused)
+            no_room = roster.crowded and roster.full and roster.keys >= roster.room
+            if (seat := roster.seats.get(key, roster.seats[None] if no_room else None)) is None:
 
-    def deal(
-        self, batch: pa.RecordBatch, learn: Callable[[Any, pa.RecordBatch, Places], T]
-    ) -> list[tuple[Places, T]]:
-        """Call `learn` with a miner, its rows and their numbers, until all rows are dealt."""
-        if not len(batch):
-            return []
-        rest = self._without_keys(batch)
-        return deal(
-            self._roster,
-            *read_keys(batch, self._roster.by),
-            lambda miner, places: learn(miner, rest.take(array_of(places)), places),
-        )
+                def learn(dealt: Dealt[Any], _: int) -> None:
+                    for miner, *_span in dealt.spans():
+                        miner.update_one(row, *values, **named)
 
+                deal(roster, [key], _ONE, _NO_CELLS, learn)
+                return
+            seat.miner.update_one(row, *values, **named)
+            seat.last = roster.clock
+            roster.advance(1)
+
+    @locked
+    def deal(self, batch: pa.RecordBatch, learn: Callable[[Dealt[Any], int], None]) -> None:
+        """Call `learn` with each stretch of the rows, dealt to miners, and where it starts."""
+        if len(batch):
+            keys = read_keys(batch, self._roster.by)
+            deal(self._roster, *keys, self._without_keys(batch), learn)
+
+    @locked
     def answer(
         self, rows: Any, ask: Callable[[Any, pa.RecordBatch], pa.RecordBatch]
     ) -> pa.RecordBatch:
@@ -194,11 +212,13 @@ class PerKey(Miner):
         found = self.answer(rows, lambda miner, part: miner._answers(part, **options))
         return pa.Table.from_batches([found])
 
-    def result(self, *values: object, **named: object) -> dict[str, Any]:
+    @locked
+    def result(self, /, *values: object, **named: object) -> dict[str, Any]:
         """Return the result of each of `keys` and of `others`. Arguments are the miner's own."""
         found = answers.results(self._roster, lambda miner: miner.result(*values, **named))
         return self._summary() | found
 
+    @locked
     def compact(self) -> None:
         for miner in self.miners():
             miner.compact()
@@ -209,21 +229,32 @@ class PerKey(Miner):
         twin._roster.refit(old.memory)
         return twin
 
+    @locked
     def to_bytes(self) -> bytes:
         return snapshot.encode(snapshot.Snapshot(stored.KIND, *self._state()))
-
-    @property
-    def _items(self) -> Collection[str]:
-        """The columns that the miners count, which a key may be one of."""
-        return self._roster.seats[None].miner._counted_columns  # type: ignore[no-any-return]
 
     def _key(self, key: Any) -> Key | None:
         return key_of(key if isinstance(key, list | tuple) else [key])
 
+    def _keys_of(self, rows: Sequence[Mapping[Any, Any]]) -> pa.RecordBatch:
+        """Return the key columns of dict rows."""
+        if not all(isinstance(row, Mapping) for row in rows):
+            raise InputError("some rows are dicts and some are not")
+        known = {str(name): name for name in dict.fromkeys(chain.from_iterable(rows))}
+        names = [find_column(list(known), name) for name in self._roster.by]
+        return as_batch({name: [row.get(known[name]) for row in rows] for name in names})
+
+    def _unused(self, names: Sequence[str]) -> list[str]:
+        """Return the key columns that the miners do not see, as they are named here."""
+        return [find_column(names, name) for name in self._roster.unused]
+
     def _without_keys(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        items = set(map(fold_name, self._items))
-        names = (find_column(batch.schema.names, name) for name in self._roster.by)
-        return batch.drop_columns([name for name in names if fold_name(name) not in items])
+        return batch.drop_columns(self._unused(batch.schema.names))
+
+    def _lent(self, miner: Any) -> Any:
+        """Return a key's miner for a caller to read, who then waits for this model's calls."""
+        miner._lock = self._lock
+        return miner
 
     def _frames(self) -> NDArray[Any]:
         return answers.arrivals(self._roster)
@@ -247,3 +278,10 @@ class PerKey(Miner):
         miner = cls.__new__(cls)
         miner._roster = stored.restore(meta, arrays)
         return miner
+
+
+def _without(row: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    rest = dict(row)
+    for name in names:
+        rest.pop(name, None)
+    return rest

@@ -6,11 +6,14 @@ from typing import Any, Self
 
 import msgspec
 
+from tamis.columns.tables import fold_name
 from tamis.core.budget import least_budget, too_small
+from tamis.core.dealt import Key
 from tamis.core.errors import BudgetError, TamisError
+from tamis.core.miner import Undo
 from tamis.core.registry import from_bytes
 from tamis.core.units import format_size
-from tamis.miners.per_key.keys import LONGEST_KEY, Key, check_key
+from tamis.miners.per_key.keys import LONGEST_KEY, check_key
 
 LEAST_SHARE = 4096
 IDLE_ROWS_A_KEY = 1000
@@ -35,10 +38,14 @@ class Roster:
         self.template, self.by, self.memory, self.most_keys = template, by, memory, most_keys
         model = from_bytes(template)
         self.kind, self._most_share = model.kind, model.memory
+        counted = set(map(fold_name, model._counted_columns))
+        self.unused = [name for name in by if fold_name(name) not in counted]
+        """The key columns that the miners do not see."""
         self._fixed = _HEADER_BYTES + len(template) + len(msgspec.json.encode(by))
         self.seat_bytes = _KEY_BYTES + model.object_bytes
         """What a key costs beside its share. It is stored, since releases may differ in it."""
         self.seats: dict[Key | None, Seat] = {None: Seat(model)}
+        self._blank: Any = None
         self.room = self.clock = 0
         self.full = False
         """Whether the shares can be cut no further."""
@@ -63,22 +70,35 @@ class Roster:
         return after + self._period - (self.clock + after) % self._period
 
     def fork(self) -> Self:
-        """Return a twin that holds the same miners in seats of its own."""
+        """Return a twin that holds the same miners."""
         twin = copy.copy(self)
-        twin.seats = {key: copy.copy(seat) for key, seat in self.seats.items()}
+        twin.seats = self.seats.copy()
         return twin
 
-    def return_to(self, fork: Self) -> None:
-        """Go back to the seats and counts of an earlier `fork`."""
-        self.seats, self.room, self.clock = fork.seats, fork.room, fork.clock
-        self.full, self.spilled, self.crowded = fork.full, fork.spilled, fork.crowded
+    def checkpoint(self) -> Undo:
+        """Return what goes back to these seats and counts. Their miners are not put back."""
+        seats, counts = self.seats.copy(), (self.room, self.clock)
+        flags = self.full, self.spilled, self.crowded
+
+        def undo() -> None:
+            self.seats, (self.room, self.clock) = seats, counts
+            self.full, self.spilled, self.crowded = flags
+
+        return undo
 
     def admit(self, key: Key, row: int) -> None:
         """Seat a key that first comes at this row. There is room."""
         check_key(key)
-        miner = from_bytes(self.template)
-        miner.resize(self.share)
-        self.seats[key] = Seat(miner, row, row, self.spilled)
+        if self._blank is None or self._blank.memory != self.share:
+            self._blank = _resized(from_bytes(self.template), self.share)
+        self.seats[key] = Seat(self._blank.copy(), row, row, self.spilled)
+
+    def saw(self, keys: list[Key | None], rows: list[int]) -> None:
+        """Note the last row of these seats. They are replaced, so that a checkpoint holds."""
+        seats = self.seats
+        for key, row in zip(keys, rows, strict=True):
+            seat = seats[key]
+            seats[key] = Seat(seat.miner, seat.first, row, seat.partial)
 
     def grow(self) -> None:
         """Make room for more keys, or find that there can be none."""
@@ -104,8 +124,8 @@ class Roster:
                 with suppress(TamisError):
                     others = self.seats[None].miner.copy()
                     others.merge(seat.miner)
-                    self.seats[None].miner = others
-                    del self.seats[key]
+                    seats = {kept: seat for kept, seat in self.seats.items() if kept != key}
+                    self.seats = seats | {None: msgspec.structs.replace(seats[None], miner=others)}
 
     @property
     def _period(self) -> int:

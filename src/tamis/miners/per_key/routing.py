@@ -2,61 +2,72 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from tamis.core.dealt import Dealt, Key, Places
 from tamis.core.errors import BudgetError
-from tamis.core.registry import from_bytes
-from tamis.miners.per_key.keys import Key, Places, first_rows, parted
+from tamis.core.miner import Undo
+from tamis.miners.per_key.keys import first_rows
 from tamis.miners.per_key.roster import Roster
 
-T = TypeVar("T")
-Visit = Callable[[Any, Places], T]
-"""Is given a miner, and the numbers of its rows."""
 _LOOK_AHEAD = 65_536  # rows; while all keys have room, a period's end need not cut a batch
 
 
 def deal(
-    roster: Roster, keys: list[Key | None], codes: Places, learn: Visit[T]
-) -> list[tuple[Places, T]]:
-    """Have miners learn their rows. If one refuses, all are put back as they were."""
-    before, saved = roster.fork(), dict[Key | None, bytes]()
-    done, start = list[tuple[Places, T]](), 0
+    roster: Roster,
+    keys: list[Key | None],
+    codes: Places,
+    batch: pa.RecordBatch,
+    learn: Callable[[Dealt[Any], int], None],
+) -> None:
+    """Have `learn` take each stretch of rows in which seats stay, with the row that it starts at.
+
+    If it fails, all miners are put back as they were.
+    """
+    before, undo_roster, undos = roster.seats.copy(), roster.checkpoint(), dict[Any, Undo]()
+    start = 0
     try:
         while start < len(codes):
             stop = start + _seat_newcomers(roster, keys, codes[start:])
-            for key, rows in by_seat(roster, keys, codes[start:stop]):
-                seat = roster.seats[key]
-                is_old = key in before.seats and seat.miner is before.seats[key].miner
-                # A lone call needs no copy: a miner that refuses it is unchanged.
-                if is_old and key not in saved and len(rows) < len(codes):
-                    saved[key] = seat.miner.to_bytes()
-                with naming(key):
-                    done.append((rows + start, learn(seat.miner, rows + start)))
-                seat.last = roster.clock + int(rows[-1])
+            dealt = by_seat(roster, keys, codes[start:stop], batch[start:stop])
+            for key, miner in zip(dealt.keys, dealt.miners, strict=True):
+                if key not in undos and key in before and miner is before[key].miner:
+                    undos[key] = miner._checkpoint()
+            try:
+                learn(dealt, start)
+            except BudgetError:
+                if dealt.turn is None:
+                    raise
+                with naming(dealt.keys[dealt.turn]):
+                    raise
+            lasts = np.empty(len(dealt.keys), np.int64)
+            lasts[dealt.seats] = np.arange(roster.clock, roster.clock + stop - start)
+            roster.saw(dealt.keys, lasts.tolist())
             roster.advance(stop - start)
             start = stop
     except BaseException:
-        for key, data in saved.items():
-            before.seats[key].miner = from_bytes(data)
-        roster.return_to(before)
+        undo_roster()
+        for undo in undos.values():
+            undo()
         raise
-    return done
 
 
 def by_seat(
-    roster: Roster, keys: list[Key | None], codes: Places
-) -> Iterator[tuple[Key | None, Places]]:
-    """Yield the rows of each seat. Those of keys with none are the others'."""
-    seats: dict[Key | None, int] = {}
+    roster: Roster, keys: list[Key | None], codes: Places, batch: pa.RecordBatch
+) -> Dealt[Any]:
+    """Part rows by their seats. Keys with no seat are the others'."""
+    seats, seated = roster.seats, dict[Key | None, int]()
+    used = np.flatnonzero(np.bincount(codes))
     places = np.zeros(len(keys), np.int64)
-    for code in np.flatnonzero(np.bincount(codes)).tolist():
-        key = keys[code] if keys[code] in roster.seats else None
-        places[code] = seats.setdefault(key, len(seats))
-    ordered = list(seats)
-    for place, rows in parted(places[codes]):
-        yield ordered[place], rows
+    places[used] = [
+        seated.setdefault(key if (key := keys[code]) in seats else None, len(seated))
+        for code in used.tolist()
+    ]
+    codes = codes if len(seated) == len(keys) else places[codes]
+    return Dealt(list(seated), [seats[key].miner for key in seated], batch, codes)
 
 
 @contextmanager
@@ -73,6 +84,8 @@ def naming(key: Key | None) -> Iterator[None]:
 
 def _seat_newcomers(roster: Roster, keys: list[Key | None], codes: Places) -> int:
     """Seat new keys. Return how many rows come before shares must be cut, or a sweep is due."""
+    if not roster.crowded and all(map(roster.seats.__contains__, keys)):
+        return len(codes)
     codes = codes[: roster.next_sweep(0 if roster.crowded else _LOOK_AHEAD)]
     for row in first_rows(codes).tolist():
         key = keys[codes[row]]

@@ -9,8 +9,8 @@ import numpy as np
 from tamis.columns.tables import fold_name
 from tamis.core import snapshot
 from tamis.core.budget import parse_budget, require
+from tamis.core.dealt import Key
 from tamis.core.registry import from_bytes
-from tamis.miners.per_key.keys import Key
 from tamis.miners.per_key.roster import Roster, Seat
 
 KIND = "keyed"

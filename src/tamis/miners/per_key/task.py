@@ -26,6 +26,7 @@ from tamis.core.view import Result
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tamis.core.dealt import Dealt, Places
     from tamis.core.miner import Miner
     from tamis.miners.per_key.model import PerKey
 
@@ -79,7 +80,8 @@ class KeyedTask(Task["PerKey"]):
         return _with_keys(self.each.needs(_any_key(miner)), miner)
 
     def mine(self, miner: PerKey, batch: pa.RecordBatch) -> Mined:
-        return self.deal(miner, batch, lambda task, each, rows: task.mine(each, rows))
+        task = self.each
+        return _each_key(miner, batch, lambda each, rows, _: task.mine(each, rows), task.mine_keys)
 
     def deal(
         self,
@@ -87,7 +89,7 @@ class KeyedTask(Task["PerKey"]):
         batch: pa.RecordBatch,
         mine: Callable[[Task, Any, pa.RecordBatch], Mined],
     ) -> Mined:
-        return _joined(miner, batch, lambda each, rows, _: mine(self.each, each, rows))
+        return _each_key(miner, batch, lambda each, rows, _: mine(self.each, each, rows))
 
     @property
     def label_column(self) -> str | None:
@@ -95,7 +97,7 @@ class KeyedTask(Task["PerKey"]):
 
     def learn_late(self, miner: PerKey, batch: pa.RecordBatch, predicted: pa.Array) -> Mined:
         learn = self.each.learn_late
-        return _joined(miner, batch, lambda each, rows, at: learn(each, rows, predicted.take(at)))
+        return _each_key(miner, batch, lambda each, rows, at: learn(each, rows, predicted.take(at)))
 
     @property
     def raises_alerts(self) -> bool:
@@ -187,26 +189,39 @@ class KeyedTask(Task["PerKey"]):
         return needs, lambda batch: miner.answer(batch, lambda each, rows: answer_of(each)(rows))
 
 
-def _joined(
-    miner: PerKey, batch: pa.RecordBatch, mine: Callable[[Any, pa.RecordBatch, Any], Mined]
+def _each_key(
+    miner: PerKey,
+    batch: pa.RecordBatch,
+    mine: Callable[[Any, pa.RecordBatch, Places], Mined],
+    mine_all: Callable[[Dealt[Any]], Mined | None] = lambda _: None,
 ) -> Mined:
     """Mine each key's rows. Put their answers in the rows' order, and name the key in the rest."""
-    from tamis.miners.per_key.answers import in_row_order, plain_key
-    from tamis.miners.per_key.keys import read_keys, with_key
+    import numpy as np
+
+    from tamis.core.dealt import plain_key
+    from tamis.miners.per_key.answers import in_row_order
+    from tamis.miners.per_key.keys import with_key
 
     answered, parts = [], []
-    for places, part in miner.deal(batch, mine):
-        answered += [(places, part.predictions)] * (part.predictions is not None)
-        if part.events or part.records:
-            keys, codes = read_keys(batch.slice(int(places[0]), 1), miner.settings.by)
-            key = plain_key(keys[codes[0]])
-            named = {"key": key if key in miner else None}
-            part = part._replace(
-                events=[event | named for event in part.events],
-                records=[with_key(each, miner.settings.by, named["key"]) for each in part.records],
-            )
+
+    def keep(part: Mined, places: Places) -> None:
+        if part.predictions is not None:
+            answered.append((places, part.predictions))
         parts.append(part._replace(predictions=None))
-    return Mined.joined(parts)._replace(predictions=in_row_order(answered) if answered else None)
+
+    def mine_stretch(dealt: Dealt[Any], start: int) -> None:
+        if part := mine_all(dealt):
+            keep(part, np.arange(start, start + len(dealt.seats)))
+            return
+        for key, (each, rows, places) in zip(dealt.keys, dealt.each(), strict=True):
+            part = mine(each, rows, places + start)
+            events = [event | {"key": plain_key(key)} for event in part.events]
+            records = [with_key(record, miner.by, key) for record in part.records]
+            keep(part._replace(events=events, records=records), places + start)
+
+    miner.deal(batch, mine_stretch)
+    answers = in_row_order(answered, len(batch)) if answered else None
+    return Mined.joined(parts)._replace(predictions=answers)
 
 
 def _any_key(miner: PerKey) -> Any:
