@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 import tamis
+from tamis.pipeline.recipe import Recipe
 from tamis.wire.client import Unreachable
 from tamis.wire.packets import unpack
 from tests.agent.rig import files_limited
@@ -135,6 +136,57 @@ def test_a_model_that_cannot_merge_is_refused_with_the_cause(server, job, refuse
     with refused(409, "their tasks are cluster"):
         Puppet(server, job).mine(doors("A")).upload()
     assert server.rows(job) == 300
+
+
+DOOR, LOCK = ({"task": "frequent", "item": item} for item in ("door", "lock"))
+
+
+def test_a_fleet_in_mid_change_merges_the_miners_that_its_members_share(server, job):
+    rows = pa.record_batch({"door": ["A"], "lock": ["open"]})
+    old, added = Puppet(server, job, DOOR).mine(rows), Puppet(server, job, LOCK, DOOR).mine(rows)
+    for puppet in (old, added, Puppet(server, job, DOOR | {"top": 3}).mine(rows)):
+        puppet.upload()
+    found = [(counts(miner), miner["lineages"]) for miner in server.job(job)["miners"]]
+    assert found == [({"A": 3}, 3), ({"open": 1}, 1)]
+    path = f"/api/lineages/{added.lineage}/others?size=65536&size=65536"
+    lock, door = unpack(added.client.send("GET", path), dict)[1]
+    assert (lock, tamis.from_bytes(door).rows) == (b"", 2)
+
+
+def test_a_change_that_cannot_merge_can_go_through_a_whole_fleet(server, job):
+    members = [Puppet(server, job, DOOR).mine(doors("A")) for _ in range(2)]
+    for puppet in members:
+        puppet.upload()
+    for puppet, expected in zip(members, ([1, 1], [2]), strict=True):
+        recipe = Recipe([DOOR | {"window": 100}])
+        puppet.pipelines = [recipe.pipeline(0)]
+        puppet.mine(doors("B")).upload(puppet.packet(recipe=recipe))
+        assert [miner["rows"] for miner in server.job(job)["miners"]] == expected
+
+
+def test_a_lineage_that_is_kept_out_stays_out_whatever_it_uploads(start_server, job):
+    server = start_server()
+    sound, broken = (Puppet(server, job).mine(doors(door)) for door in "AX")
+    sound.upload(), broken.upload()
+    before, path = sound.report().fleet, f"/api/lineages/{broken.lineage}/exclusion"
+    assert server.admin.put(path).status_code == 204
+    broken.mine(doors("X")).upload()
+    server.kill(), server.start()
+    assert counts(server.job(job)["miners"][0]) == {"A": 1}
+    assert (others(sound), others(broken)[0].rows) == ([], 1)
+    assert sound.report().fleet == 0 != before
+    assert server.admin.delete(path).status_code == 204
+    assert counts(server.job(job)["miners"][0]) == {"A": 1, "X": 2}
+
+
+def test_a_copy_of_a_state_folder_is_told_so_and_never_overwrites_the_original(server, job):
+    original = Puppet(server, job, device="one").mine(doors("A"))
+    original.upload(original.packet(stamp=(0, 5, 1)))
+    copy = {"run": "2" * 32, "device": "two", "began": (0, 5)}
+    assert original.report(**copy).rival and not original.report(run="3" * 32, began=(0, 5)).rival
+    original.mine(doors("B")).upload(original.packet(stamp=(0, 6, 1), stopped=True))
+    assert original.mine(doors("C")).upload(original.packet(stamp=(0, 9, 1), **copy)).is_copy
+    assert counts(server.job(job)["miners"][0]) == {"A": 1, "B": 1}
 
 
 def test_two_live_writers_are_reported_and_a_restart_is_not(server, job):

@@ -1,16 +1,22 @@
 """Tokens, TLS, limits and the command's own refusals."""
 
+import asyncio
 import re
 import shutil
 import socket
 import stat
 import subprocess
+import sys
 
 import msgspec
 import pyarrow as pa
 import pytest
+import uvicorn
+from starlette.responses import PlainTextResponse
 
-from tamis.server.keys import Keys
+from tamis.core.errors import InputError
+from tamis.server import connection
+from tamis.server.tokens import Tokens
 from tamis.wire.client import Client, Unreachable
 from tamis.wire.messages import Enrolment, digest_of
 from tamis.wire.packets import pack
@@ -29,8 +35,9 @@ def test_each_route_takes_one_role_and_only_the_health_check_none(server, job):
         (method, path, about["tags"][0]) for path in paths for method, about in paths[path].items()
     ]
     routes += [
-        ("get", path, "admin") for path in ("/openapi.json", "/parts/agents", "/parts/results")
+        ("get", path, "admin") for path in ("/openapi.json", "/parts/history", "/parts/results")
     ]
+    routes.append(("post", "/logout", "admin"))
     clients = {role: server.client(token) for role, token in tokens.items()}
     strangers = server.client(), server.client("wrong")
     for method, path, role in routes:
@@ -84,10 +91,10 @@ def test_no_token_is_stored_or_logged(server, job):
 
 
 def test_a_pass_expires_and_dies_with_its_token():
-    keys = Keys("one", "two")
-    assert keys.accepts_pass(keys.make_pass())
-    for cookie in (keys.make_pass(until=5), Keys("one", "new").make_pass(), "", "9" * 5000, "²."):
-        assert not keys.accepts_pass(cookie)
+    tokens = Tokens("one", "two")
+    assert tokens.end_of_pass(tokens.make_pass())
+    for cookie in (tokens.make_pass(5), Tokens("one", "new").make_pass(), "", "9" * 5000, "²."):
+        assert not tokens.end_of_pass(cookie)
 
 
 def test_the_first_start_makes_two_private_secrets(start_server, run):
@@ -174,6 +181,46 @@ def test_a_proxy_in_the_environment_never_sees_a_plain_token(server, wire, monke
     monkeypatch.setenv("no_proxy", "")
     Client(server.url, ADMIN_TOKEN).send("GET", "/api/jobs")
     assert wire.sent == 0
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "advice"),
+    [("all_proxy", "socks5://127.0.0.1:1", "socks"), ("no_proxy", "[::1]", "without brackets")],
+)
+def test_a_proxy_setting_that_cannot_work_is_named(monkeypatch, variable, value, advice):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(InputError, match=advice):
+        Client("https://server.invalid")  # it connects only when it is asked to send
+
+
+def test_a_request_that_never_finishes_its_headers_is_closed(monkeypatch):
+    monkeypatch.setattr(connection, "HEADER_SECONDS", 0.3)
+
+    async def slow(scope, receive, send):
+        await asyncio.sleep(0.6)
+        await PlainTextResponse("done")(scope, receive, send)
+
+    async def talk():
+        config = uvicorn.Config(slow, port=0, http=connection.Connection, lifespan="off")
+        serving = asyncio.create_task((server := uvicorn.Server(config)).serve())
+        while not server.started:
+            await asyncio.sleep(0.01)
+        heard, whole = [], b"GET / HTTP/1.1\r\nhost: a\r\n\r\n"
+        for first, then in ((b"", b""), (whole[:9], b""), (whole, whole[:9])):
+            reader, writer = await asyncio.open_connection(
+                *server.servers[0].sockets[0].getsockname()
+            )
+            writer.write(first)
+            heard.append(await reader.readuntil(b"done") if then else b"")
+            writer.write(then)
+            assert await asyncio.wait_for(reader.read(), 30) == b""
+            writer.close()
+        server.should_exit = True
+        await serving
+        return heard
+
+    assert [answer[:12] for answer in asyncio.run(talk())] == [b"", b"", b"HTTP/1.1 200"]
 
 
 @pytest.mark.parametrize(

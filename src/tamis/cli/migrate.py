@@ -44,7 +44,7 @@ class Connection:
     """How long to wait for the outcome. The order stands after that."""
 
     def open(self) -> closing[Client]:
-        from tamis.server.keys import ADMIN, read_secret
+        from tamis.server.tokens import ADMIN, read_secret
         from tamis.wire.client import Client
 
         parse_duration(self.wait)

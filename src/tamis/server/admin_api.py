@@ -2,8 +2,9 @@
 
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import Path, Query, Request, Response
 
+from tamis.server import history
 from tamis.server.routing import (
     IdPath,
     as_bytes,
@@ -13,6 +14,7 @@ from tamis.server.routing import (
     read_json,
     router_for,
 )
+from tamis.server.troubles import Trouble, troubles
 from tamis.server.views import (
     AgentView,
     JobLine,
@@ -25,6 +27,7 @@ from tamis.server.views import (
 from tamis.wire.messages import ComparisonOrder, MoveOrder, Peer
 
 router = router_for("admin")
+_Agent = Annotated[str, Path(description="An agent's name or id.")]
 
 
 @router.get("/api/agents", **described(gives=list[AgentView]))
@@ -33,10 +36,36 @@ async def list_agents(request: Request) -> Response:
     return as_json(agent_views(hub_of(request)))
 
 
-@router.delete("/api/agents/{id}", **described())
-async def revoke_agent(request: Request, id: IdPath, forget: bool = False) -> None:
+@router.get("/api/troubles", **described(gives=list[Trouble]))
+async def list_troubles(request: Request) -> Response:
+    """List what needs attention, across all jobs, the most urgent first."""
+    return as_json(troubles(hub_of(request)))
+
+
+@router.delete("/api/agents/{agent:path}", **described())
+async def revoke_agent(request: Request, agent: _Agent, forget: bool = False) -> None:
     """Revoke an agent's token. With `forget`, it may enrol again. What it has uploaded stays."""
-    await hub_of(request).revoke(id, forget)
+    await hub_of(request).revoke(agent, forget)
+
+
+@router.post("/api/acceptances/{agent:path}", **described())
+async def accept_alert(request: Request, agent: _Agent, alert: str) -> None:
+    """Have an agent close an alert, and take what it has seen as normal."""
+    hub_of(request).accept(agent, alert)
+
+
+@router.get("/api/history/agents/{agent:path}", **described(gives=list[history.Point]))
+async def get_agents_history(request: Request, agent: _Agent) -> Response:
+    """Get an agent's health over time. Older points lie further apart."""
+    hub = hub_of(request)
+    return as_json(await hub.store.points(history.of_agent(hub.agent(agent).id)))
+
+
+@router.get("/api/history/jobs/{name:path}", **described(gives=list[history.Point]))
+async def get_jobs_history(request: Request, name: str) -> Response:
+    """Get the figures of a fleet's results over time. Older points lie further apart."""
+    (store := hub_of(request).store).members(name)
+    return as_json(await store.points(history.of_job(name)))
 
 
 @router.get("/api/jobs", **described(gives=list[JobLine]))
@@ -65,7 +94,7 @@ async def get_model(
     request: Request, name: str, miner: Annotated[int, Query(ge=0)] = 0
 ) -> Response:
     """Download one of a fleet's merged miners, as a file for `tamis inspect` or `predict`."""
-    return as_bytes(await hub_of(request).model(name, miner))
+    return as_bytes(await hub_of(request).fleets.model(name, miner))
 
 
 @router.get("/api/lineages", **described(gives=list[LineageView]))
@@ -91,10 +120,22 @@ async def delete_lineage(request: Request, id: IdPath) -> None:
         await hub.delete([hub.store.lineage(id)])
 
 
+@router.put("/api/lineages/{id}/exclusion", **described())
+async def keep_out(request: Request, id: IdPath) -> None:
+    """Keep a lineage out of its fleet's merge, whatever it uploads, until it is let in."""
+    await hub_of(request).keep_out(id, True)
+
+
+@router.delete("/api/lineages/{id}/exclusion", **described())
+async def let_in(request: Request, id: IdPath) -> None:
+    """Merge a lineage that was kept out again, from its newest upload."""
+    await hub_of(request).keep_out(id, False)
+
+
 @router.post("/api/lineages/{id}/move", **described(MoveOrder, Peer))
-async def order_move(request: Request, id: IdPath) -> Response:
+async def order_move(request: Request, id: IdPath, to: str | None = None) -> Response:
     """Have a job move to an agent that stands by for it."""
-    to = (await read_json(request, MoveOrder)).to
+    to = to or (await read_json(request, MoveOrder)).to
     return as_json(await hub_of(request).moves.order(id, to))
 
 

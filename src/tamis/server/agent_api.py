@@ -2,14 +2,16 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 from fastapi import Path, Query, Request, Response
 from pydantic import Field
 
 from tamis.pipeline.recipe import MOST_MINERS
+from tamis.server.intake import check_holder
 from tamis.server.moves import check_parcel
-from tamis.server.registry import check_holder
 from tamis.server.routing import (
     IdPath,
     agent_of,
@@ -28,6 +30,7 @@ from tamis.wire.messages import (
     Comparison,
     Enrolment,
     Parcel,
+    Refusal,
     Reply,
     Report,
     Upload,
@@ -38,24 +41,39 @@ enrolling, router = router_for("enrolment"), router_for("agent")
 _Sizes = Annotated[list[Annotated[int, Field(ge=0, le=2**32)]], Query(max_length=MOST_MINERS)]
 
 
+@contextmanager
+def _noting_refusal(request: Request) -> Iterator[None]:
+    """Remember a refusal that trying again will not mend, so that people are shown it."""
+    presence, agent, path = hub_of(request).presence, agent_of(request).id, request.scope["path"]
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.status not in (408, 410, 429):
+            presence.answer(agent, path, refusal.cause)
+        raise
+    presence.answer(agent, path, None)
+
+
 @enrolling.post("/api/agents", **described(Enrolment))
 async def enrol(request: Request) -> None:
     """Add an agent, with the SHA-256 of a token that it has made."""
-    await hub_of(request).registry.enrol(await read_json(request, Enrolment))
+    await hub_of(request).intake.enrol(await read_json(request, Enrolment))
 
 
 @router.post("/api/uploads", **described(bytes, Reply))
 async def upload(request: Request) -> Response:
     """Store a lineage's snapshots, unless newer ones are stored. The body is an Upload packet."""
-    header, _, packet = await read_packet(request, Upload)
-    return as_json(await hub_of(request).registry.upload(agent_of(request), header, packet))
+    with _noting_refusal(request):
+        header, _, packet = await read_packet(request, Upload)
+        return as_json(await hub_of(request).intake.upload(agent_of(request), header, packet))
 
 
 @router.post("/api/reports", **described(Report, Reply))
 async def report(request: Request) -> Response:
     """Tell the agent's resources, plan and accounts, and learn what the server has for it."""
-    message = await read_json(request, Report)
-    return as_json(await hub_of(request).registry.report(agent_of(request), message))
+    with _noting_refusal(request):
+        message = await read_json(request, Report)
+        return as_json(await hub_of(request).intake.report(agent_of(request), message))
 
 
 @router.post("/api/sessions/{id}/work/{number}", **described(bytes, bytes))

@@ -1,7 +1,10 @@
 """The web application."""
 
+import asyncio
 import logging
 import sqlite3
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -9,10 +12,12 @@ from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 import tamis
-from tamis.server import admin_api, agent_api, dashboard
-from tamis.server.gate import HEALTH, Gate, refuse
+from tamis.server import admin_api, agent_api
+from tamis.server.access import HEALTH, Gate, refuse
+from tamis.server.dashboard import routes as dashboard
 from tamis.server.hub import Hub
 from tamis.server.metrics import Figures, Timer
+from tamis.server.recorder import Recorder
 from tamis.server.routing import as_json, router_for, schemas
 from tamis.wire.messages import Refusal
 
@@ -28,11 +33,19 @@ class _App(FastAPI):
 
 def build_app(hub: Hub) -> FastAPI:
     """Return the application that serves a hub."""
+
+    @asynccontextmanager
+    async def recording(app: FastAPI) -> AsyncIterator[None]:
+        task = asyncio.create_task(Recorder(hub).run())
+        yield
+        task.cancel()
+
     # FastAPI's own pages load their scripts from other sites.
     app = _App(
         title="tamis",
         version=tamis.__version__,
         openapi_url=None,
+        lifespan=recording,
         redirect_slashes=False,
         exception_handlers={
             Refusal: _refused,

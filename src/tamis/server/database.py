@@ -4,8 +4,11 @@ import os
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tamis.core.errors import InputError
+
+Statement = tuple[str, list[Any]]
 
 FILE = "server.db"
 APPLICATION_ID = int.from_bytes(b"tams")
@@ -22,6 +25,21 @@ STEPS = [
         lineage TEXT NOT NULL PRIMARY KEY REFERENCES lineages ON DELETE CASCADE,
         packet BLOB NOT NULL
     );
+    """,
+    """
+    CREATE TABLE sightings (
+        agent TEXT NOT NULL PRIMARY KEY REFERENCES agents ON DELETE CASCADE,
+        record TEXT NOT NULL
+    );
+    CREATE TABLE history (
+        subject TEXT NOT NULL,
+        step INTEGER NOT NULL,
+        slot INTEGER NOT NULL,
+        at REAL NOT NULL,
+        figures TEXT NOT NULL,
+        PRIMARY KEY (subject, step, slot)
+    ) WITHOUT ROWID;
+    CREATE TABLE ended_passes (until INTEGER NOT NULL PRIMARY KEY);
     """,
 ]
 """Step n takes schema n - 1 to schema n. A released step is never edited: add another.

@@ -1,97 +1,86 @@
 """Everything that a running server holds."""
 
-import asyncio
 import secrets
 import time
-from collections import OrderedDict
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
 from tamis.server import database
-from tamis.server.keys import load_keys
+from tamis.server.fleets import Fleets
+from tamis.server.intake import Intake, check_holder
 from tamis.server.limits import Limits
 from tamis.server.moves import Moves
 from tamis.server.presence import Presence
 from tamis.server.records import Agent, Lineage
-from tamis.server.registry import Registry, check_holder
 from tamis.server.sessions import Sessions
 from tamis.server.store import Store
-from tamis.server.workers import Worker
+from tamis.server.tokens import load_tokens
 from tamis.wire.messages import Comparison, ComparisonOrder, Refusal
 from tamis.wire.packets import pack
-
-_MOST_CACHED = 16
-_MOST_AGENTS_WAITING = 8
 
 
 class Hub:
     """The parts of a server, and the few operations that span several."""
 
     def __init__(self, folder: Path, limits: Limits) -> None:
-        self.limits, self.keys = limits, load_keys(folder)
-        self.store, self.presence = Store(folder / database.FILE), Presence()
-        self.registry = Registry(self.store, self.presence, limits)
-        self.moves = Moves(self.store, self.presence, self.registry)
+        self.limits, self.tokens = limits, load_tokens(folder)
+        self.store = Store(folder / database.FILE)
+        self.presence = Presence(self.store.first_sightings)
+        self.intake = Intake(self.store, self.presence, limits)
+        self.moves = Moves(self.store, self.presence, self.intake)
         self.sessions = Sessions(limits)
-        self.merger = Worker("tamis.server.drawing:Drawer", self.store.path, limits, niceness=10)
-        self._cached = OrderedDict[object, asyncio.Future[Any]]()
+        self.fleets = Fleets(self.store, limits)
 
     def close(self) -> None:
         """End the workers, and close the store."""
-        for worker in (self.registry.checker, self.merger, *self.sessions.workers):
+        for worker in (self.intake.checker, self.fleets.merger, *self.sessions.workers):
             worker.close()
         self.store.close()
 
-    async def fleet(self, job: str, method: str) -> Any:
-        """Return the merger's `results` or `picture` of a job, or None before any upload."""
-        if not (members := [one for one in self.store.members(job) if one.stored]):
-            return None
-        # A picture may show older parts of a large fleet, so it is drawn again in time.
-        key = job, self.store.versions[job], method == "picture" and time.time() // 60
-        if key not in self._cached:
-            recipe = next(
-                (m for m in members if m.stored and m.stored.has_rows), members[0]
-            ).report.recipe
-            call = self.merger.call(method, _leaves(members), recipe)
-            self._cached[key] = asyncio.ensure_future(call)
-        future = self._cached[key]
-        while len(self._cached) > _MOST_CACHED:
-            self._cached.popitem(last=False)
-        try:
-            return await asyncio.shield(future)
-        finally:
-            if future.done() and (future.cancelled() or future.exception()):
-                self._cached.pop(key, None)
-
-    async def model(self, job: str, place: int) -> bytes:
-        """Return the snapshot of one of a fleet's miners."""
-        if not (leaves := _leaves(self.store.members(job))):
-            raise Refusal(404, "no agent of this job has uploaded yet")
-        snapshot: bytes = await self.merger.call("model", leaves, place)
-        return snapshot
+    def agent(self, called: str) -> Agent:
+        """Return the agent with an id or a name."""
+        agents = self.store.agents
+        named = [agents[called]] if called in agents else []
+        named = named or [agent for agent in agents.values() if agent.name == called]
+        named = [agent for agent in named if not agent.revoked] or named
+        if not named:
+            raise Refusal(404, f"there is no agent {called[:255]!r}")
+        if len(named) > 1:
+            ids = ", ".join(agent.id for agent in named[:8])
+            raise Refusal(409, f"{len(named)} agents are called {called!r}; give an id: {ids}")
+        return named[0]
 
     async def others(self, agent: Agent, id: str, sizes: list[int]) -> bytes:
         """Return a packet of what the other lineages of a job have learnt."""
         check_holder(lineage := self.store.lineage(id), agent)
         self.limits.check_memory(sum(sizes))
-        if self.merger.waiting >= _MOST_AGENTS_WAITING:
-            raise Refusal(429, "the server is busy merging; try again later")
-        leaves = _leaves(self.store.members(lineage.job))
-        return pack({}, leaves and await self.merger.call("others", leaves, int(id, 16), sizes))
+        return pack({}, await self.fleets.others(lineage, self.presence.report_of(lineage), sizes))
 
-    async def revoke(self, id: str, forget: bool) -> None:
+    def accept(self, called: str, alert: str) -> None:
+        """Have an agent take what one of its alerts has seen as normal."""
+        seen = self.presence.last.get(agent := self.agent(called).id)
+        if seen is None or alert not in (one.id for one in seen.report.status.alerts):
+            raise Refusal(404, "the agent has no such alert open")
+        self.presence.accepted.setdefault(agent, set()).add(alert)
+
+    async def keep_out(self, id: str, is_out: bool) -> None:
+        """Leave a lineage out of its fleet's merge, or let it in. Its uploads are still kept."""
+        async with self.store.lock:
+            lineage = self.store.lineage(id)
+            since = (lineage.kept_out or time.time()) if is_out else None
+            await self.store.put(replace(lineage, kept_out=since))
+
+    async def revoke(self, called: str, forget: bool) -> None:
         """End an agent's token. One that is forgotten may enrol again."""
         async with self.store.lock:
-            if (agent := self.store.agents.get(id)) is None:
-                raise Refusal(404, f"there is no agent {id}")
+            agent = self.agent(called)
             if forget:
                 await self.store.forget_agent(agent)
             else:
                 await self.store.put_agent(replace(agent, revoked=True))
-        self.presence.drop(id)
-        self.sessions.end_all(id)
+        self.presence.drop(agent.id)
+        self.sessions.end_all(agent.id)
 
     async def delete(self, lineages: list[Lineage]) -> None:
         """Take lineages out of their fleet. Hold the store's lock."""
@@ -115,7 +104,3 @@ class Hub:
             is_done = lineage.compare and lineage.compare.id == comparison.order
             order = None if is_done else lineage.compare
             await self.store.put(replace(lineage, compare=order, comparison=comparison))
-
-
-def _leaves(members: list[Lineage]) -> list[tuple[int, int]]:
-    return [(int(one.id, 16), one.version) for one in members if one.stored]

@@ -10,8 +10,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tamis.core.task import Measure
+from tamis.pipeline.metrics import account_metrics, result_metrics
+from tamis.pipeline.recipe import MOST_MINERS
 from tamis.server.hub import Hub
-from tamis.server.views import agent_views
+from tamis.server.troubles import troubles
+from tamis.server.views import AgentView, agent_views
 
 _SAFE_HEADERS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
 
@@ -38,30 +42,49 @@ class Figures(Collector):
             agents.add_metric([state], count)
         uploads = CounterMetricFamily("tamis_uploads", "Sound uploads.", labels=["outcome"])
         for outcome in ("stored", "old"):
-            uploads.add_metric([outcome], hub.registry.outcomes[outcome])
-        yield from (agents, uploads, *self._jobs())
+            uploads.add_metric([outcome], hub.intake.outcomes[outcome])
+        yield from (agents, uploads, *self._jobs(views))
         yield GaugeMetricFamily(
             "tamis_sessions", "Offloads and comparisons.", len(hub.sessions.open)
         )
         yield CounterMetricFamily("tamis_mined_rows", "Rows mined here.", hub.sessions.rows)
 
-    def _jobs(self) -> Iterator[Metric]:
+    def _jobs(self, views: list[AgentView]) -> Iterator[Metric]:
         def family(name: str, text: str, *labels: str) -> GaugeMetricFamily:
             return GaugeMetricFamily(f"tamis_fleet_{name}", text, labels=["job_name", *labels])
 
+        hub, accounts = self._hub, dict[tuple[str, ...], Counter[str]]()
         lineages = family("lineages", "The running jobs of a fleet.")
         conflicts = family("conflicts", "The lineages that were seen to have two writers.")
-        rows = family("rows", "The first miner's account, as of the last uploads.", "fate")
-        for job, members in self._hub.store.jobs.items():
+        for job, members in hub.store.jobs.items():
             lineages.add_metric([job], len(members))
             conflicts.add_metric([job], sum(bool(one.conflict) for one in members.values()))
-            fates = Counter[str]()
+            fates = accounts[job,] = Counter()
             for lineage in members.values():
                 for account in list(lineage.report.status.accounts.values())[:1]:
                     fates.update(msgspec.structs.asdict(account))
-            for fate, count in fates.items():
-                rows.add_metric([job, fate], count)
-        yield from (lineages, conflicts, rows)
+        attention = family("troubles", "What needs attention. The dashboard names each.", "kind")
+        # A job with only standbys is not counted against --max-jobs, so it gets no label.
+        jobs = {job: job for job in hub.store.jobs}
+        kinds = Counter((jobs.get(one.job or "", ""), one.kind) for one in troubles(hub, views))
+        for labels, count in kinds.items():
+            attention.add_metric(labels, count)
+        alerts = family("agent_alerts", "The alerts that were open at the agents' last reports.")
+        opened = dict.fromkeys(jobs, 0)
+        for view in views:
+            if view.job in opened and view.status and view.state != "revoked":
+                opened[view.job] += view.status.open_alerts
+        for job, count in opened.items():
+            alerts.add_metric([job], count)
+        results: dict[tuple[str, ...], list[Measure]] = {
+            (job, miner): measures
+            for job, found in hub.fleets.latest.items()
+            for miner, measures in list(found.measures.items())[:MOST_MINERS]
+            if job in jobs
+        }
+        yield from (lineages, conflicts, alerts, attention)
+        yield from account_metrics("tamis_fleet", ["job_name"], accounts)
+        yield from result_metrics("tamis_fleet", ["job_name", "miner"], results)
 
 
 class Timer:

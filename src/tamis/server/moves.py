@@ -10,14 +10,15 @@ Each step is on disk before the next begins, and repeating one changes nothing.
 """
 
 import logging
+import time
 
 from msgspec.structs import replace
 
 from tamis.core import snapshot
 from tamis.core.errors import SnapshotError
+from tamis.server.intake import Intake, check_holder
 from tamis.server.presence import Presence
 from tamis.server.records import Agent, Lineage, Transit
-from tamis.server.registry import Registry, check_holder
 from tamis.server.store import Store
 from tamis.wire.messages import Parcel, Peer, Refusal
 
@@ -28,15 +29,14 @@ _MOST_FORMER = 64
 class Moves:
     """Orders, parcels and claims."""
 
-    def __init__(self, store: Store, presence: Presence, registry: Registry) -> None:
-        self._store, self._presence, self._registry = store, presence, registry
+    def __init__(self, store: Store, presence: Presence, intake: Intake) -> None:
+        self._store, self._presence, self._intake = store, presence, intake
 
     async def order(self, id: str, to: str | None) -> Peer:
         """Ask a lineage's holder to move it, or readdress a parcel that no agent holds."""
         async with self._store.lock:
             lineage = self._store.lineage(id)
-            seen = self._presence.last.get(lineage.holder or "")
-            report = seen.report if seen and seen.report.lineage == id else lineage.report
+            report = self._presence.report_of(lineage)
             if not report.portable:
                 raise Refusal(409, f"the job cannot move: only its device can read {report.source}")
             peer = _choose(self._presence.peers(report), to, lineage.job)
@@ -45,7 +45,7 @@ class Moves:
                 transit = replace(lineage.transit, to=[peer.id])
                 lineage = replace(lineage, holder=None, transit=transit)
             elif lineage.holder != peer.id:
-                lineage = replace(lineage, move_to=peer.id)
+                lineage = replace(lineage, move_to=peer.id, move_ordered=time.time())
             await self._store.put(lineage)
         return peer
 
@@ -57,7 +57,7 @@ class Moves:
     async def send(self, agent: Agent, parcel: Parcel, packet: bytes) -> None:
         """Take a job that its holder has given up. It is on disk on return."""
         async with self._store.lock:
-            lineage = self._registry.held(agent, parcel.report)
+            lineage = self._intake.held(agent, parcel.report)
             reached = max(
                 lineage.stored.stamp[0] if lineage.stored else 0,
                 lineage.transit.epoch if lineage.transit else 0,
@@ -72,7 +72,7 @@ class Moves:
                 ],
                 report=parcel.report,
                 move_to=None,
-                transit=Transit(epoch=parcel.epoch, to=parcel.to),
+                transit=Transit(epoch=parcel.epoch, to=parcel.to, since=time.time()),
             )
             await self._store.put(lineage, parcel=packet)
         log.info("%r gave up lineage %s", agent.name, lineage.id)

@@ -1,4 +1,4 @@
-"""Who is running now. Nothing here outlives the server: agents report again within seconds."""
+"""Who is running now, and what has been wrong with each, since when."""
 
 import time
 from functools import lru_cache
@@ -8,26 +8,34 @@ import msgspec
 
 from tamis.core.errors import TamisError
 from tamis.pipeline.recipe import Recipe
+from tamis.server.records import Lineage, Sighting
 from tamis.wire.messages import MOST_PEERS, Peer, Report
 
 _REPORTS_A_SECOND = 100
 _LEAST_PAUSE = 1.0
 _GRACE_SECONDS = 3.0
+_LATELY_SECONDS = 300
+_TROUBLING_SHARE = 0.01
 
 
-class Sighting(NamedTuple):
-    """An agent's last report."""
+class Refused(NamedTuple):
+    """Why the server turns an agent's reports or uploads down."""
 
-    report: Report
-    at: float
+    path: str
+    cause: str
+    since: float
 
 
 class Presence:
     """The last report of each agent."""
 
-    def __init__(self) -> None:
-        self.last: dict[str, Sighting] = {}
+    def __init__(self, last: dict[str, Sighting]) -> None:
+        self.last = last
+        self.refused: dict[str, Refused] = {}
+        self.accepted: dict[str, set[str]] = {}
+        """The alerts that an operator has accepted, until their agent has closed them."""
         self._standing_by: dict[str, None] = {}
+        self._began = time.time()
 
     @property
     def pause(self) -> float:
@@ -40,22 +48,45 @@ class Presence:
             overtaken = report.heard < last.report.heard and self.is_online(agent)
             if overtaken or last.report.stopped:
                 return
-        self.last[agent] = Sighting(report, time.time())
+        self.last[agent] = _after(last, report)
+        if agent in self.accepted:
+            self.accepted[agent] &= {alert.id for alert in report.status.alerts}
         if report.lineage is None and not report.stopped:
             self._standing_by[agent] = None
         else:
             self._standing_by.pop(agent, None)
 
+    def answer(self, agent: str, path: str, refusal: str | None) -> None:
+        """Note how a report or an upload was answered."""
+        last = self.refused.get(agent)
+        if refusal is not None:
+            self.refused[agent] = Refused(path, refusal, last.since if last else time.time())
+        elif last and last.path == path:
+            del self.refused[agent]
+
     def drop(self, agent: str) -> None:
         """Forget an agent."""
-        self.last.pop(agent, None)
-        self._standing_by.pop(agent, None)
+        for known in (self.last, self.refused, self.accepted, self._standing_by):
+            known.pop(agent, None)
 
     def is_online(self, agent: str | None) -> bool:
-        """Tell whether an agent has reported lately."""
+        """Tell whether an agent has reported lately, and to this run of the server."""
         if agent not in self.last or self.last[agent].report.stopped:
             return False
-        return time.time() - self.last[agent].at < 2 * self.pause + _GRACE_SECONDS
+        since = max(time.time() - 2 * self.pause - _GRACE_SECONDS, self._began)
+        return self.last[agent].at >= since
+
+    def report_of(self, lineage: Lineage) -> Report:
+        """Return the newest report about a lineage."""
+        seen = self.last.get(lineage.holder or "")
+        return seen.report if seen and seen.report.lineage == lineage.id else lineage.report
+
+    def rival(self, agent: str, report: Report) -> float | None:
+        """Return when another copy of an agent last reported, if that one may be running."""
+        if not self.is_online(agent) or not (last := self.last[agent]).report.lineage:
+            return None
+        is_other = last.report.device not in ("", report.device)
+        return last.at if is_other and last.report.lineage == report.lineage else None
 
     def peers(self, job: Report) -> list[Peer]:
         """Return the agents that stand by for a job: the fit first, and of those the best."""
@@ -77,6 +108,29 @@ def unfit(offer: Report, job: Report) -> str | None:
     if changes := _changes(*(msgspec.json.encode(each.recipe) for each in (offer, job))):
         return f"its job file differs in {changes}"
     return "its battery is at its floor" if offer.status.asks_for == "device" else None
+
+
+def _after(last: Sighting | None, report: Report) -> Sighting:
+    """Return the sighting that follows another. Earlier rows count for less and less."""
+    now, status = time.time(), report.status
+    received, rejected = _rows(report)
+    if last and last.report.lineage == report.lineage:
+        before, kept = _rows(last.report), 0.5 ** (max(now - last.at, 0) / _LATELY_SECONDS)
+        received = last.received * kept + max(received - before[0], 0)
+        rejected = last.rejected * kept + max(rejected - before[1], 0)
+    troubles = {
+        "overloaded": status.overloaded or (status.asks_for, status.route) == ("server", "model"),
+        "battery": status.asks_for == "device",
+        "rejecting": rejected >= max(received * _TROUBLING_SHARE, 0.5),
+    }
+    began = last.since if last else {}
+    since = {kind: began.get(kind, now) for kind, is_so in troubles.items() if is_so}
+    return Sighting(report, now, since, received, rejected)
+
+
+def _rows(report: Report) -> tuple[float, float]:
+    worst = report.status.worst_account
+    return worst.received, worst.rejected
 
 
 def _merit(offer: Report) -> tuple[float, float]:

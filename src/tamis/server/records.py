@@ -17,6 +17,18 @@ class Agent(Struct, frozen=True, kw_only=True):
     revoked: bool = False
 
 
+class Sighting(Struct, frozen=True):
+    """An agent's last report, with what only several reports can tell."""
+
+    report: Report
+    at: float
+    since: dict[str, float] = {}
+    """When each trouble that it has now began."""
+    received: float = 0
+    rejected: float = 0
+    """Of the rows `received` lately, those that some miner rejected."""
+
+
 class Stored(Struct, frozen=True):
     """About the newest snapshot of a lineage."""
 
@@ -26,6 +38,7 @@ class Stored(Struct, frozen=True):
     shape: str
     """Equal for snapshots that are known to merge alike."""
     has_rows: bool
+    device: str = ""
 
 
 class Transit(Struct, frozen=True, kw_only=True):
@@ -33,6 +46,7 @@ class Transit(Struct, frozen=True, kw_only=True):
 
     epoch: int
     to: list[str]
+    since: float | None = None
 
 
 class Lineage(Struct, frozen=True, kw_only=True):
@@ -50,15 +64,23 @@ class Lineage(Struct, frozen=True, kw_only=True):
     stored: Stored | None = None
     conflict: float | None = None
     """When a second writer was last seen."""
+    kept_out: float | None = None
+    """Since when an operator has kept it out of its fleet's merge."""
     move_to: str | None = None
+    move_ordered: float | None = None
     transit: Transit | None = None
     compare: ComparisonOrder | None = None
     comparison: Comparison | None = None
 
     @property
+    def last_holder(self) -> str | None:
+        """The agent that holds it or, while none does, that gave it up."""
+        return self.holder or next(reversed(self.former), None)
+
+    @property
     def version(self) -> int:
         """Tells this snapshot from all others. A set of them is named by the XOR of theirs."""
-        if self.stored is None:
+        if self.stored is None or self.kept_out:
             return 0
         named = f"{self.id} {self.stored.stamp} {self.stored.at}".encode()
         return int.from_bytes(hashlib.blake2b(named, digest_size=6).digest())

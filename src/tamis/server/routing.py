@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 from starlette.requests import ClientDisconnect, HTTPConnection
 
 from tamis.core.units import format_size
-from tamis.server.gate import Role
+from tamis.server.access import Role
 from tamis.server.hub import Hub
 from tamis.server.records import Agent
 from tamis.wire.messages import ID_PATTERN, Refusal

@@ -14,9 +14,10 @@ import uvicorn
 from tamis.core.errors import InputError
 from tamis.core.files import lock_folder
 from tamis.server.app import build_app
+from tamis.server.connection import Connection
 from tamis.server.hub import Hub
-from tamis.server.keys import ADMIN, ENROLMENT
 from tamis.server.limits import Limits
+from tamis.server.tokens import ADMIN, ENROLMENT
 from tamis.wire.client import is_loopback
 
 log = logging.getLogger("tamis.server")
@@ -45,14 +46,14 @@ def serve(folder: Path, host: str, port: int, tls: ssl.SSLContext | None, limits
         stack.enter_context(lock_folder(folder, "server"))
         listener = stack.enter_context(_listen(host, port))
         hub = stack.enter_context(closing(Hub(folder, limits)))
-        hub.registry.checker.start()
+        hub.intake.checker.start()
         with suppress(ValueError, OSError):  # each agent keeps a connection
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         config = uvicorn.Config(
             build_app(hub),
             ws="none",
-            lifespan="off",
+            http=Connection,
             log_config=None,
             access_log=False,
             server_header=False,

@@ -21,6 +21,12 @@ class AgentView(Struct, kw_only=True):
     job: str | None
     lineage: str | None
     status: Status | None
+    """As of its last report."""
+
+    @property
+    def live(self) -> Status | None:
+        """Its status, only while that is current."""
+        return self.status if self.state in ("mining", "standing by") else None
 
 
 class LineageView(Struct, kw_only=True):
@@ -37,6 +43,8 @@ class LineageView(Struct, kw_only=True):
     uploaded: float | None
     conflict: float | None
     """When it was last seen to have two writers."""
+    kept_out: float | None
+    """Since when it has been kept out of the merge."""
     move_to: str | None
     compare: ComparisonOrder | None
     comparison: Comparison | None
@@ -88,6 +96,7 @@ def lineage_view(hub: Hub, lineage: Lineage) -> LineageView:
         stamp=lineage.stored.stamp if lineage.stored else None,
         uploaded=lineage.stored.at if lineage.stored else None,
         conflict=lineage.conflict,
+        kept_out=lineage.kept_out,
         move_to=hub.store.name_of(lineage.move_to),
         compare=lineage.compare,
         comparison=lineage.comparison,
@@ -97,14 +106,15 @@ def lineage_view(hub: Hub, lineage: Lineage) -> LineageView:
 async def job_view(hub: Hub, name: str) -> JobView:
     """Describe a fleet, with every upload acknowledged so far merged in."""
     lineages = [lineage_view(hub, lineage) for lineage in hub.store.members(name)]
-    found = await hub.fleet(name, "results") or {"miners": [], "left_out": {}}
+    found = await hub.fleets.results(name)
     conflicts = [lineage.id for lineage in lineages if lineage.conflict]
-    return JobView(name, found["miners"], lineages, conflicts, found["left_out"])
+    return JobView(name, found.miners, lineages, conflicts, found.left_out)
 
 
 def _agent_view(hub: Hub, agent: Agent, lineage: Lineage | None) -> AgentView:
     uploaded = lineage and (lineage.report, lineage.stored.at if lineage.stored else lineage.began)
-    report, seen = hub.presence.last.get(agent.id) or uploaded or (None, None)
+    sighting = hub.presence.last.get(agent.id)
+    report, seen = (sighting.report, sighting.at) if sighting else uploaded or (None, None)
     if report and hub.presence.is_online(agent.id):
         state = "mining" if report.lineage else "standing by"
     else:

@@ -70,9 +70,17 @@ class Client:
         except OSError as error:
             raise InputError(f"cannot load {ca} for TLS: {error.strerror or error}") from error
         # A proxy named in the environment would see a plain request's token.
-        self._http = httpx.Client(
-            base_url=parsed, verify=context, trust_env=not is_loopback(parsed.host)
-        )
+        try:
+            self._http = httpx.Client(
+                base_url=parsed, verify=context, trust_env=not is_loopback(parsed.host)
+            )
+        except (ImportError, ValueError, httpx.InvalidURL) as error:
+            # The error's own words may hold a proxy's password.
+            advice = 'a SOCKS proxy needs pip install "httpx[socks]"'
+            if not isinstance(error, ImportError):
+                advice = "a proxy is http://HOST:PORT, and NO_PROXY has ::1 without brackets"
+            names = "HTTPS_PROXY, ALL_PROXY and NO_PROXY"
+            raise InputError(f"the proxy settings in {names} cannot be used: {advice}") from None
 
     def send(
         self, method: str, path: str, body: Any = None, *, timeout: float = 15, token: str = ""

@@ -12,6 +12,7 @@ from tamis.pipeline.recipe import MOST_MINERS, Recipe
 
 ID_PATTERN = "^[0-9a-f]{32}$"
 MOST_PEERS = 32
+MOST_ALERTS = 50
 MOST_PROBE_BYTES = 1 << 20
 _MOST_DEPTH = 6
 
@@ -49,6 +50,16 @@ class Enrolment(Struct):
     token_sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
 
 
+class Alert(Struct, kw_only=True):
+    """An alert that is open."""
+
+    id: Text
+    miner: Text
+    key: Text | None = None
+    since: Amount
+    message: Text
+
+
 class Status(Struct, kw_only=True):
     """An agent's resources, plan and accounts. Rates are per second."""
 
@@ -67,10 +78,18 @@ class Status(Struct, kw_only=True):
     route: Route = "model"
     reason: Text = ""
     accounts: Annotated[dict[Text, Account], Meta(max_length=MOST_MINERS)] = {}
+    alerts: Annotated[list[Alert], Meta(max_length=MOST_ALERTS)] = []
+    """The newest of the `open_alerts`."""
+    open_alerts: Count = 0
 
     def __post_init__(self) -> None:
         if any(abs(rows) >> 62 for account in self.accounts.values() for rows in astuple(account)):
             raise ValueError("a count of rows is out of range")
+
+    @property
+    def worst_account(self) -> Account:
+        """The account of the miner that has rejected the most rows."""
+        return max(self.accounts.values(), key=lambda account: account.rejected, default=Account())
 
 
 class Report(Struct, kw_only=True):
@@ -85,6 +104,8 @@ class Report(Struct, kw_only=True):
     lineage: Id | None = None
     run: Id
     """Names this run of the agent's process."""
+    device: Text = ""
+    """Differs between copies of a state folder, and not between its runs in one place."""
     began: tuple[Count, Count] = (0, 0)
     """The epoch and checkpoint that this run started from."""
     heard: Amount = 0
@@ -120,6 +141,12 @@ class Reply(Struct, kw_only=True):
     """The seconds to leave before the next report."""
     stamp: Stamp | None = None
     conflict: bool = False
+    is_copy: bool = False
+    """The lineage has gone on from another copy of this state folder."""
+    rival: float | None = None
+    """When another copy last reported, if it may still be running."""
+    accept: list[str] = []
+    """The open alerts that an operator has accepted as normal."""
     fleet: int = 0
     """Changes when the other lineages of the job do; 0 while there are none."""
     members: int = 0

@@ -15,9 +15,10 @@ from tamis.wire.messages import Enrolment, Refusal, Reply, Report, Upload
 
 log = logging.getLogger("tamis.server")
 _CONFLICT_SECONDS = 60
+_MOST_TRIED = 4
 
 
-class Registry:
+class Intake:
     """Takes agents' enrolments, reports and uploads. Each may be repeated, late or reordered."""
 
     def __init__(self, store: Store, presence: Presence, limits: Limits) -> None:
@@ -58,18 +59,22 @@ class Registry:
             self._presence.see(agent.id, report)
             return replace(self._reply(), parcel=self._parcel_for(agent, report))
         lineage = self.held(agent, report)
+        if not report.heard and (rival := self._presence.rival(agent.id, report)):
+            return replace(self._reply(), rival=rival)
+        if _is_copy(lineage, report):
+            log.warning("a copy of the state folder of %r was started elsewhere", agent.name)
+            return replace(self._reply(), is_copy=True)
         is_news = time.time() > (lineage.conflict or 0) + _CONFLICT_SECONDS
         if lineage.id not in store.lineages or (is_news and _has_forked(lineage, report)):
             async with store.lock:
                 lineage = self.held(agent, report)
                 if _has_forked(lineage, report):
                     lineage = replace(lineage, conflict=time.time())
-                    log.warning(
-                        "lineage %s has two writers; was %r cloned?", lineage.id, agent.name
-                    )
+                    log.warning("lineage %s of %r has gone back", lineage.id, agent.name)
                 await store.put(lineage)
         self._presence.see(agent.id, report)
-        return self._reply_about(lineage, report)
+        accepted = sorted(self._presence.accepted.get(agent.id, ()))
+        return replace(self._reply_about(lineage, report), accept=accepted)
 
     async def upload(self, agent: Agent, upload: Upload, packet: bytes) -> Reply:
         """Keep a snapshot if it is sound and its lineage's newest. It is on disk on return."""
@@ -99,29 +104,31 @@ class Registry:
         )
 
     async def _keep(self, agent: Agent, upload: Upload, packet: bytes) -> bool:
-        store, report, tried = self._store, upload.report, None
+        store, report, tried = self._store, upload.report, list[str]()
         shape, has_rows = await self.checker.call("inspect", packet)
         while True:  # the job may gain its first model while this one is being tried
             async with store.lock:
                 if not _is_newest(upload, lineage := self.held(agent, report)):
                     return False
-                if (model := self._to_try(lineage, shape)) is None or model.id == tried:
-                    stored = Stored(upload.stamp, time.time(), report.run, shape, has_rows)
+                if (models := self._to_try(lineage, shape)) in ([], tried):
+                    about = time.time(), report.run, shape, has_rows, report.device
+                    stored = Stored(upload.stamp, *about)
                     await store.put(_with_snapshot(lineage, report, stored), snapshot=packet)
                     return True
-            if reference := await store.packet("snapshots", tried := model.id):
-                await self.checker.call("try_merging", packet, reference)
+            references = [await store.packet("snapshots", model) for model in models]
+            await self.checker.call("try_merging", packet, list(filter(None, references)))
+            tried = models
 
-    def _to_try(self, lineage: Lineage, shape: str) -> Lineage | None:
-        """Return the lineage that a snapshot must be seen to merge with, unless that is known."""
-        if lineage.stored and lineage.stored.shape == shape:
-            return None
+    def _to_try(self, lineage: Lineage, shape: str) -> list[str]:
+        """Return the lineages with one of which a newcomer must be seen to share a miner.
+
+        A member may change its job, since in any change some member is the first.
+        """
         members = self._store.jobs.get(lineage.job, {}).values()
-        others = [(one.stored, one) for one in members if one.stored and one.id != lineage.id]
-        if not others:
-            return None
-        stored, model = next((pair for pair in others if pair[0].has_rows), others[0])
-        return None if stored.shape == shape else model
+        others = [(one.stored, one.id) for one in members if one.stored and not one.kept_out]
+        others = [(stored, id) for stored, id in others if stored.has_rows] or others
+        shapes = {stored.shape: id for stored, id in reversed(others)}
+        return [] if lineage.stored or shape in shapes else list(shapes.values())[:_MOST_TRIED]
 
     def _parcel_for(self, agent: Agent, offer: Report) -> str | None:
         for lineage in self._store.jobs.get(offer.job, {}).values():
@@ -163,7 +170,17 @@ def check_holder(lineage: Lineage, agent: Agent) -> None:
 
 
 def _is_newest(upload: Upload, lineage: Lineage) -> bool:
-    return lineage.stored is None or upload.stamp > lineage.stored.stamp
+    if lineage.stored is None:
+        return True
+    return upload.stamp > lineage.stored.stamp and not _is_copy(lineage, upload.report)
+
+
+def _is_copy(lineage: Lineage, report: Report) -> bool:
+    """Tell whether a run began behind what a state folder in another place has written."""
+    stored = lineage.stored
+    if stored is None or stored.device in ("", report.device) or not report.device:
+        return False
+    return report.began < stored.stamp[:2]
 
 
 def _has_forked(lineage: Lineage, report: Report) -> bool:

@@ -14,31 +14,39 @@ ENROLMENT, ADMIN = ("TAMIS_TOKEN", "token"), ("TAMIS_ADMIN_TOKEN", "admin-token"
 PASS_SECONDS = 12 * 3600
 
 
-class Keys(NamedTuple):
+class Tokens(NamedTuple):
     """One only enrols an agent; the other is for people."""
 
     enrolment: str
     admin: str
 
     def make_pass(self, until: int | None = None) -> str:
-        """Return a browser's cookie, which reads for some hours and tells nothing of the token."""
-        until = int(time.time()) + PASS_SECONDS if until is None else until
-        return f"{until}.{hmac.digest(self.admin.encode(), b'pass %d' % until, 'sha256').hex()}"
+        """Return a browser's cookie, which holds for some hours and tells nothing of the token."""
+        until = int((time.time() + PASS_SECONDS) * 1e6) if until is None else until
+        return f"{until}.{self._signed(f'pass {until}')}"
 
-    def accepts_pass(self, cookie: str) -> bool:
-        """Tell whether `make_pass` made a cookie, and it still holds."""
+    def end_of_pass(self, cookie: str) -> int | None:
+        """Return the microsecond at which a cookie runs out, if it is ours and still holds."""
         until = cookie.partition(".")[0]
         if not (cookie.isascii() and until.isdecimal() and len(until) < 20):
-            return False
-        return int(until) > time.time() and hmac.compare_digest(cookie, self.make_pass(int(until)))
+            return None
+        is_ours = hmac.compare_digest(cookie, self.make_pass(int(until)))
+        return int(until) if is_ours and int(until) > time.time() * 1e6 else None
+
+    def proof_for(self, cookie: str) -> str:
+        """Return what our own pages send with an action. No other site can read or make it."""
+        return self._signed(f"proof {cookie}")
+
+    def _signed(self, text: str) -> str:
+        return hmac.digest(self.admin.encode(), text.encode(), "sha256").hex()
 
 
-def load_keys(folder: Path) -> Keys:
+def load_tokens(folder: Path) -> Tokens:
     """Take each secret from the environment, or from its file, which the first start writes."""
-    keys = Keys(*(_secret(variable, folder / file) for variable, file in (ENROLMENT, ADMIN)))
-    if keys.enrolment == keys.admin:
+    tokens = Tokens(*(_secret(variable, folder / file) for variable, file in (ENROLMENT, ADMIN)))
+    if tokens.enrolment == tokens.admin:
         raise InputError(f"{ENROLMENT[0]} and {ADMIN[0]} must differ: every device holds the first")
-    return keys
+    return tokens
 
 
 def read_secret(variable: str | None, path: Path) -> str:

@@ -9,13 +9,13 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tamis.server.dashboard.frame import login_page
 from tamis.server.hub import Hub
-from tamis.server.pages import login_page
 from tamis.server.records import Agent
 from tamis.wire.messages import Refusal, digest_of
 
 Role = Literal["admin", "enrolment", "agent", "nobody"]
-COOKIE = "tamis"
+COOKIE, PROOF = "tamis", "x-tamis-proof"
 HEALTH, LOGIN = "/healthz", "/login"
 
 _BURST_SECONDS = 2
@@ -41,7 +41,7 @@ class Gate:
 
     def __init__(self, app: ASGIApp, hub: Hub) -> None:
         self._app, self._hub = app, hub
-        self._keys = digest_of(hub.keys.admin), digest_of(hub.keys.enrolment)
+        self._digests = digest_of(hub.tokens.admin), digest_of(hub.tokens.enrolment)
         self._allowances: dict[str, _Allowance] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -55,7 +55,9 @@ class Gate:
                 raise Refusal(401, "this needs a token that the server knows, as a Bearer")
         except Refusal as refusal:
             is_page = refusal.status == 401 and scope["path"] in ("/", LOGIN)
-            await (login_page() if is_page else refuse(refusal))(scope, receive, send)
+            await (login_page(scope["query_string"]) if is_page else refuse(refusal))(
+                scope, receive, send
+            )
             return
         allowance.running += 1
         try:
@@ -66,19 +68,26 @@ class Gate:
     def _identify(self, request: HTTPConnection) -> Caller:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
-            # A cookie only reads, so no other site can make a browser change anything.
-            cookie = request.cookies.get(COOKIE, "") if request.scope["method"] == "GET" else ""
-            return Caller("admin" if self._hub.keys.accepts_pass(cookie) else "nobody")
+            return Caller("admin" if self._is_signed_in(request) else "nobody")
         digest = digest_of(token.strip())
-        if hmac.compare_digest(digest, self._keys[0]):
+        if hmac.compare_digest(digest, self._digests[0]):
             return Caller("admin")
-        if hmac.compare_digest(digest, self._keys[1]):
+        if hmac.compare_digest(digest, self._digests[1]):
             return Caller("enrolment")
         if (agent := self._hub.store.by_token.get(digest)) is None:
             return Caller("nobody")
         if agent.revoked:
             raise Refusal(403, "this agent was revoked")
         return Caller("agent", agent)
+
+    def _is_signed_in(self, request: HTTPConnection) -> bool:
+        """A cookie alone only reads, so no other site can make a browser change anything."""
+        tokens, cookie = self._hub.tokens, request.cookies.get(COOKIE, "")
+        if (until := tokens.end_of_pass(cookie)) is None or until in self._hub.store.ended_passes:
+            return False
+        proof = request.headers.get(PROOF, "").encode()
+        is_proven = hmac.compare_digest(proof, tokens.proof_for(cookie).encode())
+        return request.scope["method"] == "GET" or is_proven
 
     def _admit(self, caller: Caller) -> _Allowance:
         rate, now = self._hub.limits.max_rate, time.monotonic()

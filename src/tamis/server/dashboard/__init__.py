@@ -1,0 +1,1 @@
+"""The server's pages. htmx keeps them fresh; its file and licence are those that it ships."""
