@@ -1,5 +1,7 @@
 """Pairs and association rules."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -59,6 +61,61 @@ def test_bounds_of_pairs_and_items_hold_in_a_small_budget(window):
     singles = exact([item for basket in baskets for item in set(basket)])
     singles.total = lambda: len(baskets)
     assert_true_bounds(miner, singles)
+
+
+@given(
+    st.integers(0, 99),
+    st.sampled_from(
+        [{}, {"window": 700}, {"half_life": 400}, {"per": "hour"}, {"published": True}]
+    ),
+    st.sampled_from([0, 0.2, 0.6]),
+    st.sampled_from(["whole", "weighted", "sampled", "merged"]),
+)
+def test_confidence_and_lift_lie_within_their_bounds(seed, options, floor, how):
+    baskets, random = shopping(1500, seed), np.random.default_rng(seed)
+    hours = random.integers(3, size=1500) * ("per" in options)
+    weights = random.lognormal(size=1500) if how == "weighted" else np.ones(1500)
+    time, miner = MONDAY + hours.astype("m8[h]"), FrequentItems("8KiB", baskets=True, **options)
+    cut = 1500 if how in ("whole", "weighted") or options.keys() & {"window", "half_life"} else 1400
+    miner.update(baskets[:cut], time[:cut], weights[:cut])
+    if how == "merged" and cut < 1500:
+        miner.merge(counted(baskets[cut:], "4KiB", time[cut:], **options))
+    else:
+        miner.add_unseen(1500 - cut)
+    age = np.arange(1500)[::-1]
+    weights *= (age < options.get("window", 1500)) * 0.5 ** (age / options.get("half_life", np.inf))
+    holds = cache(lambda item: np.array([item in basket for basket in baskets]))
+    for rule in miner.rules(12, min_support=floor / 20, min_confidence=floor).to_pylist():
+        own = weights * (hours == rule.get("hour", 0))
+        first, second = holds(rule["antecedent"]), holds(rule["consequent"])
+        confidence = own[first & second].sum() / own[first].sum()
+        for name, true in (
+            ("confidence", confidence),
+            ("lift", confidence * own.sum() / own[second].sum()),
+        ):
+            lower, upper = rule[f"{name}_lower"], rule[f"{name}_upper"]
+            assert lower <= rule[name] <= upper
+            assert lower * (1 - 1e-12) <= true <= upper * (1 + 1e-12)
+        assert confidence >= floor
+        assert own[first & second].sum() / own.sum() >= floor / 20
+
+
+def test_a_rule_that_the_budget_cannot_vouch_for_is_left_out_and_counted():
+    baskets = shopping(4000, 0)
+    tight, ample = (counted(baskets, memory).result(10**6) for memory in ("4KiB", "1MiB"))
+    assert tight["rules"]
+    assert all(r["confidence_upper"] - r["confidence_lower"] <= 0.5 for r in tight["rules"])
+    assert (tight["unsure_rules"] > 0, ample["unsure_rules"]) == (True, 0)
+    assert all(rule["lift_lower"] == rule["lift_upper"] for rule in ample["rules"])
+
+
+@pytest.mark.parametrize(("orders", "again"), [([0, 1, 2, 0, 1, 2], 3), ([0, 0, 1, 1, 2, 2], 0)])
+def test_an_order_whose_rows_are_apart_is_named(run, tmp_path, orders, again):
+    lines = (f"{order},item{row}\n" for row, order in enumerate(orders))
+    (tmp_path / "in.csv").write_text("order,product\n" + "".join(lines))
+    words = "frequent", tmp_path / "in.csv", "--item", "product", "--basket-id", "order"
+    assert run(*words, "--json").json()["basket_id"]["again"] == again
+    assert ("Sort the rows by order" in run(*words).out) == bool(again)
 
 
 @pytest.mark.parametrize("form", [pa.array, pl.Series, pd.Series, iter, lambda b: map(set, b)])

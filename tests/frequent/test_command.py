@@ -143,7 +143,7 @@ def test_save_resume_inspect_and_merge(run, trips, tmp_path):
     [
         ("--item origin --window 1h", "needs a time column"),
         ("--item orgin", "did you mean 'origin'"),
-        ("--item origin --weight loss", "cannot be negative"),
+        ("--item origin --weight loss", "is below 0"),
         ("--item origin --share 5", "between 0 and 1"),
         ("--item origin --top 0", "1 or more"),
         ("--item origin --every soon", "not a duration"),

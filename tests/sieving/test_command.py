@@ -33,7 +33,8 @@ def test_the_result_for_people(run, source):
         "sieve", source, *SECONDS, "--target", "flux", "--query", "count(*)", "--max-rows", 2000
     ).out
     for expected in (
-        "saves",
+        "leaves out 65.0% of its rows",
+        "Within δ for all 3 hypotheses; count(*) decided k",
         "95th percentile",
         "predictor avg(flux)",
         "chosen",
@@ -56,8 +57,12 @@ def test_out_holds_the_training_set(run, source, tmp_path):
     result = run(
         "sieve", source, *SECONDS, *arguments, "--horizon", 2, "--out", out, "--json"
     ).json()
-    found = tamis.sieve(sky(9000), "time", "1s", 20, "sum(flux)")
-    expected = found.training("sum(flux)", 2, ["count(*)", "flux"]).table()
+    options = {"target": "sum(flux)", "predictors": ["count(*)", "flux"], "horizon": 2}
+    training = tamis.sieve(sky(9000), "time", "1s", 20, **options).training()
+    expected = training.table()
+    assert result["newest"] == pytest.approx(
+        dict(zip(training.names, *training.newest(), strict=True))
+    )
     table = parquet.read_table(out)
     assert (table.column_names, result["written"]["rows"]) == (expected.column_names, len(expected))
     np.testing.assert_allclose(table["target"], expected["target"])

@@ -46,7 +46,7 @@ def test_the_target_lies_exactly_a_horizon_past_the_window(k, horizon, anchor):
 def test_k_meets_the_bound_for_each_predictor_too():
     table = sky(per_second=100)
     table = table.append_column("wave", [2 + np.sin(np.arange(len(table)) / 500)])
-    options = {"time": "time", "step": "1s", "window": 30, "error": 0.1}
+    options = {"time": "time", "step": "1s", "window": 30, "error": 0.1, "distance": "relative"}
     found = tamis.sieve(table, query="count(*)", **options)
     training = found.training("wave", predictors=["count(*)", "wave"])
     assert found.k > training.k == tamis.sieve(table, query="avg(wave)", **options).k
@@ -173,3 +173,33 @@ def test_it_feeds_the_miners_as_it_is():
     clusterer = tamis.Clusterer()
     clusterer.update(X)
     assert clusterer.rows == len(X)
+
+
+def test_a_target_is_held_to_its_forecasts_loss_unless_a_distance_is_named():
+    rows = {"x": echo()}
+    assert tamis.sieve(rows, window=12, target="x", distance="relative").k == 12
+    assert tamis.sieve(rows, window=12, target="x").k == 6
+    assert tamis.sieve(rows, window=12, target="x", query="max(x)").k == 6
+    assert tamis.sieve(rows, window=12, query="avg(x)").training("x").k == 6
+    assert tamis.sieve(rows, window=12, target="x", anchor="clock").k == 6
+    live = tamis.LiveSieve(window=12, target="x")
+    live.update(rows)
+    assert live.k == 6
+
+
+def test_a_forecast_is_judged_though_every_window_has_a_gap():
+    values = echo()
+    values[::11] = np.nan
+    assert tamis.sieve({"x": values}, window=12, target="x").k == 6
+
+
+def test_a_forecast_that_cannot_be_judged_keeps_every_step():
+    found = tamis.sieve({"x": echo(20)}, window=12, target="x")
+    assert (found.k, found.training_set()[0].shape) == (1, (8, 12))
+    assert "too few" in str(found)
+
+
+@pytest.mark.parametrize(("anchor", "holes"), [("end", [43, 46, 49]), ("start", [42, 45, 48])])
+def test_the_newest_window_has_the_columns_of_the_training_set(anchor, holes):
+    found = tamis.sieve({"x": np.arange(50)}, window=8, query="avg(x)", k=3, anchor=anchor)
+    assert found.training(horizon=4).newest().tolist() == [holes]

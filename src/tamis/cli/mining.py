@@ -84,7 +84,7 @@ def mine(task: Task, sources: Sequence[str], mining: Mining, options: Reading) -
     check_outputs([mining.out], [mining.resume] if mining.resume else [])
     check(mining.report, [*sources, mining.resume])
     miner = load(mining.resume) if mining.resume else None
-    task = per_key(task, miner)
+    asked, task = task, per_key(task, miner)
     if miner is not None:
         task.resume(miner)
     else:
@@ -108,7 +108,8 @@ def mine(task: Task, sources: Sequence[str], mining: Mining, options: Reading) -
     if mining.save:
         pipeline.miner.save(mining.save)
     result = pipeline.result() | spread
-    with reporting(mining.report, [result], sources):
+    result |= {"interrupted": True} if reader.interrupted else {}
+    with reporting(mining.report, [result], sources, task.kind, [asked, mining, options]):
         print_result(result, mining.json)
     reader.tally.check_most_used(*counts, can_ignore=hasattr(miner, "roles"))
 

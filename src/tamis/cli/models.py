@@ -1,7 +1,7 @@
 """The commands on saved models: `predict`, `inspect` and `merge`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from cyclopts import Parameter
 
@@ -14,6 +14,7 @@ from tamis.core.registry import load, task_type
 from tamis.core.task import Task
 from tamis.miners.per_key.task import per_key
 
+T = TypeVar("T")
 _Model = Annotated[Path, Parameter(help="A file written by --save.")]
 _K = Annotated[int | None, Parameter(name=["-k", "--k"], help="How many clusters to use.")]
 
@@ -59,13 +60,15 @@ def inspect(
         inspect_state(model, json, _given(k=k, top=top), report)
         return
     miner = _load(model)
+    about = {}
     if key is not None:
         if not (by := miner.by):
             raise InputError("--key is for a model made with --by")
         miner = miner[key.split(",", len(by) - 1)]
+        about = {"of_key": f"{','.join(by)} = {key}"}
     task = _task(miner, k=k, top=top)
-    result: dict[str, Any] = {"rejected": 0} | task.result(miner)
-    with reporting(report, [result], [model]):
+    result: dict[str, Any] = {"rejected": 0} | task.result(miner) | about
+    with reporting(report, [result], [model], "inspect", [_given(k=k, top=top, key=key)]):
         print_result(result, json)
     if trace and not json:
         for rows in filter(None, (result["trace"], result.get("events"))):
@@ -93,7 +96,7 @@ def merge(
         merged.resize(memory)
     merged.save(out)
     result = {"rejected": 0} | merged.result()
-    with reporting(report, [result], model):
+    with reporting(report, [result], model, "merge"):
         print_result(result, json)
 
 
@@ -102,7 +105,7 @@ def _load(path: Path) -> Any:
     return load(path)
 
 
-def _given(**options: int | None) -> dict[str, int]:
+def _given(**options: T | None) -> dict[str, T]:
     return {name: value for name, value in options.items() if value is not None}
 
 

@@ -1,7 +1,9 @@
 """`--report`, as every command takes it."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +14,7 @@ from tamis.core.files import StrPath, check_folder
 
 Report = Annotated[Path | None, Parameter(help="Draw the result in this .html file.")]
 _NAMED_SOURCES = 3
+_NOT_ASKED = {"report", "json", "save", "out", "rejects", "every", "scheduler"}
 
 
 def check(
@@ -29,16 +32,25 @@ def check(
 
 @contextmanager
 def reporting(
-    report: Path | None, results: Sequence[Mapping[str, Any]], sources: Sequence[StrPath]
+    report: Path | None,
+    results: Sequence[Mapping[str, Any]],
+    sources: Sequence[StrPath],
+    command: str = "",
+    options: Sequence[Any] = (),
 ) -> Iterator[None]:
-    """Write the report once the block has printed the results, even into a closed pipe."""
+    """Write the report once the block has printed the results, even into a closed pipe.
+
+    `options` are the command's: dataclasses, or dicts of those that were given.
+    """
     try:
         yield
     finally:
         if report:
             from tamis.report import write_report
 
-            write_report(results, report, _title(sources))
+            title = _title(sources)
+            words = (word for group in options for word in _flags(group))
+            write_report(results, report, title, command and shlex.join(["tamis", command, *words]))
 
 
 def _title(sources: Sequence[StrPath]) -> str:
@@ -46,3 +58,15 @@ def _title(sources: Sequence[StrPath]) -> str:
     names = ["standard input" if path == "-" else Path(path).absolute().name for path in sources]
     more = len(names) - _NAMED_SOURCES
     return ", ".join(names[:_NAMED_SOURCES]) + f" and {more:,} more" * (more > 0)
+
+
+def _flags(options: Any) -> Iterator[str]:
+    """Write the options that shape a result as the command takes them."""
+    if is_dataclass(options):
+        changed = (f.name for f in fields(options) if getattr(options, f.name) != f.default)
+        options = {name: getattr(options, name) for name in changed}
+    for name, given in options.items():
+        for value in () if name in _NOT_ASKED else given if isinstance(given, list) else [given]:
+            yield f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
+            if value is not True:
+                yield value.name if isinstance(value, Path) else str(value)

@@ -37,8 +37,9 @@ class _Options:
     """What the sieve must keep, such as avg(value). By default the target, or count(*)."""
     error: float | None = None
     """The greatest mean error, δ. By default 0.05, and 0.5 with --published."""
-    distance: Literal["relative", "absolute", "model"] = "relative"
-    """How error is measured; model compares forecasts of the target."""
+    distance: Literal["relative", "absolute", "model"] | None = None
+    """How error is measured. By default a query's is relative, and a target's is model: the loss
+    that the sieve adds to its forecast."""
     hypotheses: Path | None = None
     """A TOML file of queries, each with its own error bound."""
     anchor: Literal["end", "start", "clock"] | None = None
@@ -105,7 +106,8 @@ def sieve(
     check(outputs.report, [*source, chosen["hypotheses"]])
     explain_compiling()
     result = _run(Plan(**chosen), source, outputs, reading)
-    with reporting(outputs.report, [result], source or ["the paper's experiment"]):
+    named = source or ["the paper's experiment"]
+    with reporting(outputs.report, [result], named, "sieve", [options or {}, reading or {}]):
         print_result(result, outputs.json)
 
 
@@ -133,6 +135,7 @@ def _run(
         found = outcome_of(plan, summary, streams.again)
         result = found.result()
         result["rejected"] += streams.rejected
+        result |= {"interrupted": True} if streams.interrupted else {}
         if outputs.out:
             result |= _write_out(found, outputs.out, raw_files, outputs.keep_gaps)
     if outputs.figures:

@@ -36,7 +36,7 @@ class Streams:
         self._all, self._paths = sources, _by_stream(sources, plan.streams)
         self._rows: dict[str, int] = {}
         self._piped: dict[str, tuple[IO[bytes], int]] = {}
-        self.rejected = 0
+        self.rejected, self.interrupted = 0, False
 
     def first(self, name: str, written: list[Path | None], raw: bool) -> Iterator[pa.RecordBatch]:
         if not (paths := self._paths[name]):
@@ -54,6 +54,7 @@ class Streams:
                 yield batch
         self._rows[name] = reader.rows
         self.rejected += reader.rejected
+        self.interrupted |= reader.interrupted
 
     def spread(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
-from tamis.core.errors import InputError
+from tamis.core.errors import InputError, TamisError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,6 +27,15 @@ class Pictured(ABC):
         from tamis.pictures.figures import plot
 
         return plot(self.result(**options), ax)
+
+    def __str__(self) -> str:
+        """Return what its command would print."""
+        from tamis.pictures.text import to_text
+
+        try:
+            return to_text(self.result())
+        except TamisError as error:
+            return f"{self!r} has no result: {error}"
 
     def _repr_html_(self) -> str:
         from tamis.pictures.markup import section, serialise, style_tag, stylesheet, tag

@@ -1,7 +1,8 @@
 """What there is to show of a result, apart from where it is shown.
 
-A miner's `view.py` has one function `view(result)`. Terminals, pages, notebooks and the dashboard
-all show the `View` that it returns.
+A miner's `view.py` has a function `view(result)`. Terminals, pages, notebooks and the dashboard all
+show the `View` that it returns. It may also have `across_keys(result)`, whose `View` has the facts,
+findings and remarks that hold for all the keys of a result by key.
 """
 
 from __future__ import annotations
@@ -67,7 +68,9 @@ class View(NamedTuple):
     findings: Sequence[str] = ()
     """Sentences that belong to the answer, such as a verdict or a warning. They stand under it."""
     shares: Mapping[str, float] = MappingProxyType({})
-    """Traits that are 0 for a key that does not name them, such as an item's share of the rows."""
+    """Traits of which a key names only its largest, such as each item's share of the rows."""
+    spreads: Mapping[str, float] = MappingProxyType({})
+    """For a trait that is a mean, the rows' standard deviation. A gap far below it is no news."""
 
 
 def view_of(result: Result) -> View:
@@ -77,5 +80,13 @@ def view_of(result: Result) -> View:
         return View(task, "No result", findings=[f"No result: {result['fault']}"])
     folder = "tamis.miners.per_key" if "by" in result else KINDS[task].folder
     view: View = resolve_name(f"{folder}.view:view")(result)
-    named = result.get("name", task) != task
-    return view._replace(title=f"{view.title}: {result['name']}") if named else view
+    title = view.title + (f": {result['name']}" if result.get("name", task) != task else "")
+    findings = list(view.findings)
+    if key := result.get("of_key"):
+        title += f" of {key}"
+    if result.get("interrupted"):
+        findings.insert(
+            0, "The run was interrupted, so these figures cover only the rows read by then"
+        )
+    remarks = [f"Only the rows with {key}", *view.remarks] if key else view.remarks
+    return view._replace(title=title, findings=findings, remarks=remarks)

@@ -18,12 +18,15 @@ _WIDE_RANGE = 300
 
 
 def facts(result: Result) -> dict[str, str]:
-    """Return the rows mined and the bytes held."""
+    """Return the rows mined."""
     rejected = {"rows rejected": f"{result['rejected']:,}"} if result.get("rejected") else {}
-    found = {"row" + "s" * (result["rows"] != 1): f"{result['rows']:,}"} | rejected
-    if "nbytes" in result:
-        found[f"of a {format_size(result['memory'])} budget"] = format_size(result["nbytes"])
-    return found
+    return {"row" + "s" * (result["rows"] != 1): f"{result['rows']:,}"} | rejected
+
+
+def memory_line(result: Result) -> str:
+    """Say how much of its budget the model holds."""
+    held, memory = format_size(result["nbytes"]), format_size(result["memory"])
+    return f"The model holds {held} of a {memory} budget."
 
 
 def charts(result: Result, entries: str, threshold: str) -> list[Chart]:

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
+from itertools import starmap
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 from tamis.core.view import Chart, Result, Table, view_of
-from tamis.core.wording import format_cell, plain
+from tamis.core.wording import format_column, plain
 from tamis.pictures import budget
-from tamis.pictures.names import shorten
+from tamis.pictures.names import shorten, tell_apart, width
 from tamis.pictures.svg import to_svgs
 
 MOST_ROWS, MOST_COLUMNS, LONGEST_CELL, LONGEST_TEXT = 500, 50, 300, 2000
-_UNWRAPPED = 28
+_UNWRAPPED, _WRAPPED, _OPEN_ROWS = 24, 16, 20
+_WIDTHS, _HALF_PAGE = (70, 60, 50, 42, 35, 29, 25, 22), 29  # in ems, as in section.css
 
 
 def to_html(result: Result, *, charts: bool = True) -> str:
@@ -31,19 +33,23 @@ def stylesheet() -> str:
 def section(result: Result, *, charts: bool = True) -> Element:
     """Return `to_html` as a tree."""
     view = view_of(result)
-    figures = {**view.facts, **budget.facts(result)}
-    facts = (tag("div", [tag("dt", name), tag("dd", value)]) for name, value in figures.items())
-    parts = [tag("h2", view.title), tag("p", view.headline, "headline"), tag("dl", facts, "facts")]
-    if not result["rows"]:
-        parts.append(tag("p", "No rows have been mined yet.", "remarks"))
-    parts.append(
-        tag("ul", (tag("li", line) for line in (*view.findings, *view.remarks)), "remarks")
-    )
     drawn = view.charts() if charts else ()
-    cards = list(map(_figure, drawn, to_svgs(drawn))) if drawn else []
+    figures = list(zip(drawn, map(_figure, drawn, to_svgs(drawn)), strict=True)) if drawn else []
+    findings = view.findings if result["rows"] else ["No rows have been mined yet", *view.findings]
+    cards = [figure for chart, figure in figures if not chart.last]
     cards += [table_card(table) for table in view.tables if table.rows]
-    parts.append(tag("div", cards, "cards"))
-    return tag("section", parts, "tamis")
+    parts = [
+        tag("h2", view.title),
+        tag("p", view.headline, "headline"),
+        tag("ul", (tag("li", finding) for finding in findings), "findings"),
+        tag("dl", starmap(_fact, {**view.facts, **budget.facts(result)}.items()), "facts"),
+        tag("ul", (tag("li", remark) for remark in view.remarks), "remarks"),
+        tag("div", cards, "cards"),
+    ]
+    if "nbytes" in result:
+        parts.append(tag("p", budget.memory_line(result), "budget"))
+    parts.append(tag("div", (figure for chart, figure in figures if chart.last), "cards"))
+    return tag("section", (part for part in parts if part.text or len(part)), "tamis")
 
 
 def tag(name: str, content: str | Iterable[Element] = (), kind: str = "", **other: str) -> Element:
@@ -72,25 +78,63 @@ def _figure(chart: Chart, svg: Element) -> Element:
     return tag("figure", [tag("h3", chart.title), svg, tag("figcaption", chart.caption)])
 
 
-def _cell(name: str, value: Any, is_text: bool) -> Element:
-    text = value if isinstance(value, str) else format_cell(value)
-    if len(text) <= _UNWRAPPED:
-        return tag(name, text, "text" * is_text)
-    return tag(name, shorten(text, LONGEST_CELL), "text long")
+def _fact(name: str, value: str) -> Element:
+    return tag("div", [tag("dt", name), tag("dd", value)])
 
 
 def table_card(table: Table) -> Element:
-    """Return a titled table, for a section's cards."""
+    """Return a titled table, for a section's cards. A long one opens to show the rest.
 
-    def line(name: str, cells: Sequence[Any]) -> Element:
-        return tag("tr", (_cell(name, cell, at in table.texts) for at, cell in enumerate(cells)))
+    Its class says how wide it is. Where that does not fit, the style sheet stacks each row's cells.
+    """
+    header, rows = table.header[:MOST_COLUMNS], table.rows[:MOST_ROWS]
+    columns = [_texts([row[at] for row in rows]) for at in range(len(header))]
+    names = tell_apart(header, LONGEST_CELL)
+    ems = sum(map(_ems, names, columns))
+    size = next((f"over-{least}" for least in _WIDTHS if ems > least), "")
 
-    head = tag("thead", [line("th", table.header[:MOST_COLUMNS])])
-    body = tag("tbody", (line("td", row[:MOST_COLUMNS]) for row in table.rows[:MOST_ROWS]))
-    scroller = tag("div", [tag("table", [head, body])], "scroll", tabindex="0")
-    parts = [tag("h3", table.title), scroller]
+    def cell(name: str, at: int, text: str) -> Element:
+        kind = "text long" if len(text) > _UNWRAPPED else "text" * (at in table.texts)
+        about = {"scope": "col"} if name == "th" else {"data-label": shorten(names[at], 60)}
+        return tag(name, text, kind, **about)
+
+    def part(places: Sequence[int]) -> Element:
+        head = tag("thead", [tag("tr", (cell("th", *pair) for pair in enumerate(names)))])
+        body = (
+            tag("tr", (cell("td", at, texts[place]) for at, texts in enumerate(columns)))
+            for place in places
+        )
+        about = {"tabindex": "0", "role": "group", "aria-label": shorten(table.title, 100)}
+        return tag("div", [tag("table", [head, tag("tbody", body)], size)], "scroll", **about)
+
+    parts = [tag("h3", table.title)]
+    if len(rows) <= _OPEN_ROWS * 3 // 2:
+        parts.append(part(range(len(rows))))
+    else:
+        picked = bool(table.printed) and not isinstance(table.printed, range)
+        first = (
+            [at for at in table.printed or () if at < len(rows)] if picked else range(_OPEN_ROWS)
+        )
+        rest = range(0 if picked else _OPEN_ROWS, len(rows))
+        label = f"Show all {len(rest):,} rows" if picked else f"Show {len(rest):,} more rows"
+        parts += [part(first), tag("details", [tag("summary", label), part(rest)])]
     sizes = (len(table.rows), MOST_ROWS, "rows"), (len(table.header), MOST_COLUMNS, "columns")
-    for size, most, what in sizes:
-        if size > most:
-            parts.append(tag("p", f"The first {most} of {size:,} {what}; --json has all.", "more"))
-    return tag("div", parts, "wide" * (len(table.header) > 4))
+    for count, most, what in sizes:
+        if count > most:
+            parts.append(tag("p", f"The first {most} of {count:,} {what}; --json has all.", "more"))
+    return tag("div", parts, "wide" * (ems > _HALF_PAGE))
+
+
+def _texts(values: Sequence[Any]) -> list[str]:
+    texts = format_column(values)
+    return (
+        tell_apart(texts, LONGEST_CELL) if max(map(len, texts), default=0) > _UNWRAPPED else texts
+    )
+
+
+def _ems(title: str, cells: Sequence[str]) -> float:
+    """Estimate the least width of a column, in a wide font. Titles and long text wrap."""
+    longest = max(map(width, cells), default=0)
+    word = max(map(width, title.split()), default=0)
+    least = max(longest if longest <= _UNWRAPPED else 0, min(word, _UNWRAPPED))
+    return 0.62 * max(least, _WRAPPED * (longest > _UNWRAPPED)) + 1

@@ -1,5 +1,6 @@
 """Users' text, cut to the room that a picture has for it. Room is counted in average letters."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -36,7 +37,7 @@ def tell_apart(names: Sequence[str], room: int) -> list[str]:
     ['…3rd…', '…4th…', 'fan']
     """
     short = [shorten(name, room) for name in names]
-    for alike in {text for text in short if short.count(text) > 1}:
+    for alike in (text for text, count in Counter(short).items() if count > 1):
         group = {place: names[place] for place, text in enumerate(short) if text == alike}
         if len(set(group.values())) == 1:
             continue

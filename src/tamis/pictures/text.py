@@ -1,15 +1,20 @@
 """A result as text, for a terminal."""
 
+import os
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 
 from tamis.core.units import format_size
 from tamis.core.view import Result, view_of
-from tamis.core.wording import counted, format_cell, plain
+from tamis.core.wording import counted, format_column, plain
+
+_PIPE_WIDTH, _NARROWEST, _GAP = 120, 20, 2
 
 
 def to_text(result: Result) -> str:
@@ -40,31 +45,73 @@ def _budget(result: Result) -> str:
     return f" from {counted(result['rows'], 'row')}{rejected} in {used} of {budget}"
 
 
+class _Column:
+    """A title and its cells. Text stands on the left, and figures on the right."""
+
+    def __init__(self, title: str, values: Sequence[Any]) -> None:
+        self.cells = [plain(title), *format_column(values)]
+        given = [value for value in values if value not in (None, "")]
+        is_text = bool(given) and all(isinstance(value, str) for value in given)
+        self._on_left = is_text and not all(value[0].isdigit() for value in given)
+        self.width = max(map(cell_len, self.cells))
+        self.least = min(self.width, _NARROWEST) if is_text else self.width
+
+    def lines(self, row: int, wrap: bool) -> list[str]:
+        text = self.cells[row]
+        if not wrap or cell_len(text) <= self.width:
+            return [text]
+        if cell_len(text) == len(text):
+            return textwrap.wrap(text, self.width, break_on_hyphens=False)
+        return chop_cells(text, self.width)
+
+    def padded(self, text: str) -> str:
+        spaces = " " * (self.width - cell_len(text))
+        return text + spaces if self._on_left else spaces + text
+
+
 def table_text(header: Sequence[str], rows: Iterable[Sequence[Any]], names: int = 1) -> str:
-    """Write a table, never cutting a cell. One too wide goes on below, `names` columns repeated."""
+    """Write a table, never cutting a cell.
+
+    Long text wraps, except into a pipe, where a row stays one line for the next program. Columns
+    that still do not fit go on below, with the first `names` repeated.
+    """
     # Rich's own tables take a tenth of a millisecond a cell.
     values = list(rows)
-    lines = [list(map(plain, header)), *([format_cell(value) for value in row] for row in values)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for column, width in enumerate(widths):
-        is_text = all(isinstance(row[column], str) for row in values)
-        is_figure = all(row[column][:1].isdigit() for row in values) if is_text else True
-        for line in lines:
-            spaces = " " * (width - cell_len(line[column]))
-            line[column] = spaces + line[column] if is_figure else line[column] + spaces
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else 120
+    columns = [_Column(title, [row[at] for row in values]) for at, title in enumerate(header)]
+    wrap = sys.stdout.isatty() or "COLUMNS" in os.environ
+    room = shutil.get_terminal_size().columns if wrap else _PIPE_WIDTH
+    _narrow(columns, room)
     dash = "─" if (sys.stdout.encoding or "utf").lower().startswith("utf") else "-"
     shown = []
-    for part in _parts([width + 2 for width in widths], names, room):
-        titles, *body = ("  ".join(line[column] for column in part) for line in lines)
-        shown += ["", titles, dash * cell_len(titles), *body]
+    for part in _parts(columns, names, room):
+        titles, *body = (list(_lines(part, row, wrap)) for row in range(len(values) + 1))
+        shown += ["", *titles, dash * _width(part), *(line for lines in body for line in lines)]
     return "\n".join(line.rstrip(" ") for line in shown[1:])
 
 
-def _parts(widths: Sequence[int], names: int, room: int) -> list[list[int]]:
-    parts = [list(range(names))]
-    for column in range(names, len(widths)):
-        if len(parts[-1]) > names and sum(widths[c] for c in parts[-1]) + widths[column] > room:
-            parts.append(list(range(names)))
+def _lines(columns: Sequence[_Column], row: int, wrap: bool) -> Iterator[str]:
+    for texts in zip_longest(*(column.lines(row, wrap) for column in columns), fillvalue=""):
+        yield (" " * _GAP).join(map(_Column.padded, columns, texts))
+
+
+def _width(columns: Sequence[_Column]) -> int:
+    return sum(column.width + _GAP for column in columns) - _GAP
+
+
+def _narrow(columns: Sequence[_Column], room: int) -> None:
+    """Take room from the widest text until the table fits, if it can."""
+    full = [column.width for column in columns]
+    for most in (*range(room, _NARROWEST - 1, -1), _NARROWEST + 10):
+        for column, width in zip(columns, full, strict=True):
+            column.width = max(min(width, most), column.least)
+        if _width(columns) <= room:
+            return
+
+
+def _parts(columns: Sequence[_Column], names: int, room: int) -> list[list[_Column]]:
+    parts = [list(columns[:names])]
+    for column in columns[names:]:
+        if len(parts[-1]) > names and _width([*parts[-1], column]) > room:
+            parts.append(list(columns[:names]))
         parts[-1].append(column)
     return parts

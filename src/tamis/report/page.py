@@ -22,16 +22,18 @@ def check_report(path: StrPath) -> None:
     need_matplotlib()
 
 
-def write_report(results: Sequence[Result], path: StrPath, title: str = "Report") -> None:
+def write_report(
+    results: Sequence[Result], path: StrPath, title: str = "Report", asked: str = ""
+) -> None:
     """Write the page of some results. A failure leaves the old file whole."""
     check_report(path)
-    page = to_page(results, title).encode()
+    page = to_page(results, title, asked).encode()
     with replacing(path) as stream:
         stream.write(page)
 
 
-def to_page(results: Sequence[Result], title: str = "Report") -> str:
-    """Return a page that runs no script and loads nothing.
+def to_page(results: Sequence[Result], title: str = "Report", asked: str = "") -> str:
+    """Return a page that runs no script and loads nothing. `asked` is the command, if any.
 
     >>> import tamis
     >>> items = tamis.FrequentItems()
@@ -49,7 +51,9 @@ def to_page(results: Sequence[Result], title: str = "Report") -> str:
         style_tag(css + stylesheet()),
     ]
     body = [
-        tag("header", [tag("span", "tamis"), tag("h1", title)]),
+        tag(
+            "header", [tag("span", "tamis"), tag("h1", title), *[tag("code", asked)] * bool(asked)]
+        ),
         tag("main", map(section, results)),
     ]
     page = tag("html", [tag("head", head), tag("body", body)], lang="en")

@@ -103,7 +103,9 @@ class SieveByKey(Pictured):
                 self._faults[key] = error
         if not self._sieves:
             raise next(iter(self._faults.values()), InputError("there are no rows with a key"))
-        allowed = np.all([sieve.allowed for sieve in self._sieves.values()], axis=0)
+        # A key too short to judge must not make all the others keep every step.
+        judged = [sieve for sieve in self._sieves.values() if sieve.judged] or self._sieves.values()
+        allowed = np.all([sieve.allowed for sieve in judged], axis=0)
         if plan.k is None and not allowed.any():
             raise BudgetError("no one k meets the bounds on error and resources for every key")
         self.k = plan.k or choice.largest(allowed)

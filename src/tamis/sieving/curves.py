@@ -39,6 +39,8 @@ class Curve:
     sums: Floats
     weights: Floats
     ceiling: float
+    fault: str | None = None
+    """Why nothing could be measured."""
 
     def mean(self, parts: slice = slice(None)) -> Floats:
         """Return each k's mean error over some parts; NaN where they hold no answer."""

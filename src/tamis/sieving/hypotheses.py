@@ -42,7 +42,8 @@ class Hypothesis:
         if not is_number or not 0 < error <= most or math.isinf(error):
             wanted = "above 0" if distance == "absolute" else "in (0, 1], such as 0.05 for 5%"
             raise InputError(f"the error bound δ is a number {wanted}, not {error!r}")
-        return cls(parsed, float(error), distance, name or parsed.text)
+        usual = f"forecast of {parsed.text}" if distance == "model" else parsed.text
+        return cls(parsed, float(error), distance, name or usual)
 
 
 class _Entry(msgspec.Struct):

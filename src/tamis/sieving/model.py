@@ -1,7 +1,7 @@
 """`LiveSieve`: a training set from a stream that does not end."""
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tamis.columns.tables import to_table
 from tamis.core import budget
 from tamis.core.errors import InputError
-from tamis.core.miner import Miner
+from tamis.core.miner import Miner, Undo, atomic, locked
 from tamis.core.snapshot import Arrays
 from tamis.core.trace import TRACE
 from tamis.core.units import format_size
@@ -104,6 +104,7 @@ class LiveSieve(Miner):
         """The sieve in force."""
         return self._progress.k
 
+    @atomic
     def records(self, rows: Any) -> list[pa.RecordBatch]:
         """Take the stream's next rows, and return the records that they complete.
 
@@ -125,6 +126,7 @@ class LiveSieve(Miner):
             self._close(made, progress.received // int(plan.clock.width))
         return made
 
+    @atomic
     def last_records(self) -> list[pa.RecordBatch]:
         """Close the steps that are open, since the stream has ended, and return their records."""
         made: list[pa.RecordBatch] = []
@@ -140,6 +142,7 @@ class LiveSieve(Miner):
         """Take one row, as a dict."""
         self.records([row])
 
+    @locked
     def result(self) -> dict[str, Any]:
         plan, progress, at = self._plan, self._progress, self._steps.at
         counts = "k", "records", "left_out", "late", "reviews", "changes"
@@ -156,9 +159,6 @@ class LiveSieve(Miner):
             "last": plan.clock.describe(at.newest) if at.begun else None,
             "hypotheses": list(map(self._describe, plan.bounds, progress.spent)),
         }
-
-    def compact(self) -> None:
-        """Do nothing, since steps are never integrated."""
 
     def blank(self) -> Self:
         twin = type(self).__new__(type(self))
@@ -257,6 +257,8 @@ class LiveSieve(Miner):
         try:
             search = self._search()
             allowed = search.allowed()
+            if fault := next(filter(None, map(search.unjudged, plan.bounds)), None):
+                raise InputError(fault)
         except InputError as error:
             self._choose(1)
             progress.loss, progress.reason = None, ascii(str(error))[1:-1][: state.LONGEST_REASON]
@@ -291,6 +293,17 @@ class LiveSieve(Miner):
             "bound": bound.error,
             "error": self._progress.loss if bound.distance == "model" else mean,
         }
+
+    def _checkpoint(self) -> Undo:
+        progress, at = deepcopy(self._progress), copy(self._steps.at)
+        arrays = {name: array.copy() for name, array in self._steps.arrays().items()}
+
+        def undo() -> None:
+            steps = state.steps_within(self._settings, self._memory)
+            steps.take(at, arrays)
+            self._steps, self._progress = steps, progress
+
+        return undo
 
     def _frames(self) -> NDArray[Any]:
         return np.zeros(0, TRACE)

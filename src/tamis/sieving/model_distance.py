@@ -6,6 +6,7 @@ fitted on all windows so far and tested on the next tenth.
 
 import copy
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tamis.core.errors import InputError
 from tamis.sieving.aggregates import Floats, Ints
 from tamis.sieving.curves import Curve
 from tamis.sieving.records import Records, Series
+from tamis.sieving.windows import Mesh
 
 MOST_INPUTS = 4096
 """Predictors times the window."""
@@ -23,10 +25,15 @@ _UNTESTED_FOLDS = 3
 _RIDGE = 1e-8
 
 
+class Unmeasurable(InputError):
+    """The stream is too short, or the window too long, to compare forecasts."""
+
+
 class _LeastSquares:
     """Fits every sieve from one matrix of products, so memory does not grow with the stream."""
 
-    def __init__(self, holes: list[Ints]) -> None:
+    def __init__(self, holes: list[Ints], has_gaps: bool) -> None:
+        self._has_gaps = has_gaps
         self._size, by_size = len(holes[0]), defaultdict(list)
         for sieve, used in enumerate(holes):
             by_size[len(used)].append([sieve, *used.tolist(), self._size])
@@ -42,9 +49,12 @@ class _LeastSquares:
             [records.predictors, np.zeros(len(records.starts)), records.targets]
         )
         if self._origin is None:
-            self._origin = matrix.mean(axis=0)
+            known = np.maximum(np.count_nonzero(matrix == matrix, axis=0), 1)
+            self._origin = np.nansum(matrix, axis=0) / known
             self._origin[-2] = -1
         matrix -= self._origin
+        if self._has_gaps:  # a gap counts as a usual value here, and stays a gap in the records
+            np.nan_to_num(matrix, copy=False)
         return matrix
 
     def learn(self, records: Records) -> None:
@@ -98,13 +108,19 @@ class _Refitted:
 
 
 def model_curve(series: Series, edges: Ints, learner: Any) -> Curve:
-    """Return (sieved loss − full loss) / full loss for each k, held to [0, 1]."""
+    """Return (sieved loss − full loss) / full loss for each k, held to [0, 1].
+
+    Windows with gaps are left out, unless that is most of them.
+    """
+    if len(series.predictors) * series.mesh.window > MOST_INPUTS:
+        raise Unmeasurable(f"the model distance takes at most {MOST_INPUTS:,} predictors × steps")
+    if series.mesh.anchor == "clock":  # whose records are some of those that end at every step
+        series = replace(series, mesh=Mesh(series.mesh.window))
+    gaps = learner is None and series.mostly_has_gaps(edges[0], edges[-1] - series.horizon)
     mesh, columns, parts = series.mesh, len(series.predictors), len(edges) - 1
-    if columns * mesh.window > MOST_INPUTS:
-        raise InputError(f"the model distance takes at most {MOST_INPUTS:,} predictors × steps")
     places = np.arange(columns * mesh.window).reshape(columns, -1)
     holes = [places[:, mesh.first_hole(k) :: k].ravel() for k in mesh.ks]
-    model = _LeastSquares(holes) if learner is None else _Refitted(holes, learner)
+    model = _LeastSquares(holes, gaps) if learner is None else _Refitted(holes, learner)
     losses, floors = np.zeros((mesh.window, parts)), np.zeros(parts)
     learnt, testable_from = 0, None
     for part in range(parts):
@@ -113,9 +129,8 @@ def model_curve(series: Series, edges: Ints, learner: Any) -> Curve:
             model.fit()
             # A window is tested only if it ends no earlier than every target that was learnt.
             testable_from = edges[part] + series.horizon - 1
-        for records in series.stream(
-            1, edges[part], min(edges[part + 1], edges[-1] - series.horizon)
-        ):
+        stop = min(edges[part + 1], edges[-1] - series.horizon)
+        for records in series.stream(1, edges[part], stop, keep_gaps=gaps):
             if testable_from is not None and records.starts[-1] >= testable_from:
                 tested = records.where(slice(records.starts.searchsorted(testable_from), None))
                 losses[:, part] += model.losses(tested)
@@ -123,8 +138,8 @@ def model_curve(series: Series, edges: Ints, learner: Any) -> Curve:
             model.learn(records)
             learnt += len(records.targets)
     if not floors.any():
-        raise InputError(
-            f"{learnt:,} windows without gaps are too few to train and test a learner "
+        raise Unmeasurable(
+            f"{learnt:,} windows are too few to train and test a learner "
             f"with {places.size:,} inputs"
         )
     # The floor keeps a perfect full model from turning rounding into an error.

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.core.display import Pictured
+from tamis.sieving import choice
 from tamis.sieving.aggregates import Floats
 from tamis.sieving.hypotheses import Hypothesis
 from tamis.sieving.plan import Plan
@@ -45,6 +46,11 @@ class Sieve(Pictured):
     def allowed(self) -> NDArray[np.bool_]:
         """Whether each k, from 1 on, meets every bound on error and resources."""
         return self._search.allowed()
+
+    @property
+    def judged(self) -> bool:
+        """Whether every bound could be measured. A short stream may not show a forecast's loss."""
+        return not any(map(self._search.unjudged, self.plan.bounds))
 
     @property
     def curves(self) -> dict[str, pa.Table]:
@@ -115,6 +121,11 @@ class Sieve(Pictured):
             "step": str(1 if plan.step is None else plan.step),
             "anchor": plan.mesh.anchor,
             "published": plan.published,
+            "given_k": plan.k is not None,
+            "allowed": (np.flatnonzero(self.allowed) + 1).tolist(),
+            "target": plan.goal and plan.goal.text,
+            "horizon": plan.steps_ahead,
+            "predictors": [query.text for query in plan.inputs],
             "saved": self.saved,
             **{key: value for key, value in hypotheses[0].items() if key != "name"},
             "forward": self.forward._asdict(),
@@ -157,4 +168,6 @@ class Sieve(Pictured):
             "error": curve[self.k - 1]["error"],
             "later": {"mean": later.mean, "p95": later.p95},
             "curve": curve,
+            "largest_k": choice.largest(self._search.allowed_by(bound)),
+            "unjudged": self._search.unjudged(bound),
         }

@@ -17,6 +17,8 @@ from tamis.sieving.resources import Limits
 from tamis.sieving.summary import Summary, streams_of
 from tamis.sieving.windows import Mesh
 
+_ERROR = 0.05
+
 
 @dataclass(kw_only=True)
 class Plan:
@@ -31,6 +33,7 @@ class Plan:
     error: float | None = None
     """δ: by default 0.05, or the paper's 0.5 if `published`."""
     distance: str | None = None
+    """By default relative for a query. A target is then held to its forecast's loss."""
     hypotheses: StrPath | Iterable[Mapping[str, Any]] | None = None
     anchor: str | None = None
     published: bool = False
@@ -51,6 +54,9 @@ class Plan:
 
     def __post_init__(self) -> None:
         self._distance = self.distance or "relative"
+        self._has_target = self.target is not None
+        self.guards_forecast = self.distance is None and not self.published
+        """Whether a target's forecast is bounded unasked. If it cannot be measured, k is 1."""
         self.keys = tuple(split_names(self.by) if isinstance(self.by, str) else self.by or ())
         self.clock = Clock.of(self.time, self.step)
         self.mesh = Mesh(
@@ -65,15 +71,14 @@ class Plan:
         self.stated = self._stated()
         """The hypotheses that the user gave, with `query` first."""
         self.judges_model = any(bound.distance == "model" for bound in self.stated)
-        if self.learner is not None and not self.judges_model:
-            raise InputError("a learner is used only with distance='model'")
-        if self.judges_model and self.mesh.anchor == "clock":
-            raise InputError("the model distance takes anchor 'end' or 'start', not 'clock'")
         self._plan_training()
+        if self.learner is not None and all(bound.distance != "model" for bound in self.bounds):
+            raise InputError("a learner is used only with a target, or with distance='model'")
 
     def for_training(self, **options: Any) -> "Plan":
         """Return a copy with other training options; those that are None stay as they are."""
         plan = copy.copy(self)
+        plan._has_target = self._has_target or options.get("target") is not None
         plan.target = self.stated[0].query.text if self.target is None else self.target
         vars(plan).update({name: value for name, value in options.items() if value is not None})
         plan._plan_training()
@@ -83,7 +88,7 @@ class Plan:
         self.steps_ahead = self.clock.steps_in(self.horizon, "horizon")
         self.k = None if self.k is None else self.mesh.checked(self.k)
         self.goal, self.inputs = self._training_queries()
-        self.bounds = list(dict.fromkeys([*self.stated, *self._predictor_bounds()]))
+        self.bounds = list(dict.fromkeys([*self.stated, *self._training_bounds()]))
         self.queries = [bound.query for bound in self.bounds] + self.inputs
         self.queries += [self.goal] if self.goal else []
         self.streams = streams_of(self.queries)
@@ -120,14 +125,14 @@ class Plan:
         listed = [] if self.hypotheses is None else read_hypotheses(self.hypotheses)
         if listed and self.query is None:
             return listed
-        error = (0.5 if self.published else 0.05) if self.error is None else self.error
-        query = self.query
-        if self.target is not None and (query is None or self.distance == "model"):
+        error = (0.5 if self.published else _ERROR) if self.error is None else self.error
+        query, distance = self.query, self._distance
+        if self.target is not None and (query is None or distance == "model"):
             target = parse_query(self.target, per_step=True)
-            if self.distance == "model" or not target.is_condition:
-                query = target.text
+            if distance == "model" or not target.is_condition:
+                query, distance = target.text, "model" if self.guards_forecast else distance
         return [
-            Hypothesis.of("count(*)" if query is None else query, error, self._distance),
+            Hypothesis.of("count(*)" if query is None else query, error, distance),
             *listed,
         ]
 
@@ -144,8 +149,8 @@ class Plan:
             raise InputError("a training set needs at least one predictor")
         return goal, list(dict.fromkeys(parse_query(text, per_step=True) for text in texts))
 
-    def _predictor_bounds(self) -> list[Hypothesis]:
-        """Hold each predictor to δ too, unless a hypothesis already speaks for it."""
+    def _training_bounds(self) -> list[Hypothesis]:
+        """Hold each predictor to δ, unless a hypothesis speaks for it, and a target's forecast."""
         if self.published or self.judges_model:
             return []
         first = self.stated[0]
@@ -153,8 +158,11 @@ class Plan:
         if self.hypotheses is not None and self.error is not None:
             error, distance = self.error, self._distance
         covered = [bound.query for bound in self.stated]
-        return [
+        bounds = [
             Hypothesis.of(query.text, error, distance, f"predictor {query.text}")
             for query in self.inputs
             if query not in covered and not query.is_condition
         ]
+        if self.goal and self._has_target and self.guards_forecast:
+            bounds.append(Hypothesis.of(self.goal.text, self.error or _ERROR, "model"))
+        return bounds

@@ -60,6 +60,19 @@ class Series:
         """Return only the predictors of some windows, whose targets may be yet to come."""
         return np.hstack(self._holes(k, start, count)[1])
 
+    def mostly_has_gaps(self, start: int, stop: int) -> bool:
+        """Tell whether most of the windows that have a target lack a predictor at some step."""
+        window, whole, targets = self.mesh.window, 0, 0
+        for first in range(start, stop, _NUMBERS_AT_ONCE):
+            count = min(_NUMBERS_AT_ONCE, stop - first)
+            usable = ~np.isnan(_values(self.target, first + window - 1 + self.horizon, count))
+            targets += int(usable.sum())
+            for steps in self.predictors:
+                gaps = np.append(0, np.isnan(_values(steps, first, count + window - 1)).cumsum())
+                usable &= gaps[window:] == gaps[:-window]
+            whole += int(usable.sum())
+        return 2 * whole < targets
+
     def stream(
         self, k: int, start: int, stop: int, *, keep_gaps: bool = False
     ) -> Iterator[Records]:

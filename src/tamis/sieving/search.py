@@ -15,7 +15,7 @@ from tamis.sieving import aggregates, choice, curves
 from tamis.sieving.aggregates import Floats
 from tamis.sieving.extent import PARTS, extent_of
 from tamis.sieving.hypotheses import Hypothesis
-from tamis.sieving.model_distance import model_curve
+from tamis.sieving.model_distance import Unmeasurable, model_curve
 from tamis.sieving.plan import Plan
 from tamis.sieving.query import Query
 from tamis.sieving.records import Series
@@ -87,11 +87,15 @@ class Search:
         if key not in self._curves:
             self._check_work(bound.query)
             self._curves[key] = (
-                model_curve(self.series(bound.query), edges, plan.learner)
+                self._forecast_curve(bound)
                 if by_model
                 else curves.measure(self._walk(bound, 0), bound.query, edges, bound.distance)
             )
         return self._curves[key]
+
+    def unjudged(self, bound: Hypothesis) -> str | None:
+        """Say why a forecast's loss could not be measured, if so."""
+        return self.curve(bound).fault
 
     def choose(self) -> int:
         """Return the k that meets every bound, or say what each side would need."""
@@ -132,6 +136,16 @@ class Search:
         rows = load(self.summary, self.extent, self.plan.mesh, self.plan.mesh.ks)
         return Costs(self.plan.limits, self.summary, rows.peak)
 
+    def _forecast_curve(self, bound: Hypothesis) -> curves.Curve:
+        try:
+            return model_curve(self.series(bound.query), self.extent.edges, self.plan.learner)
+        except Unmeasurable as error:
+            if not self.plan.guards_forecast:
+                raise
+            return curves.Curve(
+                np.zeros((self.plan.mesh.window, PARTS)), np.zeros(PARTS), 1, str(error)
+            )
+
     def _walk(self, bound: Hypothesis, part: int) -> Iterator[curves.Windows]:
         start, stop = self.extent.edges[[part, -1]].tolist()
         return curves.walk(self._steps[bound.query], self.plan.mesh, start, stop)
@@ -143,12 +157,13 @@ class Search:
             return curve.mean(slice(parts))
         return choice.expected_errors(curve, parts)
 
-    def _allowed(self, parts: int) -> NDArray[np.bool_]:
-        each = [
-            choice.within(self._judged(bound, parts), bound.error) for bound in self.plan.bounds
-        ]
-        allowed: NDArray[np.bool_] = reduce(np.logical_and, each)
+    def allowed_by(self, bound: Hypothesis, parts: int = PARTS) -> NDArray[np.bool_]:
+        """Return whether each k meets one hypothesis, on the first `parts` of the stream."""
+        allowed = choice.within(self._judged(bound, parts), bound.error)
         return choice.before_first_crossing(allowed) if self.plan.published else allowed
+
+    def _allowed(self, parts: int) -> NDArray[np.bool_]:
+        return reduce(np.logical_and, (self.allowed_by(bound, parts) for bound in self.plan.bounds))
 
     def _conflict(self, costs: Costs, allowed: NDArray[np.bool_]) -> str:
         k, bounds = choice.largest(allowed), self.plan.bounds
@@ -190,7 +205,7 @@ class Search:
             held = "one row" if rows == 1 else f"{rows:,} rows"
             raise self._blind(query, f"each step holds {held}")
         curve = self.curve(bound)
-        if not curve.weights.any():
+        if not curve.weights.any() and not (curve.fault and self._has_answers(query)):
             raise InputError(
                 f"{query.text!r} has no answer in any window; "
                 "check that its columns hold numbers and that its filters match some rows"
@@ -201,6 +216,10 @@ class Search:
         fair = fair or query.top or bound.distance == "model"
         if judged and not fair and curve.mean().max() < 1e-12:
             raise self._blind(query, "every one gives the same answer in every window")
+
+    def _has_answers(self, query: Query) -> bool:
+        bound = Hypothesis(query, 1.0, "relative", query.text)
+        return bool(self.curve(bound).weights.any())
 
     def _blind(self, query: Query, reason: str) -> InputError:
         stream = self.plan.streams[0]

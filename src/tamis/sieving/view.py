@@ -33,22 +33,87 @@ def view(result: Result) -> View:
         return _live(result)
     headline = (
         f"k = {result['k']:,} keeps {result['holes']:,} of a window's {result['window']:,} steps "
-        f"and saves {result['saved']:.1%} of its rows"
+        f"and leaves out {result['saved']:.1%} of its rows"
     )
     hypotheses = [
-        [each["name"], *(format_error(error, each) for error in errors)]
+        [each["name"], *(format_error(error, each) for error in errors), each.get("largest_k")]
         for each in result["hypotheses"]
         for errors in [(each["bound"], each["error"], *each["later"].values())]
     ]
+    header = ["hypothesis", "bound", "error", "on the last 30%", "its 95th percentile", "largest k"]
+    allowed = set(result.get("allowed", ()))
     curve = [
-        [row["k"], row["holes"], format_error(row["error"], result), _verdict(row, result)]
+        [row["k"], row["holes"], _worst(row["k"], result), _verdict(row["k"], result, allowed)]
         for row in result["curve"]
     ]
+    error = "error nearest its δ" if len(_each(result)) > 1 else "error"
     tables = [
-        Table("Hypotheses", ["hypothesis", "bound", "error", "later", "p95"], hypotheses),
-        Table("Each sieve", ["k", "holes", "error", ""], curve, [3], _printed(result)),
+        Table("Hypotheses", header, hypotheses),
+        Table("Each sieve", ["k", "holes", error, "verdict"], curve, [3], _printed(result)),
     ]
-    return View("Sieve", headline, {}, list(_remarks(result)), tables, partial(_charts, result))
+    findings, remarks = list(_findings(result)), list(_remarks(result))
+    if "key" in result:  # it is one line in a table of keys
+        facts = {"holes": f"{result['holes']:,}", "error": _worst(result["k"], result)}
+        findings = findings if result["given_k"] and _broken(result["k"], result) else []
+        findings += [
+            f"Not judged: {each['unjudged']}" for each in _each(result) if each["unjudged"]
+        ]
+        traits = {"k": result["k"]} if not result["given_k"] else {}
+        return View("Sieve", f"k = {result['k']:,}", facts, [], [], list, traits, findings)
+    return View("Sieve", headline, {}, remarks, tables, partial(_charts, result), {}, findings)
+
+
+def across_keys(result: Result) -> View:
+    """Describe the one sieve that suits every key."""
+    judged = [part for part in result["keys"] if "allowed" in part]
+    judged = [p for p in judged if not any(each["unjudged"] for each in _each(p))] or judged
+    if not judged or "k" not in result:
+        return View("Sieve", "")
+    line = f"k = {result['k']:,} keeps {result['holes']:,} of a window's {result['window']:,} steps"
+    if not judged[0]["given_k"]:
+        key = min(judged, key=lambda part: part["k"])["key"]
+        line += " and is the largest that suits every key"
+        line += f"; {key if isinstance(key, str) else ','.join(key)} allows the least" * (
+            result["k"] < result["window"]
+        )
+    bounds = [f"{_name(each)} is held to δ = {_bound(each)}" for each in _each(judged[0])]
+    return View("Sieve", "", remarks=[*bounds, *_written(result)], findings=[line])
+
+
+def _each(result: Result) -> list[Result]:
+    """Return the hypotheses. The result itself describes a lone one."""
+    return result["hypotheses"] or [result]
+
+
+def _name(hypothesis: Result) -> str:
+    usual = "forecast of " * (hypothesis["distance"] == "model") + hypothesis["query"]
+    return str(hypothesis.get("name") or usual)
+
+
+def _findings(result: Result) -> Iterator[str]:
+    """Give the verdict over all hypotheses, and name the one that decided."""
+    k, hypotheses = result["k"], _each(result)
+    for each in hypotheses:
+        if each.get("unjudged"):
+            yield (
+                f"The {_name(each)} could not be judged, since {each['unjudged']}."
+                + " So every step is kept; --distance relative or -k chooses otherwise"
+                * (not result["given_k"])
+            )
+    for each in _broken(k, result):
+        figures = f"{format_error(each['error'], each)} against {_bound(each)}"
+        yield f"k = {k:,} was given, and is past δ for {_name(each)}: {figures}"
+    if _broken(k, result) or any(each.get("unjudged") for each in hypotheses):
+        return
+    if len(hypotheses) == 1:
+        error = format_error(result["error"], result)
+        what = "Loss added to the" if result["distance"] == "model" else "Error of"
+        yield f"{what} {_name(result)}: {error}, with a bound of {_bound(result)}"
+        return
+    line = f"Within δ for all {len(hypotheses)} hypotheses"
+    if not result.get("given_k", True) and k < result["window"]:
+        line += f"; {_name(min(hypotheses, key=lambda each: each['largest_k']))} decided k"
+    yield line
 
 
 def _live(result: Result) -> View:
@@ -81,9 +146,13 @@ def _remarks(result: Result) -> Iterator[str]:
     for key, what in (("rejected", "rejected"), ("outside", "outside --since and --until")):
         line += f"; {result[key]:,} rows {what}" if result[key] else ""
     yield line
-    error, bound = (format_error(result[name], result) for name in ("error", "bound"))
-    yield f"Error of {result['query']}: {error}, with a bound of {bound}"
-    if result["later"]["mean"] is not None:
+    yield f"From {result['first']} to {result['last']}, in steps of {result['step']}"
+    if result.get("target"):
+        yield (
+            f"The target is {result['target']}, {counted(result['horizon'], 'step')} past a window "
+            f"of {', '.join(result['predictors'])}"
+        )
+    if result["later"]["mean"] is not None and len(_each(result)) == 1:
         yield f"On the last 30%: {_later(result['later'], result)}"
         forward = result["forward"]
         if forward["k"] != result["k"]:
@@ -91,6 +160,10 @@ def _remarks(result: Result) -> Iterator[str]:
     for unit, cost in result["resources"].items():
         needed, limit = (format_cost(unit, cost[which]) for which in ("needed", "limit"))
         yield f"The fullest window needs {needed}, with a limit of {limit}"
+    yield from _written(result)
+
+
+def _written(result: Result) -> Iterator[str]:
     if written := result.get("written"):
         gaps = written.get("left_out")
         yield f"Wrote {written['rows']:,} rows to {', '.join(written['files'])}" + (
@@ -119,16 +192,34 @@ def _printed(result: Result) -> list[int]:
 
 def _charts(result: Result) -> list[Chart]:
     holes = f"The steps that each k keeps of a window of σ = {result['window']:,}."
-    charts = [_errors(result, each) for each in result["hypotheses"][:_MOST_CURVES] or [result]]
+    charts = [_errors(result, each) for each in _each(result)[:_MOST_CURVES]]
     return [*charts, Chart("Holes in the sieve", holes, partial(_draw_holes, result))]
 
 
-def _verdict(row: Result, result: Result) -> str:
-    return "chosen" if row["k"] == result["k"] else "within δ" * _is_within(row, result)
+def _broken(k: int, result: Result) -> list[Result]:
+    """Return the hypotheses whose mean error under k is past their bound."""
+    rows = ((each, each["curve"][k - 1]) for each in _each(result))
+    return [each for each, row in rows if row["error"] is not None and not _is_within(row, each)]
+
+
+def _worst(k: int, result: Result) -> str:
+    each = max(_each(result), key=lambda each: (each["curve"][k - 1]["error"] or 0) / each["bound"])
+    return format_error(each["curve"][k - 1]["error"], each)
+
+
+def _verdict(k: int, result: Result, allowed: set[int]) -> str:
+    if broken := _broken(k, result):
+        names = f" for {', '.join(map(_name, broken))}" * (len(_each(result)) > 1)
+        return f"given, past δ{names}" if k == result["k"] else f"past δ{names}"
+    if k == result["k"]:
+        return "chosen"
+    if any(each.get("unjudged") for each in _each(result)):
+        return "not judged"
+    return "within δ" if k in allowed else "within δ only on average"
 
 
 def _is_within(row: Result, hypothesis: Result) -> bool:
-    return row["error"] is not None and bool(row["error"] <= hypothesis["bound"])
+    return row["error"] is not None and bool(row["error"] <= hypothesis["bound"] * (1 + 1e-9))
 
 
 def _bound(hypothesis: Result) -> str:
@@ -141,11 +232,16 @@ def _is_absolute(hypothesis: Result) -> bool:
 
 
 def _errors(result: Result, hypothesis: Result) -> Chart:
-    title = f"Error curve of {shorten(hypothesis.get('name', hypothesis['query']), 28)}"
+    title = f"Error curve of {shorten(_name(hypothesis), 28)}"
     caption = (
         f"How far {shorten(hypothesis['query'], 120)} is from its full answer when a window keeps"
         f" one step in k: the {hypothesis['distance']} distance, averaged over all windows."
     )
+    if hypothesis["distance"] == "model":
+        caption = (
+            f"How much more a forecast of {shorten(hypothesis['query'], 120)} loses when it is"
+            " trained on one step in k, on windows that it has not seen."
+        )
     later = hypothesis["curve"][result["k"] :]
     if any(_is_within(row, hypothesis) for row in later) and not result["hypotheses"]:
         caption += _PASSED_OVER[bool(result["published"])]

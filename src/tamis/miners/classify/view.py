@@ -42,7 +42,16 @@ def view(result: Result) -> View:
         "kappa": f"{result['kappa']:.3f}",
     }
     charts, traits = partial(_charts, result), {"accuracy": result["accuracy"]}
-    return View("Classification", headline, facts, remarks, _tables(result), charts, traits)
+    spreads = {"accuracy": max(result["accuracy"] * (1 - result["accuracy"]), 0.01) ** 0.5}
+    return View(
+        "Classification", headline, facts, remarks, _tables(result), charts, traits, spreads=spreads
+    )
+
+
+def across_keys(result: Result) -> View:
+    """Describe the accuracy over all keys."""
+    known = result.get("accuracy") is not None
+    return View("", "", {"accuracy": f"{result['accuracy']:.2%}"} if known else {})
 
 
 def _remarks(result: Result) -> Iterator[str]:

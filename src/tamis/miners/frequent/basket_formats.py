@@ -15,6 +15,7 @@ from tamis.miners.frequent.items import is_list
 
 _JSON_LIST = msgspec.json.Decoder(list[str | int | float | bool | None])
 _MOST_OPEN_ROWS = 100 * LARGEST_BASKET
+_REMEMBERED_IDS = 2**16
 
 
 def baskets_in(batch: pa.RecordBatch, separator: str) -> Any:
@@ -38,8 +39,41 @@ def baskets_in(batch: pa.RecordBatch, separator: str) -> Any:
     return pa.ListArray.from_arrays(lists.offsets, items, mask=lists.is_null())
 
 
+class SeenIds:
+    """Notices a basket's id that comes again after others, in bounded memory.
+
+    It remembers the first ids, which catches a file sorted by item, and the latest, which catches
+    tills that write side by side.
+    """
+
+    def __init__(self) -> None:
+        self._first = self._latest = pa.array([], pa.string())
+        self._waiting: list[pa.Array] = []
+        self._again = self._count = 0
+
+    def add(self, ids: pa.Array) -> None:
+        """Take the id of each run of rows."""
+        self._waiting.append(ids.drop_null())
+        self._count += len(ids)
+        if self._count >= _REMEMBERED_IDS or len(self._waiting) >= 1024:
+            self._look()
+
+    @property
+    def again(self) -> int:
+        """At least how many runs had the id of an earlier one."""
+        self._look()
+        return self._again
+
+    def _look(self) -> None:
+        known = pa.concat_arrays([self._first, self._latest])
+        distinct = pa.concat_arrays([known, *self._waiting]).unique()
+        self._again += sum(map(len, self._waiting)) - (len(distinct) - len(known))
+        self._first, later = distinct[:_REMEMBERED_IDS], distinct[_REMEMBERED_IDS:]
+        self._latest, self._waiting, self._count = later[-_REMEMBERED_IDS:], [], 0
+
+
 def gather_orders(
-    batches: Iterable[pa.RecordBatch], key: str, item: str
+    batches: Iterable[pa.RecordBatch], key: str, item: str, seen: SeenIds
 ) -> Iterator[pa.RecordBatch]:
     """Turn each run of rows with one key into a row, with a list of the run's items."""
     open_rows = None
@@ -55,8 +89,10 @@ def gather_orders(
         if len(open_rows) > _MOST_OPEN_ROWS:
             raise InputError(f"one {key} has more than {_MOST_OPEN_ROWS:,} rows, the limit")
         if len(starts) > 1:
+            seen.add(keys.take(starts[:-1]))
             yield _gathered(batch, starts, item)
     if open_rows is not None:
+        seen.add(open_rows.column(key)[:1])
         yield _gathered(open_rows, np.array([0, len(open_rows)]), item)
 
 

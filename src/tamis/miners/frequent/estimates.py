@@ -72,6 +72,14 @@ class Estimates:
         groups = (in_groups(keys, np.full(len(keys), group)) for group in range(settings.groups))
         return self.finished(np.sum([counters.measure(part, self.shares) for part in groups], 0))
 
+    def of_groups(self) -> Reals:
+        """Return the weight of the rows of each hour or weekday, or of all, with its bounds."""
+        weights: Reals = self.shares @ self.sketch.timeline.totals
+        weights[0] *= self.scale
+        weights[1] *= 1 - self._slack
+        weights[2] = (weights[2] + self._unseen) * (1 + self._slack)
+        return weights
+
     def finished(self, figures: Reals) -> Reals:
         """Allow for unseen rows and for rounding."""
         count, lower, upper = figures

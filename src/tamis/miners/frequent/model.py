@@ -21,7 +21,7 @@ from tamis.miners.frequent.estimates import Estimate, Estimates, plain
 from tamis.miners.frequent.items import columns_of, read_items
 from tamis.miners.frequent.merging import combined
 from tamis.miners.frequent.row_buffer import UNPACKABLE, RowBuffer, pack_into
-from tamis.miners.frequent.rules import Pairs
+from tamis.miners.frequent.rules import Pairs, Rules
 from tamis.miners.frequent.settings import Settings
 from tamis.miners.frequent.state import Sketch
 from tamis.miners.frequent.updating import (
@@ -230,13 +230,12 @@ class FrequentItems(Miner):
     def rules(
         self, n: int | None = None, *, min_support: float = 0.0, min_confidence: float = 0.0
     ) -> pa.Table:
-        """Return association rules with support, confidence and lift, best supported first."""
-        count = None if n is None else parse_count(n, "the number of rules")
-        floors = (
-            parse_share(min_support, "min_support"),
-            parse_share(min_confidence, "min_confidence"),
-        )
-        return Pairs(Estimates(self._current())).rules(count, *floors)
+        """Return association rules, best supported first, with bounds on confidence and lift.
+
+        A rule is listed only if its lower bounds meet both floors. With no `min_confidence`, the
+        bounds of its confidence must lie within 0.5 of each other.
+        """
+        return self._rules(n, min_support, min_confidence).table
 
     @locked
     def result(
@@ -259,12 +258,17 @@ class FrequentItems(Miner):
             "half_life": settings.half_life and settings.half_life._asdict(),
             "now": None if self.now is None else f"{self.now}Z",
         }
+        asked: dict[str, Any] = {"share": share, "certain": certain and share is not None}
+        asked |= {"min_support": min_support, "min_confidence": min_confidence}
+        asked |= {"tolerance": settings.tolerance, "timezone": settings.per and settings.timezone}
+        result["asked"] = {name: value for name, value in asked.items() if value}
         for name in ("counters", "late", "ahead", "missing", "too_long"):
             result[name] = getattr(self, name)
         if settings.baskets:
-            rules = self.rules(top, min_support=min_support, min_confidence=min_confidence)
+            rules, unsure = self._rules(top, min_support, min_confidence)
             result["pairs"] = plain(self.pairs(top).to_pylist())
             result["rules"] = plain(rules.to_pylist())
+            result["unsure_rules"] = unsure
         return result
 
     def blank(self) -> Self:
@@ -277,6 +281,14 @@ class FrequentItems(Miner):
     @locked
     def compact(self) -> None:
         self._current().counters.compact()
+
+    def _rules(self, n: int | None, min_support: float, min_confidence: float) -> Rules:
+        count = None if n is None else parse_count(n, "the number of rules")
+        floors = (
+            parse_share(min_support, "min_support"),
+            parse_share(min_confidence, "min_confidence"),
+        )
+        return Pairs(Estimates(self._current())).rules(count, *floors)
 
     def _take(self, sketch: Sketch) -> None:
         self._sketch, self._memory, self._buffer = sketch, sketch.memory, RowBuffer(sketch)

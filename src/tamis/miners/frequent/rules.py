@@ -1,6 +1,6 @@
 """Frequent pairs and association rules, from the counters of baskets."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,15 @@ from tamis.miners.frequent.items import write_items
 from tamis.miners.frequent.table import Reals
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_WIDEST_CONFIDENCE = 0.5
+
+
+class Rules(NamedTuple):
+    """The rules that their bounds support."""
+
+    table: pa.Table
+    unsure: int
+    """How many more may meet what was asked, but have bounds too wide to tell."""
 
 
 class Pairs:
@@ -38,41 +47,53 @@ class Pairs:
         self._firsts = [halves[index][0] for index in kept]
         self._seconds = [halves[index][1] for index in kept]
         self._groups, self._figures = groups[kept], held.figures[:, kept]
-        baskets = estimates.shares[0] @ estimates.sketch.timeline.totals * estimates.scale
-        self._baskets = np.maximum(baskets[self._groups], self._figures[0])
+        self._baskets = estimates.of_groups()[:, self._groups]
+        self._baskets[:2] = np.maximum(self._baskets[:2], self._figures[:2])
 
     def table(self, count: int | None) -> pa.Table:
         chosen = _best_of_each_group(self._groups, np.arange(len(self._groups)), count)
-        support = _ratio(self._figures[0], self._baskets)[chosen]
+        support = _ratio(self._figures[0], self._baskets[0])[chosen]
         items = {"first": self._firsts, "second": self._seconds}
         return self._table(chosen, chosen, items, {"support": support})
 
-    def rules(self, count: int | None, min_support: float, min_confidence: float) -> pa.Table:
+    def rules(self, count: int | None, min_support: float, min_confidence: float) -> Rules:
         """Return each pair read both ways, as "who has the antecedent has the consequent"."""
         pairs = np.tile(np.arange(len(self._groups)), 2)
-        together, baskets = self._figures[0, pairs], self._baskets[pairs]
+        together, baskets = self._figures[:, pairs], self._baskets[:, pairs]
         firsts, seconds = self._alone(self._firsts), self._alone(self._seconds)
-        support, confidence = _ratio(together, baskets), _ratio(together, np.r_[firsts, seconds])
-        lift = _ratio(confidence * baskets, np.r_[seconds, firsts])
-        ranked = np.lexsort((pairs, -confidence, -support))
-        ranked = ranked[((support >= min_support) & (confidence >= min_confidence))[ranked]]
-        chosen = _best_of_each_group(self._groups[pairs], ranked, count)
+        antecedents, consequents = np.hstack([firsts, seconds]), np.hstack([seconds, firsts])
+        support, confidence = _share(together, baskets), _share(together, antecedents)
+        lift = _ratio(confidence * baskets, consequents[[0, 2, 1]])
+        # The pair is no commoner than the consequent, which bounds the lift a second way.
+        lift[2] = np.minimum(lift[2], _ratio(baskets[2], antecedents[1]))
+        lift[2] = np.maximum(lift[2], lift[1])  # where they meet, rounding could cross them
+        lift[0] = np.minimum(np.maximum(lift[0], lift[1]), lift[2])
+        _, sure, possible = (support >= min_support) & (confidence >= min_confidence)
+        sure &= together[1] > 0
+        sure &= (min_confidence > 0) | (confidence[2] - confidence[1] <= _WIDEST_CONFIDENCE)
+        ranked = np.lexsort((pairs, -confidence[0], -support[0]))
+        chosen = _best_of_each_group(self._groups[pairs], ranked[sure[ranked]], count)
         items = {
             "antecedent": self._firsts + self._seconds,
             "consequent": self._seconds + self._firsts,
         }
-        measures = {"support": support, "confidence": confidence, "lift": lift}
-        return self._table(
-            pairs[chosen], chosen, items, {k: v[chosen] for k, v in measures.items()}
-        )
+        measures = {"support": support[0], "confidence": confidence[0], "lift": lift[0]}
+        for name, figures in (("confidence", confidence), ("lift", lift)):
+            measures |= {f"{name}_lower": figures[1], f"{name}_upper": figures[2]}
+        listed = {name: values[chosen] for name, values in measures.items()}
+        contenders = _best_of_each_group(self._groups[pairs], ranked[possible[ranked]], count)
+        unsure = int(np.count_nonzero(~sure[contenders]))
+        return Rules(self._table(pairs[chosen], chosen, items, listed), unsure)
 
     def _alone(self, items: list[bytes]) -> Reals:
-        """Return how many baskets hold each item: no fewer than hold its pair."""
+        """Return how many baskets hold each item, with bounds: no fewer than hold its pair."""
         estimates, keys = self._estimates, alone(keys_of(items))
         keys = in_groups(keys, self._groups) if self._settings.per else keys
-        counts = estimates.finished(estimates.sketch.counters.measure(keys, estimates.shares))[0]
-        bounded: Reals = np.clip(counts, self._figures[0], self._baskets)
-        return bounded
+        figures = estimates.finished(estimates.sketch.counters.measure(keys, estimates.shares))
+        figures[:2] = np.maximum(figures[:2], self._figures[:2])
+        figures[2] = np.minimum(figures[2], self._baskets[2])
+        figures[0] = np.minimum(figures[0], np.minimum(figures[2], self._baskets[0]))
+        return figures
 
     def _table(
         self,
@@ -95,8 +116,16 @@ class Pairs:
 
 
 def _ratio(parts: Reals, wholes: Reals) -> Reals:
-    ratios: Reals = np.divide(parts, wholes, out=np.zeros(len(parts)), where=wholes > 0)
+    ratios: Reals = np.divide(parts, wholes, out=np.zeros(parts.shape), where=wholes > 0)
     return ratios
+
+
+def _share(parts: Reals, wholes: Reals) -> Reals:
+    """Return a share and its bounds, from those of a part and of the whole that holds it."""
+    shares = np.minimum(_ratio(parts, wholes[[0, 2, 1]]), 1)
+    shares[2, wholes[1] == 0] = 1
+    shares[0] = np.minimum(np.maximum(shares[0], shares[1]), shares[2])
+    return shares
 
 
 def _best_of_each_group(groups: NDArray[Any], ranked: Indices, count: int | None) -> Indices:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from cyclopts import Parameter
@@ -18,6 +18,7 @@ from tamis.core.view import Result
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tamis.miners.frequent.basket_formats import SeenIds
     from tamis.miners.frequent.model import FrequentItems
 
 
@@ -158,7 +159,7 @@ class FrequentTask(Task["FrequentItems"]):
             certain=self.certain,
             min_support=self.min_support,
             min_confidence=self.min_confidence,
-        )
+        ) | ({"weight": self.weight} if self.weight else {})
 
     def measures(self, result: Result) -> list[Measure]:
         first = result["items"][0]["count"] / (result["total"] or 1) if result["items"] else 0
@@ -255,4 +256,16 @@ class FrequentCommand(FrequentTask):
 
         if not self.basket_id:
             return batches
-        return gather_orders(batches, self.basket_id, split_names(self.item)[0])
+        return gather_orders(batches, self.basket_id, split_names(self.item)[0], self._seen)
+
+    def result(self, miner: FrequentItems) -> dict[str, Any]:
+        if not self.basket_id:
+            return super().result(miner)
+        ids = {"column": self.basket_id, "again": self._seen.again}
+        return super().result(miner) | {"basket_id": ids}
+
+    @cached_property
+    def _seen(self) -> SeenIds:
+        from tamis.miners.frequent.basket_formats import SeenIds
+
+        return SeenIds()

@@ -1,47 +1,48 @@
 """A result by key: the keys least like the others, and what each one's miner has found."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from importlib import import_module
 from typing import NamedTuple
 
-import numpy as np
-
+from tamis.core.registry import KINDS
 from tamis.core.units import format_size
 from tamis.core.view import Chart, Result, Table, View, view_of
-from tamis.core.wording import counted, format_cell
+from tamis.core.wording import counted
+from tamis.miners.per_key.unusual import FEWEST_KEYS, Oddity, oddities
 from tamis.pictures.bars import Bar, bar_chart
-from tamis.pictures.names import shorten
 from tamis.pictures.style import ORANGE
 
-_PRINTED_KEYS, _OWN_REMARKS, _MOST_TRAITS = 20, 5, 256
-_FEWEST_KEYS = 3  # of two keys, neither is the odd one
-_UNUSUAL = 3.5  # robust standard deviations from the median key
+_PRINTED_KEYS, _NAMED_KEYS, _OWN_LINES = 20, 3, 5
 
 
 class _Key(NamedTuple):
     name: str
     rows: int
     view: View
-    distance: float = 0.0
-    """How far its most unusual trait is from the median key's, in robust standard deviations."""
-    why: str = ""
+    oddity: Oddity = Oddity()
 
 
 def view(result: Result) -> View:
     """Describe the keys."""
-    by, count = ",".join(result["by"]), len(result["keys"])
-    keys = _most_unusual_first([_key(part, result) for part in result["keys"]])
+    by = ",".join(result["by"])
+    keys = [_key(part, result) for part in result["keys"]]
+    found = oddities([key.view for key in keys], [key.rows for key in keys])
+    keys = [key._replace(oddity=oddity) for key, oddity in zip(keys, found, strict=True)]
+    keys.sort(key=lambda key: (-key.oddity.distance, not key.view.findings))
+    headline, findings = f"{counted(len(keys), 'key')} of {by}", list(_unusual(keys))
     keys += [_key(result["others"], result)] if result.get("others") else []
-    title = keys[0].view.title if keys else result["task"]
-    facts = {} if result.get("accuracy") is None else {"accuracy": f"{result['accuracy']:.2%}"}
+    whole = _across_keys(result)
+    title = next((key.view.title for key in keys if key.view.title != result["task"]), None)
     return View(
-        f"{title} by {by}",
-        f"{counted(count, 'key')} of {by}",
-        facts,
-        [*_findings(keys), *_remarks(result)],
+        f"{title or result['task']} by {by}",
+        headline,
+        whole.facts,
+        [*whole.remarks, *_said(keys, lambda view: view.remarks), *_remarks(result)],
         [_key_table(by, keys), *_stacked_tables(by, keys)],
         partial(_charts, keys),
+        findings=[*whole.findings, *findings, *_said(keys, lambda view: view.findings, True)],
     )
 
 
@@ -53,76 +54,63 @@ def _key(part: Result, whole: Result) -> _Key:
     return _Key(name, part["rows"], view_of(defaultdict(list, part, task=whole["task"])))
 
 
-def _most_unusual_first(keys: list[_Key]) -> list[_Key]:
-    """Rank keys by the trait in which each is farthest from the median key that has it."""
-    holders: dict[str, list[int]] = defaultdict(list)
-    for place, key in enumerate(keys):
-        for trait, value in key.view.traits.items():
-            if value is not None and np.isfinite(value):
-                holders[trait].append(place)
-    shared = sorted(holders, key=lambda trait: -len(holders[trait]))[:_MOST_TRAITS]
-    for trait in (trait for trait in shared if len(holders[trait]) >= _FEWEST_KEYS):
-        values = np.array([keys[place].view.traits[trait] for place in holders[trait]])
-        gaps = np.abs(values - (usual := float(np.median(values))))
-        # A key with few rows is noisy by chance, so its gap counts for less.
-        rows = np.array([keys[place].rows for place in holders[trait]])
-        gaps *= np.sqrt(np.minimum(rows / (np.median(rows) or 1), 1))
-        if not (spread := max(1.4826 * np.median(gaps), 0.5 * gaps.mean())):
-            continue
-        for place, value, distance in zip(holders[trait], values, gaps / spread, strict=True):
-            if distance > max(keys[place].distance, _UNUSUAL):
-                seen, median = format_cell(float(value)), format_cell(usual)
-                why = f"{shorten(trait, 48)} is {seen}, against {median} for most"
-                keys[place] = keys[place]._replace(distance=float(distance), why=why)
-    return sorted(keys, key=lambda key: -key.distance)
+def _across_keys(result: Result) -> View:
+    module = import_module(f"{KINDS[result['task']].folder}.view")
+    found: View = module.across_keys(result) if hasattr(module, "across_keys") else View("", "")
+    return found
 
 
-def _findings(keys: Sequence[_Key]) -> Iterator[str]:
-    """Name the most unusual keys, and pass on the keys' remarks: once where they agree."""
-    for key in keys[:3]:
-        if key.why:
-            yield f"Unlike the other keys: {key.name}, whose {key.why}"
+def _unusual(keys: Sequence[_Key]) -> Iterator[str]:
+    odd = [key for key in keys if key.oddity.why]
+    for key in odd[:_NAMED_KEYS]:
+        yield f"Unlike the other keys: {key.name}, whose {key.oddity.why}"
+    if len(odd) > _NAMED_KEYS:
+        yield f"{len(odd):,} keys in all are unlike the others, and come first in the tables"
+    if not odd and sum(bool(key.view.traits or key.view.shares) for key in keys) >= FEWEST_KEYS:
+        yield "No key stands out from the others"
+
+
+def _said(
+    keys: Sequence[_Key], lines_of: Callable[[View], Sequence[str]], urgent: bool = False
+) -> Iterator[str]:
+    """Pass on the keys' lines: once where they agree, and else a few after the keys' names."""
     used = [key for key in keys if key.rows]
     said: dict[str, list[str]] = defaultdict(list)
     for key in used:
-        for remark in key.view.findings:
-            said[remark].append(key.name)
-    for key in used:
-        for remark in key.view.remarks:
-            said[remark].append(key.name)
-    yield from (remark for remark, names in said.items() if len(names) == len(used))
-    own = [(remark, names) for remark, names in said.items() if len(names) < len(used)]
-    for remark, (name, *more) in own[:_OWN_REMARKS]:
-        yield f"{name}{f' and {len(more):,} more' * bool(more)}: {remark}"
-    if len(own) > _OWN_REMARKS:
-        yield f"inspect --key shows one key in full, with its own of {len(own):,} such remarks"
+        for line in lines_of(key.view):
+            said[line].append(key.name)
+    yield from (line for line, names in said.items() if len(names) == len(used))
+    own = [(line, names) for line, names in said.items() if len(names) < len(used)]
+    if len(own) > _OWN_LINES and not urgent:
+        own = [(line, names) for line, names in own if 2 * len(names) > len(used)]
+    for line, (name, *more) in own[:_OWN_LINES]:
+        yield f"{name}{f' and {len(more):,} more' * bool(more)}: {line}"
+    if others := {name for _, names in own[_OWN_LINES:] for name in names}:
+        yield f"More such lines are left out, for {counted(len(others), 'key')}"
 
 
 def _remarks(result: Result) -> Iterator[str]:
-    """Say how the budget is shared, and which rows have no model of their own."""
-    if "share" not in result:
-        return
-    yield f"Each key's model has up to {format_size(result['share'])}"
-    if others := result["others"]:
+    """Say which rows have no model of their own, and how the budget is shared."""
+    if others := result.get("others"):
         yield (
             f"{others['rows']:,} rows have no key, or a key with no room for a model; "
             "they share the model (others). More --memory holds more keys"
         )
-    if any(part["partial"] for part in result["keys"]):
+    if any(part.get("partial") for part in result["keys"]):
         yield "* Some of this key's rows may be in (others), and not in its own figures"
     if len(result["keys"]) > _PRINTED_KEYS:
-        yield (
-            f"Unusual keys come first, and then the busiest. A terminal shows {_PRINTED_KEYS}; "
-            "--json has all, and inspect --key shows one"
-        )
+        yield f"Unusual keys come first, and then the busiest. A terminal shows {_PRINTED_KEYS}"
+    if "share" in result:
+        share = format_size(result["share"])
+        yield f"Each key's model has up to {share}; inspect --key shows a saved one in full"
 
 
 def _key_table(by: str, keys: Sequence[_Key]) -> Table:
     facts = list(dict.fromkeys(name for key in keys for name in key.view.facts))
-    why = ["unlike the others"] * any(key.why for key in keys)
+    why = ["unlike the others"] * any(key.oddity.why for key in keys)
     rows = [
         [key.name, key.rows, key.view.headline, *map(key.view.facts.get, facts)]
-        + [key.why] * len(why)
+        + [key.oddity.why] * len(why)
         for key in keys
     ]
     header = [by, "rows", "found", *facts, *why]
@@ -156,10 +144,12 @@ def _column(table: Table, place: int) -> tuple[str, int]:
 
 def _charts(keys: Sequence[_Key]) -> list[Chart]:
     charts = []
-    if odd := [Bar(key.name, f"{key.distance:,.1f}", key.distance) for key in keys if key.why]:
+    distances = ((key.name, key.oddity.distance) for key in keys if key.oddity.why)
+    if odd := [Bar(name, f"{distance:,.1f}", distance) for name, distance in distances]:
         caption = "How many robust standard deviations a key's oddest figure is from the median."
         charts.append(bar_chart("Keys least like the others", caption, odd, ORANGE))
     busiest = sorted(keys, key=lambda key: -key.rows)
     if bars := [Bar(key.name, f"{key.rows:,}", key.rows) for key in busiest]:
-        charts.append(bar_chart("Rows of each key", "The busiest keys come first.", bars))
+        chart = bar_chart("Rows of each key", "The busiest keys come first.", bars)
+        charts.append(chart._replace(last=True))
     return charts
