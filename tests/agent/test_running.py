@@ -112,7 +112,7 @@ def test_results_events_and_metrics(running, tmp_path, caplog):
         port = caplog.text.partition("metrics on port ")[2].split()[0]
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         page = opener.open(f"http://127.0.0.1:{port}/metrics").read().decode()
-    assert 'tamis_rows{fate="mined",job_name="a \\"job\\"",miner="classify"}' in page
+    assert 'tamis_rows_total{fate="mined",job_name="a \\"job\\"",miner="classify"}' in page
     events, final = read_lines(tmp_path / "out/e.jsonl"), inspect(tmp_path)["miners"][0]
     assert [event["rows"] for event in events if event["event"] == "drift"] == [
         event["rows"] for event in final["events"]

@@ -23,6 +23,8 @@ class Login:
     ca: str | None = None
     certificate: str | None = None
     key: str | None = None
+    passphrase_env: str | None = None
+    passphrase_file: str | None = None
     cleartext: bool = False
     """Whether a password may cross a network without TLS."""
 
@@ -32,6 +34,10 @@ class Login:
         if password is not None and self.username is None:
             raise InputError("a password needs a username")
         return password
+
+    def passphrase(self, folder: Path) -> str | None:
+        """Read the passphrase of the key."""
+        return read_secret(self.passphrase_env, self.passphrase_file, folder, "passphrase")
 
     @property
     def has_certificates(self) -> bool:
@@ -46,7 +52,9 @@ class Login:
             context = ssl.create_default_context(cafile=folder / self.ca if self.ca else None)
             if self.certificate:
                 key = folder / self.key if self.key else None
-                context.load_cert_chain(folder / self.certificate, key, password="")
+                context.load_cert_chain(
+                    folder / self.certificate, key, self.passphrase(folder) or ""
+                )
         except OSError as error:
             files = ", ".join(filter(None, (self.ca, self.certificate, self.key)))
             raise InputError(f"cannot load {files} for TLS: {error.strerror or error}") from error

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,6 +40,10 @@ class Branch:
         """The CPU seconds so far in the miner, and in all that a sieve would spare."""
         self.tally = Tally()
         self._origins = Origins(Parsed(pa.record_batch({}), [], []))
+        self.on_rows: Callable[[pa.RecordBatch], object] = lambda rows: None
+        """Sees the rows as they were read."""
+        if pipeline.labels is not None:
+            pipeline.labels.on_stray = self._warn_of_stray_labels
         self._gathered: list[Rows] = []
         self._sieved, self._skipped, self._has_line_numbers = False, 0, True
         self._finest, self._wanted, self._complaints = 0, 0, Complaints()
@@ -81,6 +86,7 @@ class Branch:
             batch, self._origins = decoded.batch, Origins(decoded)
             pipeline.reject(len(decoded.rejects))
             self._complain(decoded.rejects)
+            self.on_rows(batch)
             parsed, rows = time.thread_time(), rows + len(batch)
             mined += [pipeline.step(batch, sieved=self._sieved)] if len(batch) else []
             mining += time.thread_time() - parsed
@@ -143,6 +149,10 @@ class Branch:
                 size = min(size + max(size // 8, 256), miner.memory)
         if size > max(wanted, self.budget * memory_share):
             log.warning("%s: the least memory that it can have is %s", self.name, format_size(size))
+
+    def _warn_of_stray_labels(self, rows: int) -> None:
+        hint = 'if it labels an earlier row, name the column that they share, as in id = "order"'
+        self._complaints.warn(f"{self.name}: rejected a label with no feature; {hint}", rows)
 
     @property
     def _may_sieve_early(self) -> bool:

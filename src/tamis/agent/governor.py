@@ -105,6 +105,7 @@ class Governor:
             "coarsened": plan.coarsened,
             "k": plan.k,
             "asks_for": plan.asks_for,
+            "connected": ingest.feed.connected,
             "overloaded": ingest.feed.overloaded,
             "missed": sum(getattr(stage, "missed", 0) for stage in stages),
             "miners": [

@@ -2,28 +2,28 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 import msgspec
 
 from tamis.agent.branch import Branch, Rows, size_of
+from tamis.agent.changes import Changes, carry_over
 from tamis.agent.decoding import Decoder
 from tamis.agent.feeds import feed_for
 from tamis.agent.feeds.base import Chunk
-from tamis.agent.job import Job, Source
+from tamis.agent.job import Job
 from tamis.agent.log import Complaints
 from tamis.agent.state import Checkpoint
 from tamis.core.errors import InputError, SnapshotError
 from tamis.core.task import Mined
+from tamis.pipeline.answers import Answers
 from tamis.pipeline.stages.base import Tick
-from tamis.sources.options import ReadOptions
+from tamis.pipeline.step import Pipeline
 from tamis.sources.text_stream import LIVE_HEAD_BYTES
 
 _STEP_BYTES = (4 << 10, 1 << 20)
 _PACE_SECONDS, _SIEVED_PACE_SECONDS = 0.04, 0.125
 _GATHER_SECONDS = 0.005
 _IDLE_SECONDS, _IN_TRANSIT_SECONDS = 5.0, 0.5
-_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 class Ingest:
@@ -35,6 +35,8 @@ class Ingest:
             Branch(name, place, recipe.pipeline(place, job.limits.error, task))
             for place, (name, task) in enumerate(zip(recipe.names, job.tasks, strict=True))
         ]
+        for branch, task in zip(self.branches, job.tasks, strict=True):
+            branch.pipeline.answers = Answers.for_task(task) if job.output.predictions else None
         is_dealt = any(topic.startswith("$share/") for topic in job.source.topic or ())
         if is_dealt and any(stage.needs_every_row for stage in self.branches[0].pipeline.stages):
             raise InputError(
@@ -44,7 +46,7 @@ class Ingest:
         mentioned = {name for branch in self.branches for name in branch.mentioned}
         needs = [branch.needs for branch in self.branches]
         self.feed = feed_for(job, needs, mentioned)
-        self.decoder = Decoder(needs, _options_of(job.source), messages=self.feed.of_messages)
+        self.decoder = self._new_decoder()
         self.on_mined: Callable[[Branch, Mined], None] = lambda branch, mined: None
         self.rows = 0
         """The lines and rows taken from the feed so far."""
@@ -59,28 +61,33 @@ class Ingest:
         """The rows received that no pipeline has seen yet."""
         return self.feed.queued + self.decoder.held_lines
 
-    def restore(self, saved: Checkpoint) -> None:
-        """Take a checkpoint's models and place, or refuse it if the job has changed too much."""
-        header = saved.header
-        changes = self._job.recipe.changes_from(header.recipe)
-        if header.source != self.feed.name:
-            changes.append(f"its source, which was {header.source}")
-        if changes:
-            raise InputError(
-                f"the job has changed {' and '.join(changes)} since the state in {self._job.state} "
-                "was saved; undo that, or name another state folder"
+    @property
+    def pipelines(self) -> dict[str, Pipeline]:
+        """Each miner's, by its name."""
+        return {branch.name: branch.pipeline for branch in self.branches}
+
+    def restore(self, saved: Checkpoint) -> Changes:
+        """Take those of a checkpoint's models that still apply, and its place in the source."""
+        header, job, pipelines = saved.header, self._job, list(self.pipelines.values())
+        notes, is_same = carry_over(saved, job.recipe, job.tasks, pipelines)
+        if not self.feed.follows(header.source, header.position):
+            left = f"; {header.queued:,} rows of that are left unmined" * bool(header.queued)
+            return Changes(
+                [*notes, f"source: starts afresh, as it was {header.source}{left}"], False
             )
-        for branch, data in zip(self.branches, saved.pipelines, strict=True):
-            branch.pipeline.restore(data)
-            branch.pipeline.task.resume(branch.pipeline.miner)
+        # 0.1.0 counted them only in the accounts.
+        self.rows = header.taken or saved.open_pipelines()[0].account.received
         try:
-            self.feed.restore(header.position, self.branches[0].pipeline.account.received)
+            self.feed.restore(header.position, self.rows)
             self.decoder.restore(saved.decoder)
         except InputError:
-            raise
+            if is_same or not self.feed.of_messages:
+                raise
+            self.decoder = self._new_decoder()  # messages to come may have the new columns
         except (ValueError, msgspec.DecodeError) as error:
             raise SnapshotError(f"the saved place in the source cannot be used: {error}") from error
         self._resumed = True
+        return Changes([*notes, "source: goes on from its place"], is_same)
 
     def open(self, lineage: str, unmined: bytes) -> None:
         """Open the feed, and queue the rows that came with a checkpoint from another device."""
@@ -149,6 +156,10 @@ class Ingest:
             elif idle > _IDLE_SECONDS:
                 pipeline.idle(idle)
 
+    def _new_decoder(self) -> Decoder:
+        needs = [branch.needs for branch in self.branches]
+        return Decoder(needs, self._job.source.reading, messages=self.feed.of_messages)
+
     def _take(self, chunk: Chunk) -> None:
         if chunk.rejects:
             self._complaints.warn(f"rejected {chunk.rejects[0]}", len(chunk.rejects))
@@ -200,9 +211,3 @@ class Ingest:
         if seconds > aim or full:
             size = int(size * min(max(aim / max(seconds, 1e-4), 0.25), 2))
             self._size = min(max(size, _STEP_BYTES[0]), _STEP_BYTES[1])
-
-
-def _options_of(source: Source) -> ReadOptions:
-    options = ReadOptions(**{key: getattr(source, key) for key in vars(ReadOptions())})
-    is_json = not options.format and (source.file or "").lower().endswith(_SUFFIXES)
-    return replace(options, format="jsonl") if is_json else options

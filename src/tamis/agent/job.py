@@ -1,6 +1,7 @@
 """The job file."""
 
 import os
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -17,16 +18,19 @@ from tamis.pipeline.settings import settings_of, within
 from tamis.sources.options import ReadOptions
 
 T = TypeVar("T")
-_SECRET_KEYS = ("password", "token")
+_SECRET_KEYS = ("password", "passphrase", "token")
 _PATH_KEYS = {
-    "state", "file", "trace", "results", "events", "predictions",
-    "ca", "certificate", "key", "password_file", "token_file",
+    "state", "file", "trace", "results", "events", "predictions", "alerts",
+    "ca", "certificate", "key", "password_file", "passphrase_file", "token_file",
 }  # fmt: skip
 _OF_BROKERS = {"max_message", "time_unit", "date_order", *Login.__dataclass_fields__}
 _READING = set(ReadOptions.__dataclass_fields__)
+_NOT_IN_A_LEVEL = re.compile("[/+#\0]")
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _SOURCE_KEYS = {
     "mqtt": {"topic", "except_topic", "client_id", "qos", "protocol", "spool", *_OF_BROKERS},
-    "kafka": {"topic", "group", "start", "options", *_OF_BROKERS} - {"cleartext"},
+    "kafka": {"topic", "group", "start", "options", "options_env", "options_file", *_OF_BROKERS}
+    - {"cleartext"},
     "file": {"follow", "max_message", *_READING} - {"strict"},
     "stdin": {"max_message", *_READING} - {"strict"},
     "generate": {"rate", "rows", "seed", "options"},
@@ -57,9 +61,18 @@ class Source(Login, ReadOptions):
     rows: int | None = None
     seed: int = 0
     options: dict[str, Any] = field(default_factory=dict, repr=False)
+    options_env: dict[str, Any] = field(default_factory=dict, repr=False)
+    options_file: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
-    def kind(self) -> str:
+    def reading(self) -> ReadOptions:
+        """How its text is read."""
+        options = ReadOptions(**{key: getattr(self, key) for key in _READING})
+        is_json = not options.format and (self.file or "").lower().endswith(_JSON_SUFFIXES)
+        return replace(options, format="jsonl") if is_json else options
+
+    @property
+    def medium(self) -> str:
         """Which of the five it is."""
         if len(kinds := [kind for kind in _SOURCE_KEYS if getattr(self, kind)]) != 1:
             raise InputError(f"give exactly one of {', '.join(_SOURCE_KEYS)}")
@@ -86,9 +99,19 @@ class Output(Login):
     results: str | None = None
     events: str | None = None
     predictions: str | None = None
+    alerts: str | None = None
+    alerts_env: str | None = None
+    token_env: str | None = None
+    token_file: str | None = None
+    requests: str | None = None
     every: str = "10s"
     max_size: str = "16MiB"
     metrics: str | None = None
+
+    @property
+    def has_alerts(self) -> bool:
+        """Whether alerts go anywhere."""
+        return self.alerts is not None or self.alerts_env is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +155,8 @@ class Server:
 class _File:
     name: str | None = None
     state: str = "state"
-    checkpoint: str = "1m"
+    checkpoint: str | None = None
+    history: str = "64MiB"
     source: Table
     mine: list[Table]
     preprocess: list[Table] = field(default_factory=list)
@@ -149,7 +173,8 @@ class Job:
     path: Path
     name: str
     state: Path
-    checkpoint_seconds: float
+    checkpoint_seconds: float | None
+    history_bytes: int
     source: Source
     recipe: Recipe
     budget: Budget
@@ -167,8 +192,19 @@ class Job:
     @property
     def output_topics(self) -> list[str]:
         """Filters for the topics that the agent itself publishes to."""
-        targets = (self.output.results, self.output.events, self.output.predictions)
-        return [parse_broker(url)[1] for url in targets if url and "://" in url]
+        output, topics = self.output, []
+        for kind in ("results", "events", "predictions", "alerts", "requests"):
+            if (target := getattr(output, kind) or "").startswith(("mqtt://", "mqtts://")):
+                topics.append(topic := parse_broker(target)[1])
+                topics += [f"{topic}/response"] * (kind == "requests")
+                topics += [
+                    self.results_topic(topic, n) for n in self.recipe.names if kind == "results"
+                ]
+        return topics
+
+    def results_topic(self, topic: str, miner: str) -> str:
+        """Give each of several miners a level of its own, as a topic retains one message."""
+        return topic if len(self.tasks) == 1 else f"{topic}/{_NOT_IN_A_LEVEL.sub('_', miner)}"
 
 
 def load_job(path: Path) -> Job:
@@ -188,8 +224,8 @@ def job_of(tables: Table, path: Path) -> Job:
     tasks, source = recipe.tasks, _table("source", file.source, Source)
     with within("[source]"):
         keys = {key.replace("-", "_") for key in file.source} - {*_SOURCE_KEYS}
-        if misplaced := sorted(keys - _SOURCE_KEYS[source.kind]):
-            raise InputError(f"{misplaced[0]} does not apply to a source of {source.kind}")
+        if misplaced := sorted(keys - _SOURCE_KEYS[source.medium]):
+            raise InputError(f"{misplaced[0]} does not apply to a source of {source.medium}")
     budget = _table("budget", file.budget, Budget)
     with within("[budget]"):
         sizes = _shares(budget.memory, tasks)
@@ -200,7 +236,8 @@ def job_of(tables: Table, path: Path) -> Job:
         path=path,
         name=file.name or path.stem,
         state=Path(os.path.normpath(path.parent / file.state)),
-        checkpoint_seconds=parse_duration(file.checkpoint),
+        checkpoint_seconds=None if file.checkpoint is None else parse_duration(file.checkpoint),
+        history_bytes=parse_size(file.history),
         source=source,
         recipe=recipe,
         budget=budget,
@@ -243,15 +280,17 @@ def _check_paths(table: Table) -> None:
 
 def _shares(memory: str | None, tasks: list[Task]) -> list[int]:
     """Give each miner the memory that it names, and the others equal parts of the rest."""
+    from tamis.miners.per_key.model import DEFAULT_TOTAL
+
     own = [None if task.memory is None else parse_budget(task.memory) for task in tasks]
-    share = parse_size(DEFAULT_MEMORY)
+    shares = [parse_size(DEFAULT_TOTAL if task.by else DEFAULT_MEMORY) for task in tasks]
     if memory is not None:
         total, named = parse_budget(memory), sum(filter(None, own))
         if named > total:
             sizes = f"{format_size(named)}, more than the job's {format_size(total)}"
             raise BudgetError(f"the miners name {sizes}")
-        share = (total - named) // max(own.count(None), 1)
-    return [share if size is None else size for size in own]
+        shares = [(total - named) // max(own.count(None), 1)] * len(tasks)
+    return [share if size is None else size for size, share in zip(own, shares, strict=True)]
 
 
 def _limits(budget: Budget, memory: int) -> Limits:

@@ -1,11 +1,15 @@
 """The agent's status for Prometheus."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from tamis.core.errors import InputError
+from tamis.agent.pacing import Periodic
+from tamis.core.errors import InputError, TamisError
 from tamis.core.extras import need
+from tamis.core.task import Measure
+from tamis.pipeline.step import Pipeline
 
 _GAUGES = {
     "cpu_used_ratio": ("cpu", "The share of a core that the process used in the last frame."),
@@ -19,7 +23,14 @@ _GAUGES = {
     "sieve_k": ("k", "One row in this many is mined."),
     "overloaded": ("overloaded", "1 while the spool is full."),
     "missed_messages": ("missed", "The sequence numbers that were skipped."),
-    "dropped_output_lines": ("dropped_output", "The lines that could not be delivered."),
+    "source_connected": ("connected", "1 while a row that was sent would reach the agent."),
+    "undelivered_alerts": ("undelivered_alerts", "The lines of alerts that wait for a receiver."),
+}
+_OF_MINERS = {
+    "model_bytes": ("nbytes", "The bytes that a miner holds."),
+    "model_budget_bytes": ("memory", "The bytes that a miner may hold."),
+    "open_alerts": ("open_alerts", "The alerts that are open, silent devices among them."),
+    "alerts_raised_total": ("alerts_raised", "The alerts that have been opened."),
 }
 
 
@@ -39,6 +50,22 @@ class Metrics:
         except ValueError:
             raise InputError(f"[output]: metrics is a port or HOST:PORT, not {address!r}") from None
         self._host, self._port = parts.hostname or "127.0.0.1", parts.port
+        self._timer, self._measured = Periodic(), dict[str, object]()
+        self._results: dict[tuple[str, ...], list[Measure]] = {}
+
+    def measure(self, pipelines: Mapping[str, Pipeline], cpu_share: float) -> None:
+        """Read the miners' results, as often as costs little, since no other thread may."""
+        if not self._timer.due:
+            return
+        with self._timer.doing(cpu_share):
+            for name, pipeline in pipelines.items():
+                state, task = (pipeline.miner.rows, id(pipeline.miner)), pipeline.task
+                if state != self._measured.get(name) or task.changes_while_idle:
+                    self._measured[name], measures = state, []
+                    with suppress(TamisError):  # the rows so far cannot answer its task
+                        measures = task.measures(task.result(pipeline.miner))
+                    own = [one for one in measures if one.name not in _OF_MINERS]
+                    self._results = self._results | {(self._job, name): own}
 
     def open(self) -> int:
         """Start serving. Return the port."""
@@ -59,10 +86,13 @@ class Metrics:
 
     def collect(self) -> Iterator[Any]:
         """Yield the metrics of the last frame."""
-        from prometheus_client.core import GaugeMetricFamily
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-        def family(name: str, text: str, *labels: str) -> GaugeMetricFamily:
-            return GaugeMetricFamily(f"tamis_{name}", text, labels=["job_name", *labels])
+        from tamis.pipeline.metrics import account_metrics, result_metrics
+
+        def family(name: str, text: str, *labels: str) -> Any:
+            sort = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            return sort(f"tamis_{name}", text, labels=["job_name", *labels])
 
         status, job = self._status(), self._job
         for name, (key, text) in _GAUGES.items():
@@ -72,12 +102,16 @@ class Metrics:
         asks = family("asks_for", "1 while the device needs this help.", "help")
         for what in ("server", "device"):
             asks.add_metric([job, what], status["asks_for"] == what)
-        rows = family("rows", "The account: received is the sum of the others.", "miner", "fate")
-        used = family("model_bytes", "The bytes that a miner holds.", "miner")
-        budget = family("model_budget_bytes", "The bytes that a miner may hold.", "miner")
-        for miner in status["miners"]:
-            for fate, count in miner["account"].items():
-                rows.add_metric([job, miner["name"], fate], count)
-            used.add_metric([job, miner["name"]], miner["nbytes"])
-            budget.add_metric([job, miner["name"]], miner["memory"])
-        yield from (asks, rows, used, budget)
+        dropped = family("dropped_output_lines_total", "The lines that could not be delivered.")
+        dropped.add_metric([job], status["dropped_output"])
+        yield from (asks, dropped)
+        for name, (key, text) in _OF_MINERS.items():
+            metric = family(name, text, "miner")
+            for miner in status["miners"]:
+                metric.add_metric([job, miner["name"]], miner[key])
+            yield metric
+        accounts: dict[tuple[str, ...], Any] = {
+            (job, miner["name"]): miner["account"] for miner in status["miners"]
+        }
+        yield from account_metrics("tamis", ["job_name", "miner"], accounts)
+        yield from result_metrics("tamis", ["job_name", "miner"], self._results)

@@ -1,32 +1,30 @@
-"""Results, events and predictions, as lines of JSON."""
+"""Results, events, predictions and alerts, as lines of JSON."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
-from tamis.agent.access import Login, parse_broker
+from tamis.agent.access import read_secret
 from tamis.agent.branch import Branch
 from tamis.agent.job import Job
 from tamis.agent.log import Complaints
 from tamis.agent.pacing import Periodic
-from tamis.agent.sinks import MqttSink, RotatingFile, Sink, StandardOutput
-from tamis.columns.buffers import text_array
+from tamis.agent.sinks import MqttSink, Receiver, RotatingFile, Sink, StandardOutput, publisher_for
 from tamis.columns.tables import beside
 from tamis.columns.text_forms import json_lines
-from tamis.core.errors import InputError, TamisError
+from tamis.core.errors import InputError
 from tamis.core.task import Mined
 from tamis.core.units import parse_duration, parse_size
 from tamis.pipeline.settings import within
 
 _KINDS = ("results", "events", "predictions")
-_LONG_PARTS = ("trace", "history", "events")
+_LONG_PARTS = ("trace", "history", "events", "map")
 _ROWS_A_WRITE = 2048
-_Predictor = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
 class Outputs:
@@ -43,13 +41,15 @@ class Outputs:
                     place = target if "://" in target else (job.folder / target).resolve()
                     with within(kind):
                         self._sinks[kind] = by_target.setdefault(place, self._sink(kind, target))
-            predicting = any(branch.pipeline.task.predicts for branch in branches)
+            self.alerts: Receiver | None = None
+            if job.output.has_alerts:
+                with within("alerts"):
+                    self.alerts = self._receiver(by_target)
+            predicting = any(task.predicts or task.answers_as_it_learns for task in job.tasks)
             if "predictions" in self._sinks and not predicting:
                 raise InputError("none of the job's tasks makes predictions")
-        self._events_timer, self._predictors = (
-            Periodic(),
-            dict[str, tuple[_Predictor, Periodic, int]](),
-        )
+        self._all: set[Receiver] = {*self._sinks.values(), *filter(None, [self.alerts])}
+        self._events_timer = Periodic()
         self._events_seen: dict[str, int] = {}
         self._written: object = None
         self.cpu = 1.0
@@ -59,27 +59,27 @@ class Outputs:
     @property
     def dropped(self) -> int:
         """The lines that could not be delivered."""
-        return sum(sink.dropped for sink in set(self._sinks.values()))
+        return sum(sink.dropped for sink in self._all if isinstance(sink, Sink))
 
     @property
     def uses_standard_output(self) -> bool:
         """Whether standard output is one of the sinks."""
-        return any(isinstance(sink, StandardOutput) for sink in self._sinks.values())
+        return any(isinstance(sink, StandardOutput) for sink in self._all)
 
     @property
     def reader_left(self) -> bool:
         """Whether standard output is a sink, and its pipe was closed."""
-        return any(getattr(sink, "closed", False) for sink in self._sinks.values())
+        return any(getattr(sink, "closed", False) for sink in self._all)
 
     def open(self) -> None:
         """Open the sinks."""
         self._events_seen = {branch.name: branch.pipeline.miner.rows for branch in self._branches}
-        for sink in set(self._sinks.values()):
-            sink.open()
+        for sink in sorted(self._all, key=lambda sink: not isinstance(sink, RotatingFile)):
+            sink.open()  # files first, as only they can refuse
 
     def close(self) -> None:
         """Deliver what can still be delivered."""
-        for sink in set(self._sinks.values()):
+        for sink in self._all:
             sink.close()
 
     def renew(self) -> None:
@@ -107,7 +107,8 @@ class Outputs:
                 for branch in self._branches:
                     found = _short(self.result_of(branch, queued))
                     found |= {name: _short(other) for name, other in self.beside(branch).items()}
-                    self._write("results", {"miner": branch.name} | found)
+                    topic = partial(self._job.results_topic, miner=branch.name)
+                    self._write("results", {"miner": branch.name} | found, topic)
 
     def result_of(self, branch: Branch, queued: int = 0) -> dict[str, Any]:
         """Return a miner's result, or the reason why it has none yet."""
@@ -118,30 +119,14 @@ class Outputs:
 
     def predictions(self, branch: Branch, mined: Mined) -> None:
         """Write each row that reached a miner, with its answer beside it."""
-        task = branch.pipeline.task
-        if "predictions" not in self._sinks or mined.rows is None or not task.predicts:
+        if "predictions" not in self._sinks or not mined.rows or mined.predictions is None:
             return
-        try:
-            answers = mined.predictions or self._predictor(branch)(mined.rows)
-        except TamisError as error:
-            self._complaints.warn(f"{branch.name} has no predictions: {error}")
-            return
+        answers = mined.predictions
         if len(self._branches) > 1:
-            names = text_array([branch.name]).take(np.zeros(len(answers), np.int32))
-            answers = answers.append_column("miner", names)
+            answers = answers.append_column("miner", pa.repeat(branch.name, len(answers)))
         rows = beside(mined.rows, answers)
         for start in range(0, len(rows), _ROWS_A_WRITE):
             self._sinks["predictions"].write(json_lines(rows[start : start + _ROWS_A_WRITE]))
-
-    def _predictor(self, branch: Branch) -> _Predictor:
-        """Return a recent reading of a model, since a fresh one can cost more than the mining."""
-        miner = branch.pipeline.miner
-        answer, timer, rows = self._predictors.get(branch.name) or (None, Periodic(), 0)
-        if answer is None or timer.due or miner.rows > 2 * rows:
-            with timer.doing(self.cpu):
-                answer = branch.pipeline.task.predictor(miner)[1]
-            self._predictors[branch.name] = answer, timer, miner.rows
-        return answer
 
     def _new_events(self, branch: Branch, last: bool) -> None:
         seen, rows = self._events_seen[branch.name], branch.pipeline.miner.rows
@@ -153,21 +138,34 @@ class Outputs:
             if seen <= event["rows"] < rows + last:
                 self._write("events", {"miner": branch.name} | event)
 
-    def _write(self, kind: str, record: dict[str, Any]) -> None:
+    def _write(self, kind: str, record: dict[str, Any], topic: Callable[[str], str] = str) -> None:
         if sink := self._sinks.get(kind):
             now = datetime.now(UTC).isoformat(timespec="milliseconds")
-            sink.write(msgspec.json.encode({"at": now, "job": self._job.name} | record) + b"\n")
+            sink.write(
+                msgspec.json.encode({"at": now, "job": self._job.name} | record) + b"\n", topic
+            )
+
+    def _receiver(self, shared: dict[object, Sink]) -> Receiver:
+        job, output = self._job, self._job.output
+        if not any(task.raises_alerts or task.by for task in job.tasks):
+            raise InputError('none of the job\'s tasks raises any; add task = "detect"')
+        if output.alerts is not None and output.alerts_env is not None:
+            raise InputError("give alerts or alerts_env, not both")
+        target = output.alerts or read_secret(output.alerts_env, None, job.folder, "alerts") or ""
+        if output.alerts is None or target.lower().startswith(("http:", "https:")):
+            from tamis.agent.webhook import Webhook
+
+            token = read_secret(output.token_env, output.token_file, job.folder, "token")
+            return Webhook(target, token, job.folder / output.ca if output.ca else None)
+        sink = self._sink("alerts", target)
+        return sink if "://" in target else shared.get((job.folder / target).resolve(), sink)
 
     def _sink(self, kind: str, target: str) -> Sink:
         job = self._job
         if target == "-":
             return StandardOutput()
         if "://" in target:
-            broker, topic = parse_broker(target)
-            same = job.source.mqtt and parse_broker(job.source.mqtt)[0] == broker
-            own = any(getattr(job.output, key) for key in vars(Login()))
-            login = job.source if same and not own else job.output
-            return MqttSink(broker, topic, login, job.folder, retain=kind == "results")
+            return MqttSink(*publisher_for(job, target), retain=kind == "results")
         if (cap := parse_size(job.output.max_size)) < 4096:
             raise InputError("max_size is 4KiB or more")
         sink = RotatingFile((job.folder / target).resolve(), cap)

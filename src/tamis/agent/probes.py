@@ -18,11 +18,12 @@ from tamis.generators.device import Battery, read_battery
 from tamis.sources.options import ReadOptions
 
 _MODELS_SHARE = 0.75
+_SOFT_SPARE = 0.01
 _BATTERY_SECONDS = 10
 _TRACED = ("seconds", "memory", "cpu", "battery", "plugged")
 _MEMORY_FILES = {
-    "v2": (("memory.max", "memory.high"), "memory.current"),
-    "v1": (("memory.limit_in_bytes",), "memory.usage_in_bytes"),
+    "v2": ("memory.max", "memory.high", "memory.current"),
+    "v1": ("memory.limit_in_bytes", "memory.high", "memory.usage_in_bytes"),
 }
 _CACHE_COUNTS = {
     "v2": ("inactive_file", "active_file", "file_mapped"),
@@ -49,17 +50,18 @@ class Cgroups:
         """Return the bytes left under the tightest limit. Cache that can be dropped is free."""
         free = math.inf
         for version, folder in self._memory:
-            limits, usage = _MEMORY_FILES[version]
-            limit = min(_number(_words(folder / name), 0) for name in limits)
-            if limit < _NO_LIMIT:
+            hard, soft, usage = (_words(folder / name) for name in _MEMORY_FILES[version])
+            limit, high = _number(hard, 0), _number(soft, 0)
+            if min(limit, high) < _NO_LIMIT:
                 stat = _words(folder / "memory.stat")
                 idle, active, mapped = (
                     _number(stat, stat.index(name) + 1, 0) if name in stat else 0
                     for name in _CACHE_COUNTS[version]
                 )
                 # A file that was read twice is "active", and is dropped as readily unless mapped.
-                cached = idle + max(active - mapped, 0)
-                free = min(free, limit - _number(_words(folder / usage), 0, 0) + cached)
+                used = _number(usage, 0, 0) - idle - max(active - mapped, 0)
+                # Past the soft limit a process is only slowed, which is worth no model.
+                free = min(free, limit - used, max(high - used, _SOFT_SPARE * high))
         return free
 
     def cores(self) -> float:

@@ -5,24 +5,34 @@ import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace as replace_fields
 
+from tamis.agent.alerting import Alerting
+from tamis.agent.alerts import Alerts
+from tamis.agent.branch import Branch
+from tamis.agent.changes import Changes
 from tamis.agent.governor import Governor
 from tamis.agent.ingest import Ingest
 from tamis.agent.job import Job, load_job
 from tamis.agent.log import Complaints, log
+from tamis.agent.orders import Accept, Order, answer_orders, carry_out
 from tamis.agent.outputs import Outputs
 from tamis.agent.probes import Probe
+from tamis.agent.requests import Requests
+from tamis.agent.saving import SaveSchedule
 from tamis.agent.state import Checkpoint, Header, StateFolder, read_checkpoint, summary
 from tamis.agent.warming import shed_compiler, warm
 from tamis.core.errors import InputError, TamisError
+from tamis.core.files import is_disk_full
+from tamis.core.task import Mined
 from tamis.core.units import parse_size
 
-_LONGEST_WAIT = 0.5
+T = TypeVar("T")
+_LONGEST_WAIT, _LONGEST_WAIT_IF_ASKED = 0.5, 0.025
 _DRAIN_SECONDS = 10
-_UPTIME_PER_CHECKPOINT = 20
 _LIVE_BUDGET = ("memory", "cpu", "battery", "error", "over", "frame")
 
 
@@ -44,7 +54,11 @@ class Agent:
         self.job, self.ingest = job, Ingest(job)
         self.governor = Governor(job, self.ingest, probe)
         self.outputs = Outputs(job, self.ingest.branches)
-        self.ingest.on_mined = self.outputs.predictions
+        self.ingest.on_mined, self._requests = self._mined, None
+        if job.output.requests is not None:
+            self._requests = Requests(job, job.output.requests, self.ingest.branches)
+        self.changes = Changes([], is_same=True)
+        """What it has kept of the checkpoint that it started from."""
         self.on_frame: list[Callable[[Agent], None]] = []
         """Called after each plan, when models, accounts and the source's position agree."""
         self.status: dict[str, Any] = {}
@@ -57,47 +71,45 @@ class Agent:
             self._metrics = Metrics(job.output.metrics, job.name, lambda: self.status)
         self._resources, self._complaints = ExitStack(), Complaints()
         self._saved_state: object = None
-        self._job_stamp, self._saved_at = self._stamp(), 0.0
+        self._job_stamp, self._saved_alerts = self._stamp(), 0
 
     def check_state(self) -> Checkpoint | None:
-        """Take the models of the last checkpoint, if there is one and the job still fits it."""
+        """Take what still applies of the last checkpoint, if there is one. Nothing is written."""
         if saved := read_checkpoint(self.job.state):
-            self.ingest.restore(saved)
+            self.changes = self.ingest.restore(saved)
         return saved
 
     def __enter__(self) -> Self:
         job, ingest = self.job, self.ingest
         with ExitStack() as stack:
-            self.folder = StateFolder(job.state)
+            self.folder = self._given_room(lambda: StateFolder(job.state))
             stack.callback(self.folder.close)
-            saved = self.check_state()
-            if saved and saved.header.given_to is not None:
-                raise InputError(f"the job in {job.state} has been given to another device")
-            fresh = Header(job=job.name, lineage=uuid.uuid4().hex, recipe=job.recipe, source="")
-            self.header = replace_fields(
-                saved.header if saved else fresh,
-                job=job.name,
-                recipe=job.recipe,
-                source=ingest.feed.name,
-            )
-            ingest.open(self.header.lineage, saved.unmined if saved else b"")
+            saved = self._take_state()
+            self._given_room(lambda: ingest.open(self.header.lineage, saved.unmined))
             stack.callback(ingest.feed.close)
-            self.outputs.open()
+            self._given_room(self.outputs.open)
             stack.callback(self.outputs.close)
-            # A broker's session is named after the lineage, which must therefore outlive a crash.
-            if saved.unmined if saved else ingest.feed.of_messages:
-                self.save()
+            self._start_alerting(saved.alerts)
+            stack.callback(self.alerting.close)
+            self._saves = SaveSchedule(job.checkpoint_seconds, ingest.feed.can_replay)
+            # The lineage names a broker's session and the alerts, so it must outlive a crash.
+            is_named = ingest.feed.of_messages or job.output.has_alerts
+            if saved.unmined or not self.changes.is_same or (is_named and not saved.pipelines):
+                self._given_room(self.save)
             ingest.feed.subscribe()  # before any compiling, so that the broker keeps what comes
             self._warm()
             self.governor.start()
             stack.callback(self.governor.stop)
-            self._began = time.monotonic()
             self._announce()
+            if self._requests:
+                self._requests.open()
+                stack.callback(self._requests.close)
             if self._metrics:
+                self._metrics.measure(ingest.pipelines, self.governor.plan.cpu)
                 log.info("serving metrics on port %d", self._metrics.open())
                 stack.callback(self._metrics.close)
             self._resources = stack.pop_all()
-        log.info("%s %s", "going on with" if saved else "mining", ingest.feed.name)
+        log.info("%s %s", "going on with" if saved.pipelines else "mining", ingest.feed.name)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -111,33 +123,44 @@ class Agent:
         """Mine until the source ends or `stop` is called. After an error, nothing more is saved."""
         governor, ingest, feed = self.governor, self.ingest, self.ingest.feed
         feed.checkpoint = self._mine_and_save
+        longest = _LONGEST_WAIT_IF_ASKED if self._requests else _LONGEST_WAIT
+        look_at = 0.0
         frame_end = time.monotonic() + governor.frame_seconds
         while not (self.stopping or feed.ended or self.outputs.reader_left):
-            if self._reload():
+            if is_time_to_look := time.monotonic() >= look_at:
+                look_at = time.monotonic() + min(governor.frame_seconds, _LONGEST_WAIT) / 2
+                self.alerting.tick(feed.connected)
+                answer_orders(self.job.state, self.obey)
+            if self._requests:
+                self._requests.answer()
+            if is_time_to_look and self._reload():
                 frame_end = time.monotonic()
             elif governor.rest() and time.monotonic() < frame_end + governor.frame_seconds / 4:
                 continue
             if (left := frame_end - time.monotonic()) > 0:
-                ingest.step(min(left, _LONGEST_WAIT), governor.plan.cpu, governor.plan.k)
+                ingest.step(min(left, longest), governor.plan.cpu, governor.plan.k)
             else:
                 self._end_frame()
                 frame_end = max(frame_end, time.monotonic() - 0.5 * governor.frame_seconds)
                 frame_end += governor.frame_seconds
-            if feed.wants_checkpoint and time.monotonic() > self._saved_at + 0.05:
+            if feed.wants_checkpoint and time.monotonic() > self._saves.saved_at + 0.05:
                 self._try_saving()
         self._finish()
 
     def checkpoint(self, *, with_unmined: bool = False) -> Checkpoint:
         """Return the job as it stands. `with_unmined` adds the queued rows, for another device."""
         ingest, header = self.ingest, self.header
-        status = {key: value for key, value in self.status.items() if key != "miners"}
+        (alerts := self.alerting.alerts).follow(ingest.pipelines)
+        status = {key: self.status[key] for key in self.status if key not in ("miners", "alerts")}
         header.position, header.status = ingest.feed.position(), {"status": status}
-        header.queued, header.sequence = ingest.queued, header.sequence + 1
+        header.taken, header.queued = ingest.rows, ingest.queued
+        header.sequence += 1
         return Checkpoint(
             replace_fields(header),
             [branch.pipeline.to_bytes() for branch in ingest.branches],
             ingest.decoder.to_bytes(),
             ingest.feed.unmined() if with_unmined else b"",
+            alerts.to_bytes(),
         )
 
     def save(self) -> None:
@@ -147,15 +170,77 @@ class Agent:
         2. Models and position replace the last checkpoint, atomically.
         3. Only then does the feed forget what lies before that position.
         """
-        self._saved_at = time.monotonic()
-        self.folder.write(self.checkpoint())
+        self._saves.saved_at = time.monotonic()
+        self._saves.saved(self.folder.write(self.checkpoint()))
         self.ingest.feed.saved()
-        self._saved_state = self._state()
+        self._saved_state, self._saved_alerts = self._state(), self.alerting.alerts.changes
+        try:
+            self.folder.history.keep_if_due(self.job.history_bytes)
+        except (InputError, OSError) as error:
+            self._complaints.warn(f"no copy is kept to roll back to: {error}")
+
+    def obey(self, order: Order) -> str:
+        """Carry out an operator's order between two steps, and save. Say what was done."""
+        self.save()
+        pipelines, alerts = self.ingest.pipelines, self.alerting.alerts
+        done = carry_out(order, self.job.recipe, pipelines, alerts, self.folder.history)
+        log.info("%s", done)
+        self.outputs.event("order", message=done)
+        self.outputs.renew()
+        self._try_saving()
+        return done
+
+    def accept(self, id: str) -> bool:
+        """Take an alert as normal. Return whether it was open."""
+        try:
+            return bool(self.obey(Accept(id)))
+        except InputError:
+            return False
 
     def summary(self) -> dict[str, Any]:
         """Return what `tamis inspect` would print after a checkpoint now."""
         header = replace_fields(self.header, queued=self.ingest.queued)
-        return summary(header, [branch.pipeline for branch in self.ingest.branches])
+        found = summary(header, list(self.ingest.pipelines.values()))
+        return found | {"alerts": self.alerting.alerts.listed()}
+
+    def _take_state(self) -> Checkpoint:
+        """Return the checkpoint that it goes on from, which for a new job is empty."""
+        job, source = self.job, self.ingest.feed.name
+        fresh = Header(job=job.name, lineage=uuid.uuid4().hex, recipe=job.recipe, source="")
+        saved = self.check_state() or Checkpoint(fresh, [])
+        if saved.header.given_to is not None:
+            raise InputError(f"the job in {job.state} has been given to another device")
+        if not self.changes.is_same:
+            copy = self._given_room(self.folder.history.keep)
+            notes = "; ".join(self.changes.notes)
+            log.warning("the job has changed, and copy %d has it as it was: %s", copy.number, notes)
+        self.header = replace_fields(saved.header, job=job.name, recipe=job.recipe, source=source)
+        return saved
+
+    def _start_alerting(self, saved: bytes) -> None:
+        alerts = Alerts(self.job.name, self.header.lineage, saved)
+        self.alerting = Alerting(self.job, alerts, self.outputs, self.ingest.feed.live)
+        alerts.follow(self.ingest.pipelines, replaced=not self.changes.is_same)
+        for branch in self.ingest.branches:
+            branch.on_rows = partial(self.alerting.hear, branch)
+        self.alerting.open()
+
+    def _given_room(self, action: Callable[[], T]) -> T:
+        """Do something that writes, as soon as the disk has room for it."""
+        while True:
+            try:
+                return action()
+            except InputError as error:
+                if self.stopping or not is_disk_full(error):
+                    raise
+                self._complaints.warn(f"{error}; waiting for room on the disk")
+            time.sleep(_LONGEST_WAIT)
+
+    def _mined(self, branch: Branch, mined: Mined) -> None:
+        if mined.rows and any(stage.combines_rows for stage in branch.pipeline.stages):
+            self.alerting.hear(branch, mined.rows)  # a pivot is the first to name its devices
+        self.alerting.alerts.take(branch.name, mined.events)
+        self.outputs.predictions(branch, mined)
 
     def _mine_and_save(self) -> None:
         self.ingest.mine_gathered()
@@ -170,15 +255,17 @@ class Agent:
 
     def _end_frame(self) -> None:
         self.ingest.tick()
+        self.alerting.look_for_silences()
         power = self.governor.plan.power
         self.governor.end_frame()
         self._announce()
         self.outputs.report(self.ingest.queued)
-        # A young agent saves often, for whoever is watching; an old one seldom, to spare flash.
-        now = time.monotonic()
-        due = min((now - self._began) / _UPTIME_PER_CHECKPOINT, self.job.checkpoint_seconds)
-        if power != self.governor.plan.power == "floor" or (
-            now - self._saved_at >= due and self._state() != self._saved_state
+        if self._metrics:
+            self._metrics.measure(self.ingest.pipelines, self.governor.plan.cpu)
+        if (
+            power != self.governor.plan.power == "floor"
+            or (self._saves.is_due() and self._state() != self._saved_state)
+            or (self.alerting.alerts.changes != self._saved_alerts and self._saves.may_hurry())
         ):
             self._try_saving()
         for hook in self.on_frame:
@@ -187,7 +274,14 @@ class Agent:
     def _announce(self) -> None:
         plan, overloaded = self.governor.plan, self.status.get("overloaded", False)
         self.outputs.cpu = plan.cpu
-        self.status = self.governor.status() | {"dropped_output": self.outputs.dropped}
+        status, alerts = self.governor.status(), self.alerting.alerts
+        for miner in status["miners"]:
+            miner |= alerts.counts(miner["name"])
+        self.status = status | {
+            "dropped_output": self.outputs.dropped + alerts.outbox.dropped,
+            "undelivered_alerts": len(alerts.outbox),
+            "alerts": alerts.listed(),
+        }
         for reason in plan.reasons:
             log.info("%s", reason)
             fields = ("memory", "cpu", "coarsened", "k", "asks_for")
@@ -207,6 +301,8 @@ class Agent:
         tally, account = ingest.branches[0].tally, ingest.branches[0].pipeline.account
         if ingest.feed.ended:
             tally.check_any_used(account.rejected, account.received)
+            self.alerting.look_for_silences()
+        self.alerting.drain()
         self.governor.plan = replace_fields(plan, reasons=())
         self._announce()
         self.save()
@@ -217,6 +313,7 @@ class Agent:
     def _state(self) -> object:
         """Return what changes whenever a checkpoint would."""
         plain = [self.status.get(key) for key in ("overloaded", "asks_for", "k")]
+        plain += [self.alerting.alerts.changes, len(self.alerting.alerts.outbox)]
         for branch in self.ingest.branches:
             plain += [replace_fields(branch.pipeline.account), branch.pipeline.miner.memory]
         return self.ingest.queued, plain
@@ -242,8 +339,8 @@ class Agent:
         try:
             new = load_job(old.path)
             if changes := new.recipe.changes_from(old.recipe):
-                raise InputError(f"it changes {' and '.join(changes)}")
-            sieves = [old.recipe.sieve_for(task, new.limits.error) for task in new.tasks]
+                raise InputError(f"it changes {' and '.join(changes)}, which needs a restart")
+            sieves = [old.recipe.sieve_for(at, new.limits.error) for at in range(len(new.tasks))]
         except TamisError as error:
             log.warning("the job file's change is not taken: %s", error)
             return False

@@ -2,19 +2,39 @@
 
 import os
 import sys
+import threading
 import time
 from abc import ABC, abstractmethod
-from collections import deque
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
-from tamis.agent.access import Broker, Login
+from tamis.agent.access import Login, parse_broker
+from tamis.agent.job import Job
 from tamis.agent.log import Complaints
+from tamis.agent.mqtt_client import check_topic
+from tamis.agent.publisher import Message, Publisher, Undelivered
 from tamis.core.errors import InputError
+from tamis.core.files import sync
 
 _MOST_UNSENT = 2000
 _MOST_UNSENT_BYTES = 8 << 20
 _PARTING_SECONDS = 2
+
+
+class Receiver(Protocol):
+    """Takes alerts, which are never dropped for a fault that may pass."""
+
+    def open(self) -> None:
+        """Make ready, or refuse."""
+
+    def deliver(self, line: bytes) -> None:
+        """Return once a line is safe with the receiver, or raise `Undelivered`."""
+
+    def close(self) -> None:
+        """Finish."""
 
 
 class Sink(ABC):
@@ -27,8 +47,12 @@ class Sink(ABC):
         """Make ready, or refuse."""
 
     @abstractmethod
-    def write(self, lines: bytes) -> None:
-        """Pass lines on."""
+    def write(self, lines: bytes, topic: Callable[[str], str] = str) -> None:
+        """Pass lines on. `topic` may change the one that a broker gets them on."""
+
+    @abstractmethod
+    def deliver(self, line: bytes) -> None:
+        """Be a `Receiver`, in another thread than the one that writes."""
 
     def close(self) -> None:  # noqa: B027
         """Finish."""
@@ -43,13 +67,19 @@ class StandardOutput(Sink):
 
     closed = False
 
-    def write(self, lines: bytes) -> None:
+    def write(self, lines: bytes, topic: Callable[[str], str] = str) -> None:
         try:
-            sys.stdout.buffer.write(lines)
+            self.deliver(lines)
+        except Undelivered as fault:
+            self._drop(lines.count(b"\n"), str(fault))
+
+    def deliver(self, line: bytes) -> None:
+        try:
+            sys.stdout.buffer.write(line)
             sys.stdout.buffer.flush()
         except OSError as error:
             self.closed = isinstance(error, BrokenPipeError)
-            self._drop(lines.count(b"\n"), f"standard output: {error.strerror}")
+            raise Undelivered(f"standard output: {error.strerror}") from error
 
 
 class RotatingFile(Sink):
@@ -58,7 +88,7 @@ class RotatingFile(Sink):
     def __init__(self, path: Path, cap: int) -> None:
         super().__init__()
         self.path, self.older, self._half = path, path.with_name(path.name + ".1"), cap // 2
-        self._descriptor = -1
+        self._descriptor, self._lock = -1, threading.RLock()
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not a regular file; - is standard output")
 
@@ -69,28 +99,43 @@ class RotatingFile(Sink):
         except OSError as error:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from error
 
-    def write(self, lines: bytes) -> None:
-        try:
-            if self._descriptor < 0 or not self.path.exists():
-                self._reopen()
-            while lines:
-                size = os.fstat(self._descriptor).st_size
-                if end := lines.rfind(b"\n", 0, max(self._half - size, 0)) + 1:
-                    self._append(lines[:end], size)
-                elif (end := lines.index(b"\n") + 1) > self._half:
-                    self._drop(1, f"a line is too long for the max_size of {self.path}")
-                else:
-                    self.path.replace(self.older)
-                    self._reopen()
-                    continue
-                lines = lines[end:]
-        except OSError as error:
-            self._drop(lines.count(b"\n"), f"cannot write {self.path}: {error.strerror}")
+    def write(self, lines: bytes, topic: Callable[[str], str] = str) -> None:
+        with self._lock:
+            try:
+                while lines:
+                    lines = lines[self._write_some(lines) :]
+            except OSError as error:
+                self._drop(lines.count(b"\n"), f"cannot write {self.path}: {error.strerror}")
+
+    def deliver(self, line: bytes) -> None:
+        with self._lock:
+            try:
+                while not self._write_some(line):
+                    pass
+                sync(self._descriptor)
+            except OSError as error:
+                raise Undelivered(f"cannot write {self.path}: {error.strerror}") from error
 
     def close(self) -> None:
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
-        self._descriptor = -1
+        with self._lock:
+            if self._descriptor >= 0:
+                os.close(self._descriptor)
+            self._descriptor = -1
+
+    def _write_some(self, lines: bytes) -> int:
+        """Write the lines that fit, or else make room. Return the bytes that are dealt with."""
+        if self._descriptor < 0 or not self.path.exists():
+            self._reopen()
+        size = os.fstat(self._descriptor).st_size
+        if end := lines.rfind(b"\n", 0, max(self._half - size, 0)) + 1:
+            self._append(lines[:end], size)
+        elif (end := lines.index(b"\n") + 1) > self._half:
+            self._drop(1, f"a line is too long for the max_size of {self.path}")
+        else:
+            self.path.replace(self.older)
+            self._reopen()
+            return 0
+        return end
 
     def _reopen(self) -> None:
         self.close()
@@ -109,54 +154,60 @@ class RotatingFile(Sink):
 
 
 class MqttSink(Sink):
-    """Publishes each line at QoS 1. While the broker is away, a bounded queue fills."""
+    """Publishes each line. While the broker is away, a bounded queue fills."""
 
-    def __init__(self, broker: Broker, topic: str, login: Login, folder: Path, retain: bool):
-        from tamis.agent.mqtt_client import new_client
-
+    def __init__(self, publisher: Publisher, topic: str, retain: bool) -> None:
         super().__init__()
-        if not topic or {"+", "#", "\0"} & set(topic):
-            raise InputError("give the topic after the address, without + or #")
-        self._broker, self._topic, self._retain = broker, topic, retain
-        self._client = new_client(broker, login, folder, client_id=f"tamis{os.urandom(9).hex()}")
-        self._unsent, self._unsent_bytes = deque[int](), 0
-        self._acknowledged = deque[None]()  # filled by paho's thread
+        self._publisher, self._topic, self._retain = publisher, topic, retain
+        self._unsent = self._unsent_bytes = 0
+        self._changed, self._delivery = threading.Condition(), Future[Undelivered | None]()
 
     def open(self) -> None:
-        def connected(client: Any, userdata: Any, flags: Any, reason: Any, _: Any) -> None:
-            if reason.is_failure:
-                self._complaints.warn(f"{self._broker} refused the output's connection: {reason}")
+        self._publisher.open()
 
-        self._client.on_connect = connected
-        self._client.on_publish = lambda *_: self._acknowledged.append(None)
-        self._client.max_inflight_messages_set(_MOST_UNSENT)
-        self._client.reconnect_delay_set(1, 5)
-        self._client.connect_async(self._broker.host, self._broker.port)
-        self._client.loop_start()
+    def write(self, lines: bytes, topic: Callable[[str], str] = str) -> None:
+        deadline, publisher, place = time.monotonic() + 1, self._publisher, topic(self._topic)
+        with self._changed:
+            for line in lines.splitlines():
+                wait = max(deadline - time.monotonic(), 0) * publisher.connected
+                if not self._changed.wait_for(self._has_room, wait):
+                    self._drop(1, f"{publisher.broker} is away or too slow")
+                    continue
+                self._unsent, self._unsent_bytes = self._unsent + 1, self._unsent_bytes + len(line)
+                publisher.put(Message(place, line, partial(self._done, len(line)), self._retain))
 
-    def write(self, lines: bytes) -> None:
-        deadline = time.monotonic() + 1
-        for line in lines.splitlines():
-            while self._is_full() and self._client.is_connected() and time.monotonic() < deadline:
-                time.sleep(0.002)
-            if self._is_full():
-                self._drop(1, f"{self._broker} is away or too slow")
-                continue
-            self._unsent.append(len(line))
-            self._unsent_bytes += len(line)
-            self._client.publish(self._topic, line, qos=1, retain=self._retain)
+    def deliver(self, line: bytes) -> None:
+        self._delivery = delivery = Future[Undelivered | None]()
+        self._publisher.put(Message(self._topic, line.rstrip(b"\n"), delivery.set_result))
+        try:
+            fault = delivery.result()
+        except CancelledError:
+            fault = Undelivered("the agent has stopped")
+        if fault:
+            raise fault
 
     def close(self) -> None:
-        deadline = time.monotonic() + _PARTING_SECONDS
-        while (self._is_full() or self._unsent) and time.monotonic() < deadline:
-            time.sleep(0.01)
-        if self._unsent:
-            self._drop(len(self._unsent), f"{self._broker} did not take the last lines")
-        self._client.disconnect()
-        self._client.loop_stop()
+        with self._changed:
+            if not self._changed.wait_for(lambda: not self._unsent, _PARTING_SECONDS):
+                self._drop(self._unsent, f"{self._publisher.broker} did not take the last lines")
+        self._publisher.close()
+        self._delivery.cancel()
 
-    def _is_full(self) -> bool:
-        while self._acknowledged:
-            self._acknowledged.pop()
-            self._unsent_bytes -= self._unsent.popleft()
-        return len(self._unsent) >= _MOST_UNSENT or self._unsent_bytes > _MOST_UNSENT_BYTES
+    def _has_room(self) -> bool:
+        return self._unsent < _MOST_UNSENT and self._unsent_bytes <= _MOST_UNSENT_BYTES
+
+    def _done(self, size: int, fault: Undelivered | None) -> None:
+        with self._changed:
+            self._unsent, self._unsent_bytes = self._unsent - 1, self._unsent_bytes - size
+            if fault:
+                self._drop(1, str(fault))
+            self._changed.notify()
+
+
+def publisher_for(job: Job, address: str) -> tuple[Publisher, str]:
+    """Return an output's publisher and topic. On the source's broker, it has the source's login."""
+    broker, topic = parse_broker(address)
+    is_same = bool(job.source.mqtt) and parse_broker(str(job.source.mqtt))[0] == broker
+    has_own = any(getattr(job.output, key) for key in vars(Login()))
+    login = job.source if is_same and not has_own else job.output
+    return Publisher(broker, login, job.folder), check_topic(topic)

@@ -1,5 +1,6 @@
 """The state folder: its lock, the agent's identity, and the checkpoint."""
 
+import re
 import uuid
 from pathlib import Path
 from typing import Any, Self
@@ -7,12 +8,13 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
+from tamis.agent.history import History
 from tamis.core import snapshot
 from tamis.core.errors import InputError, SnapshotError
 from tamis.core.files import lock_folder, replacing
 from tamis.pipeline.recipe import Recipe
 from tamis.pipeline.step import Pipeline
-from tamis.wire.messages import Count, Id
+from tamis.wire.messages import ID_PATTERN, Count, Id
 
 _KIND = "checkpoint"
 _FILE = "checkpoint"
@@ -30,6 +32,8 @@ class Header(msgspec.Struct, kw_only=True):
     recipe: Recipe
     source: str
     position: Any = None
+    taken: Count = 0
+    """The rows that the source has handed over."""
     queued: Count = 0
     """The rows that the source had taken, and not yet handed over."""
     status: dict[str, Any] = {}
@@ -45,10 +49,11 @@ class Checkpoint(msgspec.Struct):
     decoder: bytes = b""
     unmined: bytes = b""
     """The queued rows themselves, for a checkpoint that leaves the folder of its spool."""
+    alerts: bytes = b""
 
     def to_bytes(self) -> bytes:
         """Return one snapshot."""
-        parts = {"decoder": self.decoder, "unmined": self.unmined}
+        parts = {"decoder": self.decoder, "unmined": self.unmined, "alerts": self.alerts}
         parts |= {str(place): data for place, data in enumerate(self.pipelines)}
         arrays = {name: np.frombuffer(data, np.uint8) for name, data in parts.items()}
         return snapshot.encode(snapshot.Snapshot(_KIND, self.header, arrays))
@@ -62,7 +67,9 @@ class Checkpoint(msgspec.Struct):
                 raise ValueError(f"it holds a {kind!r}")
             header = msgspec.convert(meta, Header)
             pipelines = [arrays[str(place)].tobytes() for place in range(len(header.recipe.mine))]
-            return cls(header, pipelines, arrays["decoder"].tobytes(), arrays["unmined"].tobytes())
+            alerts = arrays["alerts"].tobytes() if "alerts" in arrays else b""  # not in 0.1.0
+            decoder, unmined = arrays["decoder"].tobytes(), arrays["unmined"].tobytes()
+            return cls(header, pipelines, decoder, unmined, alerts)
         except (ValueError, KeyError, msgspec.ValidationError) as error:
             raise SnapshotError(f"this is not an agent's checkpoint: {error}") from error
 
@@ -83,9 +90,9 @@ def summary(header: Header, pipelines: list[Pipeline]) -> dict[str, Any]:
     return about | header.status | {"account": miners[0]["account"], "miners": miners}
 
 
-def read_checkpoint(folder: Path) -> Checkpoint | None:
+def read_checkpoint(folder: Path, name: str = _FILE) -> Checkpoint | None:
     """Return a folder's last checkpoint. An agent may be running in it."""
-    path = folder / _FILE
+    path = folder / name
     try:
         return Checkpoint.from_bytes(path.read_bytes())
     except FileNotFoundError:
@@ -96,24 +103,54 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         raise SnapshotError(f"{path}: {error}") from error
 
 
+def require_checkpoint(folder: Path, name: str = _FILE) -> Checkpoint:
+    """Like `read_checkpoint`, for a folder that must have one."""
+    if (checkpoint := read_checkpoint(folder, name)) is None:
+        raise InputError(f"{folder} holds no checkpoint of an agent")
+    return checkpoint
+
+
+def history_of(folder: Path) -> History:
+    """Return a folder's earlier checkpoints."""
+    return History(folder / _FILE)
+
+
 class StateFolder:
     """A folder that one agent holds until it closes it or dies."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._lock = path, lock_folder(path, "agent")
-        for draft in path.glob(f".{_FILE}.*.tmp"):
-            draft.unlink()
-        if not (identity := path / "identity").exists():
-            with replacing(identity) as file:
-                file.write(uuid.uuid4().hex.encode() + b"\n")
-        self.identity = identity.read_text().strip()
-        """Names this agent. Unlike a lineage, it stays on the device."""
+        self.history = history_of(path)
+        try:
+            for draft in (*path.glob(f".{_FILE}.*.tmp"), *path.glob("history/.*.tmp")):
+                draft.unlink()
+            self.identity = _identity(path / "identity")
+            """Names this agent. Unlike a lineage, it stays on the device."""
+        except BaseException:
+            self.close()
+            raise
 
-    def write(self, checkpoint: Checkpoint) -> None:
-        """Replace the checkpoint durably. A failure leaves the last one whole."""
+    def write(self, checkpoint: Checkpoint) -> int:
+        """Replace the checkpoint durably, and return its size. A failure leaves the last whole."""
         with replacing(self.path / _FILE) as file:
-            file.write(checkpoint.to_bytes())
+            return file.write(checkpoint.to_bytes())
 
     def close(self) -> None:
         """Let another agent have the folder."""
         self._lock.close()
+
+
+def _identity(path: Path) -> str:
+    if not path.exists():
+        with replacing(path) as file:
+            file.write(uuid.uuid4().hex.encode() + b"\n")
+    try:
+        identity = path.read_text(errors="replace").strip()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if not re.fullmatch(ID_PATTERN, identity):
+        raise InputError(
+            f"{path} is damaged; delete it and any token beside it, and the agent makes new ones "
+            "and keeps its models"
+        )
+    return identity

@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,14 +16,17 @@ from cyclopts import Parameter
 from tamis.cli.logs import logging_to_notes
 from tamis.cli.output import explain_compiling, note, print_result, print_table, say
 from tamis.cli.reporting import reporting
-from tamis.core.errors import InputError
+from tamis.core.errors import InputError, unknown_name
+from tamis.core.needs import Needs
+from tamis.core.task import Predictor
+from tamis.core.wording import plain
 
 
 def agent(
     job: Annotated[Path, Parameter(help="A job file, in TOML.")],
     /,
     *,
-    check: Annotated[bool, Parameter(help="Check the job and its saved state, and stop.")] = False,
+    check: Annotated[bool, Parameter(help="Check the job, say what it keeps, and stop.")] = False,
     quiet: Annotated[bool, Parameter(help="No live view, and only warnings in the log.")] = False,
     json: Annotated[bool, Parameter(help="At the end, print one JSON object.")] = False,
 ) -> None:
@@ -31,6 +34,8 @@ def agent(
 
     SIGTERM or Ctrl-C drains and saves. A change to [budget] in the job file takes effect at once.
     """
+    if sys.platform == "win32":
+        raise InputError("the agent runs on Linux and macOS; on Windows, use WSL or a container")
     stops: list[Callable[[], None]] = []
     with ExitStack() as stack:
         stack.enter_context(
@@ -59,12 +64,16 @@ def agent(
             if server and (lack := lacks_token(runner.job, server)):
                 note(f"tamis: {lack}")
             say(f"{job} is valid: {tasks} on {runner.ingest.feed.name}")
+            for line in runner.changes.notes:
+                say(plain(f"  {line}"))
+            if not runner.changes.is_same:
+                say(f"The state as it is now will be kept in {runner.job.state / 'history'}")
             return
         state: dict[str, Any] = {"job": runner.job.name, "account": {}, "miners": []}
         for runner in runners:
+            stops[:] = [runner.stop]
+            runner.stopping = was_signalled()
             with runner, ExitStack() as viewing:
-                stops[:] = [runner.stop]
-                runner.stopping = was_signalled()
                 if sys.stderr.isatty() and not quiet and not runner.outputs.uses_standard_output:
                     from tamis.cli.agent_view import live_view
 
@@ -80,19 +89,46 @@ def inspect_state(
     folder: Path, as_json: bool, task_options: Mapping[str, Any], report: Path | None
 ) -> None:
     """Print a state folder's last checkpoint. `task_options` go to the tasks that have them."""
+    from tamis.agent.alerts import Alerts
     from tamis.agent.fleet.fleet_models import FleetModels
-    from tamis.agent.state import read_checkpoint, summary
+    from tamis.agent.state import require_checkpoint, summary
 
     explain_compiling()
-    if (checkpoint := read_checkpoint(folder)) is None:
-        raise InputError(f"{folder} holds no checkpoint of an agent")
+    checkpoint = require_checkpoint(folder)
     pipelines = checkpoint.open_pipelines()
     for pipeline in pipelines:
         pipeline.task = pipeline.task.showing(**task_options)
-    state = summary(checkpoint.header, pipelines)
+    state = summary(header := checkpoint.header, pipelines)
+    state["alerts"] = Alerts(header.job, header.lineage, checkpoint.alerts).listed()
     FleetModels(folder, checkpoint.header.lineage, len(pipelines)).add_results(state, pipelines)
     with reporting(report, state["miners"], [folder]):
         show(state, as_json)
+
+
+def state_predictor(
+    folder: Path, name: str | None, task_options: Mapping[str, Any]
+) -> tuple[Needs, Predictor]:
+    """Return what one of a state folder's miners reads, and what answers its rows."""
+    from tamis.agent.state import require_checkpoint
+
+    explain_compiling()
+    checkpoint = require_checkpoint(folder)
+    recipe = checkpoint.header.recipe
+    pipelines = dict(zip(recipe.names, checkpoint.open_pipelines(), strict=True))
+    able = [known for known, pipeline in pipelines.items() if pipeline.task.predicts]
+    if name is None and len(able) > 1:
+        raise InputError(f"name one of {', '.join(able)} with --miner")
+    if (name := name or [*able, *pipelines][0]) not in pipelines:
+        raise unknown_name("miner", name, pipelines)
+    pipelines[name].task = pipelines[name].task.showing(**task_options)
+    return pipelines[name].predictor(recipe.stages())
+
+
+def show_alerts(alerts: Sequence[Mapping[str, Any]]) -> None:
+    """Print the open alerts."""
+    for alert in alerts:
+        key = "" if alert["key"] is None else f" [{alert['key']}]"
+        say(plain(f"{alert['id']}  {alert['miner']}{key}: {alert['message']}"))
 
 
 def show(state: Mapping[str, Any], as_json: bool) -> None:
@@ -113,6 +149,10 @@ def show(state: Mapping[str, Any], as_json: bool) -> None:
             say(f"== {state['job']}: {miner['name']}, {others}")
             print_result(fleet, as_json)
             say()
+    if alerts := state.get("alerts"):
+        say("== open alerts")
+        show_alerts(alerts)
+        say()
     if state.get("moved"):
         say("The job has left this device; this is how it stood then.")
     fates = [fate for fate in state["account"] if any(each["account"][fate] for each in miners)]

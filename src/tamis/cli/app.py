@@ -17,6 +17,8 @@ _COMMANDS = {
     **{name: (f"mining:{name}", kind.summary) for name, kind in KINDS.items()},
     "sieve": ("sieve:sieve", KINDS["sieve"].summary),  # it reads the whole stream first
     "agent": ("agent:agent", "Mine a live stream within this device's budget."),
+    "accept": ("agent_orders:accept", "Accept an agent's alert as normal."),
+    "rollback": ("agent_orders:rollback", "Return an agent's miner to an earlier checkpoint."),
     "serve": ("serve:serve", "Merge fleets of agents, and mine for those that cannot keep up."),
     "migrate": ("migrate:migrate", "Move a running job to another device."),
     "compare": ("migrate:compare", "Measure a device's model against the server's."),

@@ -15,7 +15,7 @@ from tamis.core.task import Task
 from tamis.miners.per_key.task import per_key
 
 T = TypeVar("T")
-_Model = Annotated[Path, Parameter(help="A file written by --save.")]
+_Model = Annotated[Path, Parameter(help="A file written by --save, or an agent's state folder.")]
 _K = Annotated[int | None, Parameter(name=["-k", "--k"], help="How many clusters to use.")]
 
 
@@ -25,15 +25,24 @@ def predict(
     *source: Sources,
     k: _K = None,
     out: Annotated[str, Parameter(help="A .csv, .jsonl, .parquet or .arrow file.")] = "-",
+    miner: Annotated[str | None, Parameter(help="Which of a state folder's miners.")] = None,
     options: Reading | None = None,
 ) -> None:
     """Apply a saved model to rows. Each is written out with its answer beside it."""
     from tamis.cli.writing import writing
     from tamis.columns.tables import beside
 
-    miner = _load(model)
-    check_outputs([out], [model])
-    needs, answer = _task(miner, k=k).predictor(miner)
+    if model.is_dir():
+        from tamis.cli.agent import state_predictor
+
+        check_outputs([out], [path for path in model.iterdir() if path.suffix != ".jsonl"])
+        needs, answer = state_predictor(model, miner, _given(k=k))
+    elif miner is not None:
+        raise InputError("--miner is for an agent's state folder")
+    else:
+        saved = _load(model)
+        check_outputs([out], [model])
+        needs, answer = _task(saved, k=k).predictor(saved)
     with reading(source, needs, options, [out]) as reader, writing(out) as write:
         for batch in reader:
             write(beside(batch, answer(batch)))

@@ -1,7 +1,9 @@
 """Writing a file so that a failure leaves the old one whole."""
 
+import errno
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +13,29 @@ from tamis.core.errors import InputError
 
 StrPath = str | os.PathLike[str]
 _MOST_TOML_BYTES = 1 << 20
+
+
+class FolderInUse(InputError):
+    """Another process holds a state folder."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Tell whether an error was caused by a lack of room, in a file or in SQLite."""
+    cause = error.__cause__ or error
+    if getattr(cause, "sqlite_errorname", "") in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
+        return True
+    return isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def sync(descriptor: int) -> None:
+    """Put a file on the disk itself. On macOS, fsync leaves it in the drive's cache."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # not every file system has it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 def check_folder(path: StrPath | None) -> None:
@@ -47,6 +72,8 @@ def write_secret(path: Path) -> None:
 
 def lock_folder(path: Path, holder: str) -> TextIO:
     """Make a state folder. Return a lock on it, held until it is closed or the process dies."""
+    if sys.platform == "win32":
+        raise InputError("a state folder needs Linux or macOS; on Windows, use WSL or a container")
     import fcntl
 
     try:
@@ -58,7 +85,7 @@ def lock_folder(path: Path, holder: str) -> TextIO:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         lock.close()
-        raise InputError(f"another {holder} is using the state folder {path}") from None
+        raise FolderInUse(f"another {holder} is using the state folder {path}") from None
     return lock
 
 
@@ -71,14 +98,14 @@ def _drafting(target: Path) -> Iterator[BinaryIO]:
                 shutil.copymode(target, draft)
             yield stream
             stream.flush()
-            os.fsync(stream.fileno())
+            sync(stream.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
     if os.name == "posix":
         folder = os.open(target.parent, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            sync(folder)
         finally:
             os.close(folder)
 

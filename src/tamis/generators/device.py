@@ -1,8 +1,10 @@
 """The device's own readings."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -52,10 +54,20 @@ def read_battery() -> Battery | None:
     """Return the battery's state, or None where there is none to read."""
     # A container may have no power_supply folder, and psutil trips over a driver's blank file.
     with suppress(OSError, TypeError, ValueError):
-        if found := psutil.sensors_battery():
+        if (found := psutil.sensors_battery()) and not _is_a_peripherals():
             # A worn battery can hold more than its "full". None is "not charging" or "unknown".
             return Battery(min(max(found.percent / 100, 0), 1), found.power_plugged is not False)
     return None
+
+
+def _is_a_peripherals() -> bool:
+    """Tell whether psutil's battery, the first by name, is that of a mouse or the like."""
+    supplies = getattr(sys.modules.get("psutil._pslinux"), "POWER_SUPPLY_PATH", None)
+    with suppress(OSError, TypeError, ValueError):
+        folders = Path(supplies).iterdir()  # type: ignore[arg-type]
+        first = min(f for f in folders if f.name.startswith("BAT") or "battery" in f.name.lower())
+        return (first / "scope").read_text().strip() == "Device"
+    return False
 
 
 def _counters() -> dict[str, int]:

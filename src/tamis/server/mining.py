@@ -3,7 +3,6 @@
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from tamis.core.errors import InputError
@@ -13,7 +12,7 @@ from tamis.server.limits import Limits
 from tamis.server.models import open_pipelines
 from tamis.wire.messages import Refusal
 from tamis.wire.packets import pack, unpack
-from tamis.wire.work import Answer, Done, Replica, Terms, Work, encode_answers
+from tamis.wire.work import Done, Replica, Terms, Work, encode_answers
 
 _COMPARED_AT = 16
 
@@ -59,12 +58,18 @@ class Mine:
         replica = session.replica
         mined = replica.run(work.calls, parts)
         for place, each in mined if session.yardsticks else ():
-            session.yardsticks[place].see(each.rows)
-        answers = _with_predictions(replica, mined) if replica.terms.predictions else []
+            if each.rows:
+                session.yardsticks[place].see(each.rows)
+        answers = [
+            each
+            for each in mined
+            if replica.terms.predictions and each.mined.predictions is not None
+        ]
+        events = [(place, list(each.events)) for place, each in mined if each.events]
         snapshots = replica.settle() if work.settle else []
         if sum(map(len, snapshots)) > self._limits.unpacked:
             raise InputError(f"the job has grown past {format_size(self._limits.unpacked)}")
-        done = Done([answer.place for answer in answers], time.monotonic() - start)
+        done = Done([answer.place for answer in answers], time.monotonic() - start, events)
         session.number, session.answer = number, pack(done, [*encode_answers(answers), *snapshots])
         return session.answer, sum(len(each.rows or ()) for _, each in mined)
 
@@ -89,20 +94,3 @@ class Mine:
         if key not in self._sessions:
             raise Refusal(404, "the session was lost with its worker")
         return self._sessions[key]
-
-
-def _with_predictions(replica: Replica, mined: list[Answer]) -> list[Answer]:
-    @cache
-    def predictor(place: int) -> Any:
-        pipeline = replica.pipelines[place]
-        try:
-            return pipeline.task.predictor(pipeline.miner)[1]
-        except InputError:
-            return None
-
-    answers = []
-    for place, each in mined:
-        if each.predictions is None and predictor(place):
-            each = each._replace(predictions=predictor(place)(each.rows))
-        answers += [Answer(place, each)] * (each.predictions is not None)
-    return answers

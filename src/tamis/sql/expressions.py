@@ -74,6 +74,10 @@ class Expression:
         """Return float64 values, NaN for NULL. They may be a read-only view."""
         return to_numbers(self._on(rows, number))
 
+    def cells(self, rows: Rows) -> pa.Array:
+        """Return numbers, truths or text, with NULL in place of NaN."""
+        return self._on(rows, known)
+
     def present(self, rows: Rows) -> NDArray[np.bool_]:
         """Return where the value is neither NULL nor NaN."""
         return present(self._on(rows, known))

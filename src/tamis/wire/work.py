@@ -7,8 +7,9 @@ import pyarrow as pa
 from msgspec import Meta, Struct
 
 from tamis.core.errors import InputError
-from tamis.core.task import Mined
+from tamis.core.task import Event, Mined
 from tamis.pipeline.account import Account
+from tamis.pipeline.answers import Answers
 from tamis.pipeline.recipe import Recipe
 from tamis.pipeline.stages.base import Tick
 from tamis.pipeline.step import Pipeline
@@ -56,6 +57,8 @@ class Done(Struct):
 
     answered: list[int] = []
     seconds: float = 0
+    events: list[tuple[int, list[Event]]] = []
+    """The events of alerts, each list with its miner's place."""
 
 
 class Answer(NamedTuple):
@@ -77,7 +80,8 @@ class Replica:
             pipeline = terms.recipe.pipeline(place, terms.error, task)
             pipeline.plan_reading()
             if not terms.preprocess:
-                pipeline.stages, pipeline.sieve = (), None
+                pipeline.stages, pipeline.sieve, pipeline.labels = (), None, None
+            pipeline.answers = Answers.for_task(task) if terms.predictions else None
             pipeline.restore(data)
             if pipeline.miner.kind != task.kind:
                 raise InputError(f"miner {place + 1} is not one of '{task.kind}'")
@@ -106,7 +110,7 @@ class Replica:
                 pipeline.unseen(int(call.amount or 0))
             else:
                 pipeline.idle(call.amount or 0)
-            answers += [Answer(call.place, each) for each in mined if each.rows is not None]
+            answers += [Answer(call.place, each) for each in mined if each.rows or each.events]
         return answers
 
     def settle(self) -> list[bytes]:

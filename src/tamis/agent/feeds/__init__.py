@@ -10,22 +10,22 @@ def feed_for(job: Job, needs: list[Needs], mentioned: set[str]) -> Feed:
     """Check a job's source and return it, not yet open. `mentioned` are the columns it names."""
     source = job.source
     with within("[source]"):
-        if source.kind == "generate":
+        if source.medium == "generate":
             from tamis.agent.feeds.generated import GeneratedFeed
 
             return GeneratedFeed(source)
-        if source.kind == "stdin":
+        if source.medium == "stdin":
             from tamis.agent.feeds.pipe import PipeFeed
 
             return PipeFeed(source)
-        if source.kind == "file":
+        if source.medium == "file":
             from tamis.agent.feeds.files import file_feed
 
             return file_feed(job, needs)
         from tamis.agent.feeds.payloads import Payloads
 
         payloads = Payloads(source, needs, mentioned)
-        if source.kind == "kafka":
+        if source.medium == "kafka":
             from tamis.agent.feeds.kafka import KafkaFeed
             from tamis.agent.feeds.kafka_group import GroupFeed
 

@@ -69,6 +69,18 @@ class Feed(ABC):
     checkpoint: Callable[[], None] | None = None
     """Mines the chunks read so far and saves, for a feed that cannot wait until `read` returns."""
 
+    can_replay = True
+    """Whether, after a crash, it gives again the rows since the last checkpoint."""
+
+    @property
+    def connected(self) -> bool:
+        """Whether a row that was sent now would reach it."""
+        return True
+
+    def follows(self, name: str, position: Any) -> bool:
+        """Tell whether it is the source that had this name and position, however it is spelt."""
+        return name == self.name
+
     def restore(self, position: Any, received: int) -> None:  # noqa: B027
         """Take the `position` that was saved after so many rows, or raise a ValueError."""
 

@@ -66,6 +66,11 @@ class WholeFeed(Feed):
         self._resources, self._reasons = ExitStack(), list[str]()
         self._rest: pa.RecordBatch | None = None
 
+    def follows(self, name: str, position: Any) -> bool:
+        return name == self.name or (
+            isinstance(position, dict) and position.get("mark") == self._mark
+        )
+
     def restore(self, position: Any, received: int) -> None:
         mark, self._rows, self._rejected = msgspec.structs.astuple(
             msgspec.convert(position, _Place)

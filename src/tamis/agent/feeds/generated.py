@@ -27,8 +27,8 @@ class GeneratedFeed(Feed):
     of_text = False
 
     def __init__(self, source: Source) -> None:
-        kind = str(source.generate)
-        self._generator = generator_named(kind)
+        name = str(source.generate)
+        self._generator = generator_named(name)
         known = set(inspect.signature(self._generator).parameters)
         self._options = {key.replace("-", "_"): value for key, value in source.options.items()}
         self._options |= {"seed": source.seed} if "seed" in known else {}
@@ -37,14 +37,15 @@ class GeneratedFeed(Feed):
         try:
             self._stream = self._generator(**self._options)
         except TypeError:
-            raise InputError(f"an option of {kind} has the wrong type") from None
+            raise InputError(f"an option of {name} has the wrong type") from None
         if isinstance(self._stream, Numbered):
             self.most_bytes = self._stream.row_bytes << 15
-        self._rate = checked_rate(1.0 if kind == "device" and source.rate is None else source.rate)
+        self._rate = checked_rate(1.0 if name == "device" and source.rate is None else source.rate)
         self._most = float("inf") if source.rows is None else parse_count(source.rows, "rows")
-        self.waits, self.live, self.portable = not self._rate, bool(self._rate), kind != "device"
+        self.waits, self.live, self.portable = not self._rate, bool(self._rate), name != "device"
+        self.can_replay = self.portable
         options = "".join(f" {key}={value}" for key, value in sorted(self._options.items()))
-        self.name, self._rows = f"the generator {kind}{options}", 0
+        self.name, self._rows = f"the generator {name}{options}", 0
 
     def restore(self, position: Any, received: int) -> None:
         self._rows = msgspec.convert(position, Count)

@@ -3,10 +3,11 @@
 import time
 from typing import Annotated, Any
 
-from msgspec import Meta, convert
+from msgspec import Meta, Struct, convert, to_builtins
 
+from tamis.agent.access import read_secret
 from tamis.agent.feeds.base import Chunk, Feed
-from tamis.agent.feeds.payloads import Payloads, chunk_of
+from tamis.agent.feeds.payloads import DUPLICATE, Payloads, chunk_of
 from tamis.agent.job import Job
 from tamis.agent.log import Complaints, log
 from tamis.core.errors import InputError
@@ -14,7 +15,7 @@ from tamis.core.extras import need
 
 Key = tuple[str, int]
 """A topic, and the number of one of its partitions."""
-_Place = tuple[str, Annotated[int, Meta(ge=0, lt=2**31)], Annotated[int, Meta(ge=0, lt=2**63 - 1)]]
+_Whole = Annotated[int, Meta(ge=0, lt=2**63 - 1)]
 
 _MOST_MESSAGES = 5000
 _METADATA_SECONDS = (1.0, 60.0)
@@ -29,8 +30,23 @@ _TUNING = {
 }
 
 
+class _Place(Struct, array_like=True):
+    topic: str
+    partition: Annotated[int, Meta(ge=0, lt=2**31)]
+    offset: _Whole
+    last: _Whole = 0
+    """The timestamp of the message before `offset`, or 0 if that is unknown, as in 0.1.0."""
+    newest: _Whole = 0
+    is_rereading: bool = False
+
+
 class KafkaFeed(Feed):
-    """Reads every partition of its topics."""
+    """Reads every partition of its topics.
+
+    An offset means nothing once a log has been cut back or made again. So a partition is taken up
+    one message early, to see that it is the one mined last. If it is not, or the offsets go back,
+    the partition is read from its start, and mined from the first message newer than all so far.
+    """
 
     of_messages = portable = True
 
@@ -45,17 +61,31 @@ class KafkaFeed(Feed):
         self._servers = str(source.kafka).removeprefix("kafka://")
         self.name = f"kafka://{self._servers} {' '.join(self._topics)}"
         self._settings, self._skips_old = _settings(job), source.start == "latest"
+        checkpoint = job.state / "checkpoint"
+        self._saved_at = int(1000 * checkpoint.stat().st_mtime) if checkpoint.exists() else 0
         self._new_consumer("checked", servers="").close()
         self._offsets: dict[Key, int] = {}
+        self._times: dict[Key, tuple[int, int]] = {}
+        """Each partition's last timestamp and its newest."""
+        self._rereading: set[Key] = set()
         self._assigned: set[Key] = set()
         self._ends: dict[Key, int] = {}
         self._complaints, self._look_at, self._refusal = Complaints(), 0.0, ""
         self._mean_bytes, self._rows_a_message = 1024.0, 1.0
-        self._count_at, self.arrived = 0.0, 0
+        self._count_at, self.arrived, self._is_cut_off = 0.0, 0, False
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._assigned) and not self._is_cut_off
+
+    def follows(self, name: str, position: Any) -> bool:
+        return name.startswith("kafka://")
 
     def restore(self, position: Any, received: int) -> None:
-        places = convert(position, list[_Place])
-        self._offsets = {(topic, number): offset for topic, number, offset in places}
+        for place in convert(position, list[_Place]):
+            self._offsets[key := (place.topic, place.partition)] = place.offset
+            self._times[key] = place.last, place.newest
+            self._rereading |= {key} if place.is_rereading else set()
         self._skips_old &= not self._offsets
 
     def open(self, lineage: str) -> None:
@@ -85,7 +115,11 @@ class KafkaFeed(Feed):
         return chunk_of(data) if data else None
 
     def position(self) -> Any:
-        return [[topic, number, offset] for (topic, number), offset in self._offsets.items()]
+        places = [
+            _Place(*key, offset, *self._times.get(key, (0, 0)), key in self._rereading)
+            for key, offset in self._offsets.items()
+        ]
+        return [list(place) for place in to_builtins(places)]
 
     def saved(self) -> None:
         self.wants_checkpoint = False
@@ -107,35 +141,56 @@ class KafkaFeed(Feed):
 
     def _lines(self, messages: list[Any]) -> bytes:
         lines: list[bytes] = []
+        rewound: set[Key] = set()
         for message in messages:
             if (error := message.error()) is not None:
                 self._trouble(error)
                 continue
-            if (key := (message.topic(), message.partition())) not in self._assigned:
-                continue  # its partition was handed over while it waited
+            if (
+                key := (message.topic(), message.partition())
+            ) not in self._assigned or key in rewound:
+                continue  # its partition was handed over or rewound while it waited
             # The broker's time, unlike this clock's, is the same when a message is read again.
-            kind, milliseconds = message.timestamp()
-            seconds = (
-                (milliseconds + 0.5) / 1000 if kind and 0 < milliseconds < 2**43 else time.time()
-            )
+            sort, stamp = message.timestamp()
+            stamp, offset = stamp if sort and 0 < stamp < 2**43 else 0, message.offset()
+            wanted, (last, newest) = self._offsets.get(key, offset), self._times.get(key, (0, 0))
+            self._is_cut_off = False
+            if offset == wanted - 1 and last and last == stamp:
+                continue
+            if offset < wanted:
+                self._rewind(key)
+                rewound.add(key)
+                continue
+            if offset > wanted and key not in self._rereading:
+                self._explain_gap(key)
+            self._offsets[key], self._times[key] = offset + 1, (stamp, max(stamp, newest))
+            if key in self._rereading and 0 < stamp <= newest:
+                lines.append(DUPLICATE)
+                continue
+            self._rereading.discard(key)
+            seconds = (stamp + 0.5) / 1000 if stamp else time.time()
             lines += self._payloads.lines(key[0], message.value() or b"", seconds)
-            offset = message.offset()
-            if self._offsets.get(key, offset) != offset:
-                self._explain_jump(key, offset)
-            self._offsets[key] = offset + 1
         data = b"\n".join([*lines, b""])
         if data:
             self._mean_bytes = len(data) / len(messages)
             self._rows_a_message = len(lines) / len(messages)
         return data
 
-    def _explain_jump(self, key: Key, offset: int) -> None:
+    def _rewind(self, key: Key) -> None:
+        self._complaints.warn(
+            f"partition {key[1]} of {key[0]} was cut back or made again, as it no longer has "
+            f"offset {self._offsets.pop(key) - 1} as it was; mining the newer messages"
+        )
+        # With no timestamp saved, the checkpoint is at least no older than what it holds.
+        self._times[key] = 0, self._times.get(key, (0, 0))[1] or self._saved_at
+        self._rereading.add(key)
+        self._consumer.seek(self._partition(*key))
+
+    def _explain_gap(self, key: Key) -> None:
         """Warn of lost messages. Compaction and transactions also leave gaps, which are no loss."""
-        wanted, place = self._offsets[key], f"partition {key[1]} of {key[0]}"
         first, _ = self._consumer.get_watermark_offsets(self._partition(*key), cached=True)
-        if offset < wanted:
-            self._complaints.warn(f"{place} has gone back from offset {wanted} to {offset}")
-        elif first > wanted:
+        if first > (wanted := self._offsets[key]):
+            place = f"partition {key[1]} of {key[0]}"
             self._complaints.warn(f"{place} deleted offsets {wanted} to {first - 1} unread")
 
     def _count(self) -> None:
@@ -153,6 +208,12 @@ class KafkaFeed(Feed):
         start = self._offsets.get((topic, number), self._kafka.OFFSET_BEGINNING)
         return self._kafka.TopicPartition(topic, number, start)
 
+    def _start_of(self, key: Key) -> Any:
+        """Return where to take a partition up: at the message mined last, if that is known."""
+        place = self._partition(*key)
+        place.offset -= bool(self._times.get(key, (0, 0))[0] and place.offset > 0)
+        return place
+
     def _find_partitions(self) -> None:
         found, complete = set(), True
         try:
@@ -163,12 +224,13 @@ class KafkaFeed(Feed):
                     self._complaints.warn(f"waiting for the topic {topic} on {self._servers}")
                     complete = False
             self._skip_old(found)
+            self._is_cut_off = False
         except (self._kafka.KafkaException, TypeError):
             self._complaints.warn(f"cannot reach Kafka at {self._servers}; trying again")
             found, complete = set(), False
         self._look_at = time.monotonic() + _METADATA_SECONDS[complete]
         if new := found - self._assigned:
-            self._consumer.incremental_assign([self._partition(*key) for key in new])
+            self._consumer.incremental_assign(list(map(self._start_of, new)))
             self._assigned |= new
             log.info("reading %d partitions of %s", len(self._assigned), self.name)
 
@@ -180,6 +242,7 @@ class KafkaFeed(Feed):
             self._skips_old, self.wants_checkpoint = False, bool(keys)
 
     def _trouble(self, error: Any) -> None:
+        self._is_cut_off |= error.code() == self._kafka.KafkaError._ALL_BROKERS_DOWN
         refused = error.code() == self._kafka.KafkaError._AUTHENTICATION and not self._assigned
         if error.fatal() or refused:
             self._refusal = f"Kafka at {self._servers}: {error.str()}"
@@ -191,6 +254,8 @@ def _settings(job: Job) -> dict[str, Any]:
     source, settings = job.source, dict[str, Any](_TUNING)
     files = {"ca": source.ca, "certificate": source.certificate, "key": source.key}
     settings |= {f"ssl.{name}.location": str(job.folder / f) for name, f in files.items() if f}
+    if (passphrase := source.passphrase(job.folder)) is not None:
+        settings["ssl.key.password"] = passphrase
     if source.has_certificates:
         settings["security.protocol"] = "ssl"
     if (password := source.password(job.folder)) is not None:
@@ -198,12 +263,16 @@ def _settings(job: Job) -> dict[str, Any]:
         settings |= {"sasl.username": source.username, "sasl.password": password}
     for name, value in _flat(source.options).items():
         if any(word in name for word in _SECRET_WORDS):
-            raise InputError(f"{name} does not belong in a job file; use password_env or _file")
+            raise InputError(f"{name} does not belong in a job file; use options_env or _file")
         if name == "group.id":
             raise InputError("a consumer group is named by the key 'group', not among the options")
         settings[name] = value
+    for name, variable in _flat(source.options_env).items():
+        settings[name] = read_secret(str(variable), None, job.folder, "options")
+    for name, file in _flat(source.options_file).items():
+        settings[name] = read_secret(None, str(file), job.folder, "options")
     offsets = {"enable.auto.commit": False, "enable.auto.offset.store": False}
-    if source.group:
+    if source.group and settings.get("group.protocol") != "consumer":  # whose broker assigns
         # Only the partitions that move stop, and they do so while the group can take a commit.
         settings["partition.assignment.strategy"] = "cooperative-sticky"
     return settings | offsets | {"auto.offset.reset": "earliest"}

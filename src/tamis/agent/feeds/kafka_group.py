@@ -62,10 +62,12 @@ class GroupFeed(KafkaFeed):
         except (self._kafka.KafkaException, TypeError):  # None is its word for a timeout
             self._complaints.warn("cannot learn where the group has come to; joining it again")
             keys, reached, self._look_at = set(), {}, 0
-        self._offsets |= {key: max(at, self._offsets.get(key, 0)) for key, at in reached.items()}
+        for key, offset in reached.items():
+            if offset > self._offsets.get(key, -1):
+                self._offsets[key], self._times[key] = offset, (0, self._times.get(key, (0, 0))[1])
         self.wants_checkpoint |= bool(self._assigned)  # the rebalance may have refused a commit
         self._assigned |= keys
-        consumer.incremental_assign([self._partition(*key) for key in _keys(partitions)])
+        consumer.incremental_assign(list(map(self._start_of, _keys(partitions))))
         log.info("reading %d partitions of %s", len(self._assigned), self.name)
 
     def _taken(self, consumer: Any, partitions: list[Any]) -> None:

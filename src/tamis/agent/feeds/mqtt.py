@@ -12,7 +12,7 @@ import msgspec
 
 from tamis.agent.feeds.base import Chunk, Feed
 from tamis.agent.feeds.commits import CommitSchedule
-from tamis.agent.feeds.payloads import DUPLICATE, FILTERED, Payloads, chunk_of
+from tamis.agent.feeds.payloads import DUPLICATE, FILTERED, RESPONSE, Payloads, chunk_of
 from tamis.agent.feeds.spool import Spool
 from tamis.agent.feeds.subscriber import Subscriber
 from tamis.agent.job import Job
@@ -52,6 +52,7 @@ class MqttFeed(Feed):
             raise InputError("spool is 64KiB or more")
         self._client_id = job.source.client_id
         self._is_own = _matcher(job.output_topics)
+        self._is_asked = job.output.requests is not None
         self._is_excepted = _matcher(job.source.except_topic)
         self._was_subscribed = _matcher([])
         self._unacknowledged: list[tuple[int, bytes]] = []
@@ -61,6 +62,19 @@ class MqttFeed(Feed):
         """Each topic's last payload, or its checksum."""
         self._retry_at = self._calm_at = 0.0
         self._schedule, self._complaints, self._saving = CommitSchedule(), Complaints(), 0
+
+    @property
+    def connected(self) -> bool:
+        return self._subscriber.connected and not self.overloaded
+
+    def follows(self, name: str, position: Any) -> bool:
+        """The spool is this device's, and a broker says itself whether it knows the session."""
+        if name.startswith("mqtt") and isinstance(position, dict) and "filters" not in position:
+            # In 0.1.0, only the name held them.
+            topics = self._subscriber.topics
+            is_same = name.partition(" ")[2] == " ".join(topics)
+            position["filters"] = topics if is_same else name.split()[1:]
+        return name.startswith("mqtt")
 
     def restore(self, position: Any, received: int) -> None:
         place = msgspec.convert(position, _Place)
@@ -213,7 +227,7 @@ class MqttFeed(Feed):
             if message.qos:
                 self._unacknowledged.append((number, payload))
                 self._seen_ids[number] = 1
-            if self._is_own(topic):
+            if self._is_own(topic) or (self._is_asked and payload.startswith(RESPONSE)):
                 continue
             if is_repeat or self._is_excepted(topic):
                 lines.append(DUPLICATE if is_repeat else FILTERED)

@@ -17,6 +17,8 @@ from tamis.pipeline.stages.base import RECEIVED_AT, TOPIC, VALUE
 
 # These marks wait in line among the rows, so that the account of them survives a crash too.
 DUPLICATE, FILTERED, _REJECTED = b"=", b"-", b"!"
+RESPONSE = b'{"from":"tamis",'
+"""Begins an agent's response to a request, whose topic a subscription may happen to match."""
 _MARK = re.compile(rb"\n[^{]")
 _NUMBER = re.compile(PLAIN_NUMBER.encode())
 _JSON_NUMBER = re.compile(rb"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
@@ -50,6 +52,8 @@ class Payloads:
         """Return a line for each row of a message, without line ends."""
         if len(payload) > self._limit:
             return [rejected(topic, too_long(self._limit))]
+        if payload[:1] == b"\0":
+            payload = _unframed(payload)
         if self._as_sent and payload[:1] == b"{" and b"\n" not in payload and b"\r" not in payload:
             return [payload]
         try:
@@ -90,6 +94,11 @@ def chunk_of(data: bytes) -> Chunk:
     reasons = [line[1:].decode(errors="replace") for line in lines if line[:1] == _REJECTED]
     rows = b"".join(line + b"\n" for line in lines if line[:1] == b"{")
     return Chunk(rows, reasons, lines.count(DUPLICATE), filtered=lines.count(FILTERED))
+
+
+def _unframed(payload: bytes) -> bytes:
+    """Drop the zero byte and four of a schema's number that Schema Registry puts before JSON."""
+    return payload[5:] if payload[5:6] in (b"{", b"[") else payload
 
 
 def _items(payload: bytes) -> list[bytes]:

@@ -16,7 +16,7 @@ from tamis.sources.streams import CHUNK_BYTES, widen_pipe
 class PipeFeed(Feed):
     """Lines from a pipe. They cannot be read again, so it has no position."""
 
-    name = "standard input"
+    name, can_replay = "standard input", False
 
     def __init__(self, source: Source) -> None:
         self._cutter, self._first = LineCutter(size_limit(source)), True

@@ -45,6 +45,14 @@ class TailFeed(Feed):
             rf"{stem}(?:{suffix}[.\-_]([\d\-_.T:]+)|[.\-_]([\d\-_.T:]+){suffix})"
         )
 
+    def follows(self, name: str, position: Any) -> bool:
+        if name == self.name:
+            return True
+        with suppress(OSError, msgspec.ValidationError), self._path.open("rb") as file:
+            place = msgspec.convert(position, _Place)
+            return place.offset > 0 and _mark(file.fileno(), place.offset) == place.mark
+        return False
+
     def restore(self, position: Any, received: int) -> None:
         self._place = msgspec.convert(position, _Place)
 

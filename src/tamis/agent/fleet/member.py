@@ -16,6 +16,7 @@ from tamis.agent.fleet.router import Router
 from tamis.agent.fleet.uploader import Snapshots, Uploader
 from tamis.agent.job import Job, Server
 from tamis.agent.log import log
+from tamis.agent.orders import Order
 from tamis.agent.pacing import Periodic
 from tamis.agent.probes import Probe
 from tamis.agent.runner import Agent
@@ -69,6 +70,11 @@ class Member(Agent):
         if self._joined:
             self._fleet_models.save()
 
+    def obey(self, order: Order) -> str:
+        self._router.take_back()
+        self._offered = None
+        return super().obey(order)
+
     def summary(self) -> dict[str, Any]:
         state = super().summary()
         self._fleet_models.add_results(state, self._pipelines)
@@ -76,19 +82,21 @@ class Member(Agent):
 
     def _join(self, stack: ExitStack) -> None:
         job, server, feed, header = self.job, self._server, self.ingest.feed, self.header
-        self.save()  # a lineage that a server has heard of must outlive a crash
+        self._given_room(self.save)  # a lineage that a server has heard of must outlive a crash
         links = open_links(job, server, self.folder.identity)
         for link in links:
             stack.callback(link.close)
         report = replace(first_report(job, feed, links[0].name), lineage=header.lineage)
         probes = server.offload == "always" or not feed.waits
         self._uploader = Uploader(links, replace(report, began=self._began_at), self._every, probes)
+        if not self.changes.is_same:  # its miners stand at the old job's places
+            (job.state / "fleet").unlink(missing_ok=True)
         self._fleet_models = FleetModels(job.state, header.lineage, len(self._pipelines))
         self._router = Router(
             self, self._pipelines, self._uploader, server.offload, self._new_epoch
         )
         stack.callback(self._router.close)
-        self.governor.decide, self.ingest.on_mined = self._router.decide, self._predict
+        self.governor.decide = self._router.decide
         self.outputs.beside = lambda branch: self._fleet_models.result(
             branch.place, branch.pipeline
         )
@@ -214,11 +222,10 @@ class Member(Agent):
                 branch.follow(plan, part)
             fleet_models.fit(branch.place, budget - branch.pipeline.miner.memory)
 
-    def _predict(self, branch: Branch, mined: Mined) -> None:
-        if self.job.output.predictions is not None:
-            self.outputs.predictions(
-                branch, self._fleet_models.advise(branch.place, branch.pipeline, mined)
-            )
+    def _mined(self, branch: Branch, mined: Mined) -> None:
+        if self.job.output.predictions is not None and branch.pipeline.task.label_column:
+            mined = self._fleet_models.advise(branch.place, branch.pipeline, mined)
+        super()._mined(branch, mined)
 
     def _consider_moving(self) -> None:
         if self._uploader.has_lost_job:

@@ -25,6 +25,7 @@ class RemotePipeline(Pipeline):
         super().__init__(
             pipeline.task, pipeline.miner, pipeline.stages, pipeline.account, pipeline.sieve
         )
+        self.labels, self.answers = pipeline.labels, pipeline.answers
         self.mode: Mode = "here"
         self.forward: Callable[[Call, pa.RecordBatch | None], None] = lambda call, rows: None
         self._place, self._away = place, 0.0
@@ -39,6 +40,7 @@ class RemotePipeline(Pipeline):
         """The share of its rows that the stages have let through."""
         account = self.account
         dropped = account.filtered + account.aggregated if self.stages else 0
+        dropped *= self.labels is None or not self.labels.joins  # the join needs the rows as read
         return 1 - dropped / (dropped + super().passed + 1)
 
     def row_bytes(self) -> float:

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from tamis.agent.fleet.link import Link
 from tamis.core.errors import TamisError
+from tamis.core.task import Mined
 from tamis.wire.client import Unreachable
 from tamis.wire.messages import Refusal
 from tamis.wire.packets import pack, unpack
@@ -167,7 +168,8 @@ class Session:
         elif done.seconds > 2 * _PACKET_SECONDS and self.is_warm:
             self._minable = nbytes // 2
         answers = decode_answers(done.answered, parts[: 2 * len(done.answered)])
-        return answers, parts[2 * len(answers) :]
+        told = [Answer(place, Mined(events=events)) for place, events in done.events]
+        return answers + told, parts[2 * len(answers) :]
 
     def _send(self, method: str, path: str, body: bytes) -> bytes:
         for pause in _RETRY_SECONDS:

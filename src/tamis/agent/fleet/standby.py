@@ -158,7 +158,8 @@ class Standby:
             raise InputError(f"refusing job {header.job!r}, which is not this agent's")
         if not own.portable or sender.source != own.source:
             raise InputError(f"refusing a job that reads {sender.source}")
-        Ingest(self._job).restore(checkpoint)
+        if not (changes := Ingest(self._job).restore(checkpoint)).is_same:
+            raise InputError(f"refusing a job that differs: {'; '.join(changes.notes)}")
 
     def _wait(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds

@@ -44,6 +44,7 @@ class Aggregate(Stage):
     A window closes once three rows running are past its end and the `grace` steps after it, so one
     wild time closes nothing. It also closes when the stream is idle. Rows that come later are late,
     until a run of them from far back shows that the clock was wrong.
+    By time of arrival, none is late.
 
     >>> stage = Aggregate({"mean": "avg(x)"}, Clock.of("t", 10), by=[])
     >>> rows = pa.record_batch({"t": [1, 2, 11, 12, 13], "x": [1, 2, 7, 7, 7]})
@@ -51,7 +52,7 @@ class Aggregate(Stage):
     [{'t': 0, 'mean': 1.5}]
     """
 
-    needs_every_row = True
+    needs_every_row = combines_rows = True
 
     def __init__(
         self,
@@ -95,7 +96,12 @@ class Aggregate(Stage):
     def _rows_to_set_back(self, runs: Runs) -> int | None:
         """Return how many rows come before the one that sets the clock back, if one does."""
         steps = runs.steps[runs.row_places()]
-        if not len(turns := np.flatnonzero(self._follow(steps)[1] > _SET_BACK_ROWS)):
+        open_from, behind = self._follow(steps)
+        # No row arrives before the last one did, so one that seems to shows the clock's step.
+        is_arrival = self._clock.time == RECEIVED_AT
+        if not len(
+            turns := np.flatnonzero(steps < open_from if is_arrival else behind > _SET_BACK_ROWS)
+        ):
             return None
         return int(turns[0] if runs.timed is None else np.flatnonzero(runs.timed)[turns[0]])
 

@@ -13,7 +13,7 @@ from tamis.columns.tables import find_column, fold_name
 from tamis.core.needs import Needs
 from tamis.pipeline.account import Account
 
-TOPIC, RECEIVED_AT, VALUE = "topic", "received_at", "value"
+TOPIC, RECEIVED_AT, VALUE, KEY = "topic", "received_at", "value", "key"
 
 
 class Tick(NamedTuple):
@@ -33,8 +33,11 @@ class Stage(ABC):
 
     needs_every_row: ClassVar[bool] = False
     """Whether it remembers rows, so that no sieve may stand before it."""
+    combines_rows: ClassVar[bool] = False
     reads: tuple[str, ...] = ()
     """The columns that it uses."""
+    terms = ""
+    """Equal for two stages if one can go on with what the other remembers."""
 
     @abstractmethod
     def needs(self, after: Needs) -> Needs:

@@ -15,9 +15,8 @@ from tamis.core.budget import require
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
 from tamis.pipeline.account import Account
-from tamis.pipeline.stages.base import RECEIVED_AT, TOPIC, VALUE, Stage, Tick, spelt_as
+from tamis.pipeline.stages.base import KEY, RECEIVED_AT, TOPIC, VALUE, Stage, Tick, spelt_as
 
-KEY = "key"
 _Cell = float | str | None
 _Row = tuple[int, str, list[_Cell]]
 
@@ -42,7 +41,7 @@ class Pivot(Stage):
     [{'key': 'a', 'heat': 20.0, 'damp': 45.0}]
     """
 
-    needs_every_row = True
+    needs_every_row = combines_rows = True
 
     def __init__(
         self,
