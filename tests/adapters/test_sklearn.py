@@ -134,3 +134,14 @@ def test_the_sieve_feeds_a_forecast():
     search.fit(series[:-5], series["line load"][5:])
     assert search.best_params_ == {"sieve__error": 0.005}
     assert search.best_score_ > 0.9
+
+
+@pytest.mark.parametrize("scale", [True, False])
+def test_the_clusterer_transforms_and_scores_as_k_means(scale):
+    X = make_classification(900, 4, n_classes=2, random_state=0)[0] * [1, 2, 3, 4]
+    model = Clusterer(n_clusters=5, scale=scale).fit(X)
+    gaps = (X[:, np.newaxis] - model.cluster_centers_) / (X.std(axis=0) if scale else 1)
+    distances = np.linalg.norm(gaps, axis=2)
+    np.testing.assert_allclose(model.transform(X), distances, atol=1e-4)
+    assert model.transform(X).argmin(axis=1).tolist() == model.predict(X).tolist()
+    assert model.score(X) == pytest.approx(-np.square(distances.min(axis=1)).sum(), rel=1e-4)

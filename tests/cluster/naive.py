@@ -7,20 +7,21 @@ import numpy as np
 
 def lwc(rows, threshold, vector):
     """Steps 2 to 7 of the paper. Returns the centres and their weights."""
-    centres, weights = [], []
-    for given in rows:
+    centres, members = [], []
+    for row in rows:
         first = len(centres) - len(centres) % vector
-        gaps = [np.nansum(np.square(given - centre)) ** 0.5 for centre in centres[first:]]
-        # A missing cell is taken from the nearest centre.
-        row = np.where(np.isnan(given), centres[first + np.argmin(gaps)] if gaps else 0, given)
-        if gaps and min(gaps) <= threshold:
-            slot = first + int(np.argmin(gaps))
-            centres[slot] = (centres[slot] * weights[slot] + row) / (weights[slot] + 1)
-            weights[slot] += 1
-        else:
-            centres.append(row)
-            weights.append(1)
-    return np.array(centres), np.array(weights)
+        gaps = [np.nansum(np.square(row - centre)) ** 0.5 for centre in centres[first:]]
+        slot = first + int(np.argmin(gaps)) if gaps else None
+        guessed = (np.isnan(members[slot]).all(axis=0) & ~np.isnan(row)).sum() if gaps else 0
+        if not gaps or min(gaps) ** 2 + guessed > threshold**2 * np.mean(~np.isnan(row)):
+            # A cell that no row has had is taken from the nearest centre.
+            centres.append(centres[slot] if gaps else np.zeros(len(row)))
+            members.append([])
+            slot = -1
+        members[slot].append(row)
+        means = np.ma.masked_invalid(members[slot]).mean(axis=0)
+        centres[slot] = np.where(means.mask, centres[slot], means.data)
+    return np.array(centres), np.array(list(map(len, members)))
 
 
 def squared_error(points, weights):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import tamis
-from tamis.miners.cluster.micro_clusters import MicroClusters
+from tamis.miners.cluster.learner import Learner
 from tests.cluster import naive
 from tests.cluster.streams import CORNERS, agreement, around, assert_finds, means_of, mined
 from tests.conformance.subjects import mixed_rows
@@ -60,7 +60,7 @@ def test_a_few_repeated_values_are_each_a_cluster():
 def test_weights_and_means_stay_exact_on_a_long_steady_stream():
     rows, groups = around(CORNERS * 3, 400_000)
     clusterer = mined(rows, "32KiB")
-    assert clusterer._model.micro.state["stride"] > 1
+    assert clusterer._model.own["stride"] > 1
     ids = clusterer.predict(CORNERS * 3, k=4)
     weights = clusterer.clusters(4)["weight"].to_numpy()
     np.testing.assert_allclose(weights[ids], np.bincount(groups), rtol=1e-4)
@@ -75,7 +75,7 @@ def test_a_long_stream_is_the_same_in_any_batches_and_across_a_save():
     clusterer = tamis.Clusterer("12KiB")
     for part in np.array_split(rows[:40_000], 173):
         clusterer.update(part)
-    assert clusterer._model.micro.state["stride"] > 1
+    assert clusterer._model.own["stride"] > 1
     clusterer = tamis.from_bytes(clusterer.to_bytes())
     for row in rows[40_000:]:
         clusterer.update_one(row)
@@ -259,7 +259,7 @@ def test_an_interrupt_between_frames_loses_no_later_row(monkeypatch):
     rows = around(CORNERS, 3000)[0]
     clusterer = mined(rows[:300], "4KiB")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(MicroClusters, "end_frame", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(Learner, "end_frame", Mock(side_effect=KeyboardInterrupt))
         clusterer.update(rows * np.arange(3000)[:, np.newaxis])
     clusterer, before = clusterer.copy(), clusterer.rows
     clusterer.update_one(rows[0])

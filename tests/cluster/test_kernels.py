@@ -25,14 +25,15 @@ def weighted(seed, count, width):
 @given(seeds, widths, st.booleans())
 def test_a_frame_follows_the_papers_rule(seed, width, published):
     rows = np.random.default_rng(seed).normal(size=(120, width))
+    rows[1::7, 1::2] = np.nan if seed % 2 else 0
     clusterer = mined(rows[:3], "1MiB", max_centers=128, interval=10**6, published=published)
-    rows[1::7, 1::2] = np.nan
-    model = clusterer._settled().micro
+    model = clusterer._settled()
     model.hold(model.centres().take(np.arange(0)))
     model.scaler[OFFSET], model.scaler[FACTOR] = 0, 1
     model.control["threshold"] = threshold = 0.25 * width**0.9
     rows.flags.writeable = False
-    model.learn(rows)
+    model.fewest = 0
+    model.learn(rows, None)
     centres, weights = naive.lwc(rows, threshold, vector=32 if published else 128)
     assert model.centres().weights.tolist() == weights.tolist()
     np.testing.assert_allclose(model.centres().points, centres, atol=1e-5)

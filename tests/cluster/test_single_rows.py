@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import tamis
-from tamis.miners.cluster import micro_clusters as model
+from tamis.miners.cluster import learner
 from tests.cluster.streams import CORNERS, agreement, around, mined
 
 
 @pytest.fixture
 def reclusterings(monkeypatch):
-    monkeypatch.setattr(model, "macro_clusters", counted := Mock(wraps=model.macro_clusters))
+    monkeypatch.setattr(learner, "search", counted := Mock(wraps=learner.search))
     return counted
 
 
@@ -91,3 +91,19 @@ def test_an_answer_too_large_for_the_budget_is_not_kept():
     clusterer = mined(around(CORNERS, 3000)[0], "4KiB")
     clusterer.predict(CORNERS, k=20)
     assert clusterer._answer is None
+
+
+@pytest.mark.parametrize("k", [None, 4])
+def test_a_steady_stream_is_followed_until_it_changes(k, reclusterings):
+    rows, groups = around(CORNERS * 2, 22_000)
+    clusterer = mined(rows[:20_000], "64KiB", k=k)
+    searches = reclusterings.call_count
+    for batch in np.split(rows[20_000:], 50):
+        clusterer.update(batch)
+        answers = clusterer.predict(rows)
+    assert reclusterings.call_count == searches
+    assert agreement(answers, groups) == 1
+    assert answers.tolist() == mined(rows, "64KiB", k=k).predict(rows).tolist()
+    clusterer.update(around([[20, 70]], 300)[0])
+    assert len(clusterer.clusters()) == (k or 5)
+    assert reclusterings.call_count > searches

@@ -89,3 +89,12 @@ def test_forgets_by_event_time_whatever_one_timestamp_says(wild):
 def test_a_half_life_in_time_needs_times():
     with pytest.raises(tamis.InputError, match="needs each row's time"):
         mined([[1.0]], half_life="1h")
+
+
+@pytest.mark.parametrize("count", [100, 5000])
+@pytest.mark.parametrize("half_life", [500, "1m"])
+def test_a_model_takes_on_a_half_life(half_life, count):
+    clusterer = mined(around(CORNERS[:2], count)[0]).with_half_life(half_life)
+    assert_finds(clusterer, CORNERS[:2], within=0.6)
+    clusterer.update(around(CORNERS[2:], 9000)[0], time=1.7e9 + np.arange(9000))
+    assert_finds(tamis.from_bytes(clusterer.to_bytes()), CORNERS[2:], within=0.6)

@@ -126,7 +126,7 @@ X[::50, 0], X[5, 1] = np.nan, 1e12
 clusterer = tamis.Clusterer("12KiB", max_centers=128)
 clusterer.update(X)
 print(len(set(clusterer.predict(X[:50]))), len(clusterer.clusters(5)))
-print(clusterer._model.micro.state["stride"] > 0)
+print(clusterer._model.own["stride"] > 0)
 """
     assert python(code, NUMBA_DISABLE_JIT="1").stdout.split() == ["3", "5", "True"]
 

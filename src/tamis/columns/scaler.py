@@ -28,7 +28,7 @@ _SPIKE_YARDSTICKS = 25.0
 _SPIKE_SHARE = 0.03
 _SEED_TRIM = 0.05  # the first rows can hold more than their share of spikes by chance
 _SEED_WEIGHT = 0.01  # of a row: enough to steady the yardstick, too little to move the spread
-_LARGEST = 1e140  # a larger value would overflow the squares, and counts as missing
+LARGEST = 1e140  # a larger value would overflow the squares, and counts as missing
 _ROUNDING = 1e-13  # a spread this small beside the mean is a constant with rounding noise
 
 
@@ -41,7 +41,7 @@ def observe(scaler: Scaler, rows: Features, row: int, weight: float) -> bool:
     woke = False
     for column in range(scaler.shape[1]):
         value = rows[row, column]
-        if not abs(value) < _LARGEST:
+        if not abs(value) < LARGEST:
             continue
         count, squares = scaler[COUNT, column], scaler[SQUARES, column]
         gap = value - scaler[MEAN, column]
@@ -117,7 +117,7 @@ def scaled(value: float, offset: float, factor: float) -> float:
     moved = (value - offset) * factor
     moved = moved if moved < FARTHEST else FARTHEST
     moved = moved if moved > -FARTHEST else -FARTHEST
-    return moved if abs(value) < _LARGEST else math.nan
+    return moved if abs(value) < LARGEST else math.nan
 
 
 def seed(scaler: Scaler, first: Features, each_column: bool) -> None:
@@ -126,7 +126,7 @@ def seed(scaler: Scaler, first: Features, each_column: bool) -> None:
     if not len(first):
         return
     values = first[:, : scaler.shape[1]]
-    usable = np.abs(values) < _LARGEST
+    usable = np.abs(values) < LARGEST
     counts = usable.sum(axis=0)
     ranked = np.sort(np.where(usable, values, np.inf), axis=0)
     cut = np.where(counts >= 8, np.ceil(_SEED_TRIM * counts), 0).astype(int)

@@ -6,7 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
 from sklearn.utils.validation import check_is_fitted
 
 from tamis.miners.cluster import model as cluster
@@ -16,7 +21,7 @@ from tamis.sklearn.inputs import checked_rows, roles_for
 Labels = NDArray[np.int64]
 
 
-class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
+class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
     """Clusters rows in one pass, inside a memory budget.
 
     `n_clusters` is found if left out. Without `compute_labels`, `fit` saves the second pass that
@@ -66,6 +71,21 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "model_")
         return self._numbering.predict(checked_rows(self, X, reset=False))
 
+    def transform(self, X: Any) -> NDArray[np.float64]:
+        """Return each row's distance from each centre; with `scale`, in standard deviations."""
+        check_is_fitted(self, "model_")
+        return self._numbering.distances(checked_rows(self, X, reset=False))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return minus the sum of the rows' squared distances from their centres, as `KMeans`."""
+        check_is_fitted(self, "model_")
+        distances = self._numbering.distances(checked_rows(self, X, reset=False))
+        return -float(np.square(distances.min(axis=1)).sum())
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_clusters_
+
     @property
     def n_clusters_(self) -> int:
         """How many clusters there are."""
@@ -77,7 +97,7 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         """Each cluster's mean of each feature. With categories, an array of objects."""
         check_is_fitted(self, "model_")
         ids, _, *features = self._numbering.clustering.columns().values()
-        is_numbers = all(isinstance(feature[0], float) for feature in features)
+        is_numbers = not any(isinstance(mean, str) for feature in features for mean in feature)
         means = np.array(features, np.float64 if is_numbers else object).T
         return means[np.searchsorted(ids, self._numbering.ids)]
 
@@ -126,6 +146,10 @@ class _Numbering:
 
     def predict(self, rows: Any) -> Labels:
         return self._numbered(self.clustering.predict(rows))
+
+    def distances(self, rows: Any) -> NDArray[np.float64]:
+        by_id = self.clustering.distances(rows, self._model.settings.scale)
+        return by_id[:, self.ids.argsort().argsort()]
 
     def close_gaps(self, rows: Any) -> Labels:
         """Label the rows, giving the last numbers to any clusters that none of them is in."""

@@ -6,7 +6,7 @@ the newborn centres.
 
 On a steady stream most rows need not search even those. Of the rows inside an anchor's gate,
 one in `stride` joins a centre and stands for `stride` rows. The anchor's pool keeps the sum and the
-count by which that is off, and `with_pools` gives them back, so a branch's weight and mean are
+count by which that is off, and `empty_pools` gives them back, so a branch's weight and mean are
 exact and only their split among its centres is estimated.
 
 `anchors[block, :, lane]` holds -2 times the anchor, then its `LENGTH`, `START` and `GATE`.
@@ -21,7 +21,6 @@ from tamis.columns.neighbours import (
     Blocks,
     Point,
     Present,
-    from_blocks,
     nearest_on,
     to_blocks,
 )
@@ -44,6 +43,8 @@ ROWS_AT_ONCE = 4
 NO_ROUTE = -1
 
 _ANCHOR_BITS = 255
+_FOUR, _LANE = np.uint64(4), np.uint64(15)  # unsigned, so that indexing tests for no negative
+_SAMPLED_PRESENCE = 0.9  # a pool corrects a mean as if every row had every cell
 _LONGEST_STRIDE = 32
 _SAMPLES = 2048  # for all centres together, and within the bounds below for each
 _SAMPLES_A_CENTRE = 4, 8
@@ -66,18 +67,13 @@ def place_anchors(anchors: Blocks, centres: Centres, widest_first: Labels, k: in
     stride = min(max(centres.weights.mean() / samples, 1), _LONGEST_STRIDE) if k else 1
     stride = 1 << int(stride).bit_length() - 1
     gated = (branches.weights > _SAMPLES_A_BRANCH * stride) & _are_even(centres, labels, branches)
+    if branches.present is not None:
+        seen = branches.present > 0
+        gated &= branches.present.min(axis=1, where=seen, initial=1) > _SAMPLED_PRESENCE
     borders = widest_first[: max(k - 1, 0)]
     gated[labels[borders[~starts[borders + 1]]]] = False  # these hold more than one cluster
     _write(anchors, branches, np.flatnonzero(starts), gated & (stride > 1))
     return stride
-
-
-def follow_centres(anchors: Blocks, centres: Centres) -> None:
-    """Move the anchors to where their branches are now."""
-    table = from_blocks(anchors, len(anchors) * LANES)
-    branches = centres.pooled(_branch_of_each(anchors, centres.size))
-    starts, gates = table[: branches.size + 1, START], table[: branches.size, GATE]
-    _write(anchors, branches, starts, gates > 0)
 
 
 def _write(
@@ -93,14 +89,6 @@ def _write(
     to_blocks(table, out=anchors)
 
 
-def _branch_of_each(anchors: Blocks, count: int) -> Labels:
-    """Return each centre's branch, or -1 for one that no anchor covers."""
-    starts = anchors[:, START].ravel().astype(np.int64)
-    labels = np.full(count, -1)
-    labels[starts[0] : starts[-1]] = np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
-    return labels
-
-
 def _are_even(centres: Centres, labels: Labels, branches: Centres) -> NDArray[np.bool_]:
     """Tell which branches have no lumps, which sampling would blur."""
     inside = np.bincount(labels, centres.weights * centres.spreads)
@@ -108,22 +96,51 @@ def _are_even(centres: Centres, labels: Labels, branches: Centres) -> NDArray[np
     return np.less_equal(branches.weights * branches.spreads, most)
 
 
-def with_pools(centres: Centres, anchors: Blocks, pools: NDArray[np.float32]) -> Centres:
+@inline
+def empty_pools(centres: Blocks, tallies: NDArray[Any], anchors: Blocks, pools: Blocks) -> None:
     """Spread each pool over its branch."""
-    if not pools.any():
-        return centres
-    labels = _branch_of_each(anchors, centres.size)
-    branches = centres.pooled(labels)
-    sums, counts = pools[: branches.size, :-1], pools[: branches.size, -1].astype(np.float64)
-    # A burst can leave a light branch owing more than it has; all centres then share the rest.
-    weights = np.maximum(branches.weights + counts, branches.weights / 2)
-    divisor = np.maximum(weights, np.abs(counts))[:, np.newaxis] + 1e-30
-    shifts = (sums - counts[:, np.newaxis] * branches.points) / divisor
-    growth = np.append(weights / (branches.weights + 1e-30), 1)[labels] * centres.weights
-    growth *= max(centres.weights.sum() + counts.sum(), 0) / (growth.sum() + 1e-30)
-    points, covered = centres.points.copy(), labels[labels >= 0]
-    points[: len(covered)] += shifts.astype(np.float32).take(covered, axis=0)
-    return centres._replace(points=points, weights=growth)
+    width, unpaid = centres.shape[1], 0.0
+    for anchor in range(len(pools) - 1):
+        first = np.uint64(anchors[anchor >> 4, START, anchor & 15])
+        stop = np.uint64(anchors[(anchor + 1) >> 4, START, (anchor + 1) & 15])
+        rows, before = float(pools[anchor, width]), 1e-30
+        for slot in range(first, stop):
+            before += tallies[slot]["weight"]
+        # A burst can leave a light branch owing more than it has; all centres then share the rest.
+        after = max(before + rows, before / 2)
+        unpaid += after - (before + rows)
+        for feature in range(np.uint64(width)):
+            total = 0.0
+            for slot in range(first, stop):
+                total += tallies[slot]["weight"] * centres[slot >> _FOUR, feature, slot & _LANE]
+            shift = (pools[anchor, feature] - rows * total / before) / max(after, abs(rows))
+            for slot in range(first, stop):
+                centres[slot >> _FOUR, feature, slot & _LANE] += np.float32(shift)
+            pools[anchor, feature] = 0
+        pools[anchor, width] = 0
+        for slot in range(first, stop):
+            tallies[slot]["weight"] *= after / before
+    total = 1e-30
+    for tally in tallies:
+        total += tally["weight"]
+    for tally in tallies:
+        tally["weight"] *= max(1 - unpaid / total, 0.0)
+
+
+@inline
+def refit_anchors(anchors: Blocks, centres: Blocks, stretch: float) -> None:
+    """Put each anchor amid its centres, after a new scale has stretched squared distances."""
+    for anchor in range(len(anchors) * LANES - 1):
+        own = anchors[anchor >> 4, :, anchor & 15]
+        first, stop = int(own[START]), int(anchors[(anchor + 1) >> 4, START, (anchor + 1) & 15])
+        if stop > first:
+            own[LENGTH], own[GATE] = 0, own[GATE] * max(stretch, 1e-9)
+            for feature in range(centres.shape[1]):
+                mean = 0.0
+                for slot in range(first, stop):
+                    mean += centres[slot >> 4, feature, slot & 15] / (stop - first)
+                own[feature] = -2 * mean
+                own[LENGTH] += mean * mean
 
 
 @lean

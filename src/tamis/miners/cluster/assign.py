@@ -2,7 +2,7 @@
 
 One row is compared with 16 points at a time. A batch turns that round, and compares one point with
 16 rows, which spares each row the search for its least lane. Either way a distance is scaled up
-for the row's missing cells, and a row with no cell is at the mean.
+for the row's missing numbers, and a row with no cell is at the mean.
 """
 
 import numpy as np
@@ -36,10 +36,13 @@ def _nearest_to(
     row: Features, scaler: Scaler, blocks: Blocks, count: int, point: Point
 ) -> tuple[int, float]:
     width, missing = len(point), standardise(scaler, row, 0, point)
+    numbers = cells = max(scaler.shape[1], 1)
     for feature in range(width if missing == width else 0):
         point[feature] = 0
+    for feature in range(scaler.shape[1] if missing else 0):
+        cells -= point[feature] != point[feature]
     slot, squared = nearest(blocks, 0, count, point)
-    return slot, float(squared) * width / (width - missing % width)
+    return slot, float(squared) * numbers / max(cells, 1)
 
 
 @lean
@@ -75,15 +78,17 @@ def _fill_stage(rows: Features, scaler: Scaler, stage: Blocks) -> Lanes:
         for at in range(np.uint64(min(LANES, len(rows)))):
             stage[0, feature, at] = scaled(rows[at, feature], offset, factor)
     zero, one = splat(0.0), splat(1.0)
-    cells = zero
+    cells = numbers = zero
     for at in range(0, size, LANES):
         cells = cells + where_less(load(stage, at), splat(np.inf), one, zero)
+        numbers = cells if at < scaler.shape[1] * LANES else numbers
     if_missing = where_less(cells, one, one, zero)
     for at in range(0, size, LANES):
         values = load(stage, at)
         store(stage, at, where_less(values, splat(np.inf), values, zero))
         store(stage, size + at, zero - where_less(values, splat(np.inf), one, if_missing))
-    return where_less(cells, one, one, divide(splat(width), cells))
+    stretch = divide(splat(max(scaler.shape[1], 1)), where_less(numbers, one, one, numbers))
+    return where_less(cells, one, one, stretch)
 
 
 @inline

@@ -10,14 +10,15 @@ from tamis.columns.buffers import array_of
 from tamis.columns.encoding import Encoding
 from tamis.columns.neighbours import from_blocks, to_blocks
 from tamis.columns.rows import Rows
-from tamis.columns.scaler import Scaler, readable
+from tamis.columns.scaler import FACTOR, Scaler, readable
 from tamis.columns.tables import unique_name
 from tamis.core.errors import InputError
 from tamis.miners.cluster.assign import assign, nearest_to
 from tamis.miners.cluster.centres import Labels
+from tamis.miners.cluster.gaps import first_features, spreads_of_present
 from tamis.miners.cluster.kmeans import lloyd
 from tamis.miners.cluster.macro_clusters import MacroClusters
-from tamis.miners.cluster.partition import OUTLIER_SCORE, radii
+from tamis.miners.cluster.outliers import OUTLIER_SCORE, radii
 
 
 class Clustering:
@@ -27,21 +28,36 @@ class Clustering:
     """
 
     def __init__(
-        self, macro: MacroClusters, ids: Labels, scaler: Scaler, encoding: Encoding
+        self,
+        macro: MacroClusters,
+        ids: Labels,
+        scaler: Scaler,
+        encoding: Encoding,
+        weighed: bool = True,
     ) -> None:
-        by_id = np.argsort(ids)
-        self._ids, clusters = ids[by_id], macro.found.clusters.take(by_id)
+        """One that is not `weighed` is quicker to make, and only predicts and scores batches."""
+        by_id, found = np.argsort(ids), macro.found
+        self._ids, clusters = ids[by_id], found.clusters.take(by_id)
         self._scaler, self.encoding = scaler, encoding
+        self._absent: list[list[int]] = []  # the clusters and columns that have no mean
+        if len(ids) and macro.bulk.present is not None:
+            spreads = spreads_of_present(macro.bulk, found, encoding.numbers)
+            clusters = clusters._replace(spreads=spreads[by_id])
         self._blocks, self._radii = to_blocks(clusters.points), radii(clusters)
-        centres = macro.bulk.joined(macro.spikes)
         self._weights: NDArray[Any] = np.zeros(0)
-        if len(ids):
+        self.outliers = 0.0
+        """About how many of the rows learnt are outliers. Each counts in its nearest cluster."""
+        if len(ids) and weighed:
+            centres = macro.bulk.joined(macro.spikes)
             self._usual_gap = 2 * float(macro.bulk.variances().sum())  # squared, of two rows
             labels = lloyd(centres, clusters.points, rounds=1).labels
             self._weights = np.bincount(labels, centres.weights, len(ids)).round(6)
-        strays = macro.bulk.weights[macro.found.labels < 0]
-        self.outliers = float(strays.sum() + macro.spikes.weights.sum())
-        """About how many of the rows learnt are outliers. Each counts in its nearest cluster."""
+            self.outliers = float(
+                macro.bulk.weights @ (found.labels < 0) + macro.spikes.weights.sum()
+            )
+            self._absent = np.argwhere(
+                clusters.presence()[:, first_features(encoding)] == 0
+            ).tolist()
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -53,9 +69,11 @@ class Clustering:
         return sum(array.nbytes for array in arrays)
 
     def columns(self) -> dict[str, list[Any]]:
-        """Return `cluster`, `weight`, and each feature's mean in the input's units."""
+        """Return `cluster`, `weight`, and each feature's mean in the input's units, or None."""
         columns = {"cluster": self._ids.tolist(), "weight": self._weights.tolist()}
         means = self.encoding.decode(readable(self._scaler, from_blocks(self._blocks, len(self))))
+        for cluster, column in self._absent:
+            means[self.encoding.features[column]][cluster] = None
         for name, values in means.items():
             columns[unique_name(name, {*columns, *means}) if name in columns else name] = values
         return columns
@@ -79,6 +97,24 @@ class Clustering:
     def outlier_score(self, rows: Any) -> NDArray[np.float64]:
         """Return each row's distance from its cluster, in radii. Above 3 it is an outlier."""
         return self._measure(Rows(rows), scored=True)[1]
+
+    def distances(self, rows: Any, scaled: bool = True) -> NDArray[np.float64]:
+        """Return each row's distance from each cluster, in order of id.
+
+        If its columns were not standardised, turn `scaled` off to get the input's units.
+        """
+        self._require_clusters()
+        given, at = Rows(rows), 0
+        squared = np.empty((given.count, len(self)))
+        means = from_blocks(self._blocks, len(self))
+        for features in self.encoding.chunks(given, learn=False):
+            for place, mean in enumerate(means):
+                out = np.empty(len(features), np.int64), np.empty(len(features))
+                assign(features, self._scaler, to_blocks(mean[np.newaxis]), self._ids[:1], out)
+                squared[at : at + len(features), place] = out[1]
+            at += len(features)
+        factor = 1 if scaled else self._scaler[FACTOR].max(initial=0) or 1
+        return np.sqrt(squared, out=squared) / factor
 
     def label(self, rows: Any) -> pa.RecordBatch:
         """Return `cluster`, `outlier_score` and `outlier` for each row."""

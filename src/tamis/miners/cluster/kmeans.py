@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tamis.columns.neighbours import Blocks, nearest, to_blocks
 from tamis.jit import lean
 from tamis.miners.cluster.centres import Centres, Labels
-from tamis.miners.cluster.ward import reduced
+from tamis.miners.cluster.ward import Tree, reduced
 
 _ROUNDS = 30
 _DEEPEST_BREATH = 5
@@ -27,7 +27,9 @@ def lloyd(centres: Centres, means: NDArray[np.float32], rounds: int = _ROUNDS) -
     """Assign centres to means, moving the means between rounds, until little changes."""
     labels, squared = np.zeros(centres.size, np.int64), np.zeros(centres.size)
     sums = np.empty((len(means), means.shape[1] + 1))
-    error = _lloyd(centres.points, centres.weights, to_blocks(means), sums, labels, squared, rounds)
+    error = run_lloyd(
+        centres.points, centres.weights, to_blocks(means), sums, labels, squared, rounds
+    )
     return Fit(labels, squared, error)
 
 
@@ -57,7 +59,7 @@ def _means(centres: Centres, fit: Fit) -> Centres:
 
 
 @lean
-def _lloyd(
+def run_lloyd(
     points: NDArray[np.float32],
     weights: NDArray[np.float64],
     means: Blocks,
@@ -66,6 +68,7 @@ def _lloyd(
     squared: NDArray[np.float64],
     rounds: int,
 ) -> float:
+    """Move `len(sums)` means in place, fill `labels` and `squared`, and return the error."""
     k, width = len(sums), points.shape[1]
     error = np.inf
     for _ in range(rounds):
@@ -89,3 +92,8 @@ def _lloyd(
                         sums[label, feature] / sums[label, width]
                     )
     return error
+
+
+def cut(centres: Centres, tree: Tree, k: int) -> Fit:
+    """Run k-means from the tree's k branches."""
+    return lloyd(centres, centres.pooled(tree.labels(tree.cuts(k))).points)

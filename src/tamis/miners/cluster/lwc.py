@@ -14,14 +14,31 @@ from tamis.columns.neighbours import (
     nearest,
     nearest_on,
 )
-from tamis.columns.scaler import COUNT, Scaler, is_spike, observe, scale_of, standardise
+from tamis.columns.scaler import COUNT, Scaler, is_spike, observe, rescale, scale_of, standardise
+from tamis.core.buffer import Buffer, view
+from tamis.core.granularity import CONTROL
 from tamis.jit import inline, lean
 from tamis.jit.bytewise import LINE, prefetch
 from tamis.jit.lanes import LANES, lowest, minimum, tag_of, tagged
 from tamis.miners.cluster.anchors import NO_ROUTE, ROWS_AT_ONCE, first_block, route, route_with_gaps
-from tamis.miners.cluster.state import HINTED, NO_OWNER, UNKNOWN
+from tamis.miners.cluster.state import (
+    ANCHORS_AT,
+    BORN,
+    CENTRES_AT,
+    CONTROL_AT,
+    ID_LIMIT,
+    POOLS_AT,
+    PRESENT_AT,
+    SCALER_AT,
+    STATE,
+    STATE_AT,
+    TALLIES_AT,
+    TALLY,
+)
 
 Records = NDArray[Any]
+ALL_MINED, FRAME_OVER, FIRST_GAP = range(3)
+LEAST_THRESHOLD = 1e-5
 
 _GOLDEN = 0x61C88647  # spreads the sampled rows evenly, with no period of its own
 _WINDOW_BITS = 2 * LANES - 1
@@ -31,6 +48,16 @@ _FEW_VALUES = 256
 _SCALER_STRIDE = 8
 # Past this many, one row moves little, and of the newborn centres only the newest are tried first.
 _ROWS_A_CENTRE = 32
+
+
+def first_threshold(scaler: Scaler, first: Features) -> float:
+    """Go by the lower quartile of the distances from first rows to their nearest unlike row."""
+    points = rescale(scaler, np.where(np.abs(first[:96]) < 1e100, first[:96], np.nan)).astype(float)
+    lengths = np.square(points).sum(axis=1)
+    squared = lengths + lengths[:, np.newaxis] - 2 * points @ points.T
+    gaps = np.where(squared > 1e-10, squared, np.inf).min(axis=1, initial=np.inf)
+    gaps = np.sort(gaps[np.isfinite(gaps)])
+    return max(0.9 * (float(np.sqrt(gaps[len(gaps) // 4])) if len(gaps) else 0.1), LEAST_THRESHOLD)
 
 
 def scratch_for(rows: Features) -> tuple[NDArray[Any], ...]:
@@ -44,22 +71,27 @@ def scratch_for(rows: Features) -> tuple[NDArray[Any], ...]:
 
 @lean
 def absorb(
+    buffer: Buffer,
     rows: Features,
-    points: NDArray[np.float32],
-    routes: NDArray[np.int32],
-    scale: NDArray[np.float64],
-    control: Records,
-    state: Records,
-    scaler: Scaler,
-    centres: Blocks,
-    tallies: Records,
-    anchors: Blocks,
-    pools: NDArray[np.float32],
-) -> int:
-    """Mine rows until the frame ends or the memory is full. Return how many that took, else -1."""
+    scratch: tuple[Any, ...],
+    columns: NDArray[np.int64],
+    fewest: int,
+    gappy: bool,
+    skip_gaps: bool,
+) -> tuple[int, int]:
+    """Mine rows, and return how many and why it stopped.
+
+    A frame is also over when the memory is full. A model that is not `gappy` stops before a row
+    with a gap, unless told to skip gaps. `columns` has the place of each column's first feature.
+    """
+    control, state = view(buffer, CONTROL_AT, CONTROL, 1), view(buffer, STATE_AT, STATE, 1)
+    scaler, tallies = view(buffer, SCALER_AT, np.float64, 2), view(buffer, TALLIES_AT, TALLY, 1)
+    centres, pools = view(buffer, CENTRES_AT, np.float32, 3), view(buffer, POOLS_AT, np.float32, 2)
+    anchors, (points, routes, scale) = view(buffer, ANCHORS_AT, np.float32, 3), scratch
+    present = view(buffer, PRESENT_AT if gappy else POOLS_AT, np.float32, 2)
     own, seen, width = state[0], control[0]["rows"], rows.shape[1]
     stride, stop = own["stride"], min(len(rows), max(own["due"] - seen, 1))
-    within = np.float32(min(control[0]["threshold"], 1e16) ** 2)
+    threshold = np.float32(min(control[0]["threshold"], 1e16) ** 2)
     # Rows are scaled and routed a stage at a time, which no row's result depends on.
     stage, routes[0] = len(scale) // 2 if stride else 1, NO_ROUTE
     features = routes[len(points) :]
@@ -77,7 +109,14 @@ def absorb(
             point, routed = points[at], routes[at]
             weight = float(stride if routed > 0 and routed & 1 else 1)
             missing = standardise(scaler, rows, row, point) if routed < 0 else 0
-            own["missing"] += missing
+            within = threshold if own["count"] >= fewest else np.float32(LEAST_THRESHOLD**2)
+            if missing:
+                if missing < width and not (gappy or skip_gaps):
+                    control[0]["rows"] = seen + row
+                    return row, FIRST_GAP
+                absent = _absent(point, columns)
+                own["missing"] += absent
+                within *= np.float32(1 - absent / len(columns))
             early = seen + row <= _ROWS_OBSERVED_WHOLE or _has_news(scaler, point)
             stale = observe(scaler, rows, row, weight) if early else False
             if stale:
@@ -91,22 +130,48 @@ def absorb(
                 )
             if not squared <= within:
                 slot, squared = _nearest_in_vector(state, centres, point, features)
+            if gappy and squared <= within and own["count"] >= fewest:
+                within -= _guessed(present[slot], columns, point)
             skip = _SCALER_STRIDE if squared <= within and weight == 1 else 1
             if not early and _is_sampled(seen + row, skip):
                 stale = observe(scaler, rows, row, weight * skip)
             if missing < width and squared <= within:
-                _join(centres, tallies, slot, point, squared, weight)
+                share = _join(tallies, slot, squared, weight)
+                if gappy:
+                    _move_present(centres, present[slot], columns, slot, point, share)
+                else:
+                    _move(centres, slot, point, share)
             elif missing < width:
                 standardise(scaler, rows, row, point)  # a constant may just have begun to vary
+                for column in range(len(columns) if gappy else 0):
+                    present[own["count"], column] = not np.isnan(point[columns[column]])
                 _place(centres, own["count"], point, slot)
-                if own["count"] >= own["vector"]:  # a hint can come from any vector
-                    slot, squared = nearest_on(centres, 0, own["count"], point, features, 1.0)
-                _start(state, tallies, slot if squared <= own["near"] else -1, weight)
                 # No threshold would stop a spike, so it must not push the threshold up.
-                control[0]["births"] += not is_spike(scaler, rows, row)
+                control[0]["births"] += own["count"] >= fewest and not is_spike(scaler, rows, row)
+                _start(state, tallies, seen + row, weight)
             row += 1
     control[0]["rows"] = seen + row
-    return row if seen + row >= own["due"] or own["count"] == own["limit"] else -1
+    return row, FRAME_OVER if seen + row >= own["due"] or own["count"] == own[
+        "limit"
+    ] else ALL_MINED
+
+
+@inline
+def _absent(point: Point, columns: NDArray[np.int64]) -> int:
+    count = 0
+    for feature in columns:
+        count += point[feature] != point[feature]
+    return count
+
+
+@inline
+def _guessed(shares: NDArray[np.float32], columns: NDArray[np.int64], point: Point) -> np.float32:
+    """Count a row's cells that a centre has only guessed. Each may be a whole variance farther."""
+    count = 0
+    for column in range(np.uint64(len(columns))):
+        value = point[np.uint64(columns[column])]
+        count += (shares[column] == 0) & (value == value)
+    return np.float32(count)
 
 
 @inline
@@ -210,34 +275,61 @@ def _nearest_in_vector(
 
 
 @inline
-def _start(state: Records, tallies: Records, beside: int, weight: float) -> None:
-    """Count a new centre, which takes the hint of the one `beside` it, if any."""
-    owner = tallies[beside]["owner"] if beside >= 0 else NO_OWNER
+def _start(state: Records, tallies: Records, born: int, weight: float) -> None:
     tally = tallies[state[0]["count"]]
-    tally["weight"], tally["spread"], tally["owner"] = weight, 0.0, min(owner, HINTED - owner)
+    tally["weight"], tally["spread"], tally["owner"] = weight, 0.0, max(BORN - born, -ID_LIMIT)
     state[0]["count"] += 1
 
 
 @inline
 def _place(centres: Blocks, slot: int, point: Point, neighbour: int) -> None:
     for feature in range(len(point)):
-        value = point[feature] + np.float32(0)  # never UNKNOWN
-        if value != value:  # a missing cell is taken from the nearest centre
-            value = centres[neighbour >> 4, feature, neighbour & 15] if neighbour >= 0 else UNKNOWN
+        value = point[feature]
+        if value != value:  # the guess for a missing cell comes from the nearest centre
+            value = (
+                centres[neighbour >> 4, feature, neighbour & 15]
+                if neighbour >= 0
+                else np.float32(0)
+            )
         centres[slot >> 4, feature, slot & 15] = value
 
 
 @inline
-def _join(
-    centres: Blocks, tallies: Records, slot: int, point: Point, squared: np.float32, weight: float
-) -> None:
-    place = np.uint64(slot)  # unsigned, so that indexing does not test for a negative
-    tally = tallies[place]
+def _join(tallies: Records, slot: int, squared: np.float32, weight: float) -> np.float32:
+    """Count a row in a centre, and return its share of the centre's weight."""
+    tally = tallies[np.uint64(slot)]  # unsigned, so that indexing does not test for a negative
     tally["weight"] += weight
     share = np.float32(weight / tally["weight"])
     tally["spread"] += (squared - squared * share - tally["spread"]) * share
-    block, lane = place >> np.uint64(4), place & np.uint64(15)
+    return share
+
+
+@inline
+def _move(centres: Blocks, slot: int, point: Point, share: np.float32) -> None:
+    block, lane = np.uint64(slot >> 4), np.uint64(slot & 15)
     for feature in range(np.uint64(len(point))):
         gap = point[feature] - centres[block, feature, lane]
         moved = centres[block, feature, lane] + gap * share
         centres[block, feature, lane] = moved if gap == gap else centres[block, feature, lane]
+
+
+@inline
+def _move_present(
+    centres: Blocks,
+    shares: NDArray[np.float32],
+    columns: NDArray[np.int64],
+    slot: int,
+    point: Point,
+    share: np.float32,
+) -> None:
+    """Like `_move`, by the row's share among the rows that had each cell."""
+    block, lane, stop = np.uint64(slot >> 4), np.uint64(slot & 15), np.uint64(len(point))
+    for column in range(len(columns) - 1, -1, -1):
+        first = np.uint64(columns[column])
+        there = point[first] == point[first]
+        shares[column] += (np.float32(there) - shares[column]) * share
+        step = share / shares[column]
+        for feature in range(first, stop):
+            old = centres[block, feature, lane]
+            centres[block, feature, lane] = old + (point[feature] - old) * step if there else old
+        stop = first

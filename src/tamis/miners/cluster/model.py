@@ -2,10 +2,12 @@
 
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from msgspec import structs
 from numpy.typing import NDArray
 
 from tamis.columns import scaler as scaling
@@ -16,11 +18,12 @@ from tamis.columns.times import NO_TIME, nanos_of, to_nanos
 from tamis.core.errors import BudgetError, InputError
 from tamis.core.miner import Undo, atomic, locked
 from tamis.core.units import parse_count, parse_span
-from tamis.miners.cluster.centres import Labels
+from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.clustering import Clustering
-from tamis.miners.cluster.hints import cluster_of_stranger, likely_cluster
 from tamis.miners.cluster.learner import FEW_COLUMNS, Learner
+from tamis.miners.cluster.lwc import LEAST_THRESHOLD
 from tamis.miners.cluster.macro_clusters import MacroClusters
+from tamis.miners.cluster.partition import verdict
 from tamis.miners.cluster.projection import flatten
 from tamis.miners.cluster.spikes import describe_spikes
 from tamis.miners.cluster.state import MOST_CENTRES, NO_OWNER, Kind, Settings
@@ -28,6 +31,7 @@ from tamis.miners.cluster.tracking import read_events
 from tamis.miners.features.miner import FeatureMiner
 
 _ANSWER_BYTES_A_COLUMN = 2048
+_NO_VERDICT = {"weak": False, "other_k": []}
 _SECONDS = struct.Struct("d")
 _EVENTS = pa.schema(
     {"rows": pa.int64(), "event": pa.string(), "cluster": pa.int64(), "other": pa.int64()}
@@ -84,8 +88,6 @@ class Clusterer(FeatureMiner[Learner]):
             None if max_centers is None else parse_count(max_centers, "max_centers", least=2),
             bool(published),
         )
-        if len({span.timed for span in (settings.half_life, settings.interval) if span}) > 1:
-            raise InputError("half_life and interval must both count rows, or both be durations")
         if settings.k and settings.k > (most := min(max_centers or np.inf, MOST_CENTRES) * 3 // 4):
             raise InputError(f"k can be at most {most:.0f}, three quarters of the centres allowed")
         super().__init__(memory, settings, columns, roles)
@@ -139,18 +141,18 @@ class Clusterer(FeatureMiner[Learner]):
     def predict_one(self, row: Any) -> int:
         """Return a row's tracked cluster, quickly enough to call between single updates.
 
-        It goes by the clusters as they were last worked out, so it can lag behind `predict`. A row
-        that may be in a cluster born since gets `predict`'s answer.
+        It goes by the clusters as it last worked them out, so it can lag behind `predict`. It works
+        them out again after an integration, when the rows have doubled, or when rows gather far
+        from every cluster.
         """
         with self._lock:
             if self._model is not None:
-                likely = self._hinted(row)
+                model = self._settled()
+                likely = model.likely_cluster(model.encoding.one(row, False))
             else:
                 likely = self._among_first_rows(row) if self._first.count else NO_OWNER
             if likely != NO_OWNER:
                 return likely
-            if self._model is not None:
-                return self._recalled(None).place(row)[0]
             # While rows are held, the room for an answer is better spent on that of the first rows.
             return self._clustering(self._settled(), None).place(row)[0]
 
@@ -166,20 +168,29 @@ class Clusterer(FeatureMiner[Learner]):
     @locked
     def result(self, k: int | None = None) -> dict[str, Any]:
         """Return the clusters, events, roles, map and trace as plain values."""
+        half_life = self.settings.half_life
+        asked = {"k": k or self.settings.k, "half_life": half_life and half_life._asdict()}
+        summary = self._summary() | asked
         if not self.rows:
             empty = {"clusters": [], "outliers": 0, "missing": 0, "centres": 0, "events": []}
-            return self._summary() | empty | {"spikes": [], "roles": {}, "scales": {}, "map": None}
+            return (
+                summary
+                | empty
+                | _NO_VERDICT
+                | {"spikes": [], "roles": {}, "scales": {}, "map": None}
+            )
         settled = self._settled()
         macro, scaler = self._macro_clusters(settled, k)
-        ids, own = self._ids(k, macro), settled.micro.state
+        ids, own = self._ids(k, macro), settled.own
         clustering = Clustering(macro, ids, scaler, settled.encoding)
         events = read_events(settled.arrays["events"], int(own["events"]))
         if self._is_tracked(k):
             events += [(self.rows, *event) for event in macro.tracked.events]
         columns = clustering.columns()
-        return self._summary() | {
+        return summary | {
             "clusters": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values())],  # noqa: B905
             "outliers": clustering.outliers,
+            **(verdict(macro.bulk, macro.found, scaler) if len(ids) else _NO_VERDICT),
             "spikes": describe_spikes(macro.spikes, scaler, settled.encoding.features),
             "missing": int(own["missing"]),
             "centres": int(own["count"]),
@@ -192,7 +203,18 @@ class Clusterer(FeatureMiner[Learner]):
     @atomic
     def compact(self) -> None:
         if self._model is not None:
-            self._settled().micro.end_frame(integrate=True)
+            self._settled().end_frame(integrate=True)
+
+    @locked
+    def with_half_life(self, half_life: float | str | None) -> Self:
+        """Return a copy that forgets at this rate from now on, or no longer forgets."""
+        span = None if half_life is None else parse_span(half_life, "half_life")
+        settings, twin = structs.replace(self.settings, half_life=span), self.copy()
+        twin._first = replace(twin._first, settings=settings)
+        if (old := twin._model) is not None:
+            twin._model = replace(old, settings=settings).allocated()
+            twin._model.refill(old)
+        return twin
 
     @atomic
     def _feed_one(self, row: Any, time: Any) -> None:
@@ -204,9 +226,7 @@ class Clusterer(FeatureMiner[Learner]):
 
     def _hold(self, rows: Rows, extras: Any, answer: bool) -> tuple[int, Any]:
         taken = super()._hold(rows, extras, answer)
-        if self._model is not None:
-            self._model.micro.renew_hints()
-        elif self._answer:
+        if self._model is None and self._answer:
             self._keep(*self._answer)  # the held rows may now need its room
         return taken
 
@@ -248,18 +268,8 @@ class Clusterer(FeatureMiner[Learner]):
         asked = self.rows, None if k is None else parse_count(k, "k")
         if self._answer and self._answer[0] == asked:
             return self._answer[1]
-        self._keep(asked, clustering := self._clustering(self._settled(), k))
+        self._keep(asked, clustering := self._clustering(self._settled(), k, weighed=False))
         return clustering
-
-    def _hinted(self, row: Any) -> int:
-        settled = self._settled()
-        model = settled.micro
-        slot = model.nearest(settled.encoding.one(row, False))
-        if slot < 0:
-            return NO_OWNER
-        if (likely := likely_cluster(model.owners.item(slot))) != NO_OWNER:
-            return likely
-        return cluster_of_stranger(model.centres(), slot, float(model.state["near"]))
 
     def _among_first_rows(self, row: Any) -> int:
         """Label a row by the first 1, 2, 4, … held rows, unless it is unlike them."""
@@ -283,21 +293,29 @@ class Clusterer(FeatureMiner[Learner]):
         self, model: Learner, k: int | None, thorough: bool = True
     ) -> tuple[MacroClusters, scaling.Scaler]:
         k = self.settings.k if k is None else parse_count(k, "k")
-        if k and k > (limit := model.micro.state["limit"]):
+        if k and k > (limit := model.own["limit"]):
             raise BudgetError(
                 f"k={k} is more than the {limit} centres that this model holds; "
                 "make one with that k, or with more memory"
             )
-        return model.micro.macro_clusters(k, thorough)
+        macro, scaler = model.macro_clusters(k, thorough)
+        if k and not self._is_tracked(k) and k > macro.bulk.size and _are_merged(macro.bulk):
+            raise InputError(
+                f"k={k} is more than the {macro.bulk.size} centres into which this model has "
+                "merged its rows; make one with that k"
+            )
+        return macro, scaler
 
     def _ids(self, k: int | None, macro: MacroClusters) -> Labels:
         if self._is_tracked(k):
             return macro.tracked.ids
         return np.argsort(np.argsort(-macro.found.clusters.weights, kind="stable"))
 
-    def _clustering(self, model: Learner, k: int | None, thorough: bool = True) -> Clustering:
+    def _clustering(
+        self, model: Learner, k: int | None, thorough: bool = True, weighed: bool = True
+    ) -> Clustering:
         macro, scaler = self._macro_clusters(model, k, thorough)
-        return Clustering(macro, self._ids(k, macro), scaler, model.encoding)
+        return Clustering(macro, self._ids(k, macro), scaler, model.encoding, weighed)
 
     def _seconds(self, rows: Rows, time: Any) -> NDArray[np.float64] | None:
         if not self.settings.timed or not rows.count:
@@ -311,6 +329,10 @@ class Clusterer(FeatureMiner[Learner]):
         if len(nanos) != rows.count:
             raise InputError(f"there are {rows.count} rows and {len(nanos)} times")
         return np.where(nanos == NO_TIME, np.nan, nanos / 1e9)
+
+
+def _are_merged(centres: Centres) -> bool:
+    return bool(centres.spreads.max(initial=0) > LEAST_THRESHOLD**2)
 
 
 def _seconds_of(time: Any) -> float:

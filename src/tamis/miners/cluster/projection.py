@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from tamis.columns.encoding import Encoding
 from tamis.columns.scaler import Scaler, unscale
 from tamis.miners.cluster.centres import Labels
+from tamis.miners.cluster.gaps import widths_of
 from tamis.miners.cluster.macro_clusters import MacroClusters
 
 _MOST_CENTRES = 256
@@ -63,7 +64,7 @@ def _project(
 
 def _name(direction: _Points, encoding: Encoding) -> str:
     """Name the columns that weigh most in a direction, as in "celsius + rpm − flow"."""
-    widths = [1] * encoding.numbers + [categories.width for categories in encoding.categories]
+    widths = widths_of(encoding)
     parts = np.bincount(np.repeat(np.arange(len(widths)), widths), direction**2)
     ranked = [c for c in np.argsort(-parts, kind="stable") if parts[c] > parts.max() / 4]
     signs = [" − " if c < encoding.numbers and direction[c] < 0 else " + " for c in ranked]

@@ -9,23 +9,52 @@ from numpy.typing import NDArray
 
 from tamis.miners.cluster.centres import Centres, Labels
 
+THINNEST = 1 / 3
+"""Centres are thinnest across a gap: this is their spread there, over that in any direction."""
+
 _ONE_BELL = 2.85
 _SKEWED = 0.3
+_CENTRES_A_COLUMN = 2
 _TOUCHING = 3.8
 _NEARLY_TOUCHING = 5.5
 _CLEAR_GAP = 1.3  # times the widest separation that counts as touching
 
 
-def is_one_bell(centres: Centres, halves: Labels) -> bool:
-    """Tell whether no feature is skewed, and the halves are as close as a normal one's."""
-    if halves.min() == halves.max():
+def standard_scores(centres: Centres) -> tuple[NDArray[np.float64], Labels]:
+    """Return the features that vary, in standard deviations from the mean, and which they are."""
+    variances = centres.variances()
+    columns = np.flatnonzero(variances > 1e-10)
+    gaps = centres.points - centres.weights @ centres.points / centres.weights.sum()
+    return gaps[:, columns] / np.sqrt(variances[columns]), columns
+
+
+def are_unrelated(centres: Centres, scores: NDArray[np.float64]) -> bool:
+    """Test the sum of the squared correlations, which by chance is chi-squared."""
+    total, width = centres.weights.sum(), scores.shape[1]
+    count, pairs = min(total, centres.size), width * (width - 1) / 2
+    if count < _CENTRES_A_COLUMN * width:
+        return False  # so few could not show that they are related
+    products = (scores.T * (centres.weights / total)) @ scores
+    squares = (np.square(products).sum() - np.square(products.diagonal()).sum()) / 2
+    return bool(squares * count < pairs + 5 * np.sqrt(2 * pairs) + 5)
+
+
+def is_plain(centres: Centres) -> bool:
+    """Tell whether rows are one bell, or columns that have nothing to do with each other."""
+    scores, columns = standard_scores(centres)
+    if not len(columns) or are_unrelated(centres, scores):
         return True
-    noise = 1 / np.sqrt(centres.weights.sum())
-    shares = centres.weights / centres.weights.sum()
+    total = centres.weights.sum()
+    shares, noise = centres.weights / total, 1 / np.sqrt(total)
+    if np.abs(shares @ (scores * scores * scores)).max() > _SKEWED + 10 * noise:
+        return False
     gaps = centres.points - shares @ centres.points
-    skew = np.abs(shares @ (gaps * gaps * gaps)) / (centres.variances() ** 1.5 + 1e-30)
-    close = _separations(centres, halves)[0, 1] < _ONE_BELL + 4 * noise
-    return bool(close and skew.max() < _SKEWED + 10 * noise)
+    longest = gaps[(shares * np.square(gaps).sum(axis=1)).argmax()]
+    for _ in range(8):
+        longest = (shares * (gaps @ longest)) @ gaps
+        longest /= np.abs(longest).max() + 1e-300
+    halves = (gaps @ longest > 0).astype(np.int64)
+    return bool(not halves.any() or separations(centres, halves)[0, -1] < _ONE_BELL + 4 * noise)
 
 
 def join_touching(centres: Centres, pieces: Labels, loosely: bool) -> Labels | None:
@@ -33,10 +62,10 @@ def join_touching(centres: Centres, pieces: Labels, loosely: bool) -> Labels | N
 
     `loosely` is for arbitrary pieces, whose separations are less sure.
     """
-    separations = _separations(centres, pieces)
+    apart = separations(centres, pieces)
     for touching in (_TOUCHING, _NEARLY_TOUCHING)[: 1 + loosely]:
-        groups = _components(separations < touching)
-        across = separations[groups[:, np.newaxis] != groups]
+        groups = _components(apart < touching)
+        across = apart[groups[:, np.newaxis] != groups]
         if len(across) and across.min() > _CLEAR_GAP * touching:
             return np.unique(groups, return_inverse=True)[1]
     return None
@@ -51,7 +80,8 @@ def _components(linked: NDArray[np.bool_]) -> Labels:
         groups = joined[joined]
 
 
-def _separations(centres: Centres, labels: Labels) -> NDArray[np.float64]:
+def separations(centres: Centres, labels: Labels) -> NDArray[np.float64]:
+    """Return the separation of each two pieces."""
     pieces = centres.pooled(labels)
     means, width = pieces.points.astype(np.float64), centres.points.shape[1]
     members = (labels == np.arange(pieces.size)[:, np.newaxis]) * centres.weights
@@ -61,8 +91,7 @@ def _separations(centres: Centres, labels: Labels) -> NDArray[np.float64]:
     lengths = np.square(means).sum(axis=1)
     squared = np.maximum(lengths + lengths[:, np.newaxis] - 2 * means @ means.T, 0)
     np.fill_diagonal(squared, 0)
-    # Centres are thinnest across a gap, so most of their own spread lies in other directions.
-    own = members @ centres.spreads / (3 * width)
+    own = THINNEST * (members @ centres.spreads) / width
     deviations = np.sqrt(members @ np.square(along) + squared * own[:, np.newaxis])
-    separations: NDArray[np.float64] = 2 * squared / (deviations + deviations.T + 1e-30)
-    return separations
+    apart: NDArray[np.float64] = 2 * squared / (deviations + deviations.T + 1e-30)
+    return apart

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from tamis.columns.scaler import Scaler, readable, spike_limits
 from tamis.miners.cluster.centres import Centres, Labels
-from tamis.miners.cluster.state import NO_OWNER
 
 _LEAST_ROWS = 5
 _REACHES = (12, 6, 3)  # in the bulk's standard deviations
@@ -105,6 +104,6 @@ def _is_measured(group: Centres, columns: _Mask, variances: _Reals) -> bool:
     if group.size == 1:
         # Beside a sentinel, the other cells are as varied as in any rows.
         others = variances[~columns].sum()
-        return bool(varies and (group.owners[0] != NO_OWNER or not others or spread < others / 4))
+        return bool(varies and (group.owners[0] >= 0 or not others or spread < others / 4))
     rest = group.weights.sum() - weight
     return bool(group.weights[alike].sum() - weight < rest / 2 and (varies or weight <= rest))

@@ -12,17 +12,16 @@ from tamis.columns.neighbours import EMPTY, from_blocks
 from tamis.columns.scaler import FARTHEST
 from tamis.core.budget import fields_of, require, within
 from tamis.core.errors import InputError
-from tamis.core.snapshot import Shapes
+from tamis.core.snapshot import Arrays, Shapes
 from tamis.core.units import Span
 from tamis.jit.lanes import LANES
 
 MOST_CENTRES = 16_384
 RECENT_TIMES = 5
 NO_OWNER = -1
-HINTED = -2  # an owner of `HINTED - id` is a hint; see hints.py
+BORN = -2
+"""Until a centre is put in a cluster, its owner is `BORN` less the row at which it was born."""
 ID_LIMIT = 2**31 - 1
-UNKNOWN = np.float32(-0.0)
-"""A centre's place in a column that none of its rows had: at the mean, wherever that goes."""
 
 STATE = np.dtype(
     [
@@ -36,16 +35,24 @@ STATE = np.dtype(
         ("rows_before_interval", "<i8"),
         ("missing", "<i8"),
         ("events", "<i8"),
-        ("near", "<f8"),  # a centre born within this squared distance of another takes its hint
+        ("blur", "<f8"),  # what the columns' steps add to a squared radius
         ("now", "<f8"),  # seconds of event time gone by
         ("latest", "<f8"),
         ("recent", "<f8", (RECENT_TIMES,)),
+        # The clusters when they were last searched for; see following.py.
+        ("next_search", "<i8"),  # until this row count, integrations follow them too
+        ("trusted", "<i4"),  # how many there were, or 0 if they are not to be followed
+        ("error", "<f4"),
+        ("strays", "<f4"),
+        ("log_scale", "<f4"),
     ]
 )
 # `spread` is the mean squared distance of a centre's rows from it; `owner` is a cluster's id.
 TALLY = np.dtype([("weight", "<f8"), ("spread", "<f4"), ("owner", "<i4")])
 EVENT = np.dtype([("rows", "<i8"), ("kind", "u1"), ("cluster", "<i4"), ("other", "<i4")])
 LENGTH, START, GATE = -3, -2, -1  # an anchor's squared length, first slot and squared radius
+CONTROL_AT, TRACE_AT, SCALER_AT, STATE_AT, CENTRES_AT, TALLIES_AT = range(6)  # places in the buffer
+ANCHORS_AT, POOLS_AT, EVENTS_AT, PRESENT_AT = range(6, 10)
 
 _LEAST_INDEXED = 8 * LANES
 _MOST_ANCHORS = 256
@@ -73,6 +80,8 @@ class Settings(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, f
     def __post_init__(self) -> None:
         if not all(1e-9 <= span.length < 2**62 for span in (self.half_life, self.interval) if span):
             raise InputError("a half_life or interval is out of range")
+        if len({span.timed for span in (self.half_life, self.interval) if span}) > 1:
+            raise InputError("half_life and interval must both count rows, or both be durations")
 
     @property
     def timed(self) -> bool:
@@ -80,8 +89,12 @@ class Settings(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, f
         return any(span.timed for span in (self.half_life, self.interval) if span)
 
 
-def shapes(width: int, memory: int, capacity: int, published: bool) -> Shapes:
-    """Return the arrays for `capacity` centres of `width` features."""
+def shapes(width: int, memory: int, capacity: int, published: bool, gappy: int) -> Shapes:
+    """Return the arrays for `capacity` centres of `width` features.
+
+    Once a cell has been missing, `gappy` is the number of columns, and `present` holds the share
+    of a centre's rows that had each.
+    """
     indexed = capacity >= _LEAST_INDEXED and not published
     anchors = min(2 * LANES * -(-capacity // 512), _MOST_ANCHORS) if indexed else 0
     return {
@@ -91,7 +104,21 @@ def shapes(width: int, memory: int, capacity: int, published: bool) -> Shapes:
         "anchors": (np.dtype("<f4"), (anchors // LANES, width + 3, LANES)),
         "pools": (np.dtype("<f4"), (anchors, width + 1)),
         "events": (EVENT, (min(max(memory // 512, 8), 1024),)),
-    }
+    } | ({"present": (np.dtype("<f4"), (capacity, gappy))} if gappy else {})
+
+
+def upgraded(stored: Arrays, columns: NDArray[np.int64]) -> Arrays:
+    """Return a snapshot's arrays in today's form. `columns` has each one's first feature.
+
+    Release 0.1.0 had a shorter state, and -0.0 for a cell that none of a centre's rows had.
+    """
+    if stored["state"].itemsize != STATE.fields["next_search"][1]:  # type: ignore[index]
+        return stored
+    state = np.frombuffer(stored["state"].tobytes().ljust(STATE.itemsize, b"\0"), STATE)
+    points = from_blocks(stored["centres"], len(stored["tallies"]))[:, columns]
+    unknown = (points == 0) & np.signbit(points)
+    present = {"present": (~unknown).astype(np.float32)} if unknown.any() else {}
+    return {**stored, "state": state, **present}
 
 
 def limits(capacity: int, settings: Settings) -> tuple[int, int]:
@@ -108,7 +135,7 @@ def check(arrays: dict[str, NDArray[Any]], settings: Settings) -> None:
     expected = limits(len(arrays["tallies"]), settings)
     require((state["limit"], state["vector"]) == expected, "its limits are wrong")
     require(0 <= state["kept"] <= count <= state["limit"], "it has too many centres")
-    counts = [state[name] for name in ("next_id", "missing", "events", "due")]
+    counts = [state[name] for name in ("next_id", "missing", "events", "due", "next_search")]
     require(min(counts) >= 0 and max(counts) <= 2**62, "a count is out of range")
     held = arrays["tallies"][:count]
     require(max(state["next_id"], held["owner"].max(initial=0)) < ID_LIMIT, "an id is out of range")
@@ -121,6 +148,8 @@ def check(arrays: dict[str, NDArray[Any]], settings: Settings) -> None:
         and within(held["spread"], 0, np.inf),
         "a centre is out of range",
     )
+    require(0 <= state["blur"] < np.inf, "its steps are out of range")
+    require(within(arrays.get("present", np.zeros(0)), 0, 1.001), "a share is out of range")
     starts = [0, *anchors[:, START].ravel().tolist(), count]
     require(
         all(map(le, starts, starts[1:]))

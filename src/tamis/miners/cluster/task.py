@@ -88,6 +88,11 @@ class ClusterTask(FeatureTask["Clusterer"]):
             if value is not None and value != getattr(miner.settings, name)
         ]
 
+    def adapt(self, miner: Clusterer, option: str) -> Clusterer:
+        if option == "half_life":
+            return miner.with_half_life(self.half_life)
+        return miner if option == "time" else super().adapt(miner, option)
+
     def result(self, miner: Clusterer) -> dict[str, Any]:
         return miner.result(self.k)
 

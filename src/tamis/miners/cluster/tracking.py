@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.miners.cluster.centres import Centres, Labels
-from tamis.miners.cluster.partition import Partition
-from tamis.miners.cluster.state import ID_LIMIT, NO_OWNER, Kind
+from tamis.miners.cluster.outliers import Partition
+from tamis.miners.cluster.state import BORN, ID_LIMIT, NO_OWNER, Kind
 
 _FADED = 0.05  # a cluster this light beside the one that takes its place has died, not merged
 
@@ -23,8 +23,9 @@ class Tracked(NamedTuple):
 def track(centres: Centres, found: Partition, next_id: int, departed: Labels) -> Tracked:
     """Name the clusters. `departed` are the owners of centres that are not among `centres`."""
     count = found.clusters.size
-    old = np.array(sorted({*centres.owners.tolist(), *departed.tolist()} - {NO_OWNER}), np.int64)
-    both = (centres.owners != NO_OWNER) & (found.labels >= 0)
+    owners = np.concatenate([centres.owners, departed])
+    old = np.array(sorted(set(owners[owners >= 0].tolist())), np.int64)
+    both = (centres.owners >= 0) & (found.labels >= 0)
     pairs = np.searchsorted(old, centres.owners[both]) * count + found.labels[both]
     shared = np.bincount(pairs, centres.weights[both], len(old) * count).reshape(len(old), count)
     ids = np.full(count, NO_OWNER)
@@ -35,7 +36,8 @@ def track(centres: Centres, found: Partition, next_id: int, departed: Labels) ->
     events = []
     # Oldest centre first, so that reads between two integrations agree on the new ids.
     new = np.flatnonzero(ids == NO_OWNER).tolist()
-    for cluster in sorted(new, key=lambda label: int((found.labels == label).argmax())):
+    births = np.where(centres.owners > BORN, np.arange(-centres.size, 0), BORN - centres.owners)
+    for cluster in sorted(new, key=lambda at: births[found.labels == at].min(initial=ID_LIMIT)):
         ids[cluster] = next_id
         if shared[:, cluster].sum() > found.clusters.weights[cluster] / 2:
             events.append((Kind.SPLIT, next_id, int(old[ancestors[cluster]])))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tamis.core.view import HEIGHT, Chart, Result, Table, View
-from tamis.core.wording import counted, format_cell, roles_lines
+from tamis.core.wording import counted, format_cell, format_span, roles_lines
 from tamis.miners.cluster.map_chart import map_chart
 from tamis.pictures import budget
 from tamis.pictures.names import label, shorten
@@ -64,8 +64,9 @@ class _Profile:
 def view(result: Result) -> View:
     """Describe a clustering."""
     headline, remarks = counted(len(result["clusters"]), "cluster"), list(_remarks(result))
+    findings = list(_findings(result))
     if not result["clusters"]:
-        return View("Clusters", headline, remarks=remarks)
+        return View("Clusters", headline, remarks=remarks, findings=findings)
     profile = _Profile(result)
 
     def charts() -> list[Chart]:
@@ -73,12 +74,27 @@ def view(result: Result) -> View:
 
     tables = [_table(profile), _events(result)]
     means = {f"mean of {name}": scale["mean"] for name, scale in result["scales"].items()}
-    return View("Clusters", headline, {}, remarks, tables, charts, means)
+    return View("Clusters", headline, {}, remarks, tables, charts, means, findings)
+
+
+def _findings(result: Result) -> Iterator[str]:
+    """Say how far the number of clusters can be trusted."""
+    count, asked = len(result["clusters"]), result.get("k") or 0
+    if result["rows"] and not count:
+        yield "No row had a usable cell."
+    elif 0 < count < asked:
+        yield f"There are fewer than the {asked:,} asked for, since too few rows differ."
+    if result.get("weak"):
+        yield "The grouping is weak: some clusters run into each other, with no gap between."
+    if others := result.get("other_k"):
+        yield f"Other good numbers of clusters, best first: {', '.join(map(str, others))}"
 
 
 def _remarks(result: Result) -> Iterator[str]:
     """Say what a clustering used, and what it left out."""
     yield from roles_lines(result["roles"])
+    if half_life := result.get("half_life"):
+        yield f"Weights halve every {format_span(half_life)}"
     if result["clusters"] and result["missing"]:
         yield f"Missing cells: {result['missing']:,}"
     if result["clusters"] and result["outliers"] >= 0.5:

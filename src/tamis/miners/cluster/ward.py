@@ -10,6 +10,7 @@ from tamis.jit import inline, lean
 from tamis.jit.lanes import LANES, divide, load, splat
 from tamis.miners.cluster.centres import Centres, Labels
 
+_SHARP = 12.0
 _HEAD, _TAIL, _NEXT, _CHAIN = range(4)
 _SEAM, _CHAIN_COST = range(2)
 
@@ -54,6 +55,10 @@ class Tree(NamedTuple):
         """Return how many times costlier it is to go below k clusters than to come down to k."""
         costs = self.steps()
         return float(costs[k - 2] / (costs[k - 1] + 1e-30)) if k > 1 else 0.0
+
+    def is_sharp(self, k: int) -> bool:
+        """Tell whether k clusters are so much better than fewer or more that they are certain."""
+        return 1 < k <= len(self.order) and self.step_at(k) > _SHARP
 
     def labels(self, cuts: NDArray[np.bool_]) -> Labels:
         """Return each centre's cluster, numbered from left to right."""
