@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from functools import cache, partial
 from pathlib import Path
@@ -214,4 +215,41 @@ def _shell(line, path):
     return int(subprocess.check_output([sys.executable, "-c", probe, *script], env=environment))
 
 
-PARTS = [integers, strings, quality, window, lines]
+def by_key(_):
+    """DuckDB's query also lists each key's items, so the last column has tamis do that too."""
+    rows, lines = 3_000_000, []
+    items = labelled(zipf(1.1, rows))
+    for keys in (100, 1000):
+        devices = labelled(np.random.default_rng(1).integers(keys, size=rows), "device-")
+        given = pa.table({"device": devices, "item": items})
+        connection = duckdb.connect(config={"threads": 1})
+        connection.register("rows", given)
+
+        def counted(size, given=given):
+            keyed = tamis.PerKey(tamis.FrequentItems(), "device")
+            for batch in given.to_batches(size):
+                keyed.update(batch)
+            return keyed
+
+        def listed():
+            keyed = counted(rows)
+            return [keyed[key].top(10) for key in keyed.keys()]  # noqa: SIM118
+
+        query = "select device, approx_top_k(item, 10) from rows group by device"
+        contenders = [partial(counted, rows), partial(counted, 2**16), listed]
+        contenders += [
+            lambda connection=connection, query=query: connection.execute(query).fetchall()
+        ]
+        *ours, theirs = race(dict(enumerate(contenders)), 2, time.process_time).values()
+        lines.append([keys, rows / 1e6 / ours[0], *(ratio(theirs / each) for each in ours)])
+    header = [
+        "keys",
+        "million rows a second",
+        "× DuckDB",
+        "in batches of 65,536",
+        "with each top 10",
+    ]
+    table("Items by key", header, lines)
+
+
+PARTS = [integers, strings, quality, window, lines, by_key]

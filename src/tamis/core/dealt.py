@@ -1,6 +1,6 @@
 """A batch whose rows have been dealt to the miners of their keys."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -29,6 +29,10 @@ class Dealt(Generic[M]):
         self.keys, self.miners, self.batch, self.seats = keys, miners, batch, seats
         self.turn: int | None = None
         """The place of the miner that is being served, so that an error can name its key."""
+        self.protect: Callable[[], None] = lambda: None
+        """Makes sure that the miners can be put back, before they are served one by one."""
+        self.served = np.zeros(1, np.bool_)
+        """Set by a kernel that has served them all, which no interrupt can come between."""
 
     @cached_property
     def order(self) -> Places:
@@ -42,6 +46,7 @@ class Dealt(Generic[M]):
 
     def spans(self) -> Iterator[tuple[M, int, int]]:
         """Yield each miner, with where its rows start and stop in `order`."""
+        self.protect()
         start = 0
         for self.turn, (miner, stop) in enumerate(  # noqa: B020
             zip(self.miners, self.ends.tolist(), strict=True)

@@ -65,6 +65,10 @@ class Miner(Pictured):
     object_bytes: ClassVar[int] = 7168
     """What Python's own objects take beside the budget. A model by key counts it for each key."""
 
+    serves_keys_in_one_step: ClassVar[bool] = False
+    """Whether its hooks for many keys either change them all in one kernel call, which sets
+    `Dealt.served`, or go through `Dealt.spans`. It is then spared a checkpoint for each key."""
+
     _memory: int
     _lock: RLock
 
@@ -214,6 +218,12 @@ class Miner(Pictured):
         for miner, rows, places in dealt.each():
             values, named = given.of_rows(places)
             miner.update(rows, *values, **named)
+
+    def _in_budget(self, memory: int) -> Self:
+        """Return a twin with another budget."""
+        twin = self.copy()
+        twin.resize(memory)
+        return twin
 
     @property
     def _can_answer(self) -> bool:

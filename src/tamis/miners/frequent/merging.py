@@ -104,6 +104,8 @@ def _carry_controller(sketches: Sequence[Sketch], target: Sketch) -> None:
 
 def _rebuild(target: Counters, index: int, parts: Sequence[Part]) -> None:
     """Fill an empty table with the best of other tables. The rest go into its filter."""
+    if len(parts) == 1 and _moved_whole(target, index, *parts[0]):
+        return
     found = union(parts)
     sizes = Keys.of_binary(found.keys).lengths()
     too_long = sizes > target.geometry.longest
@@ -120,6 +122,16 @@ def _rebuild(target: Counters, index: int, parts: Sequence[Part]) -> None:
     bar = max(bounds.max(), upper[kept:].max(initial=0))
     target.set_filter(index, bounds, bar, max(unit, 1e-300) if unit else 1.0)
     target.fill(index, Entries(Keys.of_binary(keys), lower.copy(), upper - lower), kept)
+
+
+def _moved_whole(target: Counters, index: int, source: Counters, shares: Reals) -> bool:
+    """Move a lone table's counters as they are, if they are exact and surely fit."""
+    head, geometry = source.heads[0], target.geometry
+    if shares.size != 3 or shares[2, 0] != 1 or head["bar"] or head["used"] > geometry.longest:
+        return False
+    entries = source.entries(0)
+    target.heads[index]["unit"] = target.heads[index]["typical"] = head["unit"]
+    return target.fill(index, entries, len(entries.counts))
 
 
 def _resampled(bounds: Reals, cells: int) -> Reals:

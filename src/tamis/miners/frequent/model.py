@@ -10,25 +10,28 @@ from numpy.typing import NDArray
 from tamis.columns.tables import unique_name
 from tamis.columns.times import NO_TIME
 from tamis.core.budget import parse_budget
+from tamis.core.dealt import Arguments, Dealt
 from tamis.core.errors import InputError
 from tamis.core.miner import Miner, Undo, locked
 from tamis.core.snapshot import Arrays
 from tamis.core.trace import read_trace
 from tamis.core.units import parse_count, parse_share
 from tamis.miners.frequent import state
-from tamis.miners.frequent.encoding import Keys
+from tamis.miners.frequent.encoding import Keys, both
 from tamis.miners.frequent.estimates import Estimate, Estimates, plain
 from tamis.miners.frequent.items import columns_of, read_items
+from tamis.miners.frequent.many_keys import addresses_of, count_keys
 from tamis.miners.frequent.merging import combined
 from tamis.miners.frequent.row_buffer import UNPACKABLE, RowBuffer, pack_into
 from tamis.miners.frequent.rules import Pairs, Rules
 from tamis.miners.frequent.settings import Settings
-from tamis.miners.frequent.state import Sketch
+from tamis.miners.frequent.state import Sketch, sizes_for
 from tamis.miners.frequent.updating import (
     count_batch,
     note_fractions,
     read_extras,
     read_weights,
+    split_columns,
 )
 
 
@@ -58,6 +61,7 @@ class FrequentItems(Miner):
     """
 
     kind: ClassVar[str] = "frequent"
+    serves_keys_in_one_step: ClassVar[bool] = True
     object_bytes = 3584
 
     def __init__(
@@ -290,7 +294,53 @@ class FrequentItems(Miner):
         )
         return Pairs(Estimates(self._current())).rules(count, *floors)
 
+    @classmethod
+    def _update_keys(cls, dealt: Dealt[Self], given: Arguments) -> None:
+        time, weights = [*given.values, None, None][:2]
+        time, weights = given.named.get("time", time), given.named.get("weights", weights)
+        usual = len(given.values) <= 2 and given.named.keys() <= {"time", "weights", "skip_long"}
+        if not usual or cls._count_keys(dealt, dealt.batch, time, weights) is None:
+            super()._update_keys(dealt, given)
+
+    @classmethod
+    def _count_keys(cls, dealt: Dealt[Self], values: Any, time: Any, weights: Any) -> int | None:
+        """Count all keys' rows in one call, and return how many were missing.
+
+        Return None, with nothing counted, if the keys must be served in turn.
+        """
+        miners, settings = dealt.miners, dealt.miners[0].settings
+        if settings.span or settings.tolerance or settings.baskets or len(dealt.seats) >= 2**32:
+            return None
+        sketches = [miner._current() if miner._buffer.packed else miner._sketch for miner in miners]
+        known = next((sketch.form for sketch in sketches if sketch.form), None)
+        columns, _, weights = split_columns(settings, values, time, weights)
+        form, pieces = read_items(columns, known, near=False)
+        others = (each for each in sketches if each.form is not form and each.form is not None)
+        if form is None or len(pieces) != 1 or any(each.form != form for each in others):
+            return None
+        extras = read_extras(settings, len(pieces[0]), None, weights)
+        present = both(pieces[0].present, extras.present)
+        if unformed := [place for place, each in enumerate(sketches) if each.form is None]:
+            has_item = np.bincount(dealt.seats, pieces[0].present, len(miners))
+            for dealt.turn in filter(has_item.__getitem__, unformed):
+                miners[dealt.turn]._take(sketches[dealt.turn].with_form(form))
+            dealt.turn = None
+        longest = sizes_for(settings, form, min(miner._memory for miner in miners)).geometry.longest
+        if not (pieces[0].none_longer_than(longest) or pieces[0].lengths().max() <= longest):
+            return None
+        models = [miner._addresses or miner._locate() for miner in miners]
+        count_keys(models, dealt.seats, pieces[0], present, extras.weights, dealt.served)
+        return 0 if present is None else len(present) - int(np.count_nonzero(present))
+
+    def _locate(self) -> bytes:
+        self._addresses = addresses_of(self._sketch)
+        return self._addresses
+
+    def _in_budget(self, memory: int) -> Self:
+        return self._of(combined([self._current()], memory))
+
     def _take(self, sketch: Sketch) -> None:
+        self._addresses = b""
         self._sketch, self._memory, self._buffer = sketch, sketch.memory, RowBuffer(sketch)
 
     def _current(self) -> Sketch:

@@ -18,6 +18,7 @@ from tamis.core.view import Result
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tamis.core.dealt import Dealt
     from tamis.miners.frequent.basket_formats import SeenIds
     from tamis.miners.frequent.model import FrequentItems
 
@@ -102,18 +103,28 @@ class FrequentTask(Task["FrequentItems"]):
         )
 
     def mine(self, miner: FrequentItems, batch: pa.RecordBatch) -> Mined:
-        from tamis.columns.tables import find_column
         from tamis.miners.frequent.basket_formats import baskets_in
 
-        find = partial(find_column, batch.schema.names)
-        items: Any = batch.select(list(map(find, miner.settings.item or [LINE])))
+        items, time, weights = self._columns(miner, batch)
         if miner.settings.baskets:
             items = baskets_in(items, self.separator)
-        time, weights = (name and batch.column(find(name)) for name in (self.time, self.weight))
         rows, late = miner.rows, miner.late
         miner.update(items, time, weights, skip_long=True)
         rows, late = miner.rows - rows, miner.late - late
         return Mined(late=late, rejected=batch.num_rows - rows - late)
+
+    def mine_keys(self, dealt: Dealt[FrequentItems]) -> Mined | None:
+        first = dealt.miners[0]
+        missing = first._count_keys(dealt, *self._columns(first, dealt.batch))
+        return None if missing is None else Mined(rejected=missing)
+
+    def _columns(self, miner: FrequentItems, batch: pa.RecordBatch) -> tuple[Any, Any, Any]:
+        """Return the items, the times and the weights."""
+        from tamis.columns.tables import find_column
+
+        find = partial(find_column, batch.schema.names)
+        time, weights = (name and batch.column(find(name)) for name in (self.time, self.weight))
+        return batch.select(list(map(find, miner.settings.item or [LINE]))), time, weights
 
     @property
     def sieving(self) -> Literal["never", "parsed", "unparsed"]:
@@ -211,9 +222,13 @@ class FrequentTask(Task["FrequentItems"]):
         ]
 
     def exercise(self, miner: FrequentItems, batch: pa.RecordBatch) -> None:
+        from tamis.miners.per_key.model import PerKey
+
         row = batch[-1:].to_pylist()[0]
         if self.baskets:
             return
+        if not miner.settings.span:
+            PerKey(miner, batch.schema.names[0]).update(batch[:9])
         miner.estimate(row)
         for _ in range(3):
             miner.update_one(row.get(self.item, row), time=row.get("time"))

@@ -50,7 +50,7 @@ def count_batch(sketch: Sketch, values: Any, time: Any, weights: Any, skip_long:
         for start in range(0, len(values), LIST_PART):
             sketch = count_batch(sketch, values[start : start + LIST_PART], None, None, skip_long)
         return sketch
-    columns, time, weights = _split_columns(settings, values, time, weights)
+    columns, time, weights = split_columns(settings, values, time, weights)
     pieces: Sequence[Any]
     if settings.baskets:
         pieces = [Baskets(columns)]
@@ -173,7 +173,7 @@ def _count_baskets(sketch: Sketch, baskets: Baskets, extras: Extras) -> None:
             raise
 
 
-def _split_columns(
+def split_columns(
     settings: Settings, values: Any, time: Any, weights: Any
 ) -> tuple[Columns, Any, Any]:
     """Take the item's columns from a table, and the times and weights that are given by name."""

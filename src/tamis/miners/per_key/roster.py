@@ -21,7 +21,7 @@ _HEADER_BYTES = 232
 _KEY_BYTES = LONGEST_KEY + 64
 
 
-class Seat(msgspec.Struct):
+class Seat(msgspec.Struct, gc=False):
     """A key's miner. `first` and `last` count the rows of all keys."""
 
     miner: Any
@@ -184,8 +184,4 @@ class Roster:
 
 
 def _resized(miner: Any, memory: int) -> Any:
-    if miner.memory == memory:
-        return miner
-    twin = miner.copy()
-    twin.resize(memory)
-    return twin
+    return miner if miner.memory == memory else miner._in_budget(memory)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
+from weakref import proxy
 
 import numpy as np
 import pyarrow as pa
@@ -28,14 +30,33 @@ def deal(
     If it fails, all miners are put back as they were.
     """
     before, undo_roster, undos = roster.seats.copy(), roster.checkpoint(), dict[Any, Undo]()
-    start = 0
+    start, in_one_step = 0, None
+
+    def protect(dealt: Dealt[Any]) -> None:
+        for key, miner in zip(dealt.keys, dealt.miners, strict=True):
+            if key not in undos and key in before and miner is before[key].miner:
+                undos[key] = miner._checkpoint()
+
+    def advance(dealt: Dealt[Any]) -> None:
+        lasts = np.empty(len(dealt.keys), np.int64)
+        lasts[dealt.seats] = np.arange(roster.clock, roster.clock + len(dealt.seats))
+        roster.saw(dealt.keys, lasts.tolist())
+        roster.advance(len(dealt.seats))
+
     try:
         while start < len(codes):
             stop = start + _seat_newcomers(roster, keys, codes[start:])
             dealt = by_seat(roster, keys, codes[start:stop], batch[start:stop])
-            for key, miner in zip(dealt.keys, dealt.miners, strict=True):
-                if key not in undos and key in before and miner is before[key].miner:
-                    undos[key] = miner._checkpoint()
+            if (
+                stop == len(codes)
+                and not roster.crowded
+                and dealt.miners[0].serves_keys_in_one_step
+            ):
+                # Nothing is left to do after the kernel, so once it has run nothing need be undone.
+                in_one_step, dealt.protect = dealt, partial(protect, proxy(dealt))
+                advance(dealt)
+            else:
+                protect(dealt)
             try:
                 learn(dealt, start)
             except BudgetError:
@@ -43,15 +64,14 @@ def deal(
                     raise
                 with naming(dealt.keys[dealt.turn]):
                     raise
-            lasts = np.empty(len(dealt.keys), np.int64)
-            lasts[dealt.seats] = np.arange(roster.clock, roster.clock + stop - start)
-            roster.saw(dealt.keys, lasts.tolist())
-            roster.advance(stop - start)
+            if not in_one_step:
+                advance(dealt)
             start = stop
     except BaseException:
-        undo_roster()
-        for undo in undos.values():
-            undo()
+        if not (in_one_step and in_one_step.served[0]):
+            undo_roster()
+            for undo in undos.values():
+                undo()
         raise
 
 
