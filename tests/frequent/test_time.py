@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import tamis
 from tamis import FrequentItems
+from tamis.miners.frequent.task import FrequentTask
 from tests.frequent.naive import (
     EPOCH,
     as_text,
@@ -212,3 +213,16 @@ def test_counters_that_have_faded_to_nothing_are_let_go(tolerance):
     miner.update(np.r_[np.arange(10_000)[::-1], 2])
     assert miner.counters < 1500
     assert miner.estimate(2).count == pytest.approx(1 + 1 / 8)
+
+
+@pytest.mark.parametrize("old", [None, "10", "10s"])
+@pytest.mark.parametrize("new", [None, "20", "20s"])
+def test_a_job_keeps_its_counts_when_the_half_life_changes(old, new):
+    miner = FrequentItems(half_life=old)
+    miner.update(["a"] + ["b"] * 10, 1.7e9 + np.arange(11))
+    miner = FrequentTask(half_life=new).adapt(miner, "half_life")
+    miner = tamis.from_bytes(miner.to_bytes())
+    assert miner.estimate("a").count == pytest.approx(0.5 if old else 1)
+    miner.update(["c"] * 20, 1.7e9 + np.arange(11, 31))
+    expected = (0.5 if old else 1) * (0.5 if new else 1)
+    assert miner.estimate("a").count == pytest.approx(expected, rel=0.04)  # a new clock starts late

@@ -12,6 +12,7 @@ from tamis.agent.feeds import feed_for
 from tamis.agent.feeds.base import Chunk
 from tamis.agent.job import Job
 from tamis.agent.log import Complaints
+from tamis.agent.records import Records
 from tamis.agent.state import Checkpoint
 from tamis.core.errors import InputError, SnapshotError
 from tamis.core.task import Mined
@@ -48,6 +49,7 @@ class Ingest:
         self.feed = feed_for(job, needs, mentioned)
         self.decoder = self._new_decoder()
         self.on_mined: Callable[[Branch, Mined], None] = lambda branch, mined: None
+        self.records = Records(job, self.branches)
         self.rows = 0
         """The lines and rows taken from the feed so far."""
         self.paused = 0.0
@@ -153,6 +155,8 @@ class Ingest:
             self._tell(branch, pipeline.release(ended if self.feed.ended else tick))
             if self.feed.ended and pipeline.account.mined + pipeline.account.offloaded:
                 pipeline.task.finish(pipeline.miner)
+                last = pipeline.task.last_records(pipeline.miner)
+                self.records.write(branch, Mined(records=last))
             elif idle > _IDLE_SECONDS:
                 pipeline.idle(idle)
 
@@ -205,6 +209,7 @@ class Ingest:
 
     def _tell(self, branch: Branch, mined: list[Mined]) -> None:
         for each in mined:
+            self.records.write(branch, each)
             self.on_mined(branch, each)
 
     def _resize(self, size: int, seconds: float, aim: float, full: bool) -> None:

@@ -20,7 +20,7 @@ from tamis.sources.options import ReadOptions
 T = TypeVar("T")
 _SECRET_KEYS = ("password", "passphrase", "token")
 _PATH_KEYS = {
-    "state", "file", "trace", "results", "events", "predictions", "alerts",
+    "state", "file", "trace", "results", "events", "predictions", "alerts", "records",
     "ca", "certificate", "key", "password_file", "passphrase_file", "token_file",
 }  # fmt: skip
 _OF_BROKERS = {"max_message", "time_unit", "date_order", *Login.__dataclass_fields__}
@@ -104,6 +104,7 @@ class Output(Login):
     token_env: str | None = None
     token_file: str | None = None
     requests: str | None = None
+    records: str = "training"
     every: str = "10s"
     max_size: str = "16MiB"
     metrics: str | None = None

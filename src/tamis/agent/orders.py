@@ -82,7 +82,10 @@ def carry_out(
         raise InputError(f"there is no copy {order.copy}")
     saved = require_checkpoint(copy.path.parent, copy.path.name)
     old, miners = saved.header.recipe, {}
-    for name in order.miners or [name for name in pipelines if name in old.names]:
+    writers = [name for name, pipeline in pipelines.items() if pipeline.task.writes_records]
+    for name in order.miners or [n for n in pipelines if n in old.names and n not in writers]:
+        if name in writers:
+            raise InputError(f"{name} cannot go back, since it would write its records again")
         if name not in pipelines or name not in old.names:
             known = pipelines.keys() & old.names
             raise unknown_name(f"miner in both the job and copy {order.copy} called", name, known)

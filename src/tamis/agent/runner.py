@@ -87,6 +87,7 @@ class Agent:
             saved = self._take_state()
             self._given_room(lambda: ingest.open(self.header.lineage, saved.unmined))
             stack.callback(ingest.feed.close)
+            self._given_room(lambda: ingest.records.open(self.header.lineage, self.header.records))
             self._given_room(self.outputs.open)
             stack.callback(self.outputs.close)
             self._start_alerting(saved.alerts)
@@ -154,7 +155,7 @@ class Agent:
         status = {key: self.status[key] for key in self.status if key not in ("miners", "alerts")}
         header.position, header.status = ingest.feed.position(), {"status": status}
         header.taken, header.queued = ingest.rows, ingest.queued
-        header.sequence += 1
+        header.sequence, header.records = header.sequence + 1, ingest.records.positions()
         return Checkpoint(
             replace_fields(header),
             [branch.pipeline.to_bytes() for branch in ingest.branches],
@@ -168,11 +169,13 @@ class Agent:
 
         1. The feed makes safe what it has taken in, and gives its position.
         2. Models and position replace the last checkpoint, atomically.
-        3. Only then does the feed forget what lies before that position.
+        3. Only then does the feed forget what lies before that position, and do training
+           records become files.
         """
         self._saves.saved_at = time.monotonic()
         self._saves.saved(self.folder.write(self.checkpoint()))
         self.ingest.feed.saved()
+        self.ingest.records.saved()
         self._saved_state, self._saved_alerts = self._state(), self.alerting.alerts.changes
         try:
             self.folder.history.keep_if_due(self.job.history_bytes)
@@ -264,6 +267,7 @@ class Agent:
             self._metrics.measure(self.ingest.pipelines, self.governor.plan.cpu)
         if (
             power != self.governor.plan.power == "floor"
+            or self.ingest.records.due
             or (self._saves.is_due() and self._state() != self._saved_state)
             or (self.alerting.alerts.changes != self._saved_alerts and self._saves.may_hurry())
         ):
@@ -306,6 +310,7 @@ class Agent:
         self.governor.plan = replace_fields(plan, reasons=())
         self._announce()
         self.save()
+        ingest.records.saved(last=True)
         self.outputs.report(ingest.queued, last=True)
         if ingest.feed.ended:
             tally.check_most_used(account.rejected, account.received)

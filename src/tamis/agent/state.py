@@ -37,6 +37,8 @@ class Header(msgspec.Struct, kw_only=True):
     queued: Count = 0
     """The rows that the source had taken, and not yet handed over."""
     status: dict[str, Any] = {}
+    records: dict[str, tuple[Count, Count]] = {}
+    """How far each miner's journal of records is written."""
     given_to: list[Id] | None = None
     """Set once the job is given up: the agents that may take it, or none once it has been sent."""
 

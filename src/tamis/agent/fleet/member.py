@@ -92,9 +92,8 @@ class Member(Agent):
         if not self.changes.is_same:  # its miners stand at the old job's places
             (job.state / "fleet").unlink(missing_ok=True)
         self._fleet_models = FleetModels(job.state, header.lineage, len(self._pipelines))
-        self._router = Router(
-            self, self._pipelines, self._uploader, server.offload, self._new_epoch
-        )
+        policy = "never" if self.ingest.records else server.offload  # records are written here
+        self._router = Router(self, self._pipelines, self._uploader, policy, self._new_epoch)
         stack.callback(self._router.close)
         self.governor.decide = self._router.decide
         self.outputs.beside = lambda branch: self._fleet_models.result(
@@ -245,6 +244,7 @@ class Member(Agent):
         self.ingest.feed.stop()
         if to:
             self.save()  # so that a source which others share learns what the job has mined
+            self.ingest.records.saved(last=True)
         self.header.epoch += 1
         self.header.given_to = to
         self.folder.write(self.checkpoint(with_unmined=True))

@@ -4,12 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from tamis.columns.times import NO_TIME
 from tamis.core.granularity import count_merged, next_interval
 from tamis.core.trace import copy_trace
+from tamis.core.units import Span
 from tamis.miners.frequent.counters import Counters, Entries, Part, record_sizes, union
 from tamis.miners.frequent.encoding import Keys
+from tamis.miners.frequent.settings import Settings
 from tamis.miners.frequent.state import Sketch
 from tamis.miners.frequent.table import Reals
 
@@ -18,10 +21,10 @@ Source = tuple[Sketch, int, int]
 """A model, one of its tables, and how far its times move."""
 
 
-def combined(sketches: Sequence[Sketch], memory: int) -> Sketch:
+def combined(sketches: Sequence[Sketch], memory: int, settings: Settings | None = None) -> Sketch:
     """Return a model of all these models' rows, which goes on as the first of them."""
     first = sketches[0]
-    target = Sketch(first.settings, None, memory)
+    target = Sketch(settings or first.settings, None, memory)
     for sketch in sketches:
         target = target.with_form(sketch.form)
     clock, now = target.timeline.clock, _common_now(sketches)
@@ -43,6 +46,19 @@ def combined(sketches: Sequence[Sketch], memory: int) -> Sketch:
         )
         target.timeline.panes[0]["first"] = 0 if now == NO_TIME else now
     _carry_controller(sketches, target)
+    return target
+
+
+def with_half_life(sketch: Sketch, half_life: Span | None) -> Sketch:
+    """Return a model whose counts, as they have faded so far, fade at another rate from now."""
+    old, settings = sketch.settings, replace(sketch.settings, half_life=half_life)
+    # The first move makes the counts those of now, which they then are at any rate.
+    target = combined([combined([sketch], sketch.memory)], sketch.memory, settings)
+    clock = target.timeline.clock
+    clock["fractional"] |= bool(old.half_life)
+    if not (half_life and old.half_life and half_life.timed == old.timed):
+        clock["now"] = clock["suspect"] = NO_TIME
+        clock["support"] = clock["strays"] = clock["stray_time"] = 0
     return target
 
 

@@ -62,6 +62,7 @@ class FrequentItems(Miner):
 
     kind: ClassVar[str] = "frequent"
     serves_keys_in_one_step: ClassVar[bool] = True
+    _sketch: Sketch
     object_bytes = 3584
 
     def __init__(

@@ -163,6 +163,16 @@ class FrequentTask(Task["FrequentItems"]):
         differing = [name for name in given if getattr(asked, name) != getattr(saved, name)]
         return ["item"] * (not same_item) + differing
 
+    def adapt(self, miner: FrequentItems, option: str) -> FrequentItems:
+        from tamis.miners.frequent.merging import with_half_life
+
+        if option == "half_life" and not miner.settings.window and not self.window:
+            span = None if self.half_life is None else parse_span(self.half_life, "half_life")
+            return miner._of(with_half_life(miner._current(), span))
+        if option in ("time", "separator"):  # they say only where a row's parts are found
+            return miner
+        return super().adapt(miner, option)
+
     def result(self, miner: FrequentItems) -> dict[str, Any]:
         return miner.result(
             self.top,
