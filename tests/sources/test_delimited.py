@@ -181,8 +181,21 @@ def test_each_bad_row_is_rejected_alone_with_its_line(load, monkeypatch, chunk):
 
 def test_units_and_totals_are_not_rows(load):
     result = load(CLEAN.replace("count\n", "count\n,-,-\n") + "Total,1025.5,325\n\n")
-    assert (result.columns, result.lines) == (COLUMNS, [2, 7])
+    assert (result.columns, result.lines) == (COLUMNS, [7])
     assert load("firm,n\nTotal,1\nShell,2\n").columns["firm"] == ["Total", "Shell"]
+
+
+@pytest.mark.parametrize("chunk", [1, 1 << 20])
+def test_a_quoted_return_is_not_a_line_feed(load, monkeypatch, chunk):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", chunk)
+    result = load('item,n\n"a\rb",1\n"a\nb",2\nc,3\rd,4\n', Needs(verbatim=["item"]))
+    assert result.columns["item"] == ["a\rb", "a\nb", "c", "d"]
+
+
+def test_nul_bytes_cost_at_most_the_line_that_they_cut(load):
+    gap = "\0" * 4096
+    result = load(f"door,n\nA,1\n{gap}B,2\nA,3{gap}B,4\nA,5\n" + gap * 3000)
+    assert (result.columns, result.lines) == ({"door": ["A", "B", "A"], "n": [1, 2, 5]}, [4])
 
 
 def test_other_ways_of_quoting(load):

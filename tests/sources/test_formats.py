@@ -155,6 +155,15 @@ def test_arff(load):
     assert result.lines == [14]
 
 
+def test_arff_with_weights_tabs_and_values_on_the_next_line(load):
+    top = "@relation r\n@attribute a numeric\n@attribute s\n  {lo,\n 'h i'}\n@data\n"
+    text = top + "1\tlo\n2 'h i'\n3,lo,{5}\n{0 4}, {0.5}\n"
+    assert load(text).columns == {"a": [1, 2, 3, 4], "s": ["lo", "h i", "lo", "lo"]}
+    assert load(text, Needs(numbers=["weight"])).columns["weight"] == [1, 1, 5, 0.5]
+    with pytest.raises(InputError, match="'a' on line 2 has no type"):
+        load(text.replace("numeric", ""))
+
+
 def test_arff_with_a_long_header(load):
     header = "".join(f"@attribute a{place} real\n" for place in range(600))
     result = load(f"@relation r\n{header}@data\n{{599 2}}\n", Needs(columns=["a0", "a599"]))

@@ -78,6 +78,19 @@ def test_a_unit_beside_each_number(load):
     assert load(column(['"$1,200.50"', "-$3"])).columns["v"] == [1200.5, -3]
 
 
+def test_prefixes_of_a_unit_are_converted(load):
+    result = load("power,used\n2.5 kW,512 MiB\n380 W,1.5 GiB\n1 MW,2 GiB\n")
+    assert result.columns == {"power": [2500, 380, 1e6], "used": [0.5, 1.5, 2]}
+    assert "mixes the units 'W', 'MW', 'kW', so all are read in W" in result.notes
+    assert load("p\n" + "2.5 kW\n" * 300 + "500 W\n").columns["p"][-2:] == [2.5, 0.5]
+    assert "not read as numbers" in load("size\n" + "2 kg\n3 lb\n" * 3).notes
+
+
+@pytest.mark.parametrize(("late", "first"), [("0.412;1.500", 1.234), ("1.500;2.345,5", 1234)])
+def test_a_later_cell_settles_the_decimal_mark(load, late, first):
+    assert load("a;b\n" + "1.234;5.678\n" * 400 + late).columns["a"][0] == first
+
+
 def test_truths(load):
     for needs in (Needs(), Needs(numbers=["v"]), Needs(texts=["v"])):
         assert load(column(["TRUE", "false", "NA"]), needs).columns["v"] == [True, False, None]

@@ -11,7 +11,7 @@ from tamis.columns.buffers import present
 from tamis.columns.tables import SPARSE
 from tamis.core.needs import Needs
 from tamis.sources.blocks import Block, Cells, Parsed, Reject
-from tamis.sources.decoding import to_utf8, with_line_feeds
+from tamis.sources.decoding import plain_lines, to_utf8
 from tamis.sources.naming import choose
 from tamis.sources.options import ReadOptions
 from tamis.sources.schema import Schema
@@ -63,7 +63,7 @@ class Decoder(TextStream):
     def _text(self, data: bytes, first: bool) -> bytes:
         if self._options.encoding:
             data = b"".join(to_utf8(iter([data]), self._options.encoding, log.info))
-        return with_line_feeds(data.removeprefix(codecs.BOM_UTF8) if first else data)
+        return plain_lines(data.removeprefix(codecs.BOM_UTF8) if first else data)
 
     def _note(self, note: str) -> None:
         if note not in self._noted:

@@ -19,6 +19,8 @@ MAX_LATE_COLUMNS = 1_000
 MAX_NESTING = 100
 NEWLINE = ord("\n")
 _ARROW_BLOCK_BYTES = 1 << 19
+_HAS_NUL = "it has NUL bytes, as a power failure leaves where it cut a line"
+_MISFIT = "its bytes do not fit the file's encoding, which --encoding sets"
 
 
 class Reject(NamedTuple):
@@ -103,17 +105,20 @@ class Block:
         return Block(b"\n".join(lines), self.first_line)
 
     @cached_property
-    def is_utf8(self) -> bool:
-        """Whether every line can be decoded."""
-        return is_ascii(self.data) or _is_utf8(self.data)
+    def is_sound(self) -> bool:
+        """Whether every line can be decoded, and none has a NUL byte."""
+        return b"\0" not in self.data and (is_ascii(self.data) or _is_utf8(self.data))
 
     def decodable(self) -> tuple["Block", list[Reject]]:
-        """Empty and reject the lines that are not UTF-8."""
-        if self.is_utf8:
+        """Empty and reject the lines that are not sound."""
+        if self.is_sound:
             return self, []
-        bad = [index for index, line in enumerate(self.data.split(b"\n")) if not _is_utf8(line)]
-        reason = "its bytes do not fit the file's encoding, which --encoding sets"
-        return self.emptied(bad), [self.reject(index, reason) for index in bad]
+        bad = {
+            index: _HAS_NUL if b"\0" in line else _MISFIT
+            for index, line in enumerate(self.data.split(b"\n"))
+            if b"\0" in line or not _is_utf8(line)
+        }
+        return self.emptied(bad), [self.reject(index, reason) for index, reason in bad.items()]
 
 
 def is_ascii(data: bytes) -> bool:
@@ -179,6 +184,8 @@ class Splitter:
         """The header's line, which is skipped where files were joined end to end."""
         self.declared: Mapping[str, str] = {}
         """The columns that the file itself calls "numbers" or "texts"."""
+        self.time_formats: Mapping[str, str] = {}
+        """How the file itself says that the times of a column are written."""
         self.evident = True
         """Whether more lines could not have changed what the first ones showed."""
         self.notes: list[str] = []

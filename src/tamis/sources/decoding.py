@@ -12,6 +12,9 @@ from tamis.core.errors import InputError
 from tamis.sources.blocks import MAX_LINE_BYTES, NEWLINE, is_ascii
 from tamis.sources.streams import Chunks
 
+_CELL_BYTES = 1 << 16
+_NUL_RUNS = re.compile(rb"\0(?:(?<![^\n]\0)\0*+|(?<=\0\0)\0{2,}+)")
+_QUOTED_CELL = re.compile(rb""""(?<![^,;\t|\n]")(?:[^"]++|"")*+"(?=[,;\t|\r\n])""")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # A lone surrogate stands for what cannot be decoded. It is not UTF-8, so its row is rejected.
 codecs.register_error("tamis.mark", lambda error: ("\udcff", getattr(error, "end", 0)))
@@ -66,26 +69,29 @@ def _transcoded(chunks: Chunks, encoding: str) -> Chunks:
 
 def whole_lines(chunks: Chunks, stop: Event) -> Chunks:
     """Cut chunks at line ends, all of which become LF or CRLF, and drop byte-order marks."""
-    held = b""
+    held, has_feeds = b"", False
     for chunk in chunks:
         if not chunk:
             yield b""
             continue
+        chunk = chunk if held else chunk.lstrip(b"\0")
         if held.endswith(b"\r"):
             held, chunk = b"", held + chunk
         # A carriage return at the very end may be the first half of CRLF.
         end = chunk.rfind(b"\n") + 1
-        end = max(end, chunk.rfind(b"\r", end, -1) + 1)
+        has_feeds |= bool(end)
+        if not has_feeds or len(held) > _CELL_BYTES:  # else it may lie within a quoted cell
+            end = max(end, chunk.rfind(b"\r", end, -1) + 1)
         room = max(MAX_LINE_BYTES + 1 - len(held), 0)
         if len(chunk) >= room and not re.search(rb"[\r\n]", chunk[:room]):
             raise InputError(
                 f"a line is longer than {MAX_LINE_BYTES >> 20} MiB, which is the limit"
             )
         if end:
-            yield _unmarked(with_line_feeds(held + memoryview(chunk)[:end]))
-        held = chunk[end:] if end else held + chunk
+            yield _unmarked(plain_lines(held + memoryview(chunk)[:end]))
+        held = chunk[end:].lstrip(b"\0") if end else held + chunk
     if held and not stop.is_set():
-        yield _unmarked(held) + b"\n"
+        yield _unmarked(plain_lines(held + b"\n"))
 
 
 def _unmarked(lines: bytes) -> bytes:
@@ -94,11 +100,22 @@ def _unmarked(lines: bytes) -> bytes:
     return lines.removeprefix(mark).replace(b"\n" + mark, b"\n") if mark[0] in lines else lines
 
 
-def with_line_feeds(data: bytes) -> bytes:
-    """Turn each carriage return that ends a line by itself into a line feed."""
-    if b"\r" not in data:
-        return data
+def plain_lines(data: bytes) -> bytes:
+    r"""End lines in line feeds, and drop the NUL bytes that a power failure left between them.
+
+    >>> plain_lines(b'a\r\0\0b,"c\rd"\n')
+    b'a\nb,"c\rd"\n'
+    """
+    data = _with_line_feeds(data) if b"\r" in data else data
+    return _NUL_RUNS.sub(b"", data) if b"\0" in data else data
+
+
+def _with_line_feeds(data: bytes) -> bytes:
     codes = np.frombuffer(data, np.uint8)
     lone = codes == ord("\r")
     lone[:-1] &= codes[1:] != NEWLINE
-    return np.where(lone, np.uint8(NEWLINE), codes).tobytes() if lone.any() else data
+    if not lone.any():
+        return data
+    for cell in _QUOTED_CELL.finditer(data) if b"\n" in data else ():
+        lone[cell.start() : cell.end()] = False
+    return np.where(lone, np.uint8(NEWLINE), codes).tobytes()

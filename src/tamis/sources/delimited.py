@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from tamis.columns.buffers import is_text, truths, whole, without_empty
+from tamis.columns.buffers import is_text, text_array, text_bytes, truths, whole, without_empty
 from tamis.columns.tables import fold_name
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
@@ -26,6 +26,7 @@ from tamis.sources.records import Records, Scan
 _JUDGED_CELLS = 200_000
 _TAIL_BYTES = 1 << 16
 _TOTAL = rb'(?i)"?(?:grand )?totals?:?"?%s'
+_LONE_RETURN = re.compile(rb"\r(?!\n)")
 _COMMA_NUMBER = re.compile(rb"[-+]?\d+(,\d+)?\s*")
 
 
@@ -38,8 +39,10 @@ class DelimitedSplitter(Splitter):
         self._records = Records(dialect, self.width)
         self._names, self._keys = names, [str(place) for place in range(self.width)]
         self._blank = rf'^[\s"{re.escape(self.delimiter.strip())}]*$'
-        self.faults: dict[int, str] = {}
-        """Lines known to hold no data, by their number, with the reason."""
+        self.least = self.width
+        """The fewest cells that a row may have. Those that it leaves out at its end are empty."""
+        self.top: list[bytes] = []
+        """The lines above the rows, which are skipped where they come again."""
         self.totals: re.Pattern[bytes] | None = None
         """A last row that sums up the others."""
 
@@ -80,14 +83,14 @@ class DelimitedSplitter(Splitter):
 
     def split_regular(self, block: Block, forms: Mapping[str, PlainForm]) -> Cells | None:
         """Split a block in which each line is a row, and parse the cells that have a plain form."""
-        if not block.is_utf8 or self._faults_in(block):
+        if not block.is_sound or self._faults_in(block):
             return None
         mark = next((form.decimal_mark for form in forms.values() if form.decimal_mark), ".")
         types = dict.fromkeys(self._wanted, pa.string())
         if len(types) == len(self._chosen):  # else a column is read under two names
             fitting = (name for name, form in forms.items() if form.decimal_mark in (None, mark))
             types |= {str(self._chosen[name]): forms[name].type for name in fitting}
-        tidy = self.tidy(block)
+        tidy = self._padded(self.tidy(block))
         try:
             table = csv.read_csv(
                 pa.BufferReader(tidy.data),
@@ -119,9 +122,10 @@ class DelimitedSplitter(Splitter):
         scan, plain, table, misfits = self._rows(tidy)
         rejects += [block.reject(index, "a quote is not closed") for index in scan.broken]
         starts = _first_lines(len(plain), scan)
-        for record, count in misfits.items():
-            index = int(starts[record])
-            if plain.part(index, index + 1).data.strip(b" \t\r\n" + self.delimiter.encode()):
+        odd = starts[list(misfits)]
+        skipped = self._are_skipped(plain, odd, "#" if self._remarks else "") if misfits else odd
+        for index, count, is_skipped in zip(odd.tolist(), misfits.values(), skipped, strict=True):
+            if not is_skipped:
                 reason = f"it has {count} cell{'s' * (count != 1)}, not {self.width}"
                 rejects.append(block.reject(index, reason))
         starts = np.delete(starts, list(misfits)) if misfits else starts
@@ -136,14 +140,27 @@ class DelimitedSplitter(Splitter):
 
     def _faults_in(self, block: Block) -> dict[int, str]:
         """Return the lines that are known to hold no data, by their index, with the reason."""
-        faults = {
-            line - block.first_line: reason
-            for line, reason in self.faults.items()
-            if block.first_line <= line < block.first_line + len(block)
-        }
         if block.last and (start := self._totals_start(block.data)) < len(block.data):
-            faults[block.data.count(b"\n", 0, start)] = "it is a row of totals"
-        return faults
+            return {block.data.count(b"\n", 0, start): "it is a row of totals"}
+        return {}
+
+    def _padded(self, block: Block, spans: Mapping[int, int] | None = None) -> Block:
+        """Add the delimiters of the cells that rows leave out, unless they span lines."""
+        if self.least == self.width or not block.data:
+            return block
+        lines = bare = pc.ascii_rtrim(block.lines(), "\r\n")
+        if (quote := self.dialect.quote) and quote.encode() in block.data:
+            cell = f"(^|{re.escape(self.delimiter)}){quote}([^{quote}]|{quote * 2})*({quote}|$)"
+            bare = pc.replace_substring_regex(lines, cell, r"\1")
+        lacking = self.width - 1 - pc.count_substring(bare, self.delimiter).to_numpy()
+        lacking[(lacking < 0) | (lacking > self.width - self.least)] = 0
+        if self._remarks:
+            lacking[truths(pc.starts_with(lines, "#"))] = 0
+        for first, span in (spans or {}).items():
+            lacking[first : first + span] = 0
+        ends = pc.binary_repeat(self.delimiter, lacking)
+        padded = pc.binary_join_element_wise(lines, ends, "\n", "")
+        return Block(text_bytes(padded)[1], block.first_line)
 
     def _parsing(self, **options: object) -> csv.ParseOptions:
         quote = self.dialect.quote or False
@@ -155,10 +172,12 @@ class DelimitedSplitter(Splitter):
         """Return the lines that are no rows, the block without the broken ones, and its rows."""
         for thorough in (False, True):
             scan = self._records.scan(block, thorough)
-            plain = block.emptied(scan.broken)
+            plain = self._padded(block.emptied(scan.broken), scan.spans)
             table, misfits = self._read(plain.data)
             if len(table) + len(misfits) + sum(scan.spans.values()) - len(scan.spans) == len(plain):
                 return scan, plain, table, misfits
+        if (data := _LONE_RETURN.sub(b" ", block.data)) != block.data:
+            return self._rows(Block(data, block.first_line))
         raise InputError(f"its quotes cannot be followed from line {block.first_line} on")
 
     def _read(self, data: bytes) -> tuple[pa.Table, dict[int, int]]:
@@ -180,23 +199,46 @@ class DelimitedSplitter(Splitter):
     def _filled(
         self, first: pa.Array, block: Block, starts: NDArray[np.int64], spans: dict[int, int]
     ) -> NDArray[np.bool_] | None:
-        """Return which rows are neither blank nor the header again; None if that is all."""
+        """Return which rows are neither blank nor a top line again; None if that is all."""
         doubts = [first.is_null()]
         if is_text(first.type):
             doubts.append(pc.ascii_is_space(first))
-        if is_text(first.type) and self.header:
-            name = self._records.cells(self.header + b"\n")[self._first : self._first + 1]
-            doubts.append(pc.equal(first, "".join(name)))
+        if is_text(first.type) and self.top:
+            cells = (self._records.cells(line + b"\n")[self._first :][:1] for line in self.top)
+            doubts.append(pc.is_in(first, text_array(map("".join, cells))))
+        if self._remarks and b"#" in block.data:
+            doubts.append(pa.array(block.codes[block.edges[starts]] == ord("#")))
         doubtful = np.flatnonzero(reduce(np.logical_or, map(truths, doubts)))
         if spans:  # only its first line would be looked at
             doubtful = doubtful[~np.isin(starts[doubtful], list(spans))]
         if len(doubtful) == 0:
             return None
-        lines = pc.ascii_rtrim(block.lines().take(starts[doubtful]), "\r\n")
         keep = np.ones(len(first), np.bool_)
-        keep[doubtful] = ~truths(pc.match_substring_regex(lines, self._blank))
-        keep[doubtful] &= ~truths(pc.equal(lines, self.header.decode()))
+        keep[doubtful] = ~self._are_skipped(block, starts[doubtful])
         return None if keep.all() else keep
+
+    @cached_property
+    def _remarks(self) -> list[str]:
+        """The first cells of the top lines that are remarks, such as `#datatype`."""
+        remarks = (line for line in self.top if line.startswith(b"#") and line != self.header)
+        return [line.decode().partition(self.delimiter)[0] for line in remarks]
+
+    def _are_skipped(
+        self, block: Block, indices: NDArray[np.int64], mark: str = ""
+    ) -> NDArray[np.bool_]:
+        """Tell which of some lines are blank, like one at the top, or begin with a `mark`."""
+        end = "\r\n " + self.delimiter
+        lines = pc.ascii_rtrim(block.lines().take(indices), end)
+        tests = [
+            pc.match_substring_regex(lines, self._blank),
+            pc.is_in(lines, text_array(line.decode().rstrip(end) for line in self.top)),
+        ]
+        if mark:
+            tests.append(pc.starts_with(lines, mark))
+        elif self._remarks:
+            firsts = pc.list_element(pc.split_pattern(lines, self.delimiter, max_splits=1), 0)
+            tests.append(pc.is_in(firsts, text_array(self._remarks)))
+        return np.logical_or.reduce(list(map(truths, tests)))  # type: ignore[no-any-return]
 
 
 def _closed_by_arrow(last: pa.ChunkedArray) -> bool:
@@ -222,7 +264,7 @@ def open_delimited(head: Block, needs: Needs, options: ReadOptions) -> Delimited
         raise InputError("it has no rows")
     layout = find_layout(rows, needs, options.header, at_top=options.skip_lines is not None)
     splitter = DelimitedSplitter(dialect, layout.names)
-    splitter.lines_above = layout.lines_above
+    splitter.lines_above, splitter.least = layout.lines_above, layout.least
     splitter.notes = _notes(layout, rows, options)
     header = layout.header
     if header and len(header.cells) == 1 and (one_column or splitter.width == 2):
@@ -233,13 +275,14 @@ def open_delimited(head: Block, needs: Needs, options: ReadOptions) -> Delimited
     if header and len(header.cells) > 1 and header.end == header.start + 1 and _is_words(header):
         line = splitter.tidy(head.part(header.start, header.end)).data
         splitter.header = line.decode(errors="replace").rstrip("\r\n").encode()
-    if layout.units:
-        splitter.faults[head.first_line + layout.units.start] = "it holds units, not values"
+        top = splitter.tidy(head.part(0, layout.lines_above)).data.decode(errors="replace")
+        splitter.top = [line.encode() for line in top.split("\n") if line.strip()]
     total = _TOTAL % re.escape(dialect.delimiter.encode())
     if b"total" not in head.data.lower() or len(re.findall(total, head.data)) <= 1:
         splitter.totals = re.compile(total + rb'(?=[^\n]*\d)[-+\d.,;|"\t \r]*+\n[\s,;|]*+')
+    widths = range(layout.least, splitter.width + 1)
     named = {fold_name(cell) for cell in header.cells} if header else set()
-    splitter.evident = len(rows) > 1 and all(len(row.cells) == splitter.width for row in rows[-2:])
+    splitter.evident = len(rows) > 1 and all(len(row.cells) in widths for row in rows[-2:])
     splitter.evident &= header is None or bool(named & set(map(fold_name, needs.named)))
     return splitter
 
@@ -281,6 +324,11 @@ def _notes(layout: Layout, rows: list[Row], options: ReadOptions) -> list[str]:
         notes.append(
             f"{len(titles)} line{'s' * (len(titles) > 1)} above the table skipped, from "
             f"{quoted(titles[0].cells[0])} on; --skip-lines sets how many"
+        )
+    if below := layout.annotations:
+        notes.append(
+            f"{len(below)} line{'s' * (len(below) > 1)} of units or the like below the header "
+            f"skipped, from {quoted(next(filter(None, below[0].cells)))} on"
         )
     if layout.header is None and options.header is None:
         notes.append("no header was found, so the columns are x0, x1, …; --header takes one")

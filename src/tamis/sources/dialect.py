@@ -8,6 +8,8 @@ from tamis.sources.blocks import Block
 
 _SNIFFED_LINES = 30
 _SNIFFED_BYTES = 8000
+_FIELDS = re.compile(rb"^#fields:?([ \t])[^,;\n]*$", re.IGNORECASE | re.MULTILINE)
+_FIGURES = re.compile(r"[-+]?\.?\d[-+\d.:/eETZ]*")
 _NUMBER_ROW = re.compile(r"\s*(?:[-+]?[\d.]++(?:[eE][-+]?\d++)?(?:\s++|$)){2,}+\w*\s*")
 
 
@@ -69,13 +71,15 @@ def find_dialect(head: Block, delimiter: str | None) -> Dialect:
     from clevercsv import Sniffer
 
     lines = _sniffed_lines(head)
-    if delimiter is None and lines and (hint := re.fullmatch(r'"?sep=([ -~\t])"?', lines[0])):
-        delimiter = hint[1]
+    if delimiter is None and lines and (said := re.fullmatch(r'"?sep=([ -~\t])"?', lines[0])):
+        delimiter = said[1]
+    if delimiter is None and (hint := _FIELDS.search(head.data)):
+        delimiter = hint[1].decode()
     text = "\n".join(lines) + "\n"
     found = Sniffer().sniff(text, delimiters=delimiter or ",;\t|") if lines else None
     delimiter = delimiter or (found and found.delimiter)
     if not delimiter:
-        numeric = sum(_NUMBER_ROW.fullmatch(line) is not None for line in lines)
+        numeric = sum(map(_is_aligned, lines))
         delimiter = " " if 2 * numeric > len(lines) else ","
     quote = '"'
     if found and found.quotechar == "'" and '"' not in text:
@@ -88,6 +92,13 @@ def find_dialect(head: Block, delimiter: str | None) -> Dialect:
     mark = re.escape(delimiter)
     padded = delimiter + " " in body and not re.search(rf'{mark}[^\s"{mark}]', body)
     return Dialect(delimiter, quote, escaped, padded)
+
+
+def _is_aligned(line: str) -> bool:
+    """Tell whether a line is mostly numbers and times, with spaces between them."""
+    cells = line.split()
+    figures = sum(_FIGURES.fullmatch(cell) is not None for cell in cells)
+    return bool(_NUMBER_ROW.fullmatch(line)) or (3 <= figures > len(cells) / 2 and "." in line)
 
 
 def _sniffed_lines(head: Block) -> list[str]:

@@ -1,9 +1,14 @@
-"""Which of a delimited file's first rows is its header, and what its columns are called."""
+"""Which of a delimited file's first rows is its header, and what its columns are called.
+
+One rule serves every logger. The rows of values show the table's width and which columns hold
+numbers or times. Above them, the row that looks most like names is the header. What stands above
+that is a preamble, and rows of words between it and the values are annotations such as units.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import dropwhile, takewhile
+from itertools import chain, dropwhile, takewhile
 from typing import NamedTuple
 
 from tamis.columns.tables import fold_name, position_names, unique_name
@@ -13,6 +18,9 @@ from tamis.sources.kinds import TRUTHS
 from tamis.sources.numerals import MISSING_NUMBERS
 
 _JUDGED_COLUMNS = 100
+_RULE = re.compile(r"[-=_*+|: ]*")
+_UNIT = re.compile(r"[\[(].*[\])]|.*[°%/²³µ].*")
+_FIELDS = re.compile(r"#(?i:fields:?)?")
 _VALUE = re.compile(r"[-+(−]?[$€£¥]?[.,]?\d[\d.,\s']*(?:[eE][-+]?\d+)?[-)%]?|[-+]?(?i:inf)")
 
 
@@ -32,7 +40,9 @@ class Layout(NamedTuple):
     lines_above: int
     names: list[str | None]
     """A name for each cell of a row, or None where the column holds row names or nothing."""
-    units: Row | None = None
+    least: int
+    """The fewest cells that a row may have. It is less if the rows leave out their last cells."""
+    annotations: Sequence[Row] = ()
 
 
 def find_layout(rows: Sequence[Row], needs: Needs, has_header: bool | None, at_top: bool) -> Layout:
@@ -49,10 +59,13 @@ def find_layout(rows: Sequence[Row], needs: Needs, has_header: bool | None, at_t
             header = next((row for row in above if table.is_full(row)), rows[0])
     if header is None:
         first = rows[0] if at_top else table.first_of_body()
-        return Layout(None, first.start, list(position_names(table.width)))
-    body = [row for row in rows if row.start > header.start]
-    units = body[0] if body and table.is_units(body[0]) else None
-    return Layout(header, header.end, _names(header.cells, body, table.width, needs), units)
+        return Layout(None, first.start, list(position_names(table.width)), table.width)
+    below = [row for row in rows if row.start > header.start]
+    annotations = list(takewhile(table.is_annotation, below))
+    body = below[len(annotations) :]
+    names = _names(header.cells, body, table.width, needs)
+    end = [header, *annotations][-1].end
+    return Layout(header, end, names, table.least_cells(body, len(names)), annotations)
 
 
 class _Table:
@@ -61,8 +74,10 @@ class _Table:
     def __init__(self, rows: Sequence[Row]) -> None:
         self.rows = rows
         plain = list(dropwhile(lambda row: row.cells[0].startswith("#"), rows)) or rows
-        widths = Counter(len(row.cells) for row in reversed(plain))
+        later = plain[len(plain) // 2 :] if len(plain) > 16 else plain
+        widths = Counter(len(row.cells) for row in reversed(later))
         self.width = widths.most_common(1)[0][0]
+        self._widths = {self.width, *(width for width, count in widths.items() if count > 2)}
         usual = [row.cells for row in plain if len(row.cells) == self.width]
         self.body = usual[min(len(usual) // 2, 3) :]
         self.used = max(_filled(cells) for cells in usual)
@@ -71,42 +86,71 @@ class _Table:
             for place in range(min(self.width, _JUDGED_COLUMNS))
             if sum(_vote(cells[place]) for cells in self.body[-30:]) > 0
         ]
+        self._start = self._first_values()
+
+    def _first_values(self) -> int:
+        """Return where the rows of values begin. A preamble's numbers have words beside them."""
+        data = (place for place, row in enumerate(self.rows) if self._is_data(row))
+        if (first := next(data, None)) is None:
+            return len(self.rows)
+        pure = (at for at in chain([first], data) if -1 not in self._votes(self.rows[at]))
+        start = next(pure, first)
+        while start and self._is_data(self.rows[start - 1]):
+            start -= 1
+        return start
 
     def naming(self, rows: Sequence[Row], needs: Needs) -> Row | None:
         """Return the row that holds the most of the names that the job asks for."""
-        wanted = set(map(fold_name, needs.named))
+        wanted = {fold_name(part) for name in needs.named for part in (name, *name.split(","))}
 
-        def rank(row: Row) -> tuple[int, bool]:
-            return len(wanted & set(map(fold_name, _uncommented(row.cells)))), self.is_full(row)
+        def count(row: Row) -> int:
+            return len(wanted & set(map(fold_name, _uncommented(row.cells))))
 
-        above = takewhile(lambda row: not self._is_data(row), rows[1:])
-        best = max([rows[0], *above], key=rank)
-        return best if rank(best)[0] else None
+        naming = filter(count, rows[: max(self._start, 1)])
+        return max(
+            naming, key=lambda row: (count(row), self.is_full(row), self._rank(row)), default=None
+        )
 
     def likely_header(self, rows: Sequence[Row], needs: Needs) -> Row | None:
         """Return the row that looks most like names, among those above the first values."""
         if not self.typed:
             return self._header_of_words(rows, needs)
         candidates: list[Row] = []
-        for row in rows:
+        for place, row in enumerate(rows[: self._start + 1]):
             if not candidates and self._is_numbered(row):
                 return row
-            if self._is_data(row):
-                break
-            if -1 in self._votes(row) and self.is_full(row):
+            if place < self._start and -1 in self._votes(row) and self.is_full(row):
                 candidates.append(row)
-        if not candidates:
-            return None
+        ordered = reversed(candidates) if self.width == 1 else candidates
+        return max(ordered, key=self._rank, default=None)
+
+    def _rank(self, row: Row) -> tuple[int, ...]:
+        """Tell how much a row is like names. Of two alike, the first is, and the next has units."""
+        cells = row.cells[: min(self.width, _JUDGED_COLUMNS)]
+        words = [cell for cell in cells if cell and _vote(cell) <= 0]
         # A blank line parts a title from the table.
-        starts = {row.end for row in rows}
-        return max(
-            reversed(candidates) if self.width == 1 else candidates,
-            key=lambda row: (
-                not _is_comment(row),
-                _filled(row.cells) + (not row.cells[0]),
-                0 if row.start in starts else row.start,
-            ),
+        is_parted = all(other.end != row.start for other in self.rows)
+        return (
+            not self._is_comment(row),
+            len(words) + (not cells[0]),
+            2 * len(set(words)) > len(words),
+            self._leads_to_values(row),
+            self._fits(row),
+            row.start * is_parted,
         )
+
+    def _leads_to_values(self, row: Row) -> bool:
+        """Tell whether only words stand between a row and the table's values."""
+        between = (other.cells for other in self.rows[: self._start] if other.start > row.start)
+        return not self.typed or not any(map(_has_values, between))
+
+    def _fits(self, row: Row) -> bool:
+        cells = row.cells[bool(_FIELDS.fullmatch(row.cells[0])) :]
+        return not any(cells[max(self._widths) :])
+
+    def _is_comment(self, row: Row) -> bool:
+        marked = row.cells[0].startswith("#") and not any(cells[0] for cells in self.body)
+        return marked or _is_comment(row)
 
     def _header_of_words(self, rows: Sequence[Row], needs: Needs) -> Row | None:
         first = next((row for row in rows if self.is_full(row) and not _is_comment(row)), None)
@@ -138,20 +182,49 @@ class _Table:
         filled = _filled(row.cells)
         if len(row.cells) == self.width - 1:
             return not _is_comment(row) and not row.cells[0].startswith("sep=")
+        if not self._fits(row) and (_has_values(row.cells) or not self._leads_to_values(row)):
+            return False
         return len(row.cells) >= self.width and 2 * (filled + (not row.cells[0])) > self.used
 
-    def is_units(self, row: Row) -> bool:
-        """Tell whether a row holds only marks such as "kg" or "-", and those above numbers."""
-        marks = [place for place, cell in enumerate(row.cells[:_JUDGED_COLUMNS]) if cell]
-        dashed = any(row.cells[place] == "-" for place in marks)
-        return dashed and set(marks) <= set(self.typed) and 1 not in self._votes(row)
+    def is_annotation(self, row: Row) -> bool:
+        """Tell units, types or a rule below the header from a row that merely has bad cells."""
+        cells, votes = row.cells[:_JUDGED_COLUMNS], self._votes(row)
+        if self.width == 1 or 1 in votes:
+            return False
+        if all(map(_RULE.fullmatch, cells)):
+            return True
+        if cells[0].startswith("#") and cells[0] not in MISSING_NUMBERS:
+            return not any(other[0].startswith("#") for other in self.body[1:])
+        recurs = (
+            other[place] == cell and _has_values(other)
+            for place, cell in enumerate(cells[: self.width])
+            if cell not in MISSING_NUMBERS
+            for other in self.body
+        )
+        if -1 not in votes or any(recurs):
+            return False
+        words = [cell for cell in cells if cell not in MISSING_NUMBERS]
+        return votes.count(-1) > 1 or len(words) == 1 or any(map(_UNIT.fullmatch, words))
+
+    def least_cells(self, body: Sequence[Row], width: int) -> int:
+        """Return the fewest cells of a row. A few short rows are damage, and many are a habit."""
+        short = Counter(
+            len(row.cells)
+            for row in body
+            if 1 < len(row.cells) < width and (_has_values(row.cells) or not self.typed)
+        )
+        if short.total() < max(3, len(body) // 50) and 2 * short.total() <= len(body):
+            return width
+        return min((size for size, count in short.items() if count > 1), default=min(short))
 
     def _is_data(self, row: Row) -> bool:
-        return len(row.cells) == self.width and sum(self._votes(row)) > 0
+        return len(row.cells) in self._widths and sum(self._votes(row)) > 0
 
     def _votes(self, row: Row) -> list[int]:
-        cells = [""] * (self.width - len(row.cells)) + row.cells
-        return [_vote(cells[place]) for place in self.typed]
+        # R's header has no name for the column of row names.
+        lacks_first = len(row.cells) == self.width - 1 and len(row.cells) not in self._widths
+        cells = [""] * lacks_first + row.cells
+        return [_vote(cells[place]) if place < len(cells) else 0 for place in self.typed]
 
     def _is_numbered(self, row: Row) -> bool:
         """Tell whether a row counts up from 0, as pandas names columns, or through years."""
@@ -179,6 +252,10 @@ def _vote(cell: str) -> int:
     return 1 if is_value or cell.lower() in TRUTHS else -1
 
 
+def _has_values(cells: list[str]) -> bool:
+    return any(_vote(cell) > 0 for cell in cells[:_JUDGED_COLUMNS])
+
+
 def _filled(cells: list[str]) -> int:
     return len(cells) - cells.count("")
 
@@ -196,7 +273,7 @@ def _uncommented(cells: list[str]) -> list[str]:
 def _names(header: list[str], body: list[Row], width: int, needs: Needs) -> list[str | None]:
     cells = _uncommented(header)
     usual = [row.cells for row in body if len(row.cells) == width]
-    if len(cells) == width + 1 and cells[0] == "#":
+    if len(cells) == width + 1 and _FIELDS.fullmatch(cells[0]):
         cells = cells[1:]
     elif len(cells) > width and not any(cells[width:]):
         cells = cells[:width]

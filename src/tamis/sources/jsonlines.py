@@ -162,7 +162,7 @@ class JsonSplitter(Splitter):
 
     def split_regular(self, block: Block, forms: Mapping[str, PlainForm]) -> Cells | None:
         """Split by Arrow, unless some line is blank, malformed or unlike the first ones."""
-        if self._schema is None or not block.data or not block.is_utf8:
+        if self._schema is None or not block.data or not block.is_sound:
             return None
         starts = block.codes[block.edges[:-1]]
         filled = np.flatnonzero((starts != ord("\n")) & (starts != ord("\r")))

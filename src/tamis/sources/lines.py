@@ -36,7 +36,7 @@ class LineSplitter(Splitter):
             )
         except pa.ArrowInvalid:
             return None
-        if not block.is_utf8:
+        if not block.is_sound:
             return None
         places = cache(lambda: filled_lines(block)[1])
         columns = dict.fromkeys(self._names, whole(table[LINE]))

@@ -35,6 +35,9 @@ _GROUP_MARK = "[, '\u2019]"
 _GROUPED = rf"^[-+]?[1-9]\d{{0,2}}((,\d\d)*{_GROUP_MARK}\d\d\d)+(\.\d*)?$"
 _SURE_POINT = re.compile(r"\.(?!\d{3}(?!\d))\d|(?<!\d)0\.\d")
 _NEGATIVES = (r"^−(.+)$", r"^\(([\d.].*)\)$", r"^([\d.].*)-$")
+_PREFIXES = {"": 1, "n": 1e-9, "µ": 1e-6, "u": 1e-6, "m": 1e-3, "c": 1e-2, "h": 1e2, "k": 1e3}
+_PREFIXES |= {"K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+_PREFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 _WITH_UNIT = re.compile(
     r"-?([$€£¥] ?)?-?[\d.,]*\d(\s?[%€$£]|\s?°[CF]?|\s[a-zA-Zµ][a-zA-Z/²³]{0,4})?"
 )
@@ -51,7 +54,7 @@ class Numerals:
     mark: str | None = "."
     """The decimal mark. With None, either is read where that leaves no doubt."""
     unit: str = ""
-    """A sign such as "$" or "kg" that may stand beside each number."""
+    """A sign such as "$" or "kg" that may stand beside each number. "mg" is converted to it."""
     dressed: bool = False
     """Whether a number has come with more than a decimal mark, so that Arrow cannot read it."""
     _clean: bool = True
@@ -80,9 +83,10 @@ class Numerals:
         plain = truths(pc.match_substring_regex(texts, PLAIN_NUMBER))
         numbers = _cast(only(texts, plain)).copy()
         others = np.flatnonzero(~plain & present(texts))
-        cleaned = self._undressed(texts.take(others))
+        bare, factors = self._without_unit(texts.take(others))
+        cleaned = _undressed(bare)
         readable = truths(pc.match_substring_regex(cleaned, PLAIN_NUMBER))
-        numbers[others] = _cast(only(cleaned, readable))
+        numbers[others] = _cast(only(cleaned, readable)) * factors
         self.dressed |= bool(readable.any())
         strays[others] = ~readable & ~truths(pc.match_substring_regex(cleaned, "(?i)^[-+]?nan$"))
         return numbers, strays
@@ -90,14 +94,48 @@ class Numerals:
     def _pointed(self, texts: pa.Array) -> pa.Array:
         return translated(texts, _SWAPPED_MARKS) if self.mark == "," else texts
 
-    def _undressed(self, texts: pa.Array) -> pa.Array:
-        if self.unit:
-            texts = pc.utf8_trim_whitespace(pc.replace_substring(texts, self.unit, ""))
-        texts = pc.replace_substring_regex(texts, "[\u00a0\u202f\u2009]", " ")
-        for negative in _NEGATIVES:
-            texts = pc.replace_substring_regex(texts, negative, r"-\1")
-        grouped = pc.match_substring_regex(texts, _GROUPED)
-        return pc.if_else(grouped, pc.replace_substring_regex(texts, _GROUP_MARK, ""), texts)
+    def _without_unit(self, texts: pa.Array) -> tuple[pa.Array, NDArray[np.float64] | float]:
+        """Return the cells without their unit, and what their numbers are to be multiplied by."""
+        if not self.unit:
+            return texts, 1.0
+        multiples = _multiples_of(self.unit)
+        suffixes = pc.struct_field(pc.extract_regex(texts, r"(?P<unit>\pL[\pL/]*)$"), 0)
+        places = pc.index_in(suffixes, text_array(multiples))
+        bare = pc.if_else(
+            places.is_valid(),
+            pc.replace_substring_regex(texts, r"\pL[\pL/]*$", ""),
+            pc.replace_substring(texts, self.unit, ""),
+        )
+        factors = np.array([*multiples.values(), 1.0])[values_of(places, np.int32, -1)]
+        return pc.utf8_trim_whitespace(bare), factors
+
+
+def _multiples_of(unit: str) -> dict[str, float]:
+    """Return how many of a unit the same unit is, with each prefix.
+
+    >>> _multiples_of("kW")["W"], _multiples_of("B")["KiB"]
+    (0.001, 1024.0)
+    """
+    if not re.fullmatch("[a-zA-Zµ/]+", unit):
+        return {}
+    bases = {
+        unit.removeprefix(prefix): size
+        for prefix, size in _PREFIXES.items()
+        if unit.startswith(prefix) and unit != prefix
+    }
+    return {
+        prefix + base: size / own
+        for base, own in bases.items()
+        for prefix, size in _PREFIXES.items()
+    }
+
+
+def _undressed(texts: pa.Array) -> pa.Array:
+    texts = pc.replace_substring_regex(texts, "[\u00a0\u202f\u2009]", " ")
+    for negative in _NEGATIVES:
+        texts = pc.replace_substring_regex(texts, negative, r"-\1")
+    grouped = pc.match_substring_regex(texts, _GROUPED)
+    return pc.if_else(grouped, pc.replace_substring_regex(texts, _GROUP_MARK, ""), texts)
 
 
 def _without_missing(texts: pa.Array) -> pa.Array:
@@ -118,7 +156,9 @@ class Survey(NamedTuple):
 
     numbers: int
     numeric: bool
-    unit: str = ""
+    unit: str
+    units: list[str]
+    """The units that stand beside the numbers, though they may have no one `unit` in common."""
     mark: str | None = None
     """The decimal mark, if some cell can be read with only one."""
     doubtful: str | None = None
@@ -130,12 +170,12 @@ class Survey(NamedTuple):
 def survey(texts: pa.Array) -> Survey:
     """Read a column's first cells with each decimal mark."""
     point, point_strays = Numerals(".").read(texts)
-    unit = _unit_of(texts.filter(point_strays)) if point_strays.any() else ""
-    if unit:
+    units = _units_in(texts.filter(point_strays)) if point_strays.any() else []
+    if unit := _unit_of(units):
         point, point_strays = Numerals(".", unit).read(texts)
     data = text_bytes(texts)[1]
     if not point_strays.any() and b"," not in data and _shows_point(texts):
-        return Survey(int((~np.isnan(point)).sum()), True, unit, mark=".")
+        return Survey(int((~np.isnan(point)).sum()), True, unit, units, mark=".")
     comma, comma_strays = Numerals(",", unit).read(texts)
     lead = int(comma_strays.sum()) - int(point_strays.sum())
     values, strays = (comma, comma_strays) if lead < 0 else (point, point_strays)
@@ -145,6 +185,7 @@ def survey(texts: pa.Array) -> Survey:
         len(values),
         _is_numeric(values, texts.filter(strays)),
         unit,
+        units,
         mark="." if lead > 0 else "," if lead < 0 else None,
         doubtful=texts[int(doubtful[0])].as_py().strip() if len(doubtful) else None,
         fixed=len(doubtful) == len(values),
@@ -167,9 +208,19 @@ def _is_numeric(values: NDArray[np.float64], strays: pa.Array) -> bool:
     return fractions or (len(strays.unique()) <= 3 and len(set(values.tolist())) > 20)
 
 
-def _unit_of(strays: pa.Array) -> str:
-    """Return the unit that nearly all of these cells have beside a number."""
-    cells = [cell.strip()[:80] for cell in strays[:100].to_pylist()]
+def _units_in(texts: pa.Array) -> list[str]:
+    """Return the units, shortest first, if nearly all of these cells are a number with one."""
+    cells = [cell.strip()[:80] for cell in texts.drop_null()[:256].to_pylist()]
     hits = filter(None, map(_WITH_UNIT.fullmatch, cells))
-    units = Counter((hit[1] or hit[2] or "").strip() for hit in hits)
-    return next((unit for unit, count in units.items() if count >= max(2, 0.9 * len(cells))), "")
+    units = Counter(unit for hit in hits if (unit := (hit[1] or hit[2] or "").strip()))
+    if units.total() < max(2, 0.9 * len(cells)):
+        return []
+    (usual, count), *_ = units.most_common(1)
+    related = units.keys() & _multiples_of(usual)
+    kept = related or {usual} if count >= 0.9 * len(cells) else units.keys()
+    return sorted(kept, key=lambda unit: (len(unit), unit))
+
+
+def _unit_of(units: list[str]) -> str:
+    """Return the one unit to which all of these can be converted."""
+    return units[0] if units and set(units[1:]) <= _multiples_of(units[0]).keys() else ""

@@ -18,7 +18,7 @@ from tamis.columns.numbers import to_numbers
 from tamis.columns.times import NO_TIME, OrderVotes, iso_type, looks_like_time, text_nanos
 from tamis.core.errors import InputError
 from tamis.core.needs import NOMINAL, UNTYPED, Needs
-from tamis.sources.blocks import Cells, Parsed, PlainForm, Reject, Splitter, quoted
+from tamis.sources.blocks import Cells, Parsed, PlainForm, Reject, Splitter, listed, quoted
 from tamis.sources.kinds import (
     TRUTHS,
     Kind,
@@ -59,6 +59,8 @@ class Schema:
         self._roles: dict[str, str] = {}
         self._surveys: dict[str, Survey] = {}
         self._file_mark: str | None = None
+        self._doubts: dict[str, Numerals] = {}
+        """The columns of numbers such as 1.234, whose mark a later cell must settle."""
         self._add(sample.columns)
 
     @property
@@ -85,6 +87,7 @@ class Schema:
         self._file_mark = marks.most_common(1)[0][0] if marks else None
         for name, cells in sample.items():
             kind = self._kind(name, cells)
+            self._note_units(name)
             is_free = name not in needs.with_roles and self._declared.get(name) != "texts"
             if needs.mixed and is_free and isinstance(kind, Texts):
                 kind = self._untyped(kind)
@@ -92,14 +95,23 @@ class Schema:
                 kind = Mixed(kind, self._untyped(Texts()))
             self.kinds[name] = kind
 
+    def _note_units(self, name: str) -> None:
+        if (found := self._surveys.get(name)) and len(found.units) > 1:
+            fate = f"all are read in {found.unit}" if found.unit else "it is not read as numbers"
+            self.notes.append(f"column {name!r} mixes the units {listed(found.units)}, so {fate}")
+
     def _untyped(self, words: Texts) -> Untyped:
         mark = self._options.decimal or self._file_mark
         may_be_comma = mark is None and self._splitter and self._splitter.delimiter == ";"
         return Untyped(Numerals(mark) if mark == "," or may_be_comma else None, words)
 
     @property
-    def undecided(self) -> dict[str, Times]:
-        """The time columns whose order of day and month needs more rows."""
+    def undecided(self) -> bool:
+        """Whether a decimal mark, or an order of day and month, needs more rows."""
+        return bool(self._unordered or self._doubts)
+
+    @property
+    def _unordered(self) -> dict[str, Times]:
         return {
             name: kind
             for name, kind in self.kinds.items()
@@ -108,19 +120,33 @@ class Schema:
 
     def weigh(self, cells: Cells) -> None:
         """Take a stream's next rows, from its first on, as evidence on what is undecided."""
-        for name, kind in self.undecided.items():
+        for name, kind in self._unordered.items():
             kind.votes = kind.votes if self._weighed else OrderVotes()
             kind.votes.add(cells.columns[name])
         self._weighed = True
+        for name, first in self._surveys.items():
+            if self._doubts and first.numeric and (mark := survey(cells.columns[name]).mark):
+                self._settle_marks(dict.fromkeys(self._doubts, mark))
+
+    def _settle_marks(self, marks: Mapping[str, str]) -> None:
+        for name in [name for name in self._doubts if marks.get(name) in (".", ",")]:
+            self._doubts.pop(name).mark = self.choices[name] = marks[name]
 
     def adopt(self, choices: Mapping[str, str]) -> None:
         """Read ambiguous columns as an earlier run over the same stream decided."""
+        self._settle_marks(choices)
         for name, kind in self.kinds.items():
             if isinstance(kind, Times) and choices.get(name) in ORDERS:
                 kind.order = kind.order or choices[name]
 
     def decide(self, usual: Mapping[str, str]) -> dict[str, str]:
-        """Fix the order of day and month by the evidence so far, or else as is `usual`."""
+        """Fix what is ambiguous by the evidence so far, or else as is `usual`, or refuse it."""
+        self._settle_marks(usual)
+        for name in self._doubts:
+            raise InputError(
+                f"{quoted(self._surveys[name].doubtful or '')} in column {name!r} is ambiguous, as "
+                "its mark could be decimal or part thousands; give --decimal . or --decimal ,"
+            )
         for name, kind in self.kinds.items():
             if not isinstance(kind, Times):
                 continue
@@ -240,12 +266,13 @@ class Schema:
         delimiter = self._splitter.delimiter if self._splitter else ""
         if mark is None and delimiter != "," and (found.doubtful or delimiter == ";"):
             self.evident = False
-        if mark is None and found.doubtful:
-            mark = self._doubtful_mark(name, found, delimiter)
+        if mark is None and found.doubtful and not (mark := self._usual_mark(name, delimiter)):
+            return self._doubts.setdefault(name, Numerals(None, found.unit))
         return Numerals(mark or (None if delimiter == ";" else "."), found.unit)
 
-    def _doubtful_mark(self, name: str, found: Survey, delimiter: str) -> str:
-        """Settle numbers such as 1,234 by the custom of files like this one, or refuse them."""
+    def _usual_mark(self, name: str, delimiter: str) -> str | None:
+        """Settle numbers such as 1,234 by the custom of files like this one, if there is one."""
+        found = self._surveys[name]
         cell = found.doubtful or ""
         if "," not in cell and delimiter != ";":
             return "."
@@ -256,10 +283,7 @@ class Schema:
         if delimiter == ";" and found.fixed and "," in cell:
             self.notes.append(f"the comma of {where} is read as decimal; see --decimal")
             return ","
-        raise InputError(
-            f"{where} is ambiguous, as its mark could be decimal or part thousands; "
-            "give --decimal . or --decimal ,"
-        )
+        return None
 
     def _time_kind(self, name: str, cells: pa.Array) -> Kind:
         options = self._options
