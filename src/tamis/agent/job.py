@@ -23,7 +23,14 @@ _PATH_KEYS = {
     "state", "file", "trace", "results", "events", "predictions", "alerts", "records",
     "ca", "certificate", "key", "password_file", "passphrase_file", "token_file",
 }  # fmt: skip
-_OF_BROKERS = {"max_message", "time_unit", "date_order", *Login.__dataclass_fields__}
+_OF_BROKERS = {
+    "max_message",
+    "time_unit",
+    "date_order",
+    "time_format",
+    "timezone",
+    *Login.__dataclass_fields__,
+}
 _READING = set(ReadOptions.__dataclass_fields__)
 _NOT_IN_A_LEVEL = re.compile("[/+#\0]")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")

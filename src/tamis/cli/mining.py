@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Sources = Annotated[str, Parameter(help="Files, or - for standard input.", required=True)]
 Json = Annotated[bool, Parameter(help="Print one JSON object.")]
 _TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".arff", ".parquet", ".arrow", ".feather"}
+_TABLES |= {".xlsx", ".xls", ".ods"}
 
 
 @Parameter(name="*", group="Model and result")
@@ -75,6 +76,7 @@ def __getattr__(kind: str) -> Callable[..., None]:
 def mine(task: Task, sources: Sequence[str], mining: Mining, options: Reading) -> None:
     """Mine the sources and print the result."""
     from tamis.pipeline.step import Pipeline
+    from tamis.sources.reader import column_names
 
     mining.refuse(out=mining.out, every=mining.every)
     if str(mining.out) == "-":
@@ -83,6 +85,7 @@ def mine(task: Task, sources: Sequence[str], mining: Mining, options: Reading) -
     check_folder(mining.save)
     check_outputs([mining.out], [mining.resume] if mining.resume else [])
     check(mining.report, [*sources, mining.resume])
+    task = task.fitted(lambda: column_names(sources[0], options), options.timezone)
     miner = load(mining.resume) if mining.resume else None
     asked, task = task, per_key(task, miner)
     if miner is not None:

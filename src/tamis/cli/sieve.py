@@ -105,6 +105,7 @@ def sieve(
         chosen |= {"time": "time", "step": chosen["step"] or "1s"}
     check(outputs.report, [*source, chosen["hypotheses"]])
     explain_compiling()
+    chosen["timezone"] = reading.timezone if reading else None
     result = _run(Plan(**chosen), source, outputs, reading)
     named = source or ["the paper's experiment"]
     with reporting(outputs.report, [result], named, "sieve", [options or {}, reading or {}]):

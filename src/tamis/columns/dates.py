@@ -5,6 +5,7 @@ then gathers the digits of all its cells.
 """
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,6 +17,15 @@ from tamis.columns.buffers import text_bytes, translated, values_of
 
 NO_TIME = int(np.iinfo(np.int64).min)
 ORDERS = ("dmy", "mdy", "ymd")
+# Only abbreviations with one meaning. CST, IST and BST each have several.
+_ZONE_HOURS = {
+    -10: "HST", -9: "AKST", -8: "PST AKDT", -7: "MST PDT", -6: "MDT", -5: "EST CDT", -4: "EDT",
+    0: "UTC GMT WET", 1: "CET MEZ WEST", 2: "CEST MESZ EET SAST", 3: "EEST MSK", 8: "AWST HKT SGT",
+    9: "JST KST", 9.5: "ACST", 10: "AEST", 10.5: "ACDT", 11: "AEDT", 12: "NZST", 13: "NZDT",
+}  # fmt: skip
+ZONE_MINUTES = {
+    name: round(60 * hours) for hours, names in _ZONE_HOURS.items() for name in names.split()
+}
 _LONGEST = 64
 _ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -25,9 +35,12 @@ _NAME = (
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
 _FRACTION = r"(?:[.,](?P<fraction>0+))?"
-_ZONE = r"(?: ?(?:z|utc|gmt))?(?: ?(?P<sign>[+-])(?P<zone_hour>00?)(?::?(?P<zone_minute>00))?)?"
+_ZONE = (
+    r"(?: ?(?P<utc>z|utc|gmt))?(?: ?(?P<sign>[+-])(?P<zone_hour>00?)(?::?(?P<zone_minute>00))?)?"
+    r"(?: \(?(?P<zone>(?-i:[A-Z]{2,4}[TZ]|UTC|MSK))\)?)?"
+)
 _CLOCK = (
-    rf"(?P<hour>00?):(?P<minute>00)(?::(?P<second>00){_FRACTION})?"
+    rf"(?P<hour>00?)(?::|\.(?=00\.))(?P<minute>00)(?:[:.](?P<second>00){_FRACTION})?"
     rf"(?:(?: |\xe2\x80\xaf)?(?P<half>[ap])\.?m\.?)?{_ZONE}"
 )
 _THEN_CLOCK = rf"(?:(?:[t_:]|,? +){_CLOCK})?"
@@ -42,7 +55,7 @@ _FORMS = (
     rf"{_WEEKDAY}{_NAME} +(?P<d>00?) {_CLOCK} (?P<y>0000)",
     r"(?P<y>0000)-(?P<m>00)",
     r"(?P<y>0000)(?P<m>00)(?P<d>00)"
-    rf"(?:[t_ ]?(?P<hour>00)(?P<minute>00)(?:(?P<second>00){_FRACTION})?{_ZONE})?",
+    rf"(?:[t_: ]?(?P<hour>00):?(?P<minute>00)(?::?(?P<second>00){_FRACTION})?{_ZONE})?",
 )
 
 
@@ -52,6 +65,8 @@ class Reading(NamedTuple):
     nanos: NDArray[np.int64]
     by_order: NDArray[np.bool_]
     """Where the cell's shape left the order open, and this order fits it."""
+    zoned: NDArray[np.bool_]
+    """Where the cell gave its zone."""
 
 
 def is_date_or_clock(text: str) -> bool:
@@ -59,13 +74,30 @@ def is_date_or_clock(text: str) -> bool:
     shape = text.encode(errors="replace").translate(_ZEROED)
     if len(shape) > _LONGEST or shape.strip().replace(b".", b"", 1).isdigit():
         return False
-    return bool(_match(shape) or re.fullmatch(_CLOCK.encode(), shape.strip(), re.IGNORECASE))
+    return bool(_match(shape)) or (":" in text and is_clock(text))
 
 
-def read_dates(texts: pa.Array, orders: tuple[str, ...]) -> list[Reading]:
-    """Read text once in each order. A time without a zone is taken as UTC."""
-    count = len(texts)
-    readings = [Reading(np.full(count, NO_TIME), np.zeros(count, np.bool_)) for _ in orders]
+def is_clock(text: str) -> bool:
+    """Tell whether text has the shape of a time of day, such as 9:30 pm or 21.30.00."""
+    shape = text.encode(errors="replace").translate(_ZEROED).strip()
+    return bool(re.fullmatch(_CLOCK.encode(), shape[: _LONGEST + 1], re.IGNORECASE))
+
+
+def zone_in(text: str) -> str | None:
+    """Return the abbreviation of a zone, if a time has one."""
+    match = _match(text.encode(errors="replace").translate(_ZEROED)[: _LONGEST + 1])
+    return (match.groupdict().get("zone") or b"").decode() or None if match else None
+
+
+def read_dates(
+    texts: pa.Array, orders: tuple[str, ...], zones: Mapping[str, int] | None = None
+) -> list[Reading]:
+    """Read text once in each order. A time without a zone is taken as UTC.
+
+    `zones` has the minutes of each abbreviation that is known. Without it, all are taken as UTC.
+    """
+    count, zoned = len(texts), np.zeros(len(texts), np.bool_)
+    readings = [Reading(np.full(count, NO_TIME), np.zeros(count, np.bool_), zoned) for _ in orders]
     edges, data = text_bytes(texts)
     coded = translated(texts, _ZEROED).dictionary_encode()
     codes = values_of(coded.indices, np.int32, -1)
@@ -76,8 +108,12 @@ def read_dates(texts: pa.Array, orders: tuple[str, ...]) -> list[Reading]:
             continue
         rows = rows_by_code[bounds[code] : bounds[code + 1]]
         fields = _Fields(match, np.frombuffer(data, np.uint8), edges[rows])
+        zoned[rows] = not fields.parts.keys().isdisjoint(("utc", "sign", "zone"))
+        name = b"" if "sign" in fields.parts else fields.parts.get("zone", b"")
+        if (minutes := zones.get(name.decode().upper()) if name and zones else 0) is None:
+            continue
         for order, reading in zip(orders, readings, strict=True):
-            nanos = fields.nanos(order)
+            nanos = fields.nanos(order, minutes)
             reading.nanos[rows] = nanos
             reading.by_order[rows] = (nanos != NO_TIME) & ("a" in fields.parts)
     return readings
@@ -85,7 +121,9 @@ def read_dates(texts: pa.Array, orders: tuple[str, ...]) -> list[Reading]:
 
 @lru_cache(maxsize=1024)
 def _match(shape: bytes) -> re.Match[bytes] | None:
-    matches = (re.fullmatch(rf"\s*{form}\s*".encode(), shape, re.IGNORECASE) for form in _FORMS)
+    matches = (
+        re.fullmatch(rf"\s*\[?{form}\]?\s*".encode(), shape, re.IGNORECASE) for form in _FORMS
+    )
     return next(filter(None, matches), None)
 
 
@@ -98,7 +136,7 @@ class _Fields:
         self.parts = {name: part.lower() for name, part in match.groupdict().items() if part}
         self._match, self._data, self._starts = match, data, starts
 
-    def nanos(self, order: str) -> NDArray[np.int64]:
+    def nanos(self, order: str, zone_minutes: int) -> NDArray[np.int64]:
         y, m, d = ("abc"[order.index(part)] for part in "ymd") if "a" in self.parts else "ymd"
         year, month, day = self._number(y), self._number(m), self._number(d, absent=1)
         if "name" in self.parts:
@@ -108,6 +146,7 @@ class _Fields:
         months = (year - 1970) * 12 + month - 1
         first, after = (_first_day(months + ahead) for ahead in (0, 1))
         clock, valid = self._clock()
+        clock -= zone_minutes * 60 * 10**9
         # Nanoseconds in 64 bits span these years.
         valid &= (year > 1677) & (year < 2262) & (month >= 1) & (month <= 12)
         valid &= (day >= 1) & (day <= after - first)

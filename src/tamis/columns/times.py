@@ -1,17 +1,20 @@
 """Columns as times: nanoseconds since 1970, in UTC."""
 
+import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import is_text, present, values_of, whole
-from tamis.columns.dates import NO_TIME, ORDERS, is_date_or_clock, read_dates
+from tamis.columns.dates import NO_TIME, ORDERS, ZONE_MINUTES, is_date_or_clock, read_dates
 from tamis.columns.numbers import to_numbers
 from tamis.columns.tables import to_column
+from tamis.columns.zones import LocalTime
 from tamis.core.errors import InputError
 
 __all__ = [
@@ -40,11 +43,11 @@ def looks_like_time(text: str) -> bool:
     return is_date_or_clock(text)
 
 
-def to_nanos(values: Any) -> NDArray[np.int64]:
+def to_nanos(values: Any, local: LocalTime | None = None) -> NDArray[np.int64]:
     """Return UTC nanoseconds, `NO_TIME` where a time is missing or unreadable. It may be a view.
 
-    A time without a zone is taken as UTC. A number counts seconds, milliseconds, microseconds or
-    nanoseconds since 1970, by its size.
+    A time without a zone is `local`, or else UTC. A number counts seconds, milliseconds,
+    microseconds or nanoseconds since 1970, by its size.
 
     >>> to_nanos(["1970-01-01T01:00:01+01:00", "2"]), to_nanos([1_700_000_000, 1_700_000_000_000])
     (array([1000000000, 2000000000]), array([1700000000000000000, 1700000000000000000]))
@@ -52,17 +55,23 @@ def to_nanos(values: Any) -> NDArray[np.int64]:
     array = whole(values if isinstance(values, pa.ChunkedArray) else to_column(values))
     kind = array.type
     if pa.types.is_date(kind):
-        return to_nanos(array.cast(pa.timestamp("ms"), safe=False))
+        return to_nanos(array.cast(pa.timestamp("ms"), safe=False), local)
     if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
-        return _scaled(values_of(array, np.int64, NO_TIME), NANOS_IN[kind.unit])
+        nanos = _scaled(values_of(array, np.int64, NO_TIME), NANOS_IN[kind.unit])
+        return local.to_utc(nanos) if local and is_naive(kind) else nanos
     if pa.types.is_integer(kind):
         counts = values_of(array.cast(pa.int64(), safe=False), np.int64, NO_TIME)
         return _scaled(counts, _unit_by_size(counts))
     if is_text(kind):
-        return _any_text_nanos(array)
+        return _any_text_nanos(array, local)
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
         return epoch_nanos(to_numbers(array))
     raise InputError(f"times are timestamps, dates, text or numbers, not {kind}")
+
+
+def is_naive(kind: pa.DataType) -> bool:
+    """Tell whether a type holds dates or times that have no zone."""
+    return bool(pa.types.is_date(kind) or (pa.types.is_timestamp(kind) and kind.tz is None))
 
 
 def nanos_of(time: Any) -> int:
@@ -87,14 +96,75 @@ def epoch_nanos(numbers: NDArray[np.float64], unit: int | None = None) -> NDArra
     return np.where(valid, counts.astype(np.int64) * scale + rest, NO_TIME)
 
 
-def text_nanos(texts: pa.Array, order: str | None = None) -> NDArray[np.int64]:
+def text_nanos(
+    texts: pa.Array, order: str | None = None, local: LocalTime | None = None
+) -> NDArray[np.int64]:
     """Read dates. Without an `order`, a date that could be read in two ways is `NO_TIME`."""
-    if (iso := _iso_nanos(texts)) is not None:
-        return iso
-    readings = [reading.nanos for reading in read_dates(texts, (order,) if order else ORDERS)]
+    if (iso := _iso_times(texts)) is not None:
+        return to_nanos(iso, local)
+    found = read_dates(
+        texts, (order,) if order else ORDERS, local.minutes if local else ZONE_MINUTES
+    )
+    readings = [reading.nanos for reading in found]
     nanos = np.maximum.reduce(readings)
     agreed = np.logical_and.reduce([(one == nanos) | (one == NO_TIME) for one in readings])
-    return np.where(agreed, nanos, NO_TIME)
+    nanos = np.where(agreed, nanos, NO_TIME)
+    return local.to_utc(nanos, found[0].zoned) if local else nanos
+
+
+def formatted_nanos(
+    texts: pa.Array, form: str, local: LocalTime | None = None
+) -> NDArray[np.int64]:
+    """Read times that are written in a format of strptime's.
+
+    A time without a year is the latest such that is not more than a day ahead.
+
+    >>> formatted_nanos(pa.array(["002/70 0h00:01,5", "2 Jan"]), "%j/%y %Hh%M:%S,%f")[0].item()
+    86401500000000
+    """
+    texts, form, fraction = _without_fraction(
+        pc.utf8_trim_whitespace(texts.cast(pa.string())), form
+    )
+    if re.search(r"%[YyFDcxsG]", form):
+        nanos = _strptime(texts, form)
+    else:
+        now = datetime.now(UTC)
+        this, last = (
+            _strptime(pc.utf8_replace_slice(texts, 0, 0, f"{year} "), f"%Y {form}")
+            for year in (now.year, now.year - 1)
+        )
+        nanos = np.where((this == NO_TIME) | (this > nanos_of(now + timedelta(1))), last, this)
+    nanos = np.where(nanos == NO_TIME, NO_TIME, nanos + fraction)
+    return local.to_utc(nanos) if local and not re.search("%[zs]", form) else nanos
+
+
+def _without_fraction(texts: pa.Array, form: str) -> tuple[pa.Array, str, NDArray[np.int64] | int]:
+    """Take out what `%f` stands for, which Arrow does not read, and give it in nanoseconds."""
+    before, found, after = form.partition("%f")
+    if not found:
+        return texts, form, 0
+    mark = re.escape(before[-1:])
+    rest = rf"(?:[^{mark}]*{mark}){{{after.count(before[-1:])}}}.*"
+    parts = pc.extract_regex(texts, rf"^(?P<before>.*){mark}(?P<digits>\d+)(?P<after>{rest})$")
+    digits = pc.utf8_slice_codeunits(pc.utf8_rpad(pc.struct_field(parts, 1), 9, "0"), 0, 9)
+    texts = pc.binary_join_element_wise(pc.struct_field(parts, 0), pc.struct_field(parts, 2), "")
+    return texts, before[:-1] + after, values_of(digits.cast(pa.int64()), np.int64, 0)
+
+
+def _strptime(texts: pa.Array, form: str) -> NDArray[np.int64]:
+    stamps = pc.strptime(texts, form, "s", error_is_null=True)
+    nanos = to_nanos(stamps)
+    # Arrow reads 31 April as 1 May. No such day is past the third, and Python tells which they are.
+    day, month = (values_of(part(stamps), np.int64, 9) for part in (pc.day, pc.month))
+    doubtful = np.flatnonzero(
+        np.isin(month, (3, 5, 7, 10, 12)) & (day <= np.where(month == 3, 3, 1))
+    )
+    for row, text in zip(doubtful.tolist(), texts.take(doubtful).to_pylist(), strict=True):
+        try:
+            datetime.strptime(text, form)
+        except (ValueError, re.error) as error:
+            nanos[row] = NO_TIME if "range" in str(error) else nanos[row]
+    return nanos
 
 
 class OrderVotes:
@@ -117,11 +187,11 @@ class OrderVotes:
 
     def add(self, texts: pa.Array) -> None:
         """Count the dates that each order fits."""
-        if _iso_nanos(texts) is not None:
+        if _iso_times(texts) is not None:
             return
         readings = read_dates(texts, ORDERS)
         latest = np.maximum.reduce([reading.nanos for reading in readings])
-        for order, (nanos, fits) in zip(ORDERS, readings, strict=True):
+        for order, (nanos, fits, _) in zip(ORDERS, readings, strict=True):
             if not fits.any():
                 continue
             self._fits[order] += int(fits.sum())
@@ -151,9 +221,9 @@ class OrderVotes:
         return best if fits[best] - fits[second] >= margin else None
 
 
-def _any_text_nanos(texts: pa.Array) -> NDArray[np.int64]:
-    if (iso := _iso_nanos(texts)) is not None:
-        return iso
+def _any_text_nanos(texts: pa.Array, local: LocalTime | None) -> NDArray[np.int64]:
+    if (iso := _iso_times(texts)) is not None:
+        return to_nanos(iso, local)
     votes = OrderVotes()
     votes.add(texts)
     if votes.example and not votes.order:
@@ -161,7 +231,7 @@ def _any_text_nanos(texts: pa.Array) -> NDArray[np.int64]:
             f"the date {votes.example!r} could be day-first or month-first; "
             "give times as timestamps, or as text such as '2024-01-31 10:00'"
         )
-    nanos, numbers = text_nanos(texts, votes.order), to_numbers(texts)
+    nanos, numbers = text_nanos(texts, votes.order, local), to_numbers(texts)
     return np.where(present(texts) & np.isnan(numbers), nanos, epoch_nanos(numbers))
 
 
@@ -174,11 +244,11 @@ def iso_type(texts: pa.Array) -> pa.DataType | None:
     return None
 
 
-def _iso_nanos(texts: pa.Array) -> NDArray[np.int64] | None:
+def _iso_times(texts: pa.Array) -> pa.Array | None:
     # A cast that fails is slow, so a few cells are tried first.
     if (kind := iso_type(texts)) is not None:
         with suppress(pa.ArrowInvalid):
-            return values_of(texts.cast(kind), np.int64, NO_TIME)
+            return texts.cast(kind)
     return None
 
 

@@ -46,6 +46,8 @@ class Needs:
     """Treat as verbatim every column that has no role above, as a job that copies them does."""
     plain_times: bool = False
     """Times that are numbers are used as they stand, and not as moments."""
+    timezone: str | None = None
+    """The zone of times that have none, unless the reader is told another."""
     lines: bool = False
     """Read text as plain lines, into the one column `line`."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ else:
     M = TypeVar("M")  # Python 3.11 has no default
 
 DEFAULT_MEMORY = "64KiB"
+_NAME = re.compile(r"""\s*"((?:[^"]|"")+)"\s*(?=,|$)|([^,]+)""")
 Predictor = Callable[["pa.RecordBatch"], "pa.RecordBatch"]
 Event = dict[str, Any]
 """A step in an alert's life, in plain JSON values.
@@ -33,8 +35,38 @@ miner, and `message` is a sentence. By key, `key` is added. The rest is the mine
 
 
 def split_names(names: str | None) -> list[str]:
-    """Return the names that an option lists with commas between them."""
-    return [name.strip() for name in (names or "").split(",") if name.strip()]
+    """Return the names that an option lists. One with a comma of its own stands in quotes.
+
+    >>> split_names('a, "b, c",d')
+    ['a', 'b, c', 'd']
+    """
+    found = _NAME.findall(names or "")
+    return [name for quoted, bare in found if (name := quoted.replace('""', '"') or bare.strip())]
+
+
+def join_names(names: Iterable[str]) -> str:
+    """List names as `split_names` reads them."""
+    return ",".join('"' + name.replace('"', '""') + '"' if "," in name else name for name in names)
+
+
+def _whole_names(names: str, columns: Iterable[str]) -> str:
+    """Quote each run of listed names that together are the name of one column."""
+
+    def fold_name(name: str) -> str:
+        return re.sub(r"[\s_]", "", name.casefold())
+
+    known = {fold_name(column): column for column in columns if "," in column}
+    pieces, whole = split_names(names), []
+    while pieces:
+        runs = (
+            size
+            for size in range(len(pieces), 1, -1)
+            if fold_name(",".join(pieces[:size])) in known
+        )
+        size = next(runs, 1)
+        whole.append(known.get(fold_name(",".join(pieces[:size])), pieces[0]))
+        pieces = pieces[size:]
+    return names if whole == split_names(names) else join_names(whole)
 
 
 class Mined(NamedTuple):
@@ -116,6 +148,8 @@ class Task(ABC, Generic[M]):
     kind: ClassVar[str]
     answers_as_it_learns: ClassVar[bool] = False
     """Whether `mine` returns predictions. Its command then takes `--out`."""
+    name_lists: ClassVar[tuple[str, ...]] = ("by", "columns", "ignore", "categories", "item")
+    """The options that list columns, with commas between them."""
     result_options: ClassVar[tuple[str, ...]] = ()
     """The options that shape only the result, and so may change while a model goes on."""
 
@@ -186,6 +220,23 @@ class Task(ABC, Generic[M]):
     def last_records(self, miner: M) -> Sequence[pa.RecordBatch]:
         """Return the records that only the end of the input completes."""
         return ()
+
+    def fitted(self, columns: Callable[[], Iterable[str]], timezone: str | None) -> Self:
+        """Return this task for a source, whose `columns` may have commas in their names.
+
+        The source's `timezone` is the task's too, if it has that option and was given none.
+        """
+        lists = {name: getattr(self, name, None) for name in self.name_lists}
+        lists = {
+            name: names for name, names in lists.items() if type(names) is str and "," in names
+        }
+        known = list(columns()) if lists else []
+        changes: dict[str, Any] = {
+            name: _whole_names(str(names), known) for name, names in lists.items()
+        }
+        if timezone and getattr(self, "timezone", "") is None:
+            changes["timezone"] = timezone
+        return replace(self, **changes) if changes else self
 
     # Answers
 

@@ -2,8 +2,10 @@
 
 import math
 import re
+from datetime import UTC, datetime, tzinfo
 from numbers import Integral, Real
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from tamis.core.errors import InputError
 
@@ -59,6 +61,30 @@ def parse_duration(duration: str) -> float:
             f"{duration!r} is not a duration; write text such as '90s', '5m', '1h' or '7d'"
         )
     return float(match[1]) * _SECONDS[match[2].lower()]
+
+
+def parse_months(step: str) -> int:
+    """Return how many months a step of the calendar has, or 0 if it is no such step.
+
+    >>> parse_months("3mo"), parse_months("1 year"), parse_months("5m")
+    (3, 12, 0)
+    """
+    match = re.fullmatch(
+        r"\s*([1-9]\d{0,2}) ?(?:(mo(?:n|nths?)?)|(q|quarters?)|y|yr|years?)\s*", step.lower()
+    )
+    return int(match[1]) * (1 if match[2] else 3 if match[3] else 12) if match else 0
+
+
+def parse_zone(name: str) -> tzinfo:
+    """Return the time zone for a name such as "Europe/Paris", or an offset such as "+01:00"."""
+    try:
+        if re.fullmatch(r"[-+]\d\d:\d\d", name):
+            return datetime.strptime(name, "%z").tzinfo or UTC
+        return UTC if name == "UTC" else ZoneInfo(name)
+    except (LookupError, ValueError, OSError, TypeError) as error:
+        raise InputError(
+            f"there is no time zone {name!r}; write a name such as Europe/Paris, or +01:00"
+        ) from error
 
 
 def parse_span(span: float | str, what: str) -> Span:

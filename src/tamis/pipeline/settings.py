@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 
 from tamis.core.errors import InputError, TamisError, unknown_name
+from tamis.core.task import join_names
 
 T = TypeVar("T")
 
@@ -49,7 +50,7 @@ def within(place: str) -> Iterator[None]:
 def _typed(key: str, value: Any, hint: Any) -> Any:
     others: list[Any] = []
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        others = [",".join(value)]
+        others = [join_names(value)]
     elif isinstance(value, str | dict):
         others = [[value]]
     elif isinstance(value, int | float) and not isinstance(value, bool):

@@ -1,7 +1,7 @@
 """Which step each row falls in."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from numbers import Real
 from typing import Any
@@ -13,11 +13,15 @@ from tamis.columns.buffers import frozen, is_text, values_of
 from tamis.columns.numbers import to_numbers
 from tamis.columns.tables import to_column
 from tamis.columns.times import NANOS_IN, NO_TIME, looks_like_time, to_nanos
+from tamis.columns.zones import LocalTime
 from tamis.core.errors import InputError
-from tamis.core.units import parse_count, parse_duration
+from tamis.core.units import parse_count, parse_duration, parse_months, parse_zone
 from tamis.sieving.aggregates import Ints
 from tamis.sieving.runs import LAST_STEP, Runs, round_down, sort_out
 from tamis.sql.expressions import Rows, column_of
+
+_HOUR = 3600 * 10**9
+_MONTH = 2_629_746 * 10**9
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,17 @@ class Clock:
     width: int | float
     """A step's length: nanoseconds if `timed`, rows without `time`, else the column's units."""
     timed: bool = False
+    months: int = 0
+    """A step's length in months, if it follows the calendar. `width` is then their mean length."""
+    zone: str | None = None
+    """The zone of times that have none. Steps of over an hour follow its clocks."""
 
     @classmethod
-    def of(cls, time: str | None, step: str | float | timedelta | None) -> "Clock":
-        """Read the options `time` and `step`."""
+    def of(
+        cls, time: str | None, step: str | float | timedelta | None, zone: str | None = None
+    ) -> "Clock":
+        """Read the options `time`, `step` and `timezone`."""
+        zone = zone if zone is not None and parse_zone(zone) is not UTC else None
         if isinstance(step, str) and step.replace(".", "", 1).isdecimal():
             step = int(step) if step.isdecimal() and len(step) < 40 else float(step)
         if time is None:
@@ -46,11 +57,13 @@ class Clock:
             raise InputError(f"`time` is the name of a column, not {type(time).__name__}")
         if step is None:
             raise InputError("`time` needs `step`: a duration such as '1m', or a number")
+        if isinstance(step, str) and (months := parse_months(step)):
+            return cls(time, months * _MONTH, timed=True, months=months, zone=zone)
         if isinstance(step, str | timedelta):
             seconds = parse_duration(step) if isinstance(step, str) else step.total_seconds()
             if not 1 <= round(seconds * 1e9) < LAST_STEP:
                 raise InputError(f"a step is from 1ns to 70 years long, not {step}")
-            return cls(time, round(seconds * 1e9), timed=True)
+            return cls(time, round(seconds * 1e9), timed=True, zone=zone)
         if isinstance(step, bool) or not isinstance(step, Real) or not 0 < float(step) < LAST_STEP:
             raise InputError(f"`step` is a duration such as '1m' or a number above 0, not {step!r}")
         return cls(time, int(step) if int(step) == step else float(step))
@@ -61,7 +74,8 @@ class Clock:
             length = int(length)
         if not (isinstance(length, str) and self.timed):
             return parse_count(length, what)
-        steps = parse_duration(length) * 1e9 / self.width
+        months = parse_months(length) if self.months else 0
+        steps = (months * _MONTH or parse_duration(length) * 1e9) / self.width
         if not math.isclose(steps, round(steps)):
             raise InputError(f"a {what} of {length} is not a whole number of steps")
         return round(steps)
@@ -76,7 +90,7 @@ class Clock:
         """Return the step that holds one time, number or row number."""
         if not self.timed and isinstance(moment, str):
             moment = to_numbers(to_column([moment]))[0]
-        clock = Clock("at", self.width, self.timed)
+        clock = replace(self, time="at")
         steps = clock.runs(pa.table({"at": to_column([moment])})).steps
         if not len(steps):
             raise InputError(f"`since` and `until` are {'times' if self.timed else 'numbers'}")
@@ -84,22 +98,44 @@ class Clock:
 
     def starts(self, steps: Ints) -> pa.Array:
         """Return when steps begin."""
-        kind = pa.timestamp("ns", "UTC") if self.timed else None
-        return pa.array(steps * self.width, kind)
+        if not self.timed:
+            return pa.array(steps * self.width)
+        if self.months:
+            starts = (steps * self.months).astype("datetime64[M]").astype("datetime64[ns]")
+        nanos = starts.view(np.int64) if self.months else steps * int(self.width)
+        return pa.array(
+            self._wall.to_utc(nanos) if self._wall else nanos, pa.timestamp("ns", "UTC")
+        )
 
     def describe(self, step: int) -> str:
         """Write for people when a step begins."""
         if not self.timed:
             return f"{step * self.width:.15g}"
         try:
-            start = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=step * self.width / 1e9)
-        except OverflowError:
+            zone = parse_zone(self.zone or "UTC")
+            years, month = divmod(step * self.months, 12)
+            start = datetime(1970 + years, month + 1, 1, tzinfo=zone if self._wall else UTC)
+            start += timedelta(seconds=0 if self.months else step * self.width / 1e9)
+            return start.astimezone(zone).isoformat(sep=" ")
+        except (OverflowError, ValueError):
             return "a time outside the calendar"
-        return start.isoformat(sep=" ")
+
+    @property
+    def _wall(self) -> LocalTime | None:
+        """The clocks that steps follow. Shorter steps would repeat when the clocks go back."""
+        return LocalTime(self.zone) if self.zone and self.width > _HOUR else None
 
     def _ticks(self, column: pa.Array) -> tuple[Ints, int]:
         """Return whole numbers for times, NO_TIME for none, and how many make a step."""
         kind, width = column.type, self.width
+        if self.months or self.zone:
+            nanos = to_nanos(column, LocalTime(self.zone) if self.zone else None)
+            nanos = self._wall.to_wall(nanos) if self._wall else nanos
+            if self.months:
+                return nanos.view("datetime64[ns]").astype("datetime64[M]").view(
+                    np.int64
+                ), self.months
+            return nanos, int(width)
         if self.timed:
             if pa.types.is_timestamp(kind) and width % NANOS_IN[kind.unit] == 0:
                 return values_of(column, np.int64, NO_TIME), int(width // NANOS_IN[kind.unit])

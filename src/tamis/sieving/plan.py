@@ -49,6 +49,8 @@ class Plan:
     """For the model distance: anything with `fit` and `predict`; by default, least squares."""
     since: Any = None
     until: Any = None
+    timezone: str | None = None
+    """The zone of times that have none, and of days and months."""
     by: Sequence[str] | str | None = None
     """Sieve the rows of each key in these columns apart."""
 
@@ -58,7 +60,7 @@ class Plan:
         self.guards_forecast = self.distance is None and not self.published
         """Whether a target's forecast is bounded unasked. If it cannot be measured, k is 1."""
         self.keys = tuple(split_names(self.by) if isinstance(self.by, str) else self.by or ())
-        self.clock = Clock.of(self.time, self.step)
+        self.clock = Clock.of(self.time, self.step, self.timezone)
         self.mesh = Mesh(
             self.clock.steps_in(self.window, "window"),
             self.anchor or ("start" if self.published else "end"),
@@ -119,6 +121,7 @@ class Plan:
             verbatim=[name for name in dict.fromkeys(verbatim) if name not in times],
             times=times,
             plain_times=not self.clock.timed,
+            timezone=self.timezone,
         )
 
     def _stated(self) -> list[Hypothesis]:

@@ -18,8 +18,19 @@ from tamis.columns.buffers import (
     truths,
     whole,
 )
+from tamis.columns.dates import ZONE_MINUTES, zone_in
 from tamis.columns.numbers import to_numbers
-from tamis.columns.times import NANOS_IN, NO_TIME, OrderVotes, epoch_nanos, text_nanos, to_nanos
+from tamis.columns.times import (
+    NANOS_IN,
+    NO_TIME,
+    OrderVotes,
+    epoch_nanos,
+    formatted_nanos,
+    is_naive,
+    text_nanos,
+    to_nanos,
+)
+from tamis.columns.zones import LocalTime
 from tamis.sources.blocks import PlainForm
 from tamis.sources.numerals import MISSING_NUMBERS, MISSING_TEXTS, Numerals
 
@@ -174,6 +185,7 @@ class Ticks(Numbers):
     """Times written as plain numbers, which stay numbers unless their unit is given."""
 
     unit: str | None = None
+    local: LocalTime | None = None
 
     def convert(self, cells: pa.Array) -> Typed:
         """Read numbers, none of which may be missing."""
@@ -183,7 +195,8 @@ class Ticks(Numbers):
             return Typed(values, ~np.isfinite(numbers))
         if self.unit == "excel":
             # A spreadsheet writes days with about ten decimals, and means whole milliseconds.
-            return _stamps(epoch_nanos(np.rint((numbers - _EXCEL_DAYS_TO_1970) * 864e5), 10**6))
+            nanos = epoch_nanos(np.rint((numbers - _EXCEL_DAYS_TO_1970) * 864e5), 10**6)
+            return _stamps(self.local.to_utc(nanos) if self.local else nanos)
         return _stamps(epoch_nanos(numbers, NANOS_IN[self.unit]))
 
     def fault(self, cell: str) -> str:
@@ -199,6 +212,9 @@ class Times(Kind):
     votes: OrderVotes = field(default_factory=OrderVotes)
     iso: pa.DataType | None = None
     """The type in which Arrow read the first of them."""
+    form: str | None = None
+    """Their format, as strptime takes it, if it was given."""
+    local: LocalTime | None = None
 
     @property
     def plain_form(self) -> PlainForm | None:
@@ -207,16 +223,25 @@ class Times(Kind):
 
     def convert(self, cells: pa.Array) -> Typed:
         """Read timestamps, none of which may be missing."""
+        if self.local and is_naive(cells.type):
+            return _stamps(to_nanos(cells, self.local))
         if cells.type == self.iso:
             return Typed(cells.view(TIMESTAMP), ~present(cells))
         if pa.types.is_temporal(cells.type):
             return Typed(cells, to_nanos(cells) == NO_TIME)
         if pa.types.is_floating(cells.type):
             cells = cells.cast(pa.int64(), safe=False)
-        return _stamps(text_nanos(whole(cells).cast(pa.string()), self.order))
+        texts = whole(cells).cast(pa.string())
+        if self.form:
+            return _stamps(formatted_nanos(texts, self.form, self.local))
+        return _stamps(text_nanos(texts, self.order, self.local))
 
     def fault(self, cell: str) -> str:
         """Say what is wrong with a bad cell."""
+        if self.form:
+            return f"does not fit the time format {self.form!r}"
+        if (zone := zone_in(cell)) and zone not in ZONE_MINUTES:
+            return f"has the zone {zone}, whose offset is not certain; --timezone names the place"
         if cell[:1].isdecimal() and self._fits_an_order(text_array([cell])):
             return (
                 "has an order of day and month that the first rows did not show; see --date-order"

@@ -1,14 +1,16 @@
 """What a user can say about a file, where the file does not say it itself."""
 
 import io
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from tamis.core.errors import InputError
-from tamis.core.units import parse_count
+from tamis.core.units import parse_count, parse_zone
 
-Format = Literal["csv", "jsonl", "arff", "parquet", "arrow", "lines"]
+Format = Literal["csv", "jsonl", "arff", "parquet", "arrow", "lines", "log"]
 TimeUnit = Literal["s", "ms", "us", "ns", "excel"]
+_TIME_FORMAT = r"(?=.*%)(?:[.,: ]%f|[^%\0]|%[%aAbBdDeFhHIjmMpRsSTyYz])+"
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -32,6 +34,14 @@ class ReadOptions:
     """The order of day, month and year, which settles dates such as 01/02/03."""
     time_unit: TimeUnit | None = None
     """What the numbers in a time column count: time since 1970, or a spreadsheet's days."""
+    time_format: str | None = None
+    """How times are written, if in an unusual form: a format of strptime's, such as %Y%j %H%M."""
+    timezone: str | None = None
+    """The zone of times that have none, and of hours, days and months, such as Europe/Paris."""
+    pattern: str | None = None
+    """Read a log by this regular expression, whose named groups are the columns."""
+    sheet: str | None = None
+    """The name or number of a workbook's sheet. By default, the first with any cells."""
     header: bool | None = None
     """Whether the table's first row names its columns."""
     skip_lines: int | None = None
@@ -45,6 +55,13 @@ class ReadOptions:
             raise InputError(f"--delimiter is one character, 'tab' or 'space', not {mark!r}")
         if self.skip_lines is not None:
             parse_count(self.skip_lines, "--skip-lines", least=0)
+        if self.timezone is not None:
+            parse_zone(self.timezone)
+        if self.time_format is not None and not re.fullmatch(_TIME_FORMAT, self.time_format):
+            raise InputError(
+                f"--time-format is written as for strptime, such as '%d.%m.%Y %H:%M:%S.%f', "
+                f"not {self.time_format!r}"
+            )
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except (LookupError, ValueError):

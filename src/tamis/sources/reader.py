@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import PurePath
 from threading import Event, Lock
 from typing import Self
@@ -14,14 +15,15 @@ from tamis.columns.buffers import is_text
 from tamis.core.errors import InputError
 from tamis.core.files import StrPath
 from tamis.core.needs import LINE, Needs
-from tamis.sources.blocks import Block, Parsed, Reject
+from tamis.sources import workbooks
+from tamis.sources.blocks import SAMPLE_LINES, Block, Parsed, Reject
 from tamis.sources.decoding import to_utf8, whole_lines
 from tamis.sources.jsonarray import one_object_a_line
 from tamis.sources.options import Format, ReadOptions
 from tamis.sources.prefetch import prefetched
 from tamis.sources.rejects import Origins, Tally
 from tamis.sources.schema import Schema, typed_batches
-from tamis.sources.streams import CHUNK_BYTES, IDLE_SECONDS, Chunks, Source
+from tamis.sources.streams import CHUNK_BYTES, IDLE_SECONDS, Chunks, Source, first_lines, seekable
 from tamis.sources.text_stream import TextStream
 
 _COLUMNAR = {"parquet": (b"PAR1",), "arrow": (b"ARROW1", b"\xff\xff\xff\xff")}
@@ -29,7 +31,6 @@ _SUFFIXES: dict[str, Format] = {
     ".parquet": "parquet", ".arrow": "arrow", ".feather": "arrow", ".arff": "arff",
     ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl",
 }  # fmt: skip
-_ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 @dataclass(frozen=True)
@@ -213,6 +214,23 @@ def read(
     return Reader(sources, needs or Needs(), options or ReadOptions())
 
 
+def preview(path: StrPath, options: ReadOptions) -> pa.RecordBatch:
+    """Return a source's first rows, as written. A pipe gives them again when it is read."""
+    source = Source(str(path), Event(), preview=True)
+    with _naming(source):
+        for _, parsed in _parse(source, Needs(others_verbatim=True), options, {}):
+            if len(parsed.batch):
+                return parsed.batch[:SAMPLE_LINES]
+        raise InputError("it has no rows")
+
+
+def column_names(path: StrPath, options: ReadOptions) -> list[str]:
+    """Return the names of a source's columns, or none if they cannot be seen ahead."""
+    with suppress(InputError):
+        return list(preview(path, options).schema.names)
+    return []
+
+
 def _parse(
     source: Source, needs: Needs, options: ReadOptions, usual: Mapping[str, str]
 ) -> Iterator[tuple[Schema, Parsed]]:
@@ -223,29 +241,48 @@ def _parse(
     form = options.format or _SUFFIXES.get(suffix)
     if form in _COLUMNAR and start and not start.startswith(_COLUMNAR[form]):
         raise InputError(f"it does not begin as {form.title()} files do; see --format")
-    if start.startswith(_ARCHIVES):
-        raise InputError("it is a workbook or a zip archive; save or unpack the table as CSV")
-    if not start.startswith(sum(_COLUMNAR.values(), ())):
+    is_workbook, is_typed = map(start.startswith, (workbooks.STARTS, sum(_COLUMNAR.values(), ())))
+    if options.sheet and not is_workbook:
+        raise InputError("it is no workbook, so --sheet cannot go with it")
+    if source.preview and not source.is_file and (is_workbook or is_typed):
+        raise InputError("its columns cannot be seen ahead in a pipe; save it to a file first")
+    if is_workbook:
+        return _parse_workbook(source, chunks, needs, options, usual)
+    if not is_typed:
         return _parse_text(source, chunks, needs, replace(options, format=form), usual)
     from tamis.sources.columnar import columnar_cells
 
     source.unit = "row"
     needs = replace(needs, columns=[LINE]) if needs.lines else needs
-    return typed_batches(columnar_cells(source, start, chunks, needs), needs, options, usual)
+    return typed_batches(
+        columnar_cells(source, start, chunks, needs, options.time_format), needs, options, usual
+    )
+
+
+def _parse_workbook(
+    source: Source, chunks: Chunks, needs: Needs, options: ReadOptions, usual: Mapping[str, str]
+) -> Iterator[tuple[Schema, Parsed]]:
+    source.unit, as_csv = "row", replace(options, format="csv", encoding="utf-8", delimiter=",")
+    with seekable(source, chunks) as path:
+        rows = workbooks.sheet_as_csv(path, options.sheet, source.notes.append)
+        with closing(rows):
+            unstopped = takewhile(lambda _: not source.stop.is_set(), rows)
+            yield from _parse_text(source, unstopped, needs, as_csv, usual)
 
 
 def _parse_text(
     source: Source, chunks: Chunks, needs: Needs, options: ReadOptions, usual: Mapping[str, str]
 ) -> Iterator[tuple[Schema, Parsed]]:
     chunks = to_utf8(chunks, options.encoding, source.notes.append)
-    if not needs.lines and options.format in (None, "jsonl"):
+    if not (needs.lines or options.pattern) and options.format in (None, "jsonl"):
         chunks = one_object_a_line(chunks, source)
     stream = TextStream([needs], options)
     stream.usual = usual
 
     def admitted() -> Iterator[Block]:
         idle = 0.0
-        for lines in whole_lines(chunks, source.stop):
+        arriving = whole_lines(chunks, source.stop)
+        for lines in first_lines(arriving, SAMPLE_LINES) if source.preview else arriving:
             idle = 0 if lines else idle + IDLE_SECONDS
             if (block := stream.admit(lines, idle=idle)).data:
                 yield block

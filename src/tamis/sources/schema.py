@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import is_text, present, truths
-from tamis.columns.dates import ORDERS
+from tamis.columns.dates import ORDERS, zone_in
 from tamis.columns.numbers import to_numbers
-from tamis.columns.times import NO_TIME, OrderVotes, iso_type, looks_like_time, text_nanos
+from tamis.columns.times import NO_TIME, OrderVotes, iso_type, looks_like_time, text_nanos, to_nanos
+from tamis.columns.zones import LocalTime
 from tamis.core.errors import InputError
 from tamis.core.needs import NOMINAL, UNTYPED, Needs
 from tamis.sources.blocks import Cells, Parsed, PlainForm, Reject, Splitter, listed, quoted
@@ -36,6 +37,7 @@ from tamis.sources.options import ReadOptions
 
 LOOKAHEAD_BYTES = 256 << 20
 _COMPACT_DATE = r"^(19|20)\d\d[01]\d[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?$"
+_SYSLOG_TIME = re.compile(r"[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d(\.\d+)?")
 _SPREADSHEET_DAYS = (25_569, 73_050)  # 1970 to 2099
 _Where = NDArray[np.bool_] | None
 _Fault = Callable[[str], str]
@@ -132,10 +134,15 @@ class Schema:
         for name in [name for name in self._doubts if marks.get(name) in (".", ",")]:
             self._doubts.pop(name).mark = self.choices[name] = marks[name]
 
-    def adopt(self, choices: Mapping[str, str]) -> None:
-        """Read ambiguous columns as an earlier run over the same stream decided."""
+    def adopt(self, choices: Mapping[str, str], recent: dict[str, list[int]]) -> None:
+        """Read ambiguous columns as an earlier run over the same stream decided.
+
+        `recent` has the latest times of each column of local times, and is kept up from now on.
+        """
         self._settle_marks(choices)
         for name, kind in self.kinds.items():
+            if isinstance(kind, Times | Ticks) and kind.local:
+                kind.local.recent = recent.setdefault(name, [])
             if isinstance(kind, Times) and choices.get(name) in ORDERS:
                 kind.order = kind.order or choices[name]
 
@@ -287,31 +294,51 @@ class Schema:
 
     def _time_kind(self, name: str, cells: pa.Array) -> Kind:
         options = self._options
+        zone = options.timezone or self._needs.timezone
+        local = LocalTime(zone, in_order=True) if zone and zone != "UTC" else None
         if pa.types.is_temporal(cells.type):
-            return Times()
+            return Times(local=local)
         if not (is_text(cells.type) or _is_number(cells.type)):
             raise InputError(f"column {name!r} holds {cells.type}, not times or numbers")
         texts = cells.cast(pa.string()).drop_null()
+        declared = self._splitter.time_formats.get(name) if self._splitter else None
+        if form := options.time_format or declared:
+            return _checked(name, Times(form=form, local=local), texts)
+        if len(texts) and _SYSLOG_TIME.fullmatch(texts[0].as_py()):
+            return Times(form="%b %d %H:%M:%S" + ".%f" * ("." in texts[0].as_py()), local=local)
         dated = sum(map(looks_like_time, texts.to_pylist()))
         numbers = self._surveys[name].numbers if name in self._surveys else len(texts)
         self.evident &= dated + numbers > 0
         if numbers > dated or (not is_text(cells.type) and not len(texts)):
             if options.time_unit is None and _are_compact_dates(texts):
-                return Times()
-            ticks = Ticks(self._numerals(name), options.time_unit)
+                return Times(local=local)
+            ticks = Ticks(self._numerals(name), options.time_unit, local)
             from_spreadsheet = self._splitter is None or self._splitter.delimiter
             if from_spreadsheet and options.time_unit is None and not self._needs.plain_times:
                 _refuse_serial_days(name, to_numbers(ticks.convert(cells).values))
             return ticks
-        times = Times(options.date_order, iso=iso_type(texts) if self._splitter else None)
+        times = Times(
+            options.date_order, iso=iso_type(texts) if self._splitter else None, local=local
+        )
         times.votes.add(texts)
-        readable = times.votes.example or (text_nanos(texts) != NO_TIME).any()
-        if len(texts) > 2 and not readable:
-            raise InputError(
-                f"column {name!r} holds {quoted(texts[0].as_py())}, not dates or numbers; "
-                "write times such as 2024-01-31 10:00:00"
-            )
+        return times if times.votes.example else _checked(name, times, texts)
+
+
+def _checked(name: str, times: Times, texts: pa.Array) -> Times:
+    """Return a kind of times, unless it can read none of the first cells."""
+    local = times.local and LocalTime(times.local.zone)
+    if (
+        len(texts) <= 2
+        or to_nanos(replace(times, local=local).convert(texts).values).max() != NO_TIME
+    ):
         return times
+    cell = texts[0].as_py()
+    if times.form or zone_in(cell):
+        raise InputError(f"{quoted(cell)} in column {name!r} {times.fault(cell)}")
+    raise InputError(
+        f"column {name!r} holds {quoted(cell)}, not dates or numbers; write times such as "
+        "2024-01-31 10:00:00, or give their --time-format, such as '%d.%m.%Y %Hh%M'"
+    )
 
 
 def typed_batches(

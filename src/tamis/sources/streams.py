@@ -5,13 +5,14 @@ import os
 import select
 import stat
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from threading import Event
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 import pyarrow as pa
 
@@ -20,6 +21,7 @@ from tamis.core.errors import InputError
 CHUNK_BYTES = 1 << 20
 IDLE_SECONDS = 0.05
 _GATHER_SECONDS = 0.01
+_PREVIEW_BYTES = 1 << 16
 _CODECS = {
     b"\x1f\x8b": "gzip",
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -47,10 +49,15 @@ def source_status(path: str) -> os.stat_result | None:
 
 
 class Source:
-    """A file or pipe. Setting `stop` ends it early."""
+    """A file or pipe. Setting `stop` ends it early.
 
-    def __init__(self, path: str, stop: Event) -> None:
-        self.path, self.stop = path, stop
+    A `preview` gives only its first lines, which the next source of that pipe gives again.
+    """
+
+    _unread: ClassVar[dict[str, Chunks]] = {}
+
+    def __init__(self, path: str, stop: Event, preview: bool = False) -> None:
+        self.path, self.stop, self.preview = path, stop, preview
         self.name = "standard input" if path == "-" else path
         status = source_status(path)
         self.live = status is not None and not stat.S_ISREG(status.st_mode)
@@ -70,18 +77,30 @@ class Source:
                 return _peek(self._unpacked(chunks, codec))
         return start, chunks
 
+    @property
+    def is_file(self) -> bool:
+        """Whether its bytes can be read again, in any order, by its path."""
+        return self.path != "-" and not self.live
+
     def _chunks(self) -> Chunks:
+        chunks, taken = self._unread.pop(self.path, None) or self._read(), list[bytes]()
+        if keeps := self.preview and not self.is_file:
+            self._unread[self.path] = chain(taken, chunks)
+        for chunk in chunks:
+            self.position += len(chunk)
+            taken += [chunk] if keeps and chunk else []
+            yield chunk
+            if self.stop.is_set():
+                return
+
+    def _read(self) -> Chunks:
         with self._stream() as stream:
             # Windows cannot wait on a pipe, so there a read blocks.
             if self.live and sys.platform != "win32":
-                chunks = _arriving(stream.fileno())
+                yield from _arriving(stream.fileno())
             else:
-                chunks = iter(lambda: stream.read(4 * CHUNK_BYTES), b"")
-            for chunk in chunks:
-                self.position += len(chunk)
-                yield chunk
-                if self.stop.is_set():
-                    return
+                size = _PREVIEW_BYTES if self.preview and self.is_file else 4 * CHUNK_BYTES
+                yield from iter(lambda: stream.read(size), b"")
 
     def _stream(self) -> AbstractContextManager[IO[bytes]]:
         if self.path != "-":
@@ -105,6 +124,27 @@ class Source:
             except (OSError, EOFError, lzma.LZMAError) as error:
                 if not self.stop.is_set():
                     raise InputError(f"its {codec} data is damaged or cut: {error}") from error
+
+
+def first_lines(chunks: Chunks, count: int) -> Chunks:
+    """End lines after so many, or where their pipe is idle after the first two."""
+    seen = 0
+    for chunk in chunks:
+        yield chunk
+        if (seen := seen + chunk.count(b"\n")) > (count if chunk else 1):
+            return
+
+
+@contextmanager
+def seekable(source: Source, chunks: Chunks) -> Iterator[str]:
+    """Give a path to a source's bytes, for a format that keeps its index at the end."""
+    if source.is_file and not source.compressed:
+        yield source.path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with Path(folder, "input").open("wb") as file:
+            file.writelines(chunks)
+        yield file.name
 
 
 def as_file(chunks: Chunks) -> IO[bytes]:

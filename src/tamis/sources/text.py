@@ -6,7 +6,9 @@ from dataclasses import replace
 
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
-from tamis.sources.blocks import Block, Parsed, Splitter
+from tamis.sources.blocks import Block, Cells, Parsed, Splitter
+from tamis.sources.joined_times import JoinedTimes
+from tamis.sources.logs import LogSplitter, is_web_log
 from tamis.sources.options import Format, ReadOptions
 from tamis.sources.schema import Schema
 
@@ -38,18 +40,27 @@ class TextParser:
     ) -> None:
         skipped = options.skip_lines or 0
         table = head.part(skipped)
-        form = "lines" if needs.lines else options.format or _format_of(table.data)
+        form = "lines" if needs.lines else _format_of(table, options)
         if form == "lines":
             needs = replace(needs, others_verbatim=True)
-        self.splitter = _splitter(form, table, needs, options, patient)
-        self.splitter.lines_above += skipped
-        self.splitter.select(needs)
-        sample = self.splitter.split(head.part(self.splitter.lines_above))
-        self.schema = Schema(sample, needs, options, self.splitter)
+        self.splitter = splitter = _splitter(form, table, needs, options, patient)
+        splitter.lines_above += skipped
+        rows, sample = head.part(splitter.lines_above), {}
+        if needs.times:
+            splitter.select(Needs(others_verbatim=True))
+            sample = splitter.split(rows).columns
+        self._times = JoinedTimes(sample, needs, options.time_format)
+        splitter.select(self._times.needs)
+        self.schema = Schema(self.split(rows), needs, options, splitter)
+        self.schema.notes += self._times.notes
+
+    def split(self, block: Block) -> Cells:
+        """Return a block's cells, as text."""
+        return self._times.join(self.splitter.split(block))
 
     def parse(self, block: Block) -> Parsed:
         """Return a block's typed rows and its rejects."""
-        return self._parse_regular(block) or self.schema.convert(self.splitter.split(block))
+        return self._parse_regular(block) or self.schema.convert(self.split(block))
 
     def batches(self, block: Block) -> Iterator[Parsed]:
         """Like `parse`, in parts of a bounded size however large or bad the block is."""
@@ -57,7 +68,7 @@ class TextParser:
             if parsed := self._parse_regular(part):
                 yield parsed
             elif len(part) <= self.splitter.few_lines:
-                yield self.schema.convert(self.splitter.split(part))
+                yield self.schema.convert(self.split(part))
             else:  # only the lines near a bad one need to be read the slow way
                 few = self.splitter.few_lines
                 lines = min(max(len(part) // _PIECES, few), 8 * few)
@@ -69,8 +80,10 @@ class TextParser:
         return self._pieces(block, min(fitting, _BATCH_CELLS // self.splitter.width, _BATCH_LINES))
 
     def _parse_regular(self, block: Block) -> Parsed | None:
-        cells = self.splitter.split_regular(block, self.schema.plain_forms)
-        return self.schema.convert(cells) if cells else None
+        forms = self.schema.plain_forms
+        forms = {name: forms[name] for name in forms if name not in self._times.parts}
+        cells = self.splitter.split_regular(block, forms)
+        return self.schema.convert(self._times.join(cells)) if cells else None
 
     def _pieces(self, block: Block, lines: int) -> Iterator[Block]:
         start = 0
@@ -93,13 +106,17 @@ def lines_before_rows(data: bytes) -> int:
     return data.count(b"\n", 0, found.end() if found else len(data))
 
 
-def _format_of(head: bytes) -> Format:
-    start = head[:2000]
+def _format_of(table: Block, options: ReadOptions) -> Format:
+    if given := "log" if options.pattern else options.format:
+        return given
+    head, start = table.data, table.data[:2000]
     if len(start) - len(start.translate(None, _CONTROLS)) > 2 + 0.05 * len(start):
         raise InputError(
             "it is not text, Parquet or Arrow; "
             "if it is UTF-16 without a byte-order mark, give --encoding utf-16-le"
         )
+    if options.delimiter_mark in (None, " ") and is_web_log(table):
+        return "log"
     # A stream that is joined midway, or has a banner, begins with a line that is not JSON.
     mostly_json = 2 * head.count(b'\n{"') >= head.count(b"\n") > 0
     return "jsonl" if _JSON.match(head) or mostly_json else "arff" if _ARFF.match(head) else "csv"
@@ -116,6 +133,8 @@ def _splitter(
         from tamis.sources.jsonlines import JsonSplitter
 
         return JsonSplitter(head, needs, patient)
+    if form == "log":
+        return LogSplitter(options.pattern)
     if form == "arff":
         from tamis.sources.arff import ArffSplitter
 

@@ -29,6 +29,7 @@ _HEAD_BYTES = 2 * MAX_LINE_BYTES
 _MOST_HEAD_BYTES = 10 * MAX_LINE_BYTES  # three lines, which UTF-8 can make three times as long
 _PATIENCE_SECONDS = 2
 _KEY_AND_KIND = re.compile(rb'"([^"\n]*)"\s*:\s*(?:(["\[{n])|([tf]))?')
+_Nanos = Annotated[int, msgspec.Meta(gt=-(2**63), lt=2**63 - 1)]
 
 
 class _State(msgspec.Struct):
@@ -40,6 +41,8 @@ class _State(msgspec.Struct):
     """The number of the first line held."""
     choices: dict[str, str] = {}
     """What lines past the head showed of each column that was ambiguous."""
+    recent: dict[int, dict[str, list[_Nanos]]] = {}
+    """Each job's latest local times, which tell an hour that comes twice."""
 
 
 class TextStream:
@@ -66,6 +69,7 @@ class TextStream:
         self.on_note: Callable[[str], None] = lambda note: None
         self.on_doubt: Callable[[str], None] = lambda doubt: None
         """Hears why a live stream cannot be read so far."""
+        self._recent: dict[int, dict[str, list[int]]] = {}
         self._forget()
 
     def _forget(self) -> None:
@@ -162,7 +166,14 @@ class TextStream:
         """Return the state, from which a restart reads as this run would have."""
         if self._packed[0] is not self._head:
             self._packed = self._head, zlib.compress(self._head.data, 1) if self._head.data else b""
-        state = _State(self._packed[1], self._complete, bytes(self._held), self._line, self.choices)
+        state = _State(
+            self._packed[1],
+            self._complete,
+            bytes(self._held),
+            self._line,
+            self.choices,
+            self._recent,
+        )
         return msgspec.msgpack.encode(state)
 
     def restore(self, data: bytes) -> None:
@@ -173,6 +184,7 @@ class TextStream:
         if too_many or any(text[-1:].strip(b"\n") for text in (head.data, state.held)):
             raise ValueError("its lines are cut or too many")
         self._head, self._complete, self.choices = head, state.complete, state.choices
+        self._recent = state.recent
         self._held, self._held_lines = bytearray(state.held), state.held.count(b"\n")
         self._line, self._keys = state.line, set(_KEY_AND_KIND.findall(head.data))
         if head.data and (state.complete or not state.held or state.line > 1):
@@ -230,8 +242,8 @@ class TextStream:
             splitter = parsers[0].splitter
             if splitter.delimiter and len(head) <= max(splitter.lines_above, 1) and not final:
                 return False  # a table shows its header only beside a row
-            for parser in parsers:
-                parser.schema.adopt(self.choices)
+            for job, parser in enumerate(parsers):
+                parser.schema.adopt(self.choices, self._recent.setdefault(job, {}))
                 if not look_ahead:
                     parser.schema.decide(self.usual)
         except InputError as error:
@@ -266,7 +278,7 @@ class TextStream:
             for parser in waiting:
                 for part in parser.parts(_below_header(parser, block)):
                     if parser.schema.undecided:
-                        parser.schema.weigh(parser.splitter.split(part))
+                        parser.schema.weigh(parser.split(part))
         enough |= len(self._held) >= LOOKAHEAD_BYTES
         if enough or not any(parser.schema.undecided for parser in waiting):
             for parser in self.parsers:

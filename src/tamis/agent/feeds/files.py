@@ -16,13 +16,14 @@ from tamis.agent.job import Job
 from tamis.columns.slicing import rows_between
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
+from tamis.sources import workbooks
 from tamis.sources.blocks import Reject
 from tamis.sources.jsonarray import NOT_BY_LINE
 from tamis.sources.options import ReadOptions
 from tamis.sources.streams import CHUNK_BYTES, source_status
 from tamis.wire.messages import Count
 
-_TYPED_STARTS = (b"PAR1", b"ARROW1", b"BZh")
+_TYPED_STARTS = (b"PAR1", b"ARROW1", b"BZh", *workbooks.STARTS)
 
 
 def file_feed(job: Job, needs: list[Needs]) -> Feed:
@@ -132,5 +133,6 @@ def _joined(needs: list[Needs]) -> Needs:
         **roles,
         others=any(each.reads_all for each in needs),
         mixed=any(each.mixed for each in needs),
+        timezone=next((each.timezone for each in needs if each.timezone), None),
         lines=all(each.lines for each in needs),
     )

@@ -69,6 +69,8 @@ class RowBuffer:
         if isinstance(item, np.integer | np.str_):
             item = item.item()
         if type(time) is datetime and 1700 < time.year < 2200:
+            if time.tzinfo is None and self._sketch.settings.timezone != "UTC":
+                return False
             time = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
         timed, bare = self._sketch.settings.timed, weight is None
         weight = 1.0 if bare else weight

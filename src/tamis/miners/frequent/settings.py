@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, Literal, Self
-from zoneinfo import ZoneInfo
 
 import msgspec
 
 from tamis.core.errors import InputError
-from tamis.core.units import Span, parse_count, parse_span
+from tamis.core.units import Span, parse_count, parse_span, parse_zone
 
 GROUPS = {None: 1, "hour": 24, "weekday": 7}
 _LONGEST_SPAN = 100 * 365 * 86400
@@ -67,13 +66,7 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
             raise InputError("an interval lies between 16 and 2^50 rows")
         if len(set(self.item)) < len(self.item):
             raise InputError("an item names the same column twice")
-        if self.timezone != "UTC":
-            try:
-                ZoneInfo(self.timezone)
-            except (LookupError, ValueError, OSError, TypeError) as error:
-                raise InputError(
-                    f"there is no time zone {self.timezone!r}; write a name such as Europe/Paris"
-                ) from error
+        parse_zone(self.timezone)
 
     @property
     def span(self) -> Span | None:

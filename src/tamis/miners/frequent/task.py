@@ -56,8 +56,8 @@ class FrequentTask(Task["FrequentItems"]):
     """What stands between the items of a basket written as text."""
     per: str | None = None
     """Give pairs and rules for each "hour" of the day or each "weekday"."""
-    timezone: str | None = None
-    """The zone of those hours and weekdays, such as Europe/Paris. By default, UTC."""
+    timezone: Annotated[str | None, Parameter(parse=False)] = None
+    """The zone of those hours and weekdays, and of times that have none. By default, UTC."""
     min_support: float = 0.0
     """Give only rules whose pair is in at least this share of the baskets."""
     min_confidence: float = 0.0
@@ -99,6 +99,7 @@ class FrequentTask(Task["FrequentItems"]):
             times=[self.time] if self.time else [],
             filled=weights + ([] if settings.baskets or len(items) > 1 else items),
             non_negative=weights,
+            timezone=settings.timezone,
             lines=not settings.item,
         )
 
@@ -150,7 +151,7 @@ class FrequentTask(Task["FrequentItems"]):
 
         if self.time and not self.per and (now := miner.now) is not None:
             later = now + np.timedelta64(int(seconds * 1e9), "ns")
-            miner.advance(np.array([later, later]))
+            miner.advance(np.array([later, later]).view(np.int64))
 
     def conflicts(self, miner: FrequentItems) -> list[str]:
         from tamis.columns.tables import fold_name

@@ -11,6 +11,7 @@ from tamis.columns.buffers import is_text
 from tamis.columns.numbers import to_numbers
 from tamis.columns.tables import find_column, to_column, to_table
 from tamis.columns.times import NO_TIME, to_nanos
+from tamis.columns.zones import LocalTime
 from tamis.core.budget import too_small
 from tamis.core.errors import InputError
 from tamis.miners.frequent.baskets import LARGEST_BASKET, Baskets, groups_of
@@ -95,7 +96,8 @@ def read_extras(settings: Settings, rows: int, time: Any, weights: Any) -> Extra
     if settings.time_need and rows:
         if time is None:
             raise InputError(f"{settings.time_need} needs a time column; give it as time=")
-        times = _one_a_row(_read_times(time if _is_column(time) else [time]), time, rows, "times")
+        given = time if _is_column(time) else [time]
+        times = _one_a_row(_read_times(given, settings.timezone), time, rows, "times")
         present = times != NO_TIME
     if weights is not None:
         weights = _one_a_row(read_weights(weights), weights, rows, "weights")
@@ -103,8 +105,8 @@ def read_extras(settings: Settings, rows: int, time: Any, weights: Any) -> Extra
     return Extras(None if present is None or present.all() else present, times, weights)
 
 
-def _read_times(values: Any) -> NDArray[np.int64]:
-    times = to_nanos(values)
+def _read_times(values: Any, zone: str) -> NDArray[np.int64]:
+    times = to_nanos(values, None if zone == "UTC" else LocalTime(zone))
     if len(times) and times.max() == NO_TIME:
         given = to_column(values).drop_null()
         if len(given) and is_text(given.type):
