@@ -149,3 +149,13 @@ def test_columns_that_come_late_do_not_shift_a_written_table(tmp_path, capfd):
             write(pa.table({"a": ["2.5"], "late": [7], "answer": [1]}))
         assert gather(tmp_path / name).columns == {"a": [1.5, 2.5], "answer": [0, 1]}
         assert "'late'" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("item", ["RH, % (probe: 1)", '"RH, % (probe: 1)",n', "n,rh,%(probe:1)"])
+def test_a_name_with_a_comma_selects_its_column(saved, pipe, run, item):
+    text = 'n,"RH, % (probe: 1)"\n' + "1,50\n" * 300
+    from_file = run("frequent", saved(text), "--item", item, "--json").json()
+    assert (from_file["rows"], "50" in str(from_file["items"][0]["item"])) == (300, True)
+    pipe.write(text.encode())
+    pipe.close()
+    assert run("frequent", "-", "--item", item, "--json").json() == from_file

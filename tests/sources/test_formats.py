@@ -246,3 +246,15 @@ def test_coded_items_of_parquet_stay_coded_and_join_other_files(tmp_path):
     ]
     with read([tmp_path / "few", tmp_path / "numbers"], needs) as reader:
         assert [item for batch in reader for item in batch["k"].to_pylist()] == [*few, "7"]
+
+
+@pytest.mark.parametrize(
+    "coded", [{}, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}]
+)
+def test_long_repeated_text_comes_in_batches_bounded_in_bytes(tmp_path, coded):
+    texts = pa.DictionaryArray.from_arrays([0] * 8000, ["x" * 10_000]).cast(pa.string())
+    parquet.write_table(pa.table({"text": texts}), tmp_path / "a.parquet", **coded)
+    with read(tmp_path / "a.parquet") as reader:
+        sizes = [batch.nbytes for batch in reader]
+    assert reader.rows == 8000
+    assert max(sizes) < 20 << 20

@@ -1,14 +1,19 @@
 from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from tamis import InputError
 from tamis.columns.times import NO_TIME, looks_like_time, text_nanos, to_nanos
-from tamis.sources import Needs
+from tamis.sieving.clock import Clock
+from tamis.sources import Needs, streams
+from tests.sources.conftest import gather
 
 TIMED = Needs(times=["t"])
 FORMS = {
@@ -113,3 +118,85 @@ def test_every_way_to_give_a_time():
 def test_what_looks_like_a_time():
     assert all(map(looks_like_time, ["2024-01-31", "1/2/2024", "01.02.03", "10:15", "2024-01"]))
     assert not any(map(looks_like_time, ["", "May", "1.2.3", "10.0.0.1", "20240131", "3/4"]))
+
+
+def stamps(found, name="t"):
+    return [f"{time:%Y-%m-%d %H:%M:%S.%f}".removesuffix(".000000") for time in found.columns[name]]
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("d,c\n14/03/2024,1:05 pm\n", "d,c"),
+        ("c,d\n13:05:00,20240314\n", "d"),
+        ("Date;Time\n14/03/2024;13.05.00\n", "time"),
+        ("y,m,d,h,n\n2024,3,14,13,5\n", "y,m,d,h,n"),
+        ('{"d": "2024-03-14", "h": 13, "n": 5}\n', "d,h,n"),
+    ],
+)
+def test_a_time_in_several_columns(load, text, name):
+    assert stamps(load(text, Needs(times=[name])), name) == ["2024-03-14 13:05:00"]
+
+
+def test_a_date_and_a_clock_in_parquet(tmp_path):
+    moment = datetime(2024, 3, 14, 13, 5)
+    parquet.write_table(pa.table({"d": [moment.date()], "c": [moment.time()]}), tmp_path / "a")
+    found = gather(tmp_path / "a", Needs(columns=[], times=["d"]))
+    assert stamps(found, "d") == ["2024-03-14 13:05:00"]
+
+
+def test_a_format_reads_any_other_form(load):
+    needs = Needs(times=["t"])
+    text = "t;n\n29|02|24 13h05:01,25;1\n30|02|24 13h05:01,5;1\n01|03|24 00h00:00,0;1\n"
+    found = load(text, needs, time_format="%d|%m|%y %Hh%M:%S,%f", delimiter=";")
+    assert stamps(found) == ["2024-02-29 13:05:01.250000", "2024-03-01 00:00:00"]
+    assert "does not fit the time format" in found.rejects[0].reason
+    assert stamps(load("t\n2024074\n", needs, time_format="%Y%j")) == ["2024-03-14 00:00:00"]
+    arff = "@relation r\n@attribute t date \"dd/MM/yy'T'HH\"\n@data\n01/02/03T04\n"
+    assert stamps(load(arff, needs)) == ["2003-02-01 04:00:00"]
+    with pytest.raises(InputError, match="as for strptime"):
+        load(text, needs, time_format="dd.MM.yyyy")
+
+
+def test_zones_by_their_abbreviations(load):
+    needs, text = Needs(times=["t"]), "t\n" + "2024-03-14 12:00:00 {0}\n" * 3
+    assert stamps(load(text.format("CET"), needs))[0] == "2024-03-14 11:00:00"
+    assert stamps(load(text.format("IST"), needs, timezone="Asia/Kolkata"))[0].endswith("06:30:00")
+    with pytest.raises(InputError, match=r"zone IST.*--timezone"):
+        load(text.format("IST"), needs)
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S", "%d.%m.%Y %H:%M"])
+@pytest.mark.parametrize(("minutes", "devices"), [(1, 1), (15, 3), (30, 1), (60, 1), (-10, 1)])
+@pytest.mark.parametrize("start", ["2024-03-31", "2024-10-27"])
+def test_local_times_go_on_through_a_change_of_the_clocks(
+    load, monkeypatch, form, minutes, devices, start
+):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 200)
+    steps = range(-300, 300, abs(minutes))[:: 1 if minutes > 0 else -1]
+    midnight = datetime.fromisoformat(start).replace(tzinfo=UTC)
+    times = [midnight + timedelta(minutes=step) for step in steps for _ in range(devices)]
+    text = "".join(f"{time.astimezone(ZoneInfo('Europe/Berlin')):{form}},1\n" for time in times)
+    assert load("t,n\n" + text, Needs(times=["t"]), timezone="Europe/Berlin").columns["t"] == times
+
+
+def test_a_time_with_a_zone_keeps_it(load):
+    found = load("t\n2024-01-31 10:00Z\n2024-01-31 10:00\n", Needs(times=["t"]), timezone="+02:00")
+    assert stamps(found) == ["2024-01-31 10:00:00", "2024-01-31 08:00:00"]
+
+
+def test_a_year_that_int96_holds_and_nanoseconds_do_not(tmp_path):
+    table = pa.table({"t": [datetime(2024, 1, 1), datetime(9999, 12, 31)]})
+    parquet.write_table(table, tmp_path / "a", use_deprecated_int96_timestamps=True)
+    assert gather(tmp_path / "a", Needs(times=["t"])).lines == [2]
+
+
+@pytest.mark.parametrize(("step", "period"), [("1mo", "M"), ("3mo", "Q"), ("1y", "Y"), ("1d", "D")])
+def test_steps_follow_the_calendar_of_their_zone(step, period):
+    times = pd.date_range("2023-01-01", "2025-01-01", freq="5h", tz="America/New_York")
+    clock = Clock.of("t", step, "America/New_York")
+    steps = clock.runs(pa.table({"t": times})).steps
+    expected = times.tz_localize(None).to_period(period).unique().start_time.tz_localize(times.tz)
+    assert clock.starts(steps).to_pylist() == list(expected)
+    assert clock.describe(int(steps[0])) == "2023-01-01 00:00:00-05:00"
+    assert clock.step_at("2023-01-01") == steps[0]

@@ -28,6 +28,8 @@ class Spread(Reader):
         super().__init__(paths, needs, options)
         for path in (path for path in paths if not is_file(path)):
             raise InputError(f"workers read files, and {path} is a pipe; save it to a file first")
+        if options.pivot:
+            raise InputError("--pivot sorts all the files together, so workers cannot share them")
         self.parts = 0
         """How many parts the files were cut into."""
 

@@ -86,6 +86,10 @@ class _Table:
             for place in range(min(self.width, _JUDGED_COLUMNS))
             if sum(_vote(cells[place]) for cells in self.body[-30:]) > 0
         ]
+        places = range(min(self.width, _JUDGED_COLUMNS))
+        filled = (at for at in places if any(cells[at] for cells in self.body[-30:]))
+        self._judged = 1 + max(filled, default=0)
+        """How many columns there are, but for empty ones at the end."""
         self._start = self._first_values()
 
     def _first_values(self) -> int:
@@ -126,7 +130,7 @@ class _Table:
 
     def _rank(self, row: Row) -> tuple[int, ...]:
         """Tell how much a row is like names. Of two alike, the first is, and the next has units."""
-        cells = row.cells[: min(self.width, _JUDGED_COLUMNS)]
+        cells = row.cells[: self._judged]
         words = [cell for cell in cells if cell and _vote(cell) <= 0]
         # A blank line parts a title from the table.
         is_parted = all(other.end != row.start for other in self.rows)
@@ -149,8 +153,12 @@ class _Table:
         return not any(cells[max(self._widths) :])
 
     def _is_comment(self, row: Row) -> bool:
-        marked = row.cells[0].startswith("#") and not any(cells[0] for cells in self.body)
-        return marked or _is_comment(row)
+        return self._is_remark(row) or _is_comment(row)
+
+    def _is_remark(self, row: Row) -> bool:
+        """Tell whether a row has a mark in a first column that is kept empty for such marks."""
+        firsts = (cells[0] for cells in self.body[-30:] if not cells[0].startswith("#"))
+        return row.cells[0].startswith("#") and set(firsts) == {""}
 
     def _header_of_words(self, rows: Sequence[Row], needs: Needs) -> Row | None:
         first = next((row for row in rows if self.is_full(row) and not _is_comment(row)), None)
@@ -218,7 +226,8 @@ class _Table:
         return min((size for size, count in short.items() if count > 1), default=min(short))
 
     def _is_data(self, row: Row) -> bool:
-        return len(row.cells) in self._widths and sum(self._votes(row)) > 0
+        fits = len(row.cells) in self._widths
+        return fits and sum(self._votes(row)) > 0 and not self._is_remark(row)
 
     def _votes(self, row: Row) -> list[int]:
         # R's header has no name for the column of row names.

@@ -42,6 +42,8 @@ class ReadOptions:
     """Read a log by this regular expression, whose named groups are the columns."""
     sheet: str | None = None
     """The name or number of a workbook's sheet. By default, the first with any cells."""
+    pivot: str | None = None
+    """Make a column of each name in this column of a long table, such as entity_id."""
     header: bool | None = None
     """Whether the table's first row names its columns."""
     skip_lines: int | None = None

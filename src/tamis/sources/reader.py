@@ -33,6 +33,10 @@ _SUFFIXES: dict[str, Format] = {
 }  # fmt: skip
 
 
+class _NamedError(InputError):
+    """Its message names the source."""
+
+
 @dataclass(frozen=True)
 class Precedent:
     """What a stream's first file has settled, for a reader of only some of its files."""
@@ -67,7 +71,9 @@ class Reader:
         self._stop = Event()
         self._sources = [Source(str(path), self._stop) for path in paths]
         self._needs, self._options = needs, options
-        self._results = prefetched(self._parse_all(), self._stop)
+        self._results = prefetched(
+            self._pivoted() if options.pivot else self._parse_all(needs), self._stop
+        )
         self._part_of = part_of
         self._first_types: pa.Schema | None = part_of and part_of.types
         self._settled: tuple[Needs, Mapping[str, str]] | None = None
@@ -139,12 +145,32 @@ class Reader:
         if self.rows == 0 and not self.interrupted and not self._part_of:
             raise self._nothing_usable()
 
-    def _parse_all(self) -> Iterator[tuple[Source, Parsed]]:
+    def _pivoted(self) -> Iterator[tuple[Source, Parsed]]:
+        """Read all the sources as one long table, and then give its wide rows."""
+        from tamis.sources.long_tables import READINGS, LongTable
+        from tamis.sources.time_order import TimeOrder
+
+        first, options = self._sources[0], self._options
+        sample = preview(first.path, options)
+        with _naming(first):
+            table = LongTable(options.pivot or "", sample, self._needs)
+        with _naming(first), TimeOrder(READINGS) as order:
+            for source, parsed in self._parse_all(table.needs):
+                if len(parsed.batch):
+                    order.add(table.readings(parsed.batch))
+                yield source, parsed._replace(batch=parsed.batch[:0])
+            ended_early = self._stop.is_set()
+            for _, parsed in typed_batches(table.rows(order), self._needs, ReadOptions(), {}):
+                yield first, parsed
+                if self._stop.is_set() and not ended_early:
+                    return
+
+    def _parse_all(self, needs: Needs) -> Iterator[tuple[Source, Parsed]]:
         # Once glibc has freed this much at once, it stops giving each block's scratch memory back
         # to the system, which cost a fifth of the time in page faults.
         np.empty(16 * CHUNK_BYTES, np.uint8)
         part = self._part_of
-        needs, choices = self._needs, dict(part.choices if part else {})
+        choices = dict(part.choices if part else {})
         is_first = not (part and part.later)
         for source in self._sources:
             with _naming(source):
@@ -302,8 +328,10 @@ def _naming(source: Source) -> Iterator[None]:
     """Name the source in whatever goes wrong with it."""
     try:
         yield
+    except _NamedError:
+        raise
     except InputError as error:
-        raise InputError(f"{source.name}: {error}") from error
+        raise _NamedError(f"{source.name}: {error}") from error
     except (OSError, UnicodeError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise InputError(f"cannot read {source.name}: {cause}") from error
+        raise _NamedError(f"cannot read {source.name}: {cause}") from error

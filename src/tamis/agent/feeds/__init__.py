@@ -2,6 +2,7 @@
 
 from tamis.agent.feeds.base import Feed
 from tamis.agent.job import Job
+from tamis.core.errors import InputError
 from tamis.core.needs import Needs
 from tamis.pipeline.settings import within
 
@@ -10,6 +11,10 @@ def feed_for(job: Job, needs: list[Needs], mentioned: set[str]) -> Feed:
     """Check a job's source and return it, not yet open. `mentioned` are the columns it names."""
     source = job.source
     with within("[source]"):
+        if source.pivot and (source.follow or source.medium != "file"):
+            raise InputError(
+                "pivot sorts a whole file; for rows as they come, pivot in [[preprocess]]"
+            )
         if source.medium == "generate":
             from tamis.agent.feeds.generated import GeneratedFeed
 

@@ -43,7 +43,8 @@ def file_feed(job: Job, needs: list[Needs]) -> Feed:
     binary = b"\0" in start[:16] or start.startswith(_TYPED_STARTS) or NOT_BY_LINE.match(start)
     if source.follow and binary:
         raise InputError(f"{path} cannot be followed, as it is not plain text with a row a line")
-    if source.follow or (not binary and source.encoding is None and _is_utf8_lines(start)):
+    is_plain = not (binary or source.encoding or source.pivot) and _is_utf8_lines(start)
+    if source.follow or is_plain:
         return TailFeed(name, path, source)
     return WholeFeed(name, path, source, _joined(needs), zlib.crc32(start))
 
