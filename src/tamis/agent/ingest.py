@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -19,6 +21,7 @@ from tamis.core.task import Mined
 from tamis.pipeline.answers import Answers
 from tamis.pipeline.stages.base import Tick
 from tamis.pipeline.step import Pipeline
+from tamis.sources.reader import column_names
 from tamis.sources.text_stream import LIVE_HEAD_BYTES
 
 _STEP_BYTES = (4 << 10, 1 << 20)
@@ -31,6 +34,8 @@ class Ingest:
     """Gathers chunks and steps each branch. Between calls, the models match the feed's position."""
 
     def __init__(self, job: Job) -> None:
+        columns = partial(_column_names, job)
+        job = replace(job, tasks=[task.fitted(columns, job.source.timezone) for task in job.tasks])
         recipe, self._job = job.recipe, job
         self.branches = [
             Branch(name, place, recipe.pipeline(place, job.limits.error, task))
@@ -216,3 +221,9 @@ class Ingest:
         if seconds > aim or full:
             size = int(size * min(max(aim / max(seconds, 1e-4), 0.25), 2))
             self._size = min(max(size, _STEP_BYTES[0]), _STEP_BYTES[1])
+
+
+def _column_names(job: Job) -> list[str]:
+    """Return the columns of a job's file, if it has one and that is there."""
+    path = job.folder / (job.source.file or "")
+    return column_names(path, job.source.reading) if path.is_file() else []

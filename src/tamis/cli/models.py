@@ -46,6 +46,7 @@ def predict(
     with reading(source, needs, options, [out]) as reader, writing(out) as write:
         for batch in reader:
             write(beside(batch, answer(batch)))
+    reader.check_most_used()
 
 
 def inspect(

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tamis.sieving.by_key import SieveByKey
     from tamis.sieving.outcome import Sieve
     from tamis.sieving.plan import Plan
+    from tamis.sources.reader import Reader
 
 
 @Parameter(name="*", group="Sieving")
@@ -106,16 +107,18 @@ def sieve(
     check(outputs.report, [*source, chosen["hypotheses"]])
     explain_compiling()
     chosen["timezone"] = reading.timezone if reading else None
-    result = _run(Plan(**chosen), source, outputs, reading)
+    result, readers = _run(Plan(**chosen), source, outputs, reading)
     named = source or ["the paper's experiment"]
     with reporting(outputs.report, [result], named, "sieve", [options or {}, reading or {}]):
         print_result(result, outputs.json)
+    for reader in readers:
+        reader.check_most_used()
 
 
 def _run(
     plan: "Plan", sources: Sequence[str], outputs: Outputs, options: Reading | None
-) -> dict[str, Any]:
-    """Sieve the sources, write the outputs, and return the result."""
+) -> tuple[dict[str, Any], list["Reader"]]:
+    """Sieve the sources and write the outputs. Return the result, and the streams' readers."""
     from tamis.cli.sieve_streams import Streams, files_by_stream
     from tamis.pictures.figures import save_figures
     from tamis.sieving.api import outcome_of
@@ -135,13 +138,13 @@ def _run(
             summarise(summary, lambda name: streams.first(name, written, outputs.raw))
         found = outcome_of(plan, summary, streams.again)
         result = found.result()
-        result["rejected"] += streams.rejected
+        result["rejected"] += sum(reader.rejected for reader in streams.readers)
         result |= {"interrupted": True} if streams.interrupted else {}
         if outputs.out:
             result |= _write_out(found, outputs.out, raw_files, outputs.keep_gaps)
     if outputs.figures:
         save_figures([result], outputs.figures)
-    return result
+    return result, streams.readers
 
 
 def _checked(plan: "Plan", outputs: Outputs) -> "Plan":

@@ -16,7 +16,7 @@ from tamis.generators.telescopes import telescopes
 from tamis.sieving.by_key import KeyedSummary
 from tamis.sieving.plan import Plan
 from tamis.sieving.summary import Summary
-from tamis.sources import read
+from tamis.sources import Reader, read
 
 
 def files_by_stream(out: Path, streams: Sequence[str]) -> dict[str, Path]:
@@ -36,7 +36,8 @@ class Streams:
         self._all, self._paths = sources, _by_stream(sources, plan.streams)
         self._rows: dict[str, int] = {}
         self._piped: dict[str, tuple[IO[bytes], int]] = {}
-        self.rejected, self.interrupted = 0, False
+        self.readers: list[Reader] = []
+        self.interrupted = False
 
     def first(self, name: str, written: list[Path | None], raw: bool) -> Iterator[pa.RecordBatch]:
         if not (paths := self._paths[name]):
@@ -53,7 +54,7 @@ class Streams:
                     self._spool(name, batch)
                 yield batch
         self._rows[name] = reader.rows
-        self.rejected += reader.rejected
+        self.readers.append(reader)
         self.interrupted |= reader.interrupted
 
     def spread(
@@ -69,7 +70,7 @@ class Streams:
         with where.reading(self._paths[name], self._plan.needs(name), options, written) as reader:
             summarise_files(self._plan, name, reader, summary)
         self._rows[name] = reader.rows
-        self.rejected += reader.rejected
+        self.readers.append(reader)
 
     def again(self, name: str) -> Iterator[pa.RecordBatch]:
         if not self._paths[name]:

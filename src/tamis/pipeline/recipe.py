@@ -13,7 +13,7 @@ from tamis.core.units import parse_count, parse_duration
 from tamis.miners.per_key.task import per_key
 from tamis.pipeline.late_labels import Joining, LateLabels
 from tamis.pipeline.settings import settings_of, within
-from tamis.pipeline.stages.base import KEY, RECEIVED_AT, VALUE, Sieve, Stage
+from tamis.pipeline.stages.base import KEY, RECEIVED_AT, TOPIC, VALUE, Sieve, Stage
 from tamis.pipeline.stages.random_sieve import RandomSieve
 from tamis.pipeline.stages.stateless import Compute, Filter, Select
 from tamis.pipeline.step import Pipeline
@@ -23,7 +23,7 @@ MOST_MINERS = 64
 _HELPS = {
     "stale": ["pivot"], "value": ["pivot"], "every": ["aggregate"], "grace": ["aggregate"],
     "by": ["aggregate", "sequence"], "time": ["aggregate", "pivot"],
-    "max_keys": ["aggregate", "pivot"],
+    "max_keys": ["aggregate", "pivot"], "name": ["pivot"], "timezone": ["aggregate"],
 }  # fmt: skip
 
 
@@ -39,11 +39,13 @@ class Preprocess:
     select: list[str] | None = None
 
     stale: str | None = None
+    name: str | None = None
     value: str | None = None
     every: str | float | None = None
     grace: str | int | None = None
     by: list[str] | None = None
     time: str | None = None
+    timezone: str | None = None
     max_keys: int | None = None
 
     def stages(self) -> list[Stage]:
@@ -109,8 +111,10 @@ class Preprocess:
         from tamis.pipeline.stages.pivot import Pivot
 
         stale, read = parse_duration(self.stale or "1m"), self.value or VALUE
-        stage = Pivot(self._topics, stale, self.time or RECEIVED_AT, read, self._most_keys)
-        stage.terms = repr((self._topics, self.time, read))
+        stage = Pivot(
+            self._topics, stale, self.time or RECEIVED_AT, read, self._most_keys, self.name or TOPIC
+        )
+        stage.terms = repr((self._topics, self.time, read, *filter(None, [self.name])))
         return stage
 
     def _aggregate(self) -> Stage:
@@ -120,10 +124,12 @@ class Preprocess:
         if self.every is None:
             raise InputError("aggregate needs `every`: a duration such as '1m', or a number")
         time = self.time or (RECEIVED_AT if isinstance(self.every, str) else None)
-        clock = Clock.of(time, self.every)
+        clock = Clock.of(time, self.every, self.timezone)
         grace = clock.steps_in(self.grace, "grace") if self.grace else 0
         stage = Aggregate(self._outputs, clock, self.by or [], grace, self._most_keys)
-        stage.terms = repr((self._outputs, time, self.every, self.by or []))
+        stage.terms = repr(
+            (self._outputs, time, self.every, self.by or [], *filter(None, [self.timezone]))
+        )
         return stage
 
 

@@ -122,6 +122,8 @@ class Plan:
             times=times,
             plain_times=not self.clock.timed,
             timezone=self.timezone,
+            # The rows of other keys, or those that a condition leaves out, may hold words.
+            mixed=bool(self.keys) or any({*one.verbatim} - {*one.groups} for one in self.queries),
         )
 
     def _stated(self) -> list[Hypothesis]:

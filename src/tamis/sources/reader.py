@@ -116,6 +116,10 @@ class Reader:
         self.interrupted = True
         self._stop.set()
 
+    def check_most_used(self) -> None:
+        """Fail a run that has rejected most of its rows, once its result is out."""
+        self.tally.check_most_used(self.rejected, self.rows + self.rejected - self.refused)
+
     def refuser(self) -> Callable[[pa.RecordBatch, str], None]:
         """Return what rejects a row of the latest batch after all, given the row and a reason."""
         assert self._latest is not None

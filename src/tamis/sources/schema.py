@@ -195,12 +195,14 @@ class Schema:
         # A late column's first cell alone gives its kind, so that it is the same in any batch.
         if late := [name for name in cells.columns if name not in self.kinds]:
             self._add({name: cells.columns[name].drop_null()[:1] for name in late})
-        columns, fields, rejects = [], [], dict[int, Reject]()
+        columns, fields, rejects, notes = [], [], dict[int, Reject](), list(cells.notes)
         for name, kind in self.kinds.items():
             if (written := cells.columns.get(name)) is None:
                 continue
             values, bad = kind.convert(written)
             columns.append(values)
+            if isinstance(kind, Mixed) and is_text(values.type):
+                notes.append(f"column {name!r} also holds words, which are never read as numbers")
             fields.append(pa.field(name, values.type, metadata=self._notice(name, values)))
             for where, fault in [(bad, kind.fault), *self._unwanted(name, values)]:
                 for row, reason in _reasons(name, written, where, fault):
@@ -208,12 +210,12 @@ class Schema:
                         rejects[row] = cells.reject(row, reason)._replace(column=name)
         batch = pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
         if not rejects:
-            return Parsed(batch, sorted(cells.rejects), cells.notes, cells.reject)
+            return Parsed(batch, sorted(cells.rejects), notes, cells.reject)
         kept = np.delete(np.arange(len(batch)), list(rejects))
         return Parsed(
             batch.take(kept),
             sorted([*cells.rejects, *rejects.values()]),
-            cells.notes,
+            notes,
             lambda row, reason: cells.reject(int(kept[row]), reason),
         )
 
