@@ -1,0 +1,1 @@
+"""Telling when something is wrong: scores, alerts, and the columns to blame."""

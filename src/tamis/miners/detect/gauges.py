@@ -1,0 +1,148 @@
+"""Gauges, each of which learns what is usual for one signal and says how far it is from that.
+
+A deviation is counted in the larger of two scales. One is the standard deviation, widened while
+there is little evidence for it. The other follows from the most extreme value learnt, so that a
+signal with heavy tails must break its record by a margin. Scales are renewed only now and then,
+so that a fault which builds up over a few rows cannot widen them as it goes.
+"""
+
+import numpy as np
+
+from tamis.jit import helper, inline
+from tamis.jit.lanes import LANES, divide, load, lowest, minimum, splat, store, where_less
+from tamis.miners.detect.state import (
+    COUNT,
+    DOWNWARD,
+    HIGH,
+    LAST,
+    LOW,
+    MEAN,
+    SIGNAL,
+    SOUND_HIGH,
+    SOUND_LOW,
+    STEP_VARIANCE,
+    UPWARD,
+    VARIANCE,
+    F,
+    Floats,
+)
+
+HORIZON = F(8192)  # rows that the moments remember
+_RECORD_FADING = F(1 / 50_000)
+_RECORD = F(4.3)  # the deviation at which the most extreme value learnt stands, at the most
+_LEAST_EVIDENCE = F(24)
+_DOUBT, _DOUBT_OF_MEANS, _DOUBT_OF_WANDER = F(6), F(2), F(30)
+TINY = F(1e-30)
+
+
+@inline
+def deviation(gauges: Floats, at: int) -> F:
+    """Return how many scales a signal is from its mean: 0 if it is missing or not yet known."""
+    gap = gauges[SIGNAL, at] - gauges[MEAN, at]
+    found: F = gap * gauges[UPWARD, at] if gap > 0 else -gap * gauges[DOWNWARD, at]
+    return found if found > 0 else F(0)
+
+
+@inline
+def largest_deviation(gauges: Floats) -> F:
+    """Return the largest `deviation` of all."""
+    size, zero = gauges.shape[1], splat(0)
+    least = zero
+    for at in range(0, size, LANES):
+        gap = load(gauges, SIGNAL * size + at) - load(gauges, MEAN * size + at)
+        least = minimum((zero - gap) * load(gauges, UPWARD * size + at), least)
+        least = minimum(gap * load(gauges, DOWNWARD * size + at), least)
+    return -lowest(least)
+
+
+@inline
+def clipped(gauges: Floats, at: int, value: F, limit: F) -> F:
+    """Return a value, or the nearest that is within `limit` scales of the mean."""
+    gap = value - gauges[MEAN, at]
+    found = gap * gauges[UPWARD, at] if gap > 0 else -gap * gauges[DOWNWARD, at]
+    return F(gauges[MEAN, at] + gap * limit / found) if found > limit else value
+
+
+@helper
+def learn_signals(gauges: Floats, learning: bool) -> None:
+    """Learn each signal that is present, or only note it as the last one."""
+    size, zero, one, endless = gauges.shape[1], splat(0), splat(1), splat(np.inf)
+    for at in range(0, size, LANES):
+        given, last = load(gauges, SIGNAL * size + at), load(gauges, LAST * size + at)
+        signal = where_less(given, endless, given, last)
+        store(gauges, LAST * size + at, signal)
+        if not learning:
+            continue
+        present = where_less(given, endless, one, zero)
+        count = minimum(load(gauges, COUNT * size + at) + present, splat(HORIZON))
+        store(gauges, COUNT * size + at, count)
+        # A count starts below 0, and until it passes 1 the gauge only follows its signal.
+        rate = where_less(one, count, divide(present, count), one)
+        mean = load(gauges, MEAN * size + at)
+        gap = where_less(one, count, signal - mean, zero)
+        mean = where_less(one, count, mean + rate * gap, signal)
+        store(gauges, MEAN * size + at, mean)
+        variance = load(gauges, VARIANCE * size + at)
+        store(gauges, VARIANCE * size + at, variance + rate * (gap * gap - variance))
+        step, steps = signal - last, load(gauges, STEP_VARIANCE * size + at)
+        step = where_less(one, count, step, zero)
+        store(gauges, STEP_VARIANCE * size + at, steps + rate * (step * step - steps))
+        high, low = load(gauges, HIGH * size + at), load(gauges, LOW * size + at)
+        high = where_less(one, count, where_less(high, given, given, high), signal)
+        store(gauges, HIGH * size + at, high)
+        store(gauges, LOW * size + at, where_less(one, count, minimum(given, low), signal))
+
+
+@inline
+def withhold(gauges: Floats, at: int) -> None:
+    """Keep a signal from being learnt. Its extremes are noted, in case the alert is accepted."""
+    signal = gauges[SIGNAL, at]
+    if signal == signal:
+        gauges[LAST, at], gauges[SIGNAL, at] = signal, np.nan
+        gauges[HIGH, at], gauges[LOW, at] = max(gauges[HIGH, at], signal), min(gauges[LOW, at], signal)
+
+
+@inline
+def take_back(gauges: Floats, at: int) -> None:
+    """Forget the extremes that a signal has had since its scales were last renewed."""
+    gauges[HIGH, at], gauges[LOW, at] = gauges[SOUND_HIGH, at], gauges[SOUND_LOW, at]
+
+
+@inline
+def forget(gauges: Floats, at: int, ignored: F) -> None:
+    """Start a gauge afresh. It learns nothing from its first `ignored` signals."""
+    gauges[COUNT, at], gauges[UPWARD, at], gauges[DOWNWARD, at] = -ignored, 0, 0
+
+
+@inline
+def doubt(gauges: Floats, at: int, rate: F) -> F:
+    """Return the factor by which a signal's spread may yet prove wider than it has been.
+
+    A signal that wanders has a variance far above what its steps would give to noise smoothed at
+    this `rate`. It has then shown only a few independent values, however many rows it has had.
+    """
+    wander = F(2) * rate * gauges[VARIANCE, at] / (gauges[STEP_VARIANCE, at] + TINY) - F(1)
+    rows = _DOUBT + _DOUBT_OF_MEANS / rate + _DOUBT_OF_WANDER * min(max(wander, F(0)), F(1e6))
+    return F(F(1) + rows / max(gauges[COUNT, at], F(1)))
+
+
+@inline
+def heaviness(gauges: Floats, at: int) -> F:
+    """Return the scale that a signal's sound extremes call for, over its standard deviation."""
+    mean = gauges[MEAN, at]
+    reach = max(gauges[SOUND_HIGH, at] - mean, mean - gauges[SOUND_LOW, at])
+    return F(reach / (_RECORD * np.sqrt(gauges[VARIANCE, at]) + TINY))
+
+
+@helper
+def renew(gauges: Floats, at: int, rate: F, floor: F, margin: F, rows: F) -> None:
+    """Work out a gauge's scales, no finer than `floor`, after `rows` more rows have been learnt."""
+    mean, fading = gauges[MEAN, at], rows * _RECORD_FADING
+    high = gauges[HIGH, at] + fading * (mean - gauges[HIGH, at])
+    low = gauges[LOW, at] + fading * (mean - gauges[LOW, at])
+    gauges[HIGH, at], gauges[SOUND_HIGH, at] = high, high
+    gauges[LOW, at], gauges[SOUND_LOW, at] = low, low
+    if gauges[COUNT, at] >= _LEAST_EVIDENCE:
+        spread = max(np.sqrt(gauges[VARIANCE, at]) * doubt(gauges, at, rate), floor, F(1e-12))
+        gauges[UPWARD, at] = F(1) / max(spread, (high - mean) * margin / _RECORD)
+        gauges[DOWNWARD, at] = F(1) / max(spread, (mean - low) * margin / _RECORD)

@@ -1,0 +1,327 @@
+"""The signals of each column by itself: its value, its means, its steps, and its hour.
+
+A column of categories takes part through the surprise of its name, in nats.
+"""
+
+import numpy as np
+
+from tamis.core.buffer import Buffer, view
+from tamis.jit import helper, inline
+from tamis.miners.detect.gauges import HORIZON, TINY, clipped, forget, renew
+from tamis.miners.detect.hours import gap_from_hour
+from tamis.miners.detect.state import (
+    COLUMN,
+    COLUMNS_AT,
+    COUNT,
+    COUNTS_AT,
+    DOWNWARD,
+    GAUGES_AT,
+    HIGH,
+    HOUR,
+    HOURS_AT,
+    JUMP,
+    LARGEST,
+    LAST,
+    LEVEL,
+    LOW,
+    MEAN,
+    NOISE,
+    POINT,
+    QUICK,
+    RATES,
+    RELATION,
+    RELATION_LEVEL,
+    SHIFT,
+    SIGNAL,
+    SLOW,
+    STATE,
+    STATE_AT,
+    STEP_VARIANCE,
+    UPWARD,
+    VALUE,
+    VARIANCE,
+    VECTORS_AT,
+    F,
+    Floats,
+    Records,
+)
+
+SHARES = np.array([0.023, 0.16, 0.5, 0.84, 0.977], F)
+_GAINS = np.array([16, 2.5, 1.5, 2.5, 16], F)  # about 1 / density, in gaps between neighbours
+_BASELINE_RATE = F(1 / 128)
+_SEEDING_ROWS = F(64)
+_SURPRISE_STEP = F(3)
+_STEP_NOISE = F(0.4)  # the least deviation of a stepped column, in steps
+_SKEW_FREE, _SKEW_MARGIN = F(1.2), F(0.5)
+_FENCE = F(10)  # in widths of the central 95%
+_DAYS_BEFORE_HOURS = 2
+
+
+@helper
+def read_row(buffer: Buffer, row: Floats) -> None:
+    """Put a raw row's scaled values into the point, and into the columns' first signal."""
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, vectors = view(buffer, GAUGES_AT, F, 2), view(buffer, VECTORS_AT, F, 1)
+    counts, width = view(buffer, COUNTS_AT, F, 2), len(columns)
+    for at in range(gauges.shape[1]):
+        gauges[SIGNAL, at] = np.nan
+    for at in range(width):
+        column, raw, value = columns[at], row[at], F(np.nan)
+        if at < state["numbers"]:
+            if abs(raw) < np.inf:
+                if column["unit"] == 0:
+                    set_scale(columns, at, raw, 0.0)
+                value = min(max(F((raw - column["origin"]) * column["unit"]), -LARGEST), LARGEST)
+            gauges[SIGNAL, at] = value
+        elif raw >= 0:
+            names, total = counts[at - state["numbers"]], counts.shape[1] - 1
+            value = F(int(min(raw, total - 1)))
+            gauges[SIGNAL, at] = np.log((names[total] + F(1)) / (names[int(value)] + F(0.5)))
+        vectors[POINT * width + at] = value
+
+
+@inline
+def set_scale(columns: Records, at: int, origin: float, spread: float) -> None:
+    """Fix how a column is scaled, and guess its step until it is seen to change."""
+    step = 1.0 if origin == np.floor(origin) else 0.01 * abs(origin)
+    unit = 1 / min(max(spread if spread > 0 else step, 1e-36), 1e36)
+    column = columns[at]
+    column["origin"], column["unit"], column["step"] = origin, unit, -min(step * unit, 1.0)
+
+
+@helper
+def follow_columns(buffer: Buffer, place: F, judging: bool) -> F:
+    """Work out the signals that need earlier rows. Return how stuck the most stuck column is."""
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
+    width, signals, stuck = len(columns), state["signals"], F(0)
+    for at in range(width):
+        column, value = columns[at], gauges[SIGNAL, at]
+        if np.isnan(value):
+            continue
+        if not judging and not state["taught"]:
+            gauges[SIGNAL, at] = value = _fenced(columns, at, value)
+        # A mean takes no more from one row than the limit, so a lone spike is not also a shift.
+        tame = clipped(gauges, at, value, state["limit"]) if judging else value
+        rows = max(gauges[COUNT, at], F(0)) + F(1)
+        step, newest = value - gauges[LAST, at] if rows > 1 else F(0), F(1) / rows
+        if step != 0 and not column["blamed"]:
+            column["longest_run"] = max(column["longest_run"], column["run"])
+        column["run"] = column["run"] + F(1) if step == 0 else F(0)
+        if column["run"] > 0 and at < state["numbers"]:
+            stuck = max(stuck, stuckness(columns, gauges, at))
+        level = _smooth(gauges, LEVEL * width + at, tame, max(RATES[LEVEL], newest))
+        if signals > JUMP:
+            gauges[SIGNAL, JUMP * width + at] = step
+        if signals > SHIFT:
+            gauges[SIGNAL, SHIFT * width + at] = level - column["baseline"]
+        if signals > NOISE:
+            size = abs(step)
+            if judging:
+                size = min(size, F(3) * np.sqrt(gauges[STEP_VARIANCE, at]))
+            _smooth(gauges, NOISE * width + at, size, max(RATES[NOISE], newest))
+        if signals > HOUR and place >= 0:
+            gap = gap_from_hour(hours, at, place, tame)
+            _smooth(gauges, HOUR * width + at, gap, RATES[HOUR])
+        if signals > SLOW:
+            _smooth(gauges, SLOW * width + at, tame, max(RATES[SLOW], newest))
+        if signals > QUICK:
+            _smooth(gauges, QUICK * width + at, tame, max(RATES[QUICK], newest))
+        if column["blamed"]:
+            _watch_for_return(buffer, at, tame)
+        if not column["blamed"] or F(4) * gauges[STEP_VARIANCE, at] < gauges[VARIANCE, at]:
+            column["baseline"] += max(_BASELINE_RATE, newest) * (tame - column["baseline"])
+    return stuck
+
+
+@inline
+def stuckness(columns: Records, gauges: Floats, at: int) -> F:
+    """Return a column's run of equal values, over the longest that could be chance."""
+    column = columns[at]
+    zero = F(-column["origin"] * column["unit"])
+    if gauges[SIGNAL, at] == zero and gauges[LOW, at] >= zero:
+        return F(0)  # what is never negative and now 0 is switched off
+    by_habit = F(1) / (F(4) * column["longest_run"] + F(8))
+    return F(column["run"] * min(column["changes"] / F(14), by_habit))
+
+
+@helper
+def learn_columns(buffer: Buffer, timed: bool) -> None:
+    """Learn the quantiles, steps, names and hours of the columns that are not to blame."""
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, width = view(buffer, GAUGES_AT, F, 2), len(columns)
+    for at in range(width):
+        column, value = columns[at], gauges[SIGNAL, at]
+        if np.isnan(value):
+            continue
+        if timed:
+            column["hour_sum"] += clipped(gauges, at, value, state["limit"])
+            column["hour_rows"] += F(1)
+        if column["blamed"]:
+            continue
+        if at >= state["numbers"]:
+            code = view(buffer, VECTORS_AT, F, 1)[POINT * width + at]
+            _count_name(view(buffer, COUNTS_AT, F, 2)[at - state["numbers"]], int(code))
+            continue
+        rows, step = max(gauges[COUNT, at], F(0)), abs(value - gauges[LAST, at])
+        if rows > 0:
+            column["changes"] += (F(step > 0) - column["changes"]) / rows
+            if step > 0 and (step < column["step"] or column["step"] < 0):
+                column["step"] = step
+        _follow_quantiles(columns, gauges, at, value, rows)
+
+
+@helper
+def renew_columns(buffer: Buffer, rows: F) -> None:
+    """Renew the scales of all the columns' signals but those that an open alert holds."""
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, width, widest = view(buffer, GAUGES_AT, F, 2), len(columns), F(1)
+    early = not abs(state["time"] - state["first_time"]) >= _DAYS_BEFORE_HOURS * 86400
+    for at in range(width):
+        column = columns[at]
+        if not column["blamed"]:
+            column["margin"] = _skew_margin(columns, gauges, at)
+            step = abs(column["step"]) if at < state["numbers"] else _SURPRISE_STEP
+            plateaus = _plateau_floor(columns, gauges, at) if at < state["numbers"] else F(0)
+            for signal in range(state["signals"]):
+                gauge, rate, margin = signal * width + at, RATES[signal], column["margin"]
+                if is_relation(signal):
+                    if state["open"]:
+                        continue
+                    margin = state["margin"]
+                floor = step * max(_STEP_NOISE * np.sqrt(rate), plateaus)
+                renew(gauges, gauge, rate, floor, margin, rows)
+                if signal == NOISE or (signal == HOUR and early):
+                    gauges[DOWNWARD, gauge] = 0
+                    gauges[UPWARD, gauge] *= F(signal == NOISE)
+        widest = max(widest, column["margin"])
+    state["margin"] = widest
+
+
+@helper
+def forget_column(buffer: Buffer, at: int) -> None:
+    """Make a column start afresh, in the scale that it has."""
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
+    column = columns[at]
+    column["seeded"], column["changes"], column["margin"], column["hour_rows"] = 0, 0, 1, 0
+    column["hour_sum"] = 0
+    for signal in range(state["signals"]):
+        forget(gauges, signal * len(columns) + at, ignored_rows(signal))
+    for hour in range(hours.shape[1]):
+        hours[at, hour] = np.nan
+    if at >= state["numbers"]:
+        names = view(buffer, COUNTS_AT, F, 2)[at - state["numbers"]]
+        for code in range(len(names)):
+            names[code] = 0
+
+
+@inline
+def ignored_rows(signal: int) -> F:
+    """Return how many rows a signal takes to forget where it started."""
+    return F(F(1) / RATES[signal] - F(signal != JUMP))
+
+
+@inline
+def is_relation(signal: int) -> bool:
+    """Tell whether a signal hangs on other columns too."""
+    return signal == RELATION or signal == RELATION_LEVEL  # noqa: PLR1714
+
+
+@inline
+def _smooth(gauges: Floats, at: int, value: F, rate: F) -> F:
+    mean: F = gauges[LAST, at] + rate * (value - gauges[LAST, at])
+    gauges[SIGNAL, at] = mean
+    return mean
+
+
+@inline
+def _fenced(columns: Records, at: int, value: F) -> F:
+    """Keep a wild value among the first rows, which nothing can judge, from blinding a column."""
+    quantiles = columns[at]["quantiles"]
+    reach = _FENCE * (quantiles[4] - quantiles[0])
+    if columns[at]["seeded"] and reach > 0 and abs(value - quantiles[2]) > reach:
+        return F(quantiles[4] if value > quantiles[2] else quantiles[0])
+    return value
+
+
+@helper
+def _watch_for_return(buffer: Buffer, at: int, value: F) -> None:
+    """Test by CUSUM whether a column is back at its baseline, and if so take its means there.
+
+    Left to themselves they would keep the alert open long after the fault.
+    """
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, column, width = view(buffer, GAUGES_AT, F, 2), columns[at], len(columns)
+    gap, before = value - column["baseline"], column["displacement"]
+    evidence = (before / F(2) - gap) * before / (gauges[STEP_VARIANCE, at] + TINY)
+    column["returned"] = max(column["returned"] + min(evidence, F(2)), F(0))
+    column["displaced_rows"] = min(column["displaced_rows"] + 1, 64)
+    column["displacement"] += (gap - before) / F(column["displaced_rows"])
+    if column["returned"] <= 10:
+        return
+    column["returned"], column["displaced_rows"], column["displacement"] = 0, 0, 0
+    for signal in range(state["signals"]):
+        gauge = signal * width + at
+        if signal == LEVEL or signal == SLOW or signal == QUICK:  # noqa: PLR1714
+            gauges[SIGNAL, gauge] = column["baseline"]
+        elif signal == SHIFT or (signal == NOISE and column["blamed"] >> LEVEL & 1):
+            gauges[SIGNAL, gauge] = gauges[MEAN, gauge]
+        elif signal == RELATION_LEVEL:
+            for other in range(signal * width, signal * width + width):
+                gauges[LAST, other] = gauges[MEAN, other]
+
+
+@inline
+def _count_name(names: Floats, code: int) -> None:
+    names[code] += F(1)
+    names[len(names) - 1] += F(1)
+    if names[len(names) - 1] > F(8) * HORIZON:
+        for other in range(len(names)):
+            names[other] *= F(0.5)
+
+
+@inline
+def _follow_quantiles(columns: Records, gauges: Floats, at: int, value: F, rows: F) -> None:
+    """Move each quantile by stochastic approximation. With no first rows, a normal law seeds it."""
+    column, spread = columns[at], np.sqrt(gauges[VARIANCE, at])
+    quantiles, rate = column["quantiles"], F(1) / min(max(rows, F(128)), F(4096))
+    if not column["seeded"]:
+        for place in range(5):
+            quantiles[place] = gauges[MEAN, at] + F(place - 2) * spread if rows > 0 else value
+        column["seeded"] = rows >= _SEEDING_ROWS
+        return
+    for place in range(5):
+        gap = abs(quantiles[min(place + 1, 4)] - quantiles[max(place - 1, 0)])
+        move = rate * (_GAINS[place] * gap + F(0.05) * spread)
+        quantiles[place] += move * (SHARES[place] - F(value < quantiles[place]))
+
+
+@inline
+def _skew_margin(columns: Records, gauges: Floats, at: int) -> F:
+    """Return a wider margin for noise whose quantiles spread as those of a log-normal law do.
+
+    Its records are broken by more. Both gaps must grow, which they do not between two states.
+    """
+    quantiles, variance = columns[at]["quantiles"], gauges[VARIANCE, at] + TINY
+    least = F(0.02) * np.sqrt(variance)
+    first, second = abs(quantiles[1] - quantiles[0]), abs(quantiles[2] - quantiles[1])
+    third, fourth = abs(quantiles[3] - quantiles[2]), abs(quantiles[4] - quantiles[3])
+    upward = min(third / (second + least), fourth / (third + least))
+    downward = min(second / (third + least), first / (second + least))
+    noisy = min(gauges[STEP_VARIANCE, at] / variance, F(1))
+    return F(F(1) + min(_SKEW_MARGIN * noisy * max(max(upward, downward) - _SKEW_FREE, F(0)), F(1)))
+
+
+@inline
+def _plateau_floor(columns: Records, gauges: Floats, at: int) -> F:
+    """Return a floor, in steps, under which a reading that seldom changes may move by one step.
+
+    A flag gets none, since one step is all that it can do.
+    """
+    column = columns[at]
+    high = column["origin"] + gauges[HIGH, at] / max(column["unit"], TINY)
+    low = column["origin"] + gauges[LOW, at] / max(column["unit"], TINY)
+    if low > -0.01 and high < 1.01 and abs(column["step"]) > F(0.99) * column["unit"]:
+        return F(0)
+    return F(F(0.3) * (F(1) - F(8) * column["changes"]))
