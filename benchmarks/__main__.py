@@ -13,6 +13,7 @@ SECTIONS = [
     "machine",
     "cluster",
     "classify",
+    "detect",
     "frequent",
     "sieve",
     "reading",

@@ -140,6 +140,34 @@ def _frequent(*item, time=None, weight=None, **options):
     )
 
 
+def faulty_rows(count, seed):
+    """A shift that passes and one that settles, beside the spikes."""
+    table = mixed_rows(count, seed).drop_columns("site")
+    rows = np.arange(count)
+    heat = table["heat"].to_numpy() + 0.1 * ((rows // 100 == 7) | (rows > 1700))
+    return table.drop_columns("heat").append_column("heat", [heat]).rename_columns({"kind": "side"})
+
+
+def _detector(watching=True, **options):
+    def update(miner, table):
+        miner.watch(table, "time") if watching else miner.update(table)
+
+    def update_one(miner, row):
+        miner.watch_one(row, row["time"]) if watching else miner.update_one(row)
+
+    def read(miner, table):
+        miner.score(table), miner.score_one(table.to_pylist()[0]), miner.alerts()
+
+    return Subject(
+        make=lambda memory: tamis.Detector(memory, **options),
+        stream=faulty_rows,
+        update=update,
+        update_one=update_one,
+        read=read,
+        bad_update=lambda miner: miner.watch([[1.0], [2.0]]),
+    )
+
+
 def _by_key(each, keys):
     """Keys come all through the stream, so that shares are cut and then run out."""
 
@@ -181,6 +209,8 @@ SUBJECTS = {
     "frequent-fading": _frequent("user", half_life="5s", time="time", interval=500),
     "frequent-near": _frequent("size", "user", tolerance=1.5, window=2000),
     "frequent-baskets": _frequent("basket", baskets=True, per="hour", time="time"),
+    "detector": _detector(settle=400),
+    "detector-by-key": _by_key(_detector(watching=False), keys=2),
     "regressor": _regressor(),
     "regressor-by-key": _by_key(_regressor(), keys=2),
     "classifier-by-key": _by_key(_classifier(), keys=2),

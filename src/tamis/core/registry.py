@@ -38,6 +38,9 @@ KINDS = {
     "regress": Kind(
         "tamis.miners.regress", "Regressor", "RegressTask", "Predict a number from other columns."
     ),
+    "detect": Kind(
+        "tamis.miners.detect", "Detector", "DetectTask", "Raise alerts when something is wrong."
+    ),
     "frequent": Kind(
         "tamis.miners.frequent",
         "FrequentItems",

@@ -8,7 +8,7 @@ from tamis.jit import helper, inline
 from tamis.miners.detect.gauges import deviation, heaviness, take_back, withhold
 from tamis.miners.detect.neighbours import gap_to, nearest_slot
 from tamis.miners.detect.rarity import forget_rows
-from tamis.miners.detect.signals import forget_column, is_relation, stuckness
+from tamis.miners.detect.signals import forget_column, is_mean, is_relation, stuckness
 from tamis.miners.detect.state import (
     ALERT,
     ALERTS_AT,
@@ -26,11 +26,11 @@ from tamis.miners.detect.state import (
     MEAN,
     MOST_BLAMED,
     NOISE,
-    QUICK,
+    NOVELTY,
+    RARITY,
     RELATION,
     SHIFT,
     SIGNAL,
-    SLOW,
     STATE,
     STATE_AT,
     STEP_VARIANCE,
@@ -69,7 +69,7 @@ def follow_alert(buffer: Buffer, row: Floats, score: F) -> None:
         alert["start"] = state["time"]
     holding, gauges = _blame_columns(buffer, row), view(buffer, GAUGES_AT, F, 2)
     first = state["signals"] * len(row)
-    whole = max(deviation(gauges, first), deviation(gauges, first + 1))
+    whole = max(deviation(gauges, first + RARITY), deviation(gauges, first + NOVELTY))
     if score >= state["threshold"]:
         for at in range(first, first + 2):
             state["excess"] = max(state["excess"], _excess(gauges, at, state["limit"]))
@@ -95,19 +95,22 @@ def ending(buffer: Buffer) -> int:
         return Status.CLOSED.value
     age = float(alert["end_row"] - alert["start_row"] + 1)
     age = alert["end"] - alert["start"] if state["settle_timed"] else age
-    return Status.SETTLED.value if age >= state["settle"] and not state["calm"] else Status.OPEN.value
+    return (
+        Status.SETTLED.value if age >= state["settle"] and not state["calm"] else Status.OPEN.value
+    )
 
 
 @helper
 def withhold_signals(buffer: Buffer) -> None:
     """Keep the gauges that the open alert holds from learning this row."""
-    gauges = view(buffer, GAUGES_AT, F, 2)
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
-    for signal in range(state["signals"] + 1):
-        whole = signal == state["signals"]
-        for at in range(2 if whole else len(columns)):
-            if whole or is_relation(signal) or columns[at]["blamed"]:
-                withhold(gauges, signal * len(columns) + at)
+    gauges, width = view(buffer, GAUGES_AT, F, 2), len(columns)
+    for signal in range(state["signals"]):
+        for at in range(width):
+            if is_relation(signal) or columns[at]["blamed"]:
+                withhold(gauges, signal * width + at)
+    withhold(gauges, state["signals"] * width + RARITY)
+    withhold(gauges, state["signals"] * width + NOVELTY)
 
 
 @helper
@@ -125,11 +128,14 @@ def end_alert(buffer: Buffer, status: int) -> None:
     if status == Status.ACCEPTED.value or (slight and state["settle"] < np.inf):
         state["stale"] = 1
     else:
-        for signal in range(state["signals"] + 1):
-            whole = signal == state["signals"]
-            for at in range(2 if whole else len(columns)):
-                if whole or is_relation(signal) or columns[at]["blamed"]:
-                    take_back(gauges, signal * len(columns) + at)
+        for at in range(state["signals"] * len(columns) + 2):
+            signal = at // len(columns)
+            if (
+                signal >= state["signals"]
+                or is_relation(signal)
+                or columns[at % len(columns)]["blamed"]
+            ):
+                take_back(gauges, at)
     for at in range(len(columns)):
         column = columns[at]
         if status == Status.SETTLED.value and column["blamed"]:
@@ -158,7 +164,7 @@ def _blame_columns(buffer: Buffer, row: Floats) -> F:
                     column["blamed"] |= 1 << signal
                     excess = _excess(gauges, signal * width + at, limit)
                     state["excess"] = max(state["excess"], excess)
-                    if found > most and (most == 0 or not (signal == JUMP or signal == HOUR)):  # noqa: PLR1714
+                    if found > most and (most == 0 or signal != JUMP):
                         cause, most = signal, found
                 if column["blamed"] >> signal & 1:
                     holding = max(holding, found)
@@ -217,10 +223,11 @@ def _name_column(buffer: Buffer, row: Floats, at: int, cause: int, strength: F) 
         usual = gauges[MEAN, gauge]
     elif cause == VALUE and F(4) * gauges[STEP_VARIANCE, at] > gauges[VARIANCE, at]:
         usual = gauges[MEAN, at]
-    elif cause != VALUE and cause != STUCK and deviation(gauges, at) < 3:  # noqa: PLR1714
+    elif cause != VALUE and cause != STUCK and deviation(gauges, at) < 3:
         # One row of a slight shift may be anywhere, so a mean speaks for it.
-        seen = _raw(buffer, at, gauges[SIGNAL, LEVEL * len(row) + at if cause == SHIFT else gauge])
-    if cause == LEVEL or cause == SLOW or cause == QUICK:  # noqa: PLR1714
+        mean = LEVEL * len(row) + at if cause == SHIFT else gauge
+        seen = _raw(buffer, at, gauges[SIGNAL, mean])
+    if is_mean(cause):
         usual = gauges[MEAN, gauge] if at < state["numbers"] else usual
     origin = _raw(buffer, at, F(0)) if cause == NOISE else 0.0
     _note(buffer, at, cause, strength, seen, _raw(buffer, at, usual) - origin)

@@ -99,7 +99,10 @@ def withhold(gauges: Floats, at: int) -> None:
     signal = gauges[SIGNAL, at]
     if signal == signal:
         gauges[LAST, at], gauges[SIGNAL, at] = signal, np.nan
-        gauges[HIGH, at], gauges[LOW, at] = max(gauges[HIGH, at], signal), min(gauges[LOW, at], signal)
+        gauges[HIGH, at], gauges[LOW, at] = (
+            max(gauges[HIGH, at], signal),
+            min(gauges[LOW, at], signal),
+        )
 
 
 @inline

@@ -112,16 +112,19 @@ def keep_row(buffer: Buffer, central: bool, nearest: F) -> None:
         if state["sampled"] < room:
             slot = state["sampled"]
             state["sampled"] += 1
-        elif (drawn := _drawn(control["rows"], state["offered"])) < room:
-            slot, fresh = drawn, False
+        else:
+            drawn = _drawn(control["rows"], state["offered"])
+            if drawn < room:
+                slot, fresh = drawn, False
     if slot < 0 and nearest > control["threshold"]:
         slot = room + state["entries"]
         state["entries"] += 1
         control["births"] += 1
     if slot >= 0:
         # A new row also fills the rest of its block, so that a block needs no mask.
+        end = LANES if fresh else slot % LANES + 1
         for at in range(kept.shape[1]):
-            for lane in range(slot % LANES, LANES if fresh else slot % LANES + 1):
+            for lane in range(slot % LANES, end):
                 kept[slot // LANES, at, lane] = vectors[POINT * kept.shape[1] + at]
 
 
@@ -131,10 +134,10 @@ def pace_entries(buffer: Buffer) -> None:
     state, control = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, CONTROL_AT, CONTROL, 1)
     kept, now = view(buffer, KEPT_AT, F, 3), float(control[0]["rows"])
     room, entries = (len(kept) - sample_blocks(kept)) * LANES, int(state["entries"])
-    if entries >= room or now >= control[0]["frame_end"]:
-        if end_frame(control, view(buffer, TRACE_AT, TRACE, 1), entries, room, now):
-            integrate(buffer)
-            next_interval(control, now, 2.0)
+    over = entries >= room or now >= control[0]["frame_end"]
+    if over and end_frame(control, view(buffer, TRACE_AT, TRACE, 1), entries, room, now):
+        integrate(buffer)
+        next_interval(control, now, 2.0)
 
 
 @lean
@@ -148,8 +151,8 @@ def integrate(buffer: Buffer) -> None:
     while end > wanted:
         stay, radius = first, radius * F(1.5) + F(0.01)
         for slot in range(first, end):
-            apart = True
-            for other in range(first, stay if stay + end - slot > wanted else first):
+            apart, crowded = True, stay + end - slot > wanted
+            for other in range(first, first + crowded * (stay - first)):
                 square = F(0)
                 for at in range(width):
                     gap = kept[slot // LANES, at, slot % LANES]

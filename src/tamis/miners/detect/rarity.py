@@ -35,6 +35,7 @@ from tamis.miners.detect.state import (
     SIGNAL,
     STATE,
     STATE_AT,
+    UPWARD,
     VARIANCE,
     VECTORS_AT,
     WEIGHT,
@@ -46,9 +47,10 @@ from tamis.miners.detect.state import (
 _SHARES = np.array([0.5, 0.9, 0.99], F)
 _GAINS = np.array([2.5, 6, 24], F)
 _CENTRAL_SHARE = F(0.9)
-_IGNORED_ROWS = F(48)
+IGNORED_ROWS = F(48)
 _LEAST_SCALE = F(0.08)  # of a column's standard deviation, where most of its values are equal
 _NAME_WEIGHT = F(1)
+_NOVELTY_WEIGHT = F(0.6)  # the gap to the nearest row has a far longer tail than a normal law
 _RIDGE = F(0.01)
 _EXPLAINED = F(1.5)  # a column's variance over what the others leave of it
 
@@ -118,6 +120,7 @@ def renew_row(buffer: Buffer, rows: F) -> None:
     for at in range(first, first + 2):
         renew(gauges, at, F(1), floor, state["margin"], rows)
         gauges[DOWNWARD, at] = 0
+    gauges[UPWARD, first + NOVELTY] *= _NOVELTY_WEIGHT
 
 
 @helper
@@ -127,10 +130,10 @@ def forget_rows(buffer: Buffer) -> None:
     width = len(view(buffer, COLUMNS_AT, COLUMN, 1))
     state["offered"], state["sampled"], state["entries"], state["stale"] = 0, 0, 0, 1
     for signal in range(state["signals"]):
-        for at in range(width if is_relation(signal) else 0):
+        for at in range(width * is_relation(signal)):
             forget(gauges, signal * width + at, ignored_rows(signal))
-    forget(gauges, state["signals"] * width + RARITY, _IGNORED_ROWS)
-    forget(gauges, state["signals"] * width + NOVELTY, _IGNORED_ROWS)
+    forget(gauges, state["signals"] * width + RARITY, IGNORED_ROWS)
+    forget(gauges, state["signals"] * width + NOVELTY, IGNORED_ROWS)
 
 
 @helper
@@ -175,7 +178,9 @@ def refit(buffer: Buffer) -> None:
             precision[one * numbers + other] = precision[other * numbers + one] = shared
     _invert(precision, numbers)
     for at in range(numbers):
-        columns[at]["related"] = precision[at * numbers + at] * vectors[PULL * width + at] > _EXPLAINED
+        columns[at]["related"] = (
+            precision[at * numbers + at] * vectors[PULL * width + at] > _EXPLAINED
+        )
 
 
 @inline
@@ -220,7 +225,9 @@ def _relate(buffer: Buffer, missing: int, judging: bool) -> F:
             gap = pulls[at] / (precision[at * numbers + at] * weight)
             gauges[SIGNAL, RELATION * width + at] = gap
             if state["signals"] > RELATION_LEVEL:
-                gap = clipped(gauges, RELATION * width + at, gap, state["limit"]) if judging else gap
+                gap = (
+                    clipped(gauges, RELATION * width + at, gap, state["limit"]) if judging else gap
+                )
                 last = gauges[LAST, RELATION_LEVEL * width + at]
                 mean = last + RATES[RELATION_LEVEL] * (gap - last)
                 gauges[SIGNAL, RELATION_LEVEL * width + at] = mean

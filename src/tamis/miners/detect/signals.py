@@ -38,7 +38,6 @@ from tamis.miners.detect.state import (
     STATE_AT,
     STEP_VARIANCE,
     UPWARD,
-    VALUE,
     VARIANCE,
     VECTORS_AT,
     F,
@@ -55,6 +54,7 @@ _STEP_NOISE = F(0.4)  # the least deviation of a stepped column, in steps
 _SKEW_FREE, _SKEW_MARGIN = F(1.2), F(0.5)
 _FENCE = F(10)  # in widths of the central 95%
 _DAYS_BEFORE_HOURS = 2
+_RELATIONS, _MEANS = 1 << RELATION | 1 << RELATION_LEVEL, 1 << LEVEL | 1 << SLOW | 1 << QUICK
 
 
 @helper
@@ -225,7 +225,13 @@ def ignored_rows(signal: int) -> F:
 @inline
 def is_relation(signal: int) -> bool:
     """Tell whether a signal hangs on other columns too."""
-    return signal == RELATION or signal == RELATION_LEVEL  # noqa: PLR1714
+    return bool(_RELATIONS >> signal & 1)
+
+
+@inline
+def is_mean(signal: int) -> bool:
+    """Tell whether a signal is a moving mean of the column's values."""
+    return bool(_MEANS >> signal & 1)
 
 
 @inline
@@ -263,7 +269,7 @@ def _watch_for_return(buffer: Buffer, at: int, value: F) -> None:
     column["returned"], column["displaced_rows"], column["displacement"] = 0, 0, 0
     for signal in range(state["signals"]):
         gauge = signal * width + at
-        if signal == LEVEL or signal == SLOW or signal == QUICK:  # noqa: PLR1714
+        if is_mean(signal):
             gauges[SIGNAL, gauge] = column["baseline"]
         elif signal == SHIFT or (signal == NOISE and column["blamed"] >> LEVEL & 1):
             gauges[SIGNAL, gauge] = gauges[MEAN, gauge]

@@ -63,11 +63,14 @@ def watch_rows(
     state, alerts = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, ALERTS_AT, ALERT, 1)
     written = 0
     for at in range(len(rows)):
-        was_open, before = state["open"], state["alarm_rows"]
+        was_open, raised, before = state["open"], state["raised"], state["alarm_rows"]
         answers[at]["score"] = watch_row(buffer, rows[at], asked[at, 0], int(asked[at, 1]))
         answers[at]["alarm"] = state["alarm_rows"] > before
-        if state["open"] != was_open and written < len(events):
+        changes = 2 * (state["raised"] - raised) + was_open - state["open"]
+        for change in range(min(changes, len(events) - written)):
             events[written] = alerts[(state["raised"] - 1) % len(alerts)]
+            if change < changes - 1:  # it opened and settled on one row
+                events[written]["status"] = Status.OPEN.value
             written += 1
     return written
 
@@ -82,8 +85,7 @@ def watch_row(buffer: Buffer, row: Floats, seconds: float, mode: int) -> F:
     states, columns = view(buffer, STATE_AT, STATE, 1), view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
     state, control = states[0], view(buffer, CONTROL_AT, CONTROL, 1)[0]
-    ready = state["learnt"] >= (LEAST_TAUGHT if state["taught"] else FIRST_WATCHED)
-    judging = mode == WATCH and ready
+    judging = mode == WATCH and is_ready(states)
     frozen = state["settle"] == np.inf and (state["taught"] or state["learnt"] >= FROZEN_AFTER)
     learning = not (judging and frozen)
     if mode == LEARN:
@@ -110,19 +112,26 @@ def watch_row(buffer: Buffer, row: Floats, seconds: float, mode: int) -> F:
         follow_alert(buffer, row, score)
     _record(buffer, score)
     if learning:
-        learn_columns(buffer, place >= 0)
+        learn_columns(buffer, bool(place >= 0))
         state["learnt"] = min(state["learnt"] + 1, 1 << 29)
     if state["open"]:
         withhold_signals(buffer)
     elif learning and not np.isnan(mahalanobis):
         learn_row(buffer, mahalanobis)
     learn_signals(gauges, learning)
-    if state["open"] and (status := ending(buffer)) != Status.OPEN.value:
+    status = ending(buffer) if state["open"] else Status.OPEN.value
+    if status != Status.OPEN.value:
         end_alert(buffer, status)
     state["taught"] |= mode == LEARN and state["learnt"] >= LEAST_TAUGHT
     control["rows"] += 1
     pace_entries(buffer)
     return score
+
+
+@inline
+def is_ready(states: Records) -> bool:
+    """Tell whether enough rows have been learnt to judge the next."""
+    return bool(states[0]["taught"] or states[0]["learnt"] >= FIRST_WATCHED)
 
 
 @inline
