@@ -95,13 +95,13 @@ def test_a_late_key_costs_nothing_that_was_learnt(make):
 
 
 def test_endless_new_keys_stop_at_the_budget_with_a_warning():
-    model, generator = Classifier("32KiB"), np.random.default_rng(0)
+    model, generator = Classifier("16KiB"), np.random.default_rng(0)
     rows = [({"a": row % 2 + generator.normal(0, 0.1)}, row % 2) for row in range(1500)]
     for row, (x, _) in enumerate(rows[300:]):
-        x[f"word{row}"] = 1
-    with pytest.warns(UserWarning, match="new keys are ignored"):
+        x[f"word{row // 8}"] = row % 2
+    with pytest.warns(UserWarning, match="budget of 16KiB is full"):
         assert score(model, rows) > 0.95
-    assert model.model.nbytes <= 32 * 1024
+    assert model.model.nbytes <= 16 * 1024
 
 
 def test_clusters_rows_with_gaps_in_a_pipeline():

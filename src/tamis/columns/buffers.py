@@ -52,11 +52,17 @@ def truths(array: pa.Array) -> NDArray[np.bool_]:
     return flags
 
 
+def native(values: Any) -> Any:
+    """Return an array or a series in this machine's byte order, the only one that Arrow takes."""
+    swapped = isinstance(values.dtype, np.dtype) and not values.dtype.isnative
+    return values.astype(values.dtype.newbyteorder("=")) if swapped else values
+
+
 def array_of(
     values: NDArray[Any], valid: NDArray[np.bool_] | None = None, kind: pa.DataType | None = None
 ) -> pa.Array:
     """Wrap numbers or booleans, null where not `valid`."""
-    return pa.array(values, kind, mask=None if valid is None or valid.all() else ~valid)
+    return pa.array(native(values), kind, mask=None if valid is None or valid.all() else ~valid)
 
 
 def text_array(texts: Iterable[str | None]) -> pa.Array:

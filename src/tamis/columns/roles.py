@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import cast
 
@@ -18,18 +18,63 @@ _ID_NAME = re.compile(r"(?i:^|unnamed.*|(.*[\W_])?(id|idx|index|row|seq|rownum))
 _TIME_NAME = re.compile(
     r"(.*[\W_])?(ts|date|datetime|timestamp|epoch)([\W_].*)?|.*_at|time|t", re.I
 )
+_TIME_WORD = re.compile(
+    r"time|date|seen|stamp|start|end$|updat|creat|modif|chang|when|clock|utc|unix|since|until", re.I
+)
+_AMOUNT_WORD = re.compile(r"byte|octet|packet|count|total|size|energy|k?wh\b|pulse|volume", re.I)
+_ANGLE_NAME = re.compile(r"dir|head|bearing|azimuth|angle|course|yaw|wind.?deg|^wd$", re.I)
+_EVIDENCE_OF_SHAPE = 32
 _EPOCH_SECONDS = (0.9e9, 4.2e9)  # the years 1998 to 2103
 
 
 class Role(StrEnum):
-    """What a column is. Only numbers and categories are features."""
+    """What a column is. Only the first four are features."""
 
     NUMBER = "number"
     CATEGORY = "category"
+    LOG = "log"
+    ANGLE = "angle"
     TIME = "time"
     COUNTER = "counter"
     ID = "id"
     IGNORE = "ignore"
+    EMPTY = "empty"
+    """It has had too few cells to tell, and gets its role as a late column does."""
+
+
+NUMERIC = (Role.NUMBER, Role.LOG, Role.ANGLE)
+FEATURES = (*NUMERIC, Role.CATEGORY)
+
+
+def infer_roles(columns: Mapping[str, Sequence[Cell]], has_time: bool = False) -> dict[str, Role]:
+    """Return each column's role. Beside a plain time, large numbers alone do not make another."""
+    roles = {name: infer_role(name, cells) for name, cells in columns.items()}
+    guessed = [
+        name
+        for name, role in roles.items()
+        if role is Role.TIME
+        and not (_TIME_NAME.fullmatch(name) or _TIME_WORD.search(name))
+        and all(cell is None or math.isfinite(to_number(cell)) for cell in columns[name])
+    ]
+    if guessed and (has_time or len(guessed) < list(roles.values()).count(Role.TIME)):
+        for name in guessed:
+            numbers = [to_number(cell) for cell in columns[name] if cell is not None]
+            roles[name] = _role_of_numbers(name, numbers, may_be_time=False)
+    return roles
+
+
+def looks_like(name: str, numbers: NDArray[np.float64]) -> Role | None:
+    """Return the role that might suit a column of numbers better. They are sorted, and finite."""
+    count = len(numbers)
+    if count < _EVIDENCE_OF_SHAPE:
+        return None
+    low, high = numbers[0], numbers[-1]
+    on_a_circle = (low >= 0 and high <= 360) or (low >= -180 and high <= 180)
+    if on_a_circle and high - low > (180 if _ANGLE_NAME.search(name) else 352):
+        return Role.ANGLE
+    least, quartile, most = numbers[[count // 20, count // 4, count - 1 - count // 20]].tolist()
+    spans_decades = low >= 0 and quartile > 0 and most > max(100 * least, 12 * quartile)
+    return Role.LOG if spans_decades else None
 
 
 def infer_role(name: str, cells: Sequence[Cell]) -> Role:
@@ -56,7 +101,7 @@ def infer_role(name: str, cells: Sequence[Cell]) -> Role:
     return Role.ID if unique else Role.CATEGORY
 
 
-def _role_of_numbers(name: str, numbers: list[float]) -> Role:
+def _role_of_numbers(name: str, numbers: list[float], may_be_time: bool = True) -> Role:
     if len(numbers) < _EVIDENCE:
         return Role.NUMBER
     first = numbers[:_EVIDENCE]
@@ -72,7 +117,8 @@ def _role_of_numbers(name: str, numbers: list[float]) -> Role:
     ):
         return Role.TIME
     # Sorted measurements can be as large as epochs, but their steps are seldom so even.
-    if rising and _are_epochs(values) and _is_paced(values, steps):
+    may_be_time = may_be_time and not _AMOUNT_WORD.search(name)
+    if may_be_time and rising and _are_epochs(values) and _is_paced(values, steps):
         return Role.TIME
     if steps[0] != 0 and abs(steps - steps[0]).max() <= 1e-6 * abs(steps[0]):
         return Role.COUNTER

@@ -3,7 +3,7 @@
 import copy
 import datetime
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -13,16 +13,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import whole
+from tamis.columns.buffers import present, whole, without_empty
+from tamis.columns.numbers import to_numbers
 from tamis.columns.tables import (
     SPARSE,
     distinct_names,
     find_column,
+    fold_name,
     is_missing,
+    is_pandas,
     position_names,
     to_table,
 )
 from tamis.core.errors import InputError
+from tamis.core.needs import NOMINAL, UNTYPED
 
 Cell = float | str | bool | None
 """A number, text, `TIME`, `OTHER`, or None where it is missing."""
@@ -63,6 +67,8 @@ class Rows:
     matrix: Any = None
     sparse = False
     """The keys of dict rows come and go, while a table that lacks a column is a mistake."""
+    dicts: Sequence[Mapping[Any, Any]] | None = None
+    """The rows as they came, if they are dicts."""
 
     def __init__(self, rows: Any) -> None:
         self.table: Any = None
@@ -76,15 +82,20 @@ class Rows:
             self.sparse = rows.schema.metadata == SPARSE
         elif isinstance(rows, (list, tuple)):
             self.sparse = bool(rows) and isinstance(rows[0], Mapping)
+            self.dicts = rows if self.sparse else None
         if self.sparse and not self.names:
             self.count = len(rows)
 
     @classmethod
     def of_one(cls, row: Any) -> "Rows":
-        """Wrap one row: a dict, or a flat sequence."""
+        """Wrap one row: a dict, a flat sequence, or a table of one row."""
         if type(row) is dict:
             return _OneRow(row)
-        if hasattr(row, "to_dict"):
+        if not isinstance(row, Mapping | list | tuple | Real) and len(shape := np.shape(row)) == 2:
+            if shape[0] != 1:
+                raise InputError(f"one row was expected, and this table has {shape[0]:,}")
+            return cls(row)
+        if is_pandas(row, "Series"):
             row = row.to_dict()
         if isinstance(row, np.ndarray) and row.ndim == 1:
             row = row.tolist()
@@ -99,15 +110,21 @@ class Rows:
         """Whether the columns are known only by position."""
         return not self.sparse and self.names == position_names(len(self.names))
 
-    def find(self, wanted: Sequence[str]) -> Places:
-        """Return where each wanted column is."""
+    def find(self, wanted: Sequence[str], optional: Collection[str] = ()) -> Places:
+        """Return where each wanted column is. A table may lack only the optional ones."""
         if list(wanted) == self.names:
             return range(len(wanted))
         places = {name: index for index, name in enumerate(self.names)}
         if self.sparse:
             return [places.get(name) for name in wanted]
+        if optional and not places.keys() >= {*wanted}:
+            spare = {fold_name(name) for name in {*self.names} - {*wanted}}
+            optional = {name for name in optional if fold_name(name) not in spare}
         return [
-            places[name if name in places else find_column(self.names, name)] for name in wanted
+            places.get(
+                name if name in places or name in optional else find_column(self.names, name)
+            )
+            for name in wanted
         ]
 
     def part(self, start: int, stop: int) -> "Rows":
@@ -115,7 +132,7 @@ class Rows:
         if (start, stop) == (0, self.count):
             return self
         part = copy.copy(self)
-        part.count = stop - start
+        part.count, part.dicts = stop - start, self.dicts and self.dicts[start:stop]
         if self.matrix is not None:
             part.matrix = self.matrix[start:stop]
         else:
@@ -126,14 +143,40 @@ class Rows:
         """Return a column as it came."""
         return self.table.column(index) if self.matrix is None else self.matrix[:, index]
 
+    def has_cells(self, place: int) -> bool:
+        """Tell quickly whether a column may have any cell."""
+        return self.matrix is not None or self.table.column(place).null_count < self.count
+
+    def filled(self, place: int, start: int, stop: int) -> NDArray[np.bool_]:
+        """Return where part of a column has a cell."""
+        if self.matrix is not None:
+            return np.isfinite(self.matrix[start:stop, place])  # type: ignore[no-any-return]
+        column = self.table.column(place).slice(start, stop - start)
+        if column.null_count == len(column):
+            return np.zeros(len(column), np.bool_)
+        if pa.types.is_floating((cells := whole(column)).type):
+            return np.isfinite(to_numbers(cells))
+        return present(without_empty(cells))
+
+    def is_untyped(self, place: int) -> bool:
+        """Tell whether a column is text only because some other row's cell is."""
+        return self.matrix is None and self.table.schema.field(place).metadata == UNTYPED
+
+    def is_coded(self, place: int) -> bool:
+        """Tell whether a column is declared as categories, so that even its numbers are names."""
+        if self.matrix is not None or self.dicts is not None:
+            return False
+        field = self.table.schema.field(place)
+        return bool(pa.types.is_dictionary(field.type) or field.metadata == NOMINAL)
+
     def numbers(self, places: Places, start: int, stop: int) -> NDArray[np.float64] | None:
         """Return part of these columns as a C-ordered matrix, if all are plain numbers."""
         whole_rows = places == range(len(self.names))
+        if not whole_rows and None in places:
+            return None
         if self.matrix is not None:
             part = self.matrix[start:stop] if whole_rows else self.matrix[start:stop, places]
             return part if is_packed(part) else np.require(part, np.float64, ["C", "A"])
-        if not whole_rows and None in places:
-            return None
         kinds = _heading_of(self.table).kinds
         found = set(kinds) if whole_rows else {kinds[place or 0] for place in places}
         # Without a column of doubles, Arrow could bring unlike types to a narrower one.
@@ -165,10 +208,12 @@ class Rows:
     def _cells_of(self, place: int | None, start: int, stop: int) -> list[Cell]:
         if place is None:
             return [None] * (stop - start)
+        if self.matrix is not None:
+            return list(map(to_cell, self.matrix[start:stop, place].tolist()))
         column = whole(self.table.column(place).slice(start, stop - start))
         if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
             return [TIME if valid else None for valid in column.is_valid().to_pylist()]
-        return [to_cell(value) for value in column.to_pylist()]
+        return list(map(untyped_cell if self.is_untyped(place) else to_cell, column.to_pylist()))
 
 
 class _OneRow(Rows):
@@ -179,10 +224,23 @@ class _OneRow(Rows):
         keys = row if self.sparse else getattr(row, "_fields", None) or position_names(len(row))
         self.names = list(map(str, keys))
         self._row, self._values = row, list(row.values() if self.sparse else row)
+        self.dicts = [row] if self.sparse else None
 
     @cached_property
     def table(self) -> Any:
         return to_table([self._row])
+
+    def filled(self, place: int, start: int, stop: int) -> NDArray[np.bool_]:
+        return np.array([to_cell(self._values[place]) is not None][start:stop], np.bool_)
+
+    def has_cells(self, place: int) -> bool:
+        return True
+
+    def is_untyped(self, place: int) -> bool:
+        return False
+
+    def is_coded(self, place: int) -> bool:
+        return False
 
     def without(self, name: str) -> Rows:
         cells = zip(self.names, self._values, strict=True)
@@ -219,6 +277,12 @@ def to_cell(value: Any) -> Cell:
     if isinstance(value, Real | Decimal | np.bool_):
         return None if isinstance(value, int) and abs(value) > 1e300 else to_cell(float(value))
     return OTHER
+
+
+def untyped_cell(value: Any) -> Cell:
+    """Like `to_cell`, where text that reads as a number is one."""
+    cell = to_cell(value)
+    return number if isinstance(cell, str) and math.isfinite(number := to_number(cell)) else cell
 
 
 def to_number(cell: Cell) -> float:

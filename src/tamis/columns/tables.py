@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tamis.columns.buffers import native
 from tamis.core.errors import InputError, unknown_name
 
 SPARSE = {b"tamis.sparse": b"true"}
@@ -60,8 +61,10 @@ def to_column(values: Any) -> pa.Array:
         raise InputError(f"expected a flat sequence of values, not shape {values.shape}")
     if not isinstance(values, Collection) and not hasattr(values, "__arrow_c_stream__"):
         values = list(values)
+    if isinstance(values, np.ndarray) or is_pandas(values, "Series"):
+        values = native(values)
     try:
-        if hasattr(values, "__arrow_c_stream__") and not _is_pandas(values, "Series"):
+        if hasattr(values, "__arrow_c_stream__") and not is_pandas(values, "Series"):
             column = pa.chunked_array(values)
         else:
             column = pa.array(values, from_pandas=True)
@@ -117,7 +120,8 @@ def beside(rows: pa.RecordBatch, answers: pa.RecordBatch) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(rows.columns + answers.columns, names + answers.schema.names)
 
 
-def _is_pandas(value: object, kind: str) -> bool:
+def is_pandas(value: object, kind: str) -> bool:
+    """Tell whether a value is of one of pandas' classes, without importing it."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, getattr(pandas, kind))
 
@@ -127,7 +131,7 @@ def _to_table(rows: Any) -> pa.Table:
         return rows
     if isinstance(rows, pa.RecordBatch):
         return pa.Table.from_batches([rows])
-    if _is_pandas(rows, "DataFrame"):
+    if is_pandas(rows, "DataFrame"):
         numbered = list(rows.columns) == list(range(rows.shape[1]))
         names = position_names(rows.shape[1]) if numbered else rows.columns
         return _from_columns(names, [column for _, column in rows.items()])

@@ -103,6 +103,11 @@ class Miner(Pictured):
         return {}
 
     @property
+    def optional_columns(self) -> list[str]:
+        """The columns among `roles` that a table may lack."""
+        return []
+
+    @property
     def by(self) -> tuple[str, ...]:
         """The key columns, if it keeps a model for each key."""
         return ()
@@ -224,6 +229,9 @@ class Miner(Pictured):
         twin = self.copy()
         twin.resize(memory)
         return twin
+
+    def _take_one_key(self) -> None:
+        """Note, once it is made or loaded, that its rows are those of one key among many."""
 
     @property
     def _can_answer(self) -> bool:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 LINE = "line"
+NUMBER_ROLES = ("number", "log", "angle")
+FEATURE_ROLES = (*NUMBER_ROLES, "category", "unused")
+"""The roles of the columns that a model has features for. An unused one is no longer read."""
 UNTYPED = {b"tamis": b"untyped"}
 """The metadata of a column that comes as text only because the reader leaves its type open."""
 NOMINAL = {b"tamis": b"nominal"}

@@ -81,7 +81,7 @@ def view_of(result: Result) -> View:
     folder = "tamis.miners.per_key" if "by" in result else KINDS[task].folder
     view: View = resolve_name(f"{folder}.view:view")(result)
     title = view.title + (f": {result['name']}" if result.get("name", task) != task else "")
-    findings = list(view.findings)
+    findings = [*view.findings, *result.get("notes", ())]
     if key := result.get("of_key"):
         title += f" of {key}"
     if result.get("interrupted"):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tamis.core.needs import FEATURE_ROLES, NUMBER_ROLES
 from tamis.core.units import format_size
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -73,11 +74,22 @@ def natural_order(label: Any) -> tuple[int, str]:
 
 def roles_lines(roles: Mapping[str, str]) -> list[str]:
     """Say which columns are features, and why the others are not."""
-    numbers, categories = (
-        [name for name, role in roles.items() if role == kind] for kind in ("number", "category")
-    )
-    unused = [f"{n} ({role})" for n, role in roles.items() if role not in ("number", "category")]
-    groups = {"Numbers": numbers, "Categories": categories, "Not features": unused}
+    numbers = [
+        name if role == "number" else f"{name} ({role})"
+        for name, role in roles.items()
+        if role in NUMBER_ROLES
+    ]
+    categories = [name for name, role in roles.items() if role == "category"]
+    unused = [
+        f"{name} ({role})" for name, role in roles.items() if role not in (*FEATURE_ROLES, "mixed")
+    ]
+    mixed = [name for name, role in roles.items() if role == "mixed"]
+    groups = {
+        "Numbers": numbers,
+        "Categories": categories,
+        "Of several kinds": mixed,
+        "Not features": unused,
+    }
     return [
         f"{title}: {', '.join(names[:_LISTED_COLUMNS])}"
         + f" and {len(names) - _LISTED_COLUMNS} more" * (len(names) > _LISTED_COLUMNS)

@@ -119,6 +119,20 @@ class PendingLabels:
             self.delayed.popleft()
         return due
 
+    def widen(self, places: NDArray[np.int64], width: int) -> None:
+        """Give encoded rows this many features. Theirs go to `places`, and the rest are missing."""
+
+        def wider(row: Pending) -> Pending:
+            if row.raw:
+                return row
+            features = np.full(width, np.nan)
+            features[places] = self.features_of([row])[0]
+            return row._replace(data=row.data[: self.record.itemsize] + features.tobytes())
+
+        for key, row in [(key, self.remove(key)) for key in list(self.rows)]:
+            self.add(key, wider(row))
+        self.delayed.extend([(wider(row), label) for row, label in self.release(len(self.delayed))])
+
     def checkpoint(self) -> Undo:
         """Return what puts it back as it is now, at a cost that does not grow with its rows."""
         counts = self.nbytes, self.expired, self.unmatched, self.clock, self.idle

@@ -1,6 +1,7 @@
 """`tamis.Classifier` and `tamis.Clusterer` under River's conventions."""
 
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from river import base
@@ -8,7 +9,9 @@ from river import base
 from tamis.miners.classify import model as classify
 from tamis.miners.cluster import model as cluster
 from tamis.miners.cluster.clustering import Clustering
-from tamis.river.keys import Keys, Row
+from tamis.miners.features.miner import FeatureMiner
+
+Row = dict[Any, Any]
 
 _MOST_STALE_ROWS = 500
 
@@ -43,7 +46,6 @@ class Classifier(base.Classifier):
         self.model: classify.Classifier = classify.Classifier(
             memory, published=published, columns=columns, roles=roles
         )
-        self._keys = Keys(self.model, fixed=columns is not None)
 
     @property
     def _multiclass(self) -> bool:
@@ -51,15 +53,15 @@ class Classifier(base.Classifier):
 
     def learn_one(self, x: Row, y: Any) -> None:
         """Learn one row."""
-        self.model.update_one(self._keys.to_learn(x), y)
+        self.model.update_one(_to_learn(self.model, x), y)
 
     def predict_one(self, x: Row, **_: Any) -> Any:
         """Return the likeliest class, or None before any learning."""
-        return self.model.predict_one(self._keys.to_read(x), next_in_stream=self.in_order)
+        return self.model.predict_one(x, next_in_stream=self.in_order)
 
     def predict_proba_one(self, x: Row, **_: Any) -> dict[Any, float]:
         """Return the probability of each class seen so far."""
-        return self.model.predict_proba_one(self._keys.to_read(x), next_in_stream=self.in_order)
+        return self.model.predict_proba_one(x, next_in_stream=self.in_order)
 
 
 class Clusterer(base.Clusterer):
@@ -100,7 +102,6 @@ class Clusterer(base.Clusterer):
             columns=columns,
             roles=roles,
         )
-        self._keys = Keys(self.model, fixed=columns is not None)
         self._clustering: Clustering | None = None
         self._fresh_rows = 0
 
@@ -117,13 +118,13 @@ class Clusterer(base.Clusterer):
 
     def learn_one(self, x: Row) -> None:
         """Learn one row."""
-        self.model.update_one(self._keys.to_learn(x))
+        self.model.update_one(_to_learn(self.model, x))
         self._fresh_rows -= 1
 
     def predict_one(self, x: Row) -> Any:
         """Return the row's cluster, or None before any learning."""
         clustering = self._recent()
-        return None if clustering is None else clustering.predict_one(self._keys.to_read(x))
+        return None if clustering is None else clustering.predict_one(x)
 
     def _recent(self) -> Clustering | None:
         """Return the clusters as they lately were, since working them out takes a millisecond."""
@@ -131,3 +132,10 @@ class Clusterer(base.Clusterer):
             self._clustering = self.model.clustering()
             self._fresh_rows = min(rows // 8, _MOST_STALE_ROWS)
         return self._clustering
+
+
+def _to_learn(miner: FeatureMiner[Any], x: Row) -> Row:
+    """River's keys come in any order, and the first rows would give that order to the columns."""
+    if miner.has_roles:
+        return x
+    return dict(sorted(((str(key), value) for key, value in x.items()), key=itemgetter(0)))

@@ -68,6 +68,9 @@ class Learner(Model[Settings]):
 
     # Learning and predicting
 
+    def other_columns(self) -> list[str]:
+        return [] if self.settings.target is None else [self.settings.target]
+
     def begin(self, first: Features) -> None:
         resizing.begin(self.named, self.settings.published)
         seed(self.named.scaler, first, each_column=True)

@@ -73,6 +73,7 @@ def _add_scores(model: Model, other: Model, codes: Codes) -> None:
         model.classes[name][codes] += other.classes[name][: len(codes)]
     state["classes"] = max(state["classes"], codes.max() + 1)
     state["majority"] = model.classes["actual"].argmax()
+    state["last"] = max(state["last"], 0)
     counts: Counter[tuple[int, int]] = Counter()
     for rows, actual, predicted in model.mistakes[: state["mistakes"]].tolist():
         counts[actual, predicted] += rows

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import array_of, frozen
+from tamis.columns.encoding import NewColumns
 from tamis.columns.rows import Rows
 from tamis.core.budget import parse_budget, require
 from tamis.core.errors import InputError
@@ -134,7 +135,11 @@ class Classifier(FeatureMiner[Learner]):
             if model is None or (code := model.labels.known_code(label)) == NO_CLASS:
                 self._take_one(row, label)
                 return
-            arrays, features = model.bound, model.encoding.one(row, True)
+            try:
+                arrays, features = model.bound, model.encoding.one(row, True)
+            except NewColumns:
+                self._take_one(row, label)
+                return
             codes, scratch = _CODES[code : code + 1], scratch_for(arrays)
             due = _learn_one(arrays, scratch, features, codes, NO_BALLOTS, _UNREAD, pending.idle)[2]
             pending.idle = 0
@@ -354,10 +359,9 @@ class Classifier(FeatureMiner[Learner]):
             labels = [*self._labels.values, *new]
             at = self._hold_labelled(rows, codes, labels, ballots, guesses if answer else None)
             new = labels[len(self._labels) :]
-        if (model := self._model) is not None:
-            model.check_room(new)
-            for features in model.encoding.chunks(rows, learn=True, start=at):
-                part = slice(at, at := at + len(features))
+        if self._model is not None:
+            self._model.check_room(new)
+            for model, features, part in self._encoded(rows, at):
                 guesses[part], pending.idle = model.teach(
                     features, codes[part], new, ballots[part], pending.idle
                 )

@@ -100,10 +100,8 @@ class ClassifyTask(FeatureTask["Classifier"]):
     def predictor(self, miner: Classifier) -> tuple[Needs, Predictor]:
         label = [miner.settings.target] if miner.settings.target else []
         needs = self.feature_needs(miner, verbatim=label)
-        features = [*needs.numbers, *needs.texts]
-        features = [name for name in miner.roles if name in features]
         needs = replace(needs, optional=[*needs.optional, *label])
-        return needs, lambda batch: miner.predict_table(batch.select(features))
+        return needs, lambda batch: miner.predict_table(self.features_of(miner, batch))
 
     def measures(self, result: Result) -> list[Measure]:
         return [Measure(name, result[name]) for name in ("accuracy", "drifts") if result["classes"]]

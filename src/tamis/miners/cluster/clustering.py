@@ -73,7 +73,7 @@ class Clustering:
         columns = {"cluster": self._ids.tolist(), "weight": self._weights.tolist()}
         means = self.encoding.decode(readable(self._scaler, from_blocks(self._blocks, len(self))))
         for cluster, column in self._absent:
-            means[self.encoding.features[column]][cluster] = None
+            means[self.encoding.column_of(self.encoding.features[column])][cluster] = None
         for name, values in means.items():
             columns[unique_name(name, {*columns, *means}) if name in columns else name] = values
         return columns

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tamis.columns.numbers import to_numbers
 from tamis.core.errors import InputError
+from tamis.core.needs import FEATURE_ROLES, NUMBER_ROLES
 from tamis.core.task import Comparison, Distance
 from tamis.core.view import Result
 from tamis.miners.cluster.model import Clusterer
@@ -35,15 +36,26 @@ def distance(comparison: Comparison[Clusterer], k: int | None) -> Distance:
 def _squared_error(clustering: Any, rows: pa.RecordBatch, roles: Result, spreads: Result) -> float:
     """Sum the rows' squared distances from their clusters. Another category is 1 away."""
     ids, _, *means = clustering.columns().values()
-    features = [name for name, role in roles.items() if role in ("number", "category")]
+    features = [name for name, role in roles.items() if role in FEATURE_ROLES]
     places, total = np.searchsorted(ids, clustering.predict(rows)), 0.0
     for name, centres in zip(features, means, strict=True):
         if name not in rows.schema.names:
             continue
-        if name in spreads:
-            gaps = (to_numbers(rows[name]) - np.array(centres, np.float64)[places]) / spreads[name]
-            total += float(np.square(gaps[np.isfinite(gaps)]).sum())
+        if roles[name] in NUMBER_ROLES:
+            cells = np.array([to_numbers(rows[name]), np.array(centres, np.float64)[places]])
+            for feature, (own, centre) in _as_features(name, roles[name], cells).items():
+                gaps = (own - centre) / spreads[feature]
+                total += float(np.square(gaps[np.isfinite(gaps)]).sum())
         else:
             pairs = zip(rows[name].to_pylist(), places.tolist(), strict=True)
             total += sum(cell is not None and str(cell) != str(centres[at]) for cell, at in pairs)
     return total
+
+
+def _as_features(name: str, role: str, cells: Any) -> dict[str, Any]:
+    if role == "angle":
+        radians = np.radians(cells)
+        return {f"{name} (cos)": np.cos(radians), f"{name} (sin)": np.sin(radians)}
+    if role == "log":
+        return {f"{name} (log)": np.log(np.where(cells > 0, cells, np.nan))}
+    return {name: cells}

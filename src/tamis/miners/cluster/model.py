@@ -11,7 +11,7 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from tamis.columns import scaler as scaling
-from tamis.columns.encoding import Encoding
+from tamis.columns.encoding import Encoding, NewColumns
 from tamis.columns.rows import Rows
 from tamis.columns.tables import find_column, unique_name
 from tamis.columns.times import NO_TIME, nanos_of, to_nanos
@@ -59,7 +59,7 @@ class Clusterer(FeatureMiner[Learner]):
         max_centers: Hold at most this many centres. By default, as many as fit and help.
         published: Follow the paper's eight steps.
         columns: The features. By default, all columns but times, counters and ids.
-        roles: "number", "category" or "ignore" for some columns.
+        roles: "number", "category", "log", "angle" or "ignore" for some columns.
     """
 
     kind = "cluster"
@@ -117,7 +117,11 @@ class Clusterer(FeatureMiner[Learner]):
                 return
             seconds = b"" if time is None else _SECONDS.pack(_seconds_of(time))
             waiting, self._answer = model.waiting, None
-            waiting += model.encoding.packed(row, True) + seconds
+            try:
+                waiting += model.encoding.packed(row, True) + seconds
+            except NewColumns:
+                self._feed_one(row, time)
+                return
             if len(waiting) >= model.most_waiting:
                 model.flush()
 

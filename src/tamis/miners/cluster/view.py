@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tamis.core.needs import FEATURE_ROLES
 from tamis.core.view import HEIGHT, Chart, Result, Table, View
 from tamis.core.wording import counted, format_cell, format_span, roles_lines
 from tamis.miners.cluster.map_chart import map_chart
@@ -32,10 +33,13 @@ class _Profile:
         weights = np.array([row["weight"] for row in self.clusters])
         self.shares = weights / (weights.sum() or 1)
         # By position, since a feature that is called "weight" has a suffix in the table.
-        features = [n for n, role in result["roles"].items() if role in ("number", "category")]
-        scales = [result["scales"].get(name) for name in features]
+        features = [n for n, role in result["roles"].items() if role in FEATURE_ROLES]
+        logs = [result["roles"][name] == "log" for name in features]
+        scales = [
+            result["scales"].get(n + " (log)" * log) for n, log in zip(features, logs, strict=True)
+        ]
         self.numeric = [scale is not None for scale in scales]
-        self.gaps = np.column_stack(list(map(self._gaps, self.columns, scales)))
+        self.gaps = np.column_stack(list(map(self._gaps, self.columns, scales, logs)))
 
     def traits(self, place: int) -> str:
         """Name the columns in which a cluster is most unusual."""
@@ -50,10 +54,12 @@ class _Profile:
                 traits.append(f"{shorten(name, 30)} = {shorten(str(value), 30)}")
         return ", ".join(traits) or "near the average"
 
-    def _gaps(self, name: str, scale: Result | None) -> Any:
+    def _gaps(self, name: str, scale: Result | None, log: bool) -> Any:
         values = [row[name] for row in self.clusters]
         if scale is not None:
-            gaps = (np.array(values, np.float64) - scale["mean"]) / (scale["std"] or np.inf)
+            numbers = np.array(values, np.float64)
+            numbers = np.log(np.maximum(numbers, 1e-300)) if log else numbers
+            gaps = (numbers - scale["mean"]) / (scale["std"] or np.inf)
             return np.nan_to_num(gaps)
         alike: dict[Any, float] = dict.fromkeys(values, 0.0)
         for value, share in zip(values, self.shares, strict=True):

@@ -123,6 +123,9 @@ class Learner(Model[Settings]):
                 scaled = [min(max((value - found[2]) * unit, -1e12), 1e12) for value in found]
                 columns[at]["quantiles"], columns[at]["seeded"] = scaled, count >= _LEAST_SEEDS
 
+    def seed_late(self, first: Features) -> None:
+        self.seed(first, range(self.encoding.numbers))
+
     def apply(self, settings: Settings) -> None:
         """Go on under these settings."""
         own, self.settings = self.state, settings

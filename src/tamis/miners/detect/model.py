@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tamis.columns.encoding import NewColumns
 from tamis.columns.roles import Role
 from tamis.columns.rows import Rows
 from tamis.columns.tables import find_column
@@ -226,7 +227,10 @@ class Detector(FeatureMiner[Learner]):
             if model is None or needs_time or isinstance(time, str):
                 return self._run_slowly(row, time, mode)
             asked = Asked(np.array([[np.nan if time is None else _seconds_of(time), mode]]))
-            return model.learn(model.encoding.one(row, True), asked)
+            try:
+                return model.learn(model.encoding.one(row, True), asked)
+            except NewColumns:
+                return self._run_slowly(row, time, mode)
 
     @atomic
     def _run_slowly(self, row: Any, time: Any, mode: int) -> Records:

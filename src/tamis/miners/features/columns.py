@@ -1,8 +1,7 @@
 """Columns that have no roles yet, and the rows that are held until they do."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -10,21 +9,28 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.buffers import is_text
-from tamis.columns.encoding import Encoding
-from tamis.columns.roles import Role, infer_role
-from tamis.columns.rows import Cell, Places, Rows, to_category, to_number
-from tamis.columns.tables import find_column, position_names
+from tamis.columns.encoding import LETTERS, Encoding, Stored
+from tamis.columns.roles import FEATURES, Role, infer_roles
+from tamis.columns.rows import Cell, Places, Rows, to_number
+from tamis.columns.tables import find_column, fold_name, position_names
 from tamis.core.errors import InputError, unknown_name
-from tamis.core.needs import NOMINAL, UNTYPED
+from tamis.miners.features.widening import (
+    EMPTY,
+    NO_COLUMN,
+    Column,
+    column_of,
+    encoding_of,
+    most_slots,
+)
 
 MOST_COLUMNS = 20_000
 
 Extra = float | int | str | bool | list[float | int | str | bool | None] | None
 """What comes with a row beside its cells, such as a label or a time."""
 HeldRow = tuple[list[Cell], Extra]
-_CHOICES = (Role.NUMBER, Role.CATEGORY, Role.IGNORE)
+_CHOICES = (*FEATURES, Role.IGNORE)
 _ROWS = msgspec.msgpack.Decoder(list[HeldRow])
+_FEW_CELLS = 8
 
 
 class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, frozen=True):
@@ -33,7 +39,9 @@ class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, fr
     chosen: tuple[str, ...] | None = None
     roles: dict[str, Role] = {}
     names: tuple[str, ...] = ()
-    typed_text: tuple[str, ...] = ()  # typed as text, though no cell has shown it yet
+    typed_text: tuple[str, ...] = ()  # declared as categories, though no cell has shown it yet
+    optional: tuple[str, ...] = ()  # late in the model that these roles were taken from
+    keyed: bool = False  # then a column with no cell is another key's; it is never stored
 
     @classmethod
     def wished(cls, chosen: Sequence[str] | None, roles: Mapping[str, str] | None) -> "Columns":
@@ -52,66 +60,168 @@ class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, fr
             {str(name): Role(role) for name, role in (roles or {}).items()},
         )
 
-    def read(self, rows: Rows, start: int, stop: int) -> tuple["Columns", list[list[Cell]]]:
-        """Return these columns with any new keys, and the rows' cells in their order."""
+    @classmethod
+    def like(cls, encoding: Encoding) -> "Columns":
+        """Return the columns of a model that is to have the roles of this one."""
+        stored, names = encoding.stored(), tuple(encoding.names)
+        roles = {n: r for n, r in zip(names, encoding.roles, strict=True) if r is not Role.EMPTY}
+        chosen, optional = names if encoding.chosen else None, tuple(encoding.optional)
+        return cls(chosen, stored.wishes | roles, names, (), optional)
+
+    def with_keyed(self, keyed: bool) -> "Columns":
+        """Return these columns as those of one key's rows, or not."""
+        return self if keyed == self.keyed else msgspec.structs.replace(self, keyed=keyed)
+
+    def read(
+        self, rows: Rows, start: int, stop: int, late: Collection[str] = ()
+    ) -> tuple["Columns", list[list[Cell]]]:
+        """Return these columns with any that the rows bring, and the rows' cells in their order."""
         if self.names and tuple(rows.names) == self.names and not self.typed_text:
             return self, rows.cells(range(len(self.names)), start, stop)
-        if self.chosen is not None:
-            names = self.chosen
-        elif rows.sparse:
-            names = tuple(dict.fromkeys([*self.names, *rows.names]))
+        if (
+            self.chosen is None
+            and self.names
+            and not rows.sparse
+            and _by_position(rows, self.names)
+        ):
+            if len(rows.names) != len(self.names):
+                raise InputError(f"rows have {len(rows.names)} columns, and had {len(self.names)}")
+            names, places = self.names, list[int | None](range(len(self.names)))
         else:
-            names = self.names or tuple(rows.names)
-        if len(names) > MOST_COLUMNS:
-            raise InputError(f"there are {len(names):,} columns; the limit is {MOST_COLUMNS:,}")
-        if self.chosen is None and not rows.sparse and _by_position(rows, names):
-            if len(rows.names) != len(names):
-                raise InputError(f"rows have {len(rows.names)} columns, and had {len(names)}")
-            places: Places = range(len(names))
-        else:
-            places = rows.find(names)
-        cells, known = rows.cells(places, start, stop), set(self.names)
+            names = self.chosen or (*self.names, *self._new_names(rows, start, stop))
+            if len(names) > MOST_COLUMNS:
+                raise InputError(f"there are {len(names):,} columns; the limit is {MOST_COLUMNS:,}")
+            places = list(rows.find(names, late or self.optional))
+        if not self.names and not rows.sparse:
+            self._check_wishes(names)
+        in_order: Places = range(len(names))
+        cells = rows.cells(in_order if places == [*range(len(rows.names))] else places, start, stop)
+        known = set(self.names)
         typed_text = tuple(
             name
             for at, (name, place) in enumerate(zip(names, places, strict=True))
-            if (name in self.typed_text or (name not in known and _is_text(rows, place)))
-            and not any(_shows_text(row[at], _is_coded(rows, place)) for row in cells)
+            if name in self.typed_text
+            or (name not in known and place is not None and rows.is_coded(place))
+            if all(row[at] is None or math.isfinite(to_number(row[at])) for row in cells)
         )
-        return Columns(self.chosen, self.roles, names, typed_text), cells
+        return msgspec.structs.replace(self, names=names, typed_text=typed_text), cells
+
+    def late(self, held: Sequence[HeldRow]) -> set[str]:
+        """Return the columns that a table may lack, since the stream began without them."""
+        first = [cells for cells, _ in held[:_FEW_CELLS]]
+        seen = {at for cells in first for at, cell in enumerate(cells) if cell is not None}
+        unseen = {name for at, name in enumerate(self.names) if at not in seen}
+        nameless = list(self.names) == position_names(len(self.names))
+        return {*self.optional, *(() if self.chosen or nameless else unseen)}
+
+    def rows_alike(self, rows: Rows, stop: int) -> int:
+        """Return how many of the first rows bring no other column than the very first does."""
+        if not rows.sparse or self.chosen is not None or stop == 1:
+            return stop
+        return min([stop, *filter(None, self._first_rows(rows, 0, stop).values())])
 
     def encoding(self, held: Sequence[HeldRow], memory: int) -> Encoding:
         """Give each column its role, and each column of categories its slots."""
-        named = zip_longest(self.names, *(cells for cells, _ in held))
-        columns = [cells for _, *cells in named][: len(self.names)]
-        wished = {find_column(self.names, name): role for name, role in self.roles.items()}
-        roles = [
-            wished.get(name) or self._role(name, cells)
-            for name, cells in zip(self.names, columns, strict=True)
-        ]
-        if Role.NUMBER not in roles and Role.CATEGORY not in roles:
-            roles = [Role.NUMBER if role is Role.COUNTER else role for role in roles]
-        if Role.NUMBER not in roles and Role.CATEGORY not in roles:
-            found = ", ".join(f"{n!r} ({r})" for n, r in zip(self.names[:8], roles, strict=False))
-            raise InputError(
-                f"no column is a feature: {found or 'there are none'}; "
-                "name the ones to use in columns (--columns)"
-            )
-        most = min(max(memory // (1024 * max(roles.count(Role.CATEGORY), 1)), 2), 32)
-        encoding = Encoding(list(self.names), roles, chosen=self.chosen is not None)
-        for role, cells in zip(roles, columns, strict=True):
-            if role is Role.CATEGORY:
-                counts = Counter(name for cell in cells if (name := to_category(cell)))
-                slots = min(max(2 * len(counts) + 2, 8), most)
-                encoding.add_categories(slots, [name for name, _ in counts.most_common()])
-        return encoding
+        by_column = zip_longest(self.names, *(cells for cells, _ in held))
+        cells: dict[Any, list[Cell]] = {name: each for name, *each in by_column if name is not None}
+        folded = {fold_name(name): name for name in self.names}
+        wished = {
+            name if name in cells else folded.get(fold_name(name), name): role
+            for name, role in self.roles.items()
+        }
+        roles = self._roles(cells, wished)
+        slots = most_slots(memory, list(roles.values()).count(Role.CATEGORY))
+        optional = self.late(held)
+        columns = {
+            name: EMPTY
+            if role is Role.EMPTY
+            else column_of(name, role, cells[name], slots)._replace(optional=name in optional)
+            for name, role in roles.items()
+            if role is not Role.EMPTY or self.chosen or not self.keyed
+        }
+        if not any(role in FEATURES for role in roles.values()):
+            if not self.keyed:
+                found = ", ".join(f"{name!r} ({role})" for name, role in [*roles.items()][:8])
+                raise InputError(
+                    f"no column is a feature: {found or 'there are none'}; "
+                    "name the ones to use in columns (--columns)"
+                )
+            columns[NO_COLUMN] = Column(LETTERS[Role.NUMBER], optional=True)
+        wishes = {n: role for n, role in wished.items() if n in cells or self.chosen is None}
+        like = Stored([], "", self.chosen is not None, wishes=wishes)
+        return encoding_of(columns, like)
 
-    def _role(self, name: str, cells: list[Cell]) -> Role:
-        role = Role.CATEGORY if name in self.typed_text else infer_role(name, cells)
-        if self.chosen is None or role in (Role.NUMBER, Role.CATEGORY):
-            return role
-        if any(isinstance(cell, bool) for cell in cells):
-            raise InputError(f"column {name!r} holds times or nested values, which are no features")
-        return Role.CATEGORY if any(isinstance(cell, str) for cell in cells) else Role.NUMBER
+    def _roles(self, cells: dict[str, list[Cell]], wished: dict[str, Role]) -> dict[str, Role]:
+        given = dict.fromkeys(self.typed_text, Role.CATEGORY) | wished
+        inferred = infer_roles({name: each for name, each in cells.items() if name not in given})
+        roles = {name: given.get(name) or inferred[name] for name in self.names}
+        if self.chosen is not None:
+            roles |= {
+                name: feature_role(name, role, cells[name]) for name, role in inferred.items()
+            }
+            lacking = [name for name in roles if not any(c is not None for c in cells[name])]
+            return roles | dict.fromkeys(lacking if self.keyed else (), Role.EMPTY)
+        if list(self.names) != position_names(len(self.names)):
+            thin = [n for n in _thin(cells) if n not in wished or self.keyed]
+            rest = {role for name, role in roles.items() if name not in thin}
+            if not self.keyed and rest.isdisjoint([*FEATURES, Role.COUNTER]):
+                thin = []
+            roles |= dict.fromkeys(thin, Role.EMPTY)
+        if set(roles.values()).isdisjoint(FEATURES):
+            return {n: Role.NUMBER if role is Role.COUNTER else role for n, role in roles.items()}
+        return roles
+
+    def _new_names(self, rows: Rows, start: int, stop: int) -> list[str]:
+        if not rows.sparse:
+            lacking = {fold_name(name) for name in {*self.names} - {*rows.names}}
+            known = set(self.names)
+            return [n for n in rows.names if n not in known and fold_name(n) not in lacking]
+        firsts = self._first_rows(rows, start, stop)
+        # In a batch of many keys' rows, the order of the columns hangs on the other keys.
+        names = sorted(firsts) if self.keyed and rows.dicts is None else firsts
+        return sorted(names, key=firsts.__getitem__)
+
+    def _first_rows(self, rows: Rows, start: int, stop: int) -> dict[str, int]:
+        """Return the row in which each new column of sparse rows first comes."""
+        known, firsts = set(self.names), dict[str, int]()
+        new = {name: place for place, name in enumerate(rows.names) if name not in known}
+        if rows.dicts is not None:
+            for at, row in enumerate(rows.dicts[start:stop] if new else ()):
+                firsts |= {name: at for name in map(str, row) if new.pop(name, -1) >= 0}
+                if not new:
+                    break
+            return firsts
+        filled = {n: rows.filled(at, start, stop) for n, at in new.items() if rows.has_cells(at)}
+        return {name: int(cells.argmax()) for name, cells in filled.items() if cells.any()}
+
+    def _check_wishes(self, names: Sequence[str]) -> None:
+        for name, role in self.roles.items():
+            if self.chosen is None or role is not Role.IGNORE:
+                find_column(names, name)
+
+
+def feature_role(name: str, role: Role, cells: Sequence[Cell]) -> Role:
+    """Return the role of a column that the user has named as a feature."""
+    if role in FEATURES:
+        return role
+    if any(isinstance(cell, bool) for cell in cells):
+        raise InputError(f"column {name!r} holds times or nested values, which are no features")
+    return Role.CATEGORY if any(isinstance(cell, str) for cell in cells) else Role.NUMBER
+
+
+def _thin(columns: dict[str, list[Cell]]) -> list[str]:
+    """Return the columns with hardly a cell, or with a few in rows that are unlike the rest."""
+    counts = {name: len(cells) - cells.count(None) for name, cells in columns.items()}
+    most, thin = max(counts.values(), default=0), []
+    for name, count in counts.items():
+        if count < (3 if most >= 2 * _FEW_CELLS else 1):
+            thin.append(name)
+        elif count < _FEW_CELLS and 4 * count <= most:
+            rows = [row for row, cell in enumerate(columns[name]) if cell is not None]
+            common = (columns[other] for other in counts if counts[other] >= 4 * count)
+            if all(cells[row] is None for cells in common for row in rows):
+                thin.append(name)
+    return thin
 
 
 def pack(row: HeldRow) -> bytes:
@@ -138,25 +248,3 @@ def to_extras(values: Any, start: int, stop: int) -> list[Extra]:
 
 def _by_position(rows: Rows, names: Sequence[str]) -> bool:
     return rows.unnamed or list(names) == position_names(len(names))
-
-
-def _is_text(rows: Rows, place: int | None) -> bool:
-    if place is None or rows.sparse or rows.table is None:
-        return False
-    field = rows.table.schema.field(place)
-    if field.metadata == UNTYPED:
-        return False
-    return is_text(field.type) or _is_coded(rows, place)
-
-
-def _is_coded(rows: Rows, place: int | None) -> bool:
-    """Tell whether a column is declared as categories, so that even its numbers are names."""
-    if place is None or rows.sparse or rows.table is None:
-        return False
-    field = rows.table.schema.field(place)
-    return bool(pa.types.is_dictionary(field.type) or field.metadata == NOMINAL)
-
-
-def _shows_text(cell: Cell, coded: bool) -> bool:
-    """Tell whether a cell says more about its column than the column's type does."""
-    return cell is not None and not (coded and math.isfinite(to_number(cell)))

@@ -69,7 +69,7 @@ class StandIn(Generic[M]):
             return
         answers: Any = None
         if self.model is not None:
-            features = self.model.encoding.of_held([cells for cells, _ in new])
+            features = self.model.encoding.of_held([cells for cells, _ in new], first.columns.names)
             try:
                 answers = self.model.learn(features, [extra for _, extra in new])
             except BudgetError:
@@ -118,12 +118,23 @@ class FirstRows(Generic[M]):
 
     def emptied(self, memory: int, columns: Columns | None = None) -> FirstRows[M]:
         """Return one with the same options and no rows."""
-        return FirstRows(self.model_type, self.settings, memory, columns or Columns())
+        columns = (columns or Columns()).with_keyed(self.columns.keyed)
+        return FirstRows(self.model_type, self.settings, memory, columns)
 
     def plus(self, rows: Rows, extras: Any) -> tuple[FirstRows[M], M | None]:
         """Hold further rows. Once there are enough, stop there, and return their model too."""
-        count = min(rows.count, FIRST_ROWS - self.count)
-        columns, cells = self.columns.read(rows, 0, count)
+        first, model = self, None
+        while model is None and (done := first.count - self.count) < rows.count:
+            rest = rows.part(done, rows.count)
+            first, model = first._plus_alike(rest, None if extras is None else extras[done:])
+        return first, model
+
+    def _plus_alike(self, rows: Rows, extras: Any) -> tuple[FirstRows[M], M | None]:
+        """Stop before a row that brings a column, whose name takes room only from then on."""
+        count = self.columns.rows_alike(rows, min(rows.count, FIRST_ROWS - self.count))
+        lacks = self.count and not rows.sparse and not {*self.columns.names} <= {*rows.names}
+        late = self.columns.late(self.rows()) if lacks else ()
+        columns, cells = self.columns.read(rows, 0, count, late)
         new = list(zip(cells, to_extras(extras, 0, count), strict=True))
         packed = list(map(pack, new))
         data = b"".join(packed)
@@ -133,7 +144,7 @@ class FirstRows(Generic[M]):
             count = min(bisect_right(list(accumulate(map(len, packed))), room) + 1, count)
             data = b"".join(packed[:count])
         elif not enough and not self.count:
-            self._check_room(columns, new)
+            self._check_room(columns, new, rows.sparse)
         longer = FirstRows(
             self.model_type,
             self.settings,
@@ -158,7 +169,7 @@ class FirstRows(Generic[M]):
         encoding, extras = self.columns.encoding(held, self.memory), [extra for _, extra in held]
         model = self.model_type.for_first_rows(self.settings, self.memory, encoding, extras)
         model.allocated(lambda memory: self.columns.encoding(held, memory))
-        features = encoding.of_held([cells for cells, _ in held])
+        features = encoding.of_held([cells for cells, _ in held], self.columns.names)
         model.begin(features)
         model.learn(features, extras)
         if stand_in is not None:
@@ -170,15 +181,17 @@ class FirstRows(Generic[M]):
         answers: NDArray[Any] = self.stand_in.catch_up(self).answers
         return answers
 
-    def check_room_when_empty(self) -> None:
-        """Refuse only what cannot hold even the settings: the least budget hangs on the columns."""
-        if (size := self._header_size(self.columns)) > self.memory:
-            self._check_room(Columns(names=("x0",)), [])
+    def check_room(self) -> None:
+        """Refuse a budget that cannot hold a model of the rows so far, or even the settings."""
+        if self.count:
+            self._check_room(self.columns, self.rows(), True)
+        elif (size := self._header_size(self.columns)) > self.memory:
+            self._check_room(Columns(names=("x0",)), [], False)
             raise budget.too_small(self.memory, "the names of these columns", size + LANES)
 
     def stored(self) -> tuple[Meta, Arrays]:
         """Return what a snapshot holds."""
-        meta = Meta(self.memory, self.settings, self.columns, self.count)
+        meta = Meta(self.memory, self.settings, self.columns.with_keyed(False), self.count)
         return meta, {"held": np.frombuffer(self.data, np.uint8)}
 
     def holding(self, meta: Meta, arrays: Arrays) -> FirstRows[M]:
@@ -191,18 +204,19 @@ class FirstRows(Generic[M]):
         return first
 
     def _header_size(self, columns: Columns) -> int:
-        meta = Meta(self.memory, self.settings, columns, FIRST_ROWS)
+        meta = Meta(self.memory, self.settings, columns.with_keyed(False), FIRST_ROWS)
         shapes = {"held": (np.dtype("u1"), (self.memory,))}
         return snapshot.overhead(self.model_type.kind, meta, shapes) + self.model_type.header_bytes
 
-    def _check_room(self, columns: Columns, held: list[HeldRow]) -> None:
+    def _check_room(self, columns: Columns, held: list[HeldRow], sparse: bool) -> None:
         """Fail at the first rows, not the 256th, if the budget cannot hold the columns."""
         try:
             encoding = columns.encoding(held, self.memory)
         except InputError:
-            if len(held) == 1:  # later dict rows may bring the keys that this one lacks
+            if len(held) == 1 or sparse:  # later dict rows may bring the keys that these lack
                 return
             raise
-        model = self.model_type.for_first_rows(self.settings, self.memory, encoding, [])
+        extras = [extra for _, extra in held]
+        model = self.model_type.for_first_rows(self.settings, self.memory, encoding, extras)
         if not model.fits():
             raise model.too_small(lambda memory: columns.encoding(held, memory))

@@ -1,28 +1,32 @@
 """What the miners of raw columns share: first rows, and then a model of the roles they give."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import frozen
-from tamis.columns.encoding import Encoding
+from tamis.columns.encoding import Encoding, Features
+from tamis.columns.roles import Role
 from tamis.columns.rows import Rows
 from tamis.core.budget import parse_budget
 from tamis.core.errors import BudgetError
 from tamis.core.miner import Miner, Undo, atomic, locked
 from tamis.core.snapshot import Arrays
 from tamis.core.trace import TRACE
-from tamis.core.units import format_size
+from tamis.miners.features import late_columns, widening
 from tamis.miners.features.columns import Columns
 from tamis.miners.features.first_rows import FirstRows, M
 from tamis.miners.features.model import Meta, Model
-from tamis.miners.features.widening import widened
+from tamis.miners.pending_labels import PendingLabels
 
-_ROOMY = 96  # entries that new columns must leave
+_ADVICE = {
+    Role.LOG: "spans orders of magnitude. If its ratios matter more than its differences, give "
+    "it the role log (--logs)",
+    Role.ANGLE: "looks like an angle in degrees. If it is one, give it the role angle (--angles), "
+    "so that 359 lies next to 1",
+}
 
 
 class FeatureMiner(Miner, Generic[M]):
@@ -35,6 +39,7 @@ class FeatureMiner(Miner, Generic[M]):
     _model_type: ClassVar[type[Model[Any]]]
     _first: FirstRows[M]
     _model: M | None
+    _pending: PendingLabels | None = None
 
     def __init__(
         self,
@@ -44,7 +49,7 @@ class FeatureMiner(Miner, Generic[M]):
         roles: Mapping[str, str] | None,
     ) -> None:
         first = self._no_rows(settings, parse_budget(memory), Columns.wished(columns, roles))
-        first.check_room_when_empty()
+        first.check_room()
         self._start(first, None)
 
     @property
@@ -68,34 +73,55 @@ class FeatureMiner(Miner, Generic[M]):
     @property
     @locked
     def roles(self) -> dict[str, str]:
-        """Each column's role: number, category, time, counter, id or ignore."""
+        """Each column's role, such as number, category, time or id."""
         if (encoding := self._encoding()) is None:
             return {}
-        return dict(zip(encoding.names, map(str, encoding.roles), strict=True))
+        roles = zip(encoding.names, encoding.roles, strict=True)
+        return {name: "unused" if widening.is_unused(name) else str(role) for name, role in roles}
+
+    @property
+    @locked
+    def optional_columns(self) -> list[str]:
+        """The columns that came after the first rows, and that a table may therefore lack."""
+        return encoding.optional if (encoding := self._encoding()) else []
+
+    @property
+    def has_roles(self) -> bool:
+        """Whether its first rows are over, so that its columns keep the roles that they have."""
+        return self._model is not None
+
+    @property
+    def wished(self) -> Columns:
+        """The columns and roles that it was given, until its first rows end."""
+        return self._first.columns
 
     @locked
     def blank(self) -> Self:
-        columns = self._first.columns
-        if encoding := self._encoding():
-            names = tuple(encoding.names)
-            roles = dict(zip(names, encoding.roles, strict=True))
-            columns = Columns(names if encoding.chosen else None, roles, names)
+        encoding = self._encoding()
+        columns = self._first.columns if encoding is None else Columns.like(encoding)
         return self._of(self._first.emptied(self.memory, columns), None)
 
-    @atomic
-    def add_columns(self, examples: Any) -> None:
-        """Take on the new columns of these rows, which give their roles and are not learnt.
+    def copy(self) -> Self:
+        twin = super().copy()
+        if self._first.columns.keyed:
+            twin._take_one_key()
+        return twin
 
-        Earlier rows count as average in them. Clusters get new ids.
+    @atomic
+    def choose_columns(self, columns: Sequence[str] | None, ignore: Sequence[str] = ()) -> None:
+        """Go on with another choice of columns, and keep what was learnt of those that stay.
+
+        One that is added comes as a late column does. One that is dropped is missing from now on.
         """
-        old, rows = self.copy()._settled(), Rows(examples)
-        wide, old.encoding = widened(old.encoding, rows, old.memory)
-        model = replace(old, encoding=wide).allocated()
-        if model.capacity < min(old.capacity, _ROOMY):
-            raise BudgetError(f"more columns would crowd a model of {format_size(old.memory)}")
-        model.begin(frozen(np.concatenate(list(wide.chunks(rows, learn=True)))))
-        model.absorb(old)
-        self._go_on(model)
+        if not self._begun:
+            old = self._first.columns
+            roles = {name: role for name, role in old.roles.items() if role is not Role.IGNORE}
+            new = Columns.wished(columns, roles | dict.fromkeys(ignore, Role.IGNORE))
+            self._first = self._first.emptied(self.memory, new)
+            return
+        model = self._settled()
+        encoding = widening.rechosen(model.encoding, columns, ignore)
+        self._go_on(model.with_encoding(encoding, np.arange(encoding.width)))
 
     # For each miner to use
 
@@ -117,19 +143,44 @@ class FeatureMiner(Miner, Generic[M]):
         if self._model is None and rows.count:
             start, first_answers = self._hold(rows, extras, answer)
             answers.append(first_answers)
-        if self._model is not None:
-            model = self._settled()
-            for features in model.encoding.chunks(rows, learn=True, start=start):
-                stop = start + len(features)
-                answers.append(
-                    model.learn(features, None if extras is None else extras[start:stop])
-                )
-                start = stop
+        for model, features, part in self._encoded(rows, start):
+            answers.append(model.learn(features, None if extras is None else extras[part]))
         if not answer:
             return None
         if not answers:
             return self._model_type.no_answers(0)
         return answers[0] if len(answers) == 1 else np.concatenate(answers)
+
+    def _encoded(self, rows: Rows, start: int = 0) -> Iterator[tuple[M, Features, slice]]:
+        """Yield chunks of rows to learn: the model by then, their features and their places."""
+        for at, stop in self._stretches(rows, start):
+            model, done = self._settled(), at
+            for features in model.encoding.chunks(rows.part(0, stop), learn=True, start=at):
+                yield model, features, slice(done, done := done + len(features))
+
+    def _stretches(self, rows: Rows, start: int = 0) -> Iterator[tuple[int, int]]:
+        """Yield the bounds of rows to learn, and take in late columns between them.
+
+        The model may be a new one for each stretch. While there is none, it yields nothing.
+        """
+        if self._model is None or start >= rows.count:
+            return
+        if self._model.encoding.unknown(rows):
+            search, at = late_columns.Search(rows, self._first.columns.keyed), start
+            while places := (found := search.next(self._model.encoding, at))[1]:
+                if (row := found[0]) > start:
+                    yield start, row
+                old = self._model.encoding
+                self._take_wider(old, late_columns.having_seen(self._settled(), rows, row, places))
+                start, at = row, row + 1
+        yield start, rows.count
+
+    def _take_wider(self, old: Encoding, model: M) -> None:
+        """Go on in a model that may have more features than `old`."""
+        if self._pending is not None and model.encoding.width != old.width:
+            self._pending.widen(late_columns.places_of(old, model.encoding), model.encoding.width)
+        if model.encoding is not old or model is not self._model:
+            self._go_on(model)
 
     def _hold(self, rows: Rows, extras: Any, answer: bool) -> tuple[int, Any]:
         """Keep first rows, and settle once there are enough. Return how many, and any answers."""
@@ -163,6 +214,14 @@ class FeatureMiner(Miner, Generic[M]):
 
         return undo
 
+    def _summary(self) -> dict[str, Any]:
+        notes = []
+        if encoding := self._encoding():
+            notes = [f"Column {n!r} {_ADVICE[role]}." for n, role in [*encoding.hints.items()][:3]]
+            if (refused := encoding.stored().refused) is not None:
+                notes.insert(0, late_columns.refusal(refused, self.memory))
+        return super()._summary() | ({"notes": notes} if notes else {})
+
     def _frames(self) -> NDArray[Any]:
         return self._settled().frames() if self._begun else np.empty(0, TRACE)
 
@@ -170,17 +229,19 @@ class FeatureMiner(Miner, Generic[M]):
         if memory == self.memory:
             return
         if self._model is not None:
-            self._go_on(self._settled().resized(memory))
+            model = self._settled().resized(memory)
+            if memory > self.memory and model.encoding.stored().refused is not None:
+                encoding = late_columns.reopened(model.encoding)
+                model = model.with_encoding(encoding, np.arange(encoding.width))
+            self._go_on(model)
             return
         first = self._first.emptied(memory, self._first.columns)
         first.data, first.count = self._first.data, self._first.count
-        if not first.count:
-            first.check_room_when_empty()
-        elif (model := first.settled()) and first.nbytes > memory:
-            self._go_on(model)
-            return
-        first.stand_in.forget()
-        self._first = first
+        if first.count and first.nbytes > memory:
+            self._go_on(first.settled())
+        else:
+            first.check_room()
+            self._first = first
 
     def _merge(self, other: Self) -> None:
         if not other._begun:
@@ -189,10 +250,20 @@ class FeatureMiner(Miner, Generic[M]):
         if self._begun:
             model = self._settled()
         else:
-            encoding = Encoding.restore(theirs.encoding.stored())
+            encoding = Encoding(theirs.encoding.stored())
             model = self._first.model_type.for_first_rows(self.settings, self.memory, encoding, [])
             model.allocated().begin(encoding.of_held([]))
+        old, keyed = model.encoding, self._first.columns.keyed
+        theirs.encoding, mine_lacks, theirs_lack = widening.united(old, theirs.encoding, keyed)
+        model = late_columns.widened(model, mine_lacks) if mine_lacks else model
+        if theirs_lack:
+            try:
+                theirs = late_columns.widened(theirs, theirs_lack)
+            except BudgetError:  # it is only a copy, and may have more room
+                roomy = theirs.resized(theirs.memory + model.memory)
+                theirs = late_columns.widened(roomy, theirs_lack)
         model.absorb(theirs)
+        self._take_wider(old, model)
         self._go_on(model)
 
     def _state(self) -> tuple[Any, Arrays]:
@@ -212,6 +283,14 @@ class FeatureMiner(Miner, Generic[M]):
             return cls._of(first.holding(stored, arrays), None)
         model = make(settings, first.memory, Encoding.restore(stored.encoding))
         return cls._of(first, model.holding(stored.capacity, arrays))
+
+    def _take_one_key(self) -> None:
+        self._first.columns = self._first.columns.with_keyed(True)
+
+    @property
+    def _can_answer(self) -> bool:
+        encoding = self._encoding()
+        return encoding is not None and encoding.features != [widening.NO_COLUMN] and self.rows > 0
 
     @property
     def _reserved(self) -> int:

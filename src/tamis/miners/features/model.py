@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.columns.encoding import Encoding, Features, Stored
-from tamis.columns.scaler import SCALER_ROWS, check_scaler
+from tamis.columns.scaler import COUNT, SCALER_ROWS, check_scaler, seed
 from tamis.core import budget, snapshot
 from tamis.core.buffer import Buffer, allocate
 from tamis.core.errors import BudgetError
@@ -96,6 +96,23 @@ class Model(ABC, Generic[S]):
     def absorb(self, other: Self) -> None:
         """Merge another model into this one."""
 
+    def widen(self, old: Self, places: NDArray[np.int64]) -> None:
+        """Like `refill`, where feature `i` of `old` is now `places[i]`, and the others are new."""
+        self.begin(self.encoding.of_held([]))
+        self.absorb(old)
+
+    def seed_late(self, first: Features) -> None:
+        """Take the first scale of late columns from their first cells. Other cells are missing."""
+        if "scaler" in self.arrays:
+            scaler = self.arrays["scaler"]
+            new = np.isfinite(first[:, : scaler.shape[1]]).any(axis=0) & (scaler[COUNT] == 0)
+            seed(seeded := scaler.copy(), first, each_column=True)
+            scaler[:, new] = seeded[:, new]
+
+    def other_columns(self) -> Sequence[str]:
+        """Return the columns, such as the label's, that a row may carry and that are no feature."""
+        return ()
+
     def check(self) -> None:
         """Refuse loaded arrays that break what the kernels trust."""
         check_control(self.arrays["control"], self.arrays["trace"])
@@ -115,11 +132,11 @@ class Model(ABC, Generic[S]):
 
     def checkpoint(self) -> Undo:
         """Return what puts it back as it is now. Extend it for state outside the buffer."""
-        held = self.capacity, self.buffer, self.arrays
+        held = self.capacity, self.buffer, self.arrays, self.encoding
         data, undo_names = self.buffer.tobytes(), self.encoding.checkpoint()
 
         def undo() -> None:
-            self.capacity, self.buffer, self.arrays = held
+            self.capacity, self.buffer, self.arrays, self.encoding = held
             self.buffer.data[:] = data
             undo_names()
             self.bind()
@@ -198,12 +215,27 @@ class Model(ABC, Generic[S]):
     def take(self, capacity: int, buffer: Buffer, arrays: dict[str, NDArray[Any]]) -> None:
         """Go on in these arrays."""
         self.capacity, self.buffer, self.arrays = capacity, buffer, arrays
+        self.encoding.pass_over(self.other_columns())
         self.bind()
 
     def resized(self, memory: int) -> Self:
         """Return a twin in another budget."""
         twin = replace(self, memory=memory).allocated()
         twin.refill(self)
+        return twin
+
+    def with_encoding(self, encoding: Encoding, places: NDArray[np.int64]) -> Self:
+        """Return this model, or a twin, in an encoding that has its features at `places`."""
+        twin, same = replace(self, encoding=encoding), encoding.width == self.encoding.width
+        fits = same and twin.size(self.capacity) <= self.memory
+        if fits and twin.shapes(self.capacity) == self.shapes(self.capacity):
+            self.encoding = encoding
+            self.take(self.capacity, self.buffer, self.arrays)
+            return self
+        if same:
+            twin.allocated().refill(self)
+        else:
+            twin.allocated().widen(self, places)
         return twin
 
     def holding(self, capacity: int, stored: Arrays) -> Self:

@@ -22,6 +22,7 @@ class Supervised(FeatureMiner[M]):
 
     _record: ClassVar[np.dtype[Any]]
     """How a waiting row was predicted."""
+    _pending: PendingLabels
 
     @property
     def waiting(self) -> int:
@@ -68,12 +69,14 @@ class Supervised(FeatureMiner[M]):
         keys = None if ids is None else id_texts(ids)
         if keys is not None and len(keys) != rows.count:
             raise InputError(f"there are {rows.count:,} rows but {len(keys):,} ids")
-        for at in range(0, max(rows.count, 1), _STEP):
-            stop = min(at + _STEP, rows.count)
-            found, kept = self._predict_next(rows.part(at, stop), keep=keys is not None)
-            answers.append(found)
-            for key, row in zip((keys or [])[at:stop], kept, strict=True):
-                self._pending.add(key, row)
+        learning = keys and self._model is not None
+        for start, end in self._stretches(rows) if learning else [(0, rows.count)]:
+            for at in range(start, max(end, 1), _STEP):
+                stop = min(at + _STEP, end)
+                found, kept = self._predict_next(rows.part(at, stop), keep=keys is not None)
+                answers.append(found)
+                for key, row in zip((keys or [])[at:stop], kept, strict=True):
+                    self._pending.add(key, row)
         return np.concatenate(answers)
 
     def _predict_next(self, rows: Rows, keep: bool) -> tuple[NDArray[Any], list[Pending]]:

@@ -14,6 +14,8 @@ from tamis.core.budget import parse_budget
 from tamis.core.dealt import Arguments, Dealt, Key, plain_key
 from tamis.core.errors import BudgetError, InputError, unknown_name
 from tamis.core.miner import Miner, locked
+from tamis.core.needs import FEATURE_ROLES
+from tamis.core.registry import from_bytes
 from tamis.core.units import format_size, parse_count
 from tamis.miners.per_key import answers, stored
 from tamis.miners.per_key.arguments import are_dicts, as_batch, for_rows
@@ -25,7 +27,6 @@ from tamis.miners.per_key.routing import deal
 DEFAULT_TOTAL = "16MiB"
 _ONE = np.zeros(1, np.int64)
 _NO_CELLS = pa.record_batch({"row": [0]}).select([])
-_FEATURES = ("number", "category")
 
 
 class Settings(NamedTuple):
@@ -99,13 +100,26 @@ class PerKey(Miner):
     @property
     @locked
     def roles(self) -> dict[str, str]:
-        """Each column's role, which is a feature's if any key's miner uses it."""
+        """Each column's role: a feature's if any key uses it, or "mixed" if keys differ."""
         roles: dict[str, str] = {}
         for miner in self.miners():
             for name, role in miner.roles.items():
-                if roles.get(name) != "category" and (name not in roles or role in _FEATURES):
+                if roles.get(name) not in (*FEATURE_ROLES, "mixed"):
                     roles[name] = role
-        return roles
+                elif role in FEATURE_ROLES and role != roles[name]:
+                    roles[name] = "mixed"
+        return {name: role for name, role in roles.items() if role != "unused"}
+
+    @property
+    @locked
+    def optional_columns(self) -> list[str]:
+        needed = [{*each.roles} - {*each.optional_columns} for each in self.miners() if each.rows]
+        return [name for name in self.roles if not all(name in names for names in needed)]
+
+    @property
+    def template(self) -> Any:
+        """A new miner like those of its keys."""
+        return from_bytes(self._roster.template)
 
     @property
     def by(self) -> Key:
@@ -222,6 +236,17 @@ class PerKey(Miner):
     def compact(self) -> None:
         for miner in self.miners():
             miner.compact()
+
+    @locked
+    def changed(self, change: Callable[[Any], Any]) -> Self:
+        """Return a twin in which `change` has replaced each miner, and the template of new ones."""
+        twin = self.copy()
+        roster = twin._roster
+        roster.take_template(change(self.template).to_bytes())
+        for seat in roster.seats.values():
+            seat.miner = change(seat.miner)
+        roster.refit(roster.memory)
+        return twin
 
     def blank(self) -> Self:
         old, twin = self._roster, type(self).__new__(type(self))

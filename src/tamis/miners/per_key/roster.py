@@ -35,17 +35,16 @@ class Roster:
     """Equal shares for `room` keys, and one more for the miner of all other rows, at None."""
 
     def __init__(self, template: bytes, by: Key, memory: int, most_keys: int | None) -> None:
-        self.template, self.by, self.memory, self.most_keys = template, by, memory, most_keys
-        model = from_bytes(template)
+        self.by, self.memory, self.most_keys = by, memory, most_keys
+        self.take_template(template)
+        model = self._new_miner()
         self.kind, self._most_share = model.kind, model.memory
         counted = set(map(fold_name, model._counted_columns))
         self.unused = [name for name in by if fold_name(name) not in counted]
         """The key columns that the miners do not see."""
-        self._fixed = _HEADER_BYTES + len(template) + len(msgspec.json.encode(by))
         self.seat_bytes = _KEY_BYTES + model.object_bytes
         """What a key costs beside its share. It is stored, since releases may differ in it."""
         self.seats: dict[Key | None, Seat] = {None: Seat(model)}
-        self._blank: Any = None
         self.room = self.clock = 0
         self.full = False
         """Whether the shares can be cut no further."""
@@ -64,6 +63,12 @@ class Roster:
     def nbytes(self) -> int:
         held = sum(seat.miner._reserved for seat in self.seats.values())
         return int(self._fixed + self.keys * self.seat_bytes + held)
+
+    def take_template(self, template: bytes) -> None:
+        """Make new keys' miners from this snapshot."""
+        self.template = template
+        self._blank: Any = None
+        self._fixed = _HEADER_BYTES + len(template) + len(msgspec.json.encode(self.by))
 
     def next_sweep(self, after: int = 0) -> int:
         """Return how many rows from now a period ends, at the first end past so many rows."""
@@ -90,7 +95,7 @@ class Roster:
         """Seat a key that first comes at this row. There is room."""
         check_key(key)
         if self._blank is None or self._blank.memory != self.share:
-            self._blank = _resized(from_bytes(self.template), self.share)
+            self._blank = _resized(self._new_miner(), self.share)
         self.seats[key] = Seat(self._blank.copy(), row, row, self.spilled)
 
     def saw(self, keys: list[Key | None], rows: list[int]) -> None:
@@ -126,6 +131,11 @@ class Roster:
                     others.merge(seat.miner)
                     seats = {kept: seat for kept, seat in self.seats.items() if kept != key}
                     self.seats = seats | {None: msgspec.structs.replace(seats[None], miner=others)}
+
+    def _new_miner(self) -> Any:
+        miner = from_bytes(self.template)
+        miner._take_one_key()
+        return miner
 
     @property
     def _period(self) -> int:

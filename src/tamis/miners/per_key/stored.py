@@ -69,6 +69,7 @@ def restore(meta: Any, arrays: snapshot.Arrays) -> Roster:
         roster.seats[seat.key] = Seat(
             miner := from_bytes(model), seat.first, seat.last, seat.partial
         )
+        miner._take_one_key()
         require((shared := shared + miner.memory) <= 2 * roster.memory, "its shares are too large")
     require(None in roster.seats and len(roster.seats) == len(models), "its keys repeat")
     if any(seat.miner.memory != roster.share for seat in roster.seats.values()):

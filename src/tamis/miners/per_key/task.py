@@ -77,7 +77,9 @@ class KeyedTask(Task["PerKey"]):
         return PerKey(miner, by, self.memory or DEFAULT_TOTAL, max_keys=self.max_keys)
 
     def needs(self, miner: PerKey) -> Needs:
-        return _with_keys(self.each.needs(_any_key(miner)), miner)
+        """Columns get no type from the keys so far, since the next key's cells may differ."""
+        needs = self.each.needs(miner.template)
+        return _with_keys(replace(needs, mixed=needs.mixed or miner.infers_roles), miner)
 
     def mine(self, miner: PerKey, batch: pa.RecordBatch) -> Mined:
         task = self.each
@@ -137,9 +139,18 @@ class KeyedTask(Task["PerKey"]):
         other_most = self.max_keys not in (None, miner.settings.max_keys)
         return self.each.conflicts(_any_key(miner)) + ["max_keys"] * other_most
 
+    def adapt(self, miner: PerKey, option: str) -> PerKey:
+        if option in ("by", "max_keys"):
+            return super().adapt(miner, option)
+        return miner.changed(lambda each: self.each.adapt(each, option))
+
     def finish(self, miner: PerKey) -> None:
         for each in [each for each in miner.miners() if each.rows] or [miner.others]:
             self.each.finish(each)
+        if miner.rows and miner.infers_roles and not any(e._can_answer for e in miner.miners()):
+            raise InputError(
+                "no key has a column that is a feature; name the ones to use with --columns"
+            )
 
     @property
     def sieving(self) -> Literal["never"]:
@@ -182,7 +193,8 @@ class KeyedTask(Task["PerKey"]):
 
     def predictor(self, miner: PerKey) -> tuple[Needs, Predictor]:
         answer_of = cache(lambda each: self.each.predictor(each)[1])
-        busiest, needs = max(miner.miners(), key=lambda each: each.rows), self.needs(miner)
+        busiest = max(miner.miners(), key=lambda each: (each._can_answer, each.rows))
+        needs = _with_keys(self.each.needs(_any_key(miner)), miner)
         used = {*needs.numbers, *needs.texts}
         optional = self.each.predictor(busiest)[0].optional
         needs = replace(needs, optional=[*needs.optional, *(n for n in optional if n not in used)])
@@ -225,8 +237,13 @@ def _each_key(
 
 
 def _any_key(miner: PerKey) -> Any:
-    """Return what a task asks of a miner before it reads: settings and roles."""
-    return SimpleNamespace(settings=miner.settings.each, roles=miner.roles)
+    """Return what stands for a key's miner, where a task asks only about its columns."""
+    roles, each = miner.roles, miner.template
+    if not roles:
+        return each
+    return SimpleNamespace(
+        settings=each.settings, roles=roles, optional_columns=miner.optional_columns
+    )
 
 
 def _with_keys(needs: Needs, miner: PerKey) -> Needs:

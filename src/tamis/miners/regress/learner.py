@@ -62,6 +62,9 @@ class Learner(Model[Settings]):
     def frames(self) -> NDArray[Any]:
         return scores.frames(self.arrays["scores"], self.capacity)
 
+    def other_columns(self) -> list[str]:
+        return [] if self.settings.target is None else [self.settings.target]
+
     def begin(self, first: Features) -> None:
         arrays, features = self.arrays, self.encoding.width
         scaler.seed(arrays["scaler"], first, each_column=True)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import frozen
+from tamis.columns.encoding import NewColumns
 from tamis.columns.rows import Rows
 from tamis.core.budget import fields_of, parse_budget, require
 from tamis.core.errors import InputError
@@ -97,7 +98,11 @@ class Regressor(Supervised[Learner]):
             if (model := self._model) is None or not isinstance(target, float):
                 self._take_one(row, target)
                 return
-            model.one_target[0], features = target, model.encoding.one(row, True)
+            try:
+                model.one_target[0], features = target, model.encoding.one(row, True)
+            except NewColumns:
+                self._take_one(row, target)
+                return
             _run_one(model.buffer, features, model.one_target_frozen, model.one_answer, LEARN)
             self._pending.clock += 1
 
@@ -257,10 +262,8 @@ class Regressor(Supervised[Learner]):
             if not math.isnan(target := float(targets[at])):
                 self._hold(rows.part(at, at + 1), [[target, float(answers[at, PREDICTION])]], False)
             at += 1
-        if (model := self._model) is not None:
-            for features in model.encoding.chunks(rows, learn=True, start=at):
-                part = slice(at, at := at + len(features))
-                model.learn_late(features, targets[part], answers[part])
+        for model, features, part in self._encoded(rows, at):
+            model.learn_late(features, targets[part], answers[part])
 
     # The contract
 

@@ -85,9 +85,8 @@ class RegressTask(FeatureTask["Regressor"]):
     def predictor(self, miner: Regressor) -> tuple[Needs, Predictor]:
         target = [miner.settings.target] if miner.settings.target else []
         needs = self.feature_needs(miner, verbatim=target)
-        features = [name for name in miner.roles if name in (*needs.numbers, *needs.texts)]
         needs = replace(needs, optional=[*needs.optional, *target])
-        return needs, lambda batch: miner.predict_table(batch.select(features))
+        return needs, lambda batch: miner.predict_table(self.features_of(miner, batch))
 
     def measures(self, result: Result) -> list[Measure]:
         if not result["scored"]:
