@@ -34,7 +34,7 @@ def main():
     from tamis import TamisError, jit
 
     targets = {}
-    for module in ("models", "jobs", "resuming", "queries", "wire"):
+    for module in ("models", "jobs", "resuming", "queries", "reading", "wire"):
         targets |= import_module(f"tests.fuzz.{module}").TARGETS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*", default=list(targets), help=", ".join(targets))

@@ -8,10 +8,11 @@ import sys
 import threading
 from datetime import UTC, datetime
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
-from tamis import InputError
+from tamis import FrequentItems, InputError
 from tamis.cli.reading import Reading, reading
 from tamis.cli.writing import writing
 from tamis.sources import Needs
@@ -140,6 +141,26 @@ def test_rows_that_a_miner_all_rejects_are_an_error(run, tmp_path):
     done = run("frequent", tmp_path / "empty.csv", "--item", "door")
     assert (done.status, done.out) == (2, "")
     assert "column 'door' is empty in every row" in done.err
+
+
+@pytest.mark.parametrize(
+    ("top", "start", "mark"), [("items", "", ";"), ("items", "", ","), ("n,items", "1,", ";")]
+)
+def test_the_separator_of_baskets_is_not_the_delimiter(saved, run, top, start, mark):
+    baskets = "".join(f"{start}{mark.join(items)}\n" for items in ["ab", "abc", "b", "cdae"] * 9)
+    flags = ["--item", "items", "--baskets", "--separator", mark, "--json"]
+    result = run("frequent", saved(f"{top}\n{baskets}"), *flags).json()
+    assert (result["rows"], result["rejected"]) == (36, 0)
+
+
+def test_an_iterator_of_tables_is_read(saved):
+    path = saved("a,b\n" + "".join(f"{row % 7},{row % 3}.5\n" for row in range(1000)))
+    for make, given in ((FrequentItems, {"weights": "b"}),):
+        chunked, whole = make(), make()
+        with pd.read_csv(path, chunksize=300) as chunks:
+            chunked.update(chunks, **given)
+        whole.update(pd.read_csv(path), **given)
+        assert chunked.to_bytes() == whole.to_bytes()
 
 
 def test_columns_that_come_late_do_not_shift_a_written_table(tmp_path, capfd):

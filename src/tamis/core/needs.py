@@ -51,6 +51,8 @@ class Needs:
     """Times that are numbers are used as they stand, and not as moments."""
     timezone: str | None = None
     """The zone of times that have none, unless the reader is told another."""
+    separator: str | None = None
+    """What stands between the items of one cell, and so is no delimiter unless a header has it."""
     lines: bool = False
     """Read text as plain lines, into the one column `line`."""
 

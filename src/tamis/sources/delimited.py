@@ -91,24 +91,27 @@ class DelimitedSplitter(Splitter):
             fitting = (name for name, form in forms.items() if form.decimal_mark in (None, mark))
             types |= {str(self._chosen[name]): forms[name].type for name in fitting}
         tidy = self._padded(self.tidy(block))
-        try:
-            table = csv.read_csv(
-                pa.BufferReader(tidy.data),
-                csv.ReadOptions(column_names=self._keys, **tidy.arrow_options(self.width)),
-                self._parsing(),
-                csv.ConvertOptions(
-                    column_types=types,
-                    include_columns=self._wanted,
-                    null_values=sorted(MISSING_NUMBERS),
-                    decimal_point=mark,
-                    check_utf8=False,
-                ),
+        is_text_only = set(types.values()) == {pa.string()}
+        converting = (
+            self._as_text
+            if is_text_only
+            else csv.ConvertOptions(
+                column_types=types,
+                include_columns=self._wanted,
+                null_values=sorted(MISSING_NUMBERS),
+                decimal_point=mark,
+                check_utf8=False,
             )
+        )
+        reading = csv.ReadOptions(column_names=self._keys, **tidy.arrow_options(self.width))
+        try:
+            table = csv.read_csv(pa.BufferReader(tidy.data), reading, self._parsing(), converting)
         except pa.ArrowInvalid:
             return None
         if len(table) != len(block) or _closed_by_arrow(table[-1]):
             return None
-        found = {key: without_empty(whole(table[key])) for key in self._wanted}
+        found = {key: whole(table[key]) for key in self._wanted}
+        found = found if is_text_only else {key: without_empty(found[key]) for key in found}
         if self._filled(found[self._wanted[0]], tidy, np.arange(len(table)), {}) is not None:
             return None
         return Cells({name: found[str(at)] for name, at in self._chosen.items()}, block.reject)
@@ -244,7 +247,7 @@ class DelimitedSplitter(Splitter):
 def _closed_by_arrow(last: pa.ChunkedArray) -> bool:
     """Tell whether a quote was open where Arrow cut its input, which it takes as closed there."""
     ends = (chunk[-1].as_py() for chunk in last.chunks if len(chunk))
-    return is_text(last.type) and any(end.endswith("\n") for end in ends)
+    return is_text(last.type) and any(end and end.endswith("\n") for end in ends)
 
 
 def _first_lines(count: int, scan: Scan) -> NDArray[np.int64]:
@@ -256,6 +259,9 @@ def open_delimited(head: Block, needs: Needs, options: ReadOptions) -> Delimited
     """Find the dialect and the header in a file's first lines."""
     dialect = find_dialect(head, options.delimiter_mark)
     rows = _first_rows(head, dialect)
+    if options.delimiter is None and _parts_items(dialect, rows, needs):
+        dialect = find_dialect(head, None, but=dialect.delimiter)
+        rows = _first_rows(head, dialect)
     one_column = options.delimiter is None and options.header is not False
     if one_column := one_column and _is_one_column(head, rows):
         dialect = replace(dialect, delimiter=";")
@@ -305,6 +311,16 @@ def _first_rows(head: Block, dialect: Dialect) -> list[Row]:
             rows.append(Row(start, end, cells))
         start = end
     return rows
+
+
+def _parts_items(dialect: Dialect, rows: list[Row], needs: Needs) -> bool:
+    """Tell whether a delimiter is rather what stands between the items of the job's column."""
+    if dialect.delimiter != needs.separator:
+        return False
+    named = set(map(fold_name, needs.named))
+    if any(re.fullmatch(r"x\d+", name) for name in named):
+        return named == {"x0"} and not any(needs.separator in row.cells[0] for row in rows)
+    return not any(len(row.cells) > 1 and named & set(map(fold_name, row.cells)) for row in rows)
 
 
 def _is_one_column(head: Block, rows: list[Row]) -> bool:

@@ -6,6 +6,7 @@ from itertools import dropwhile
 
 from tamis.sources.blocks import Block
 
+_ABSENT = "\x1f"  # the delimiter of a table with one column, whatever that holds
 _SNIFFED_LINES = 30
 _SNIFFED_BYTES = 8000
 _FIELDS = re.compile(rb"^#fields:?([ \t])[^,;\n]*$", re.IGNORECASE | re.MULTILINE)
@@ -66,8 +67,8 @@ class Dialect:
         return data
 
 
-def find_dialect(head: Block, delimiter: str | None) -> Dialect:
-    """Ask CleverCSV for the dialect of a file's first lines."""
+def find_dialect(head: Block, delimiter: str | None, but: str = "") -> Dialect:
+    """Ask CleverCSV for the dialect of a file's first lines, with any delimiter `but` one."""
     from clevercsv import Sniffer
 
     lines = _sniffed_lines(head)
@@ -76,11 +77,12 @@ def find_dialect(head: Block, delimiter: str | None) -> Dialect:
     if delimiter is None and (hint := _FIELDS.search(head.data)):
         delimiter = hint[1].decode()
     text = "\n".join(lines) + "\n"
-    found = Sniffer().sniff(text, delimiters=delimiter or ",;\t|") if lines else None
+    usual = ",;\t|".replace(but, "")
+    found = Sniffer().sniff(text, delimiters=delimiter or usual) if lines else None
     delimiter = delimiter or (found and found.delimiter)
     if not delimiter:
         numeric = sum(map(_is_aligned, lines))
-        delimiter = " " if 2 * numeric > len(lines) else ","
+        delimiter = _ABSENT if but else " " if 2 * numeric > len(lines) else ","
     quote = '"'
     if found and found.quotechar == "'" and '"' not in text:
         quote = "'"

@@ -19,8 +19,9 @@ _WEB_LOG = (
     r"^(?:(?P<host>\S*[^\s,]) )??(?P<client>[^\s,]+)(?:, \S+)* (?P<identity>\S+) (?P<user>\S+) "
     r'\[(?P<time>[^\]]+)\] "(?P<request>(?P<method>[A-Z]+) (?P<path>(?:[^"\\ ]|\\.)+)'
     rf'(?: (?P<protocol>HTTP/[\d.]+))?|{_TEXT})" (?P<status>\d\d\d|-) (?P<bytes>\d+|-)'
-    rf'(?: "(?P<referrer>{_TEXT})" "(?P<agent>{_TEXT})")?(?:\s|$)'
+    r"(?:\s|$)"
 )
+_COMBINED = rf'(?:"(?P<referrer>{_TEXT})" "(?P<agent>{_TEXT})")?'
 _SELDOM_USED = ("host", "identity", "request")
 # The names that the fields have when a line is split at its spaces.
 _POSITIONS = {
@@ -53,7 +54,7 @@ class LogSplitter(Splitter):
     few_lines = 1 << 19
 
     def __init__(self, pattern: str | None) -> None:
-        self._is_web, self._pattern = pattern is None, pattern or _WEB_LOG
+        self._is_web, self._pattern = pattern is None, pattern or _WEB_LOG + _COMBINED
         self._groups = [hit[2] for hit in _GROUP.finditer(self._pattern) if hit[2]]
         if not self._groups or len(set(self._groups)) < len(self._groups):
             raise InputError(
@@ -104,4 +105,6 @@ class LogSplitter(Splitter):
         def opening(hit: re.Match[str]) -> str:
             return hit[0] if not hit[1] else f"(?P<{hit[2]}>" if hit[2] in groups else "(?:"
 
-        return _GROUP.sub(opening, self._pattern)
+        # A web log's last two fields are most of its bytes, and so of the time that a match takes.
+        is_short = self._is_web and {"referrer", "agent"}.isdisjoint(groups)
+        return _GROUP.sub(opening, _WEB_LOG if is_short else self._pattern)

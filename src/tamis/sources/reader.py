@@ -231,7 +231,7 @@ class Reader:
         if not self.rejected:
             return InputError(f"there are no rows in {names}")
         cause = self.tally.cause(self.rejected)
-        return InputError(f"there is no usable row: {self.rejected:,} rejected; {cause}")
+        return InputError(f"there is no usable row in {names}: {self.rejected:,} rejected; {cause}")
 
 
 def read(

@@ -99,6 +99,7 @@ class FrequentTask(Task["FrequentItems"]):
             times=[self.time] if self.time else [],
             filled=weights + ([] if settings.baskets or len(items) > 1 else items),
             non_negative=weights,
+            separator=self.separator if settings.baskets and len(items) == 1 else None,
             timezone=settings.timezone,
             lines=not settings.item,
         )

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import is_text
+from tamis.columns.chunks import in_parts
 from tamis.columns.numbers import to_numbers
 from tamis.columns.tables import find_column, to_column, to_table
 from tamis.columns.times import NO_TIME, to_nanos
@@ -45,6 +46,15 @@ _NO_EXTRAS = Extras()
 def count_batch(sketch: Sketch, values: Any, time: Any, weights: Any, skip_long: bool) -> Sketch:
     """Count a batch. Return the model, which may be a new one."""
     settings = sketch.settings
+    if hasattr(values, "__next__"):
+        parts = in_parts(values, time, weights)
+        if isinstance(parts, list):
+            values = parts[0]
+        else:  # they go to a twin, since a later table may be refused
+            sketch = sketch.copy()
+            for table in parts:
+                sketch = count_batch(sketch, table, time, weights, skip_long)
+            return sketch
     if time is None and weights is None and _is_long_list_of_text(values, sketch):
         # Parts are encoded within the cache. They go to a twin, since a later one may be refused.
         sketch = sketch.copy()
@@ -179,8 +189,6 @@ def split_columns(
     settings: Settings, values: Any, time: Any, weights: Any
 ) -> tuple[Columns, Any, Any]:
     """Take the item's columns from a table, and the times and weights that are given by name."""
-    if hasattr(values, "__next__") and not hasattr(values, "__arrow_c_stream__"):
-        values = list(values)
     of_lists = settings.baskets and isinstance(values, list | tuple | np.ndarray)
     if of_lists and not (len(values) and isinstance(values[0], Mapping)):
         return {"x0": values}, time, weights
