@@ -1,5 +1,6 @@
 """The clusterer beside scikit-learn and River."""
 
+import time
 from functools import partial
 from pathlib import Path
 
@@ -7,7 +8,9 @@ import numpy as np
 import pyarrow.parquet as pq
 from river import cluster as river
 from sklearn.cluster import KMeans, MiniBatchKMeans
-from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.datasets import make_blobs, make_classification
+from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin_min, silhouette_score
+from sklearn.preprocessing import scale
 
 import tamis
 from benchmarks.classify_peers import as_dicts
@@ -71,6 +74,89 @@ def quality(data):
         rows.append([Path(name).name, k, *map(" / ".join, pairs)])
     header = ["data", "k", "64 KiB (1.03)", "8 KiB (1.10)", "MiniBatchKMeans", "k found"]
     table("Squared error over `KMeans(n_init=10)`, shuffled / sorted", header, rows)
+
+
+def labelled(path, rows=slice(None)):
+    frame = pq.read_table(path).to_pandas()[rows]
+    labels = frame.pop("label").to_numpy()
+    return frame.to_numpy(float), labels
+
+
+def some_classes(X, y, random):
+    for count in (3, 4, 5, 6):
+        kept = np.isin(y, random.choice(np.unique(y), count, replace=False))
+        yield X[kept][:1500], y[kept][:1500]
+
+
+def generated(random):
+    for seed in range(100, 110):
+        k, width = random.integers(2, 13), random.choice([2, 3, 5, 10, 20])
+        rows, spreads = random.choice([200, 600, 2500]), random.uniform(0.5, 1, k) * width**0.5
+        yield make_blobs(rows, width, centers=k, cluster_std=spreads, random_state=seed)
+        shape = {"n_informative": width + 3, "n_classes": k, "n_clusters_per_class": 1}
+        yield make_classification(rows, width + 5, class_sep=2, random_state=seed, **shape)
+
+
+def best_silhouette(X):
+    trials = (KMeans(k, n_init=2, random_state=0).fit_predict(X) for k in range(2, 17))
+    return max(trials, key=partial(silhouette_score, X, sample_size=1000, random_state=0))
+
+
+def finding_k(data):
+    random, pens = np.random.default_rng(100), data / "classify/pendigits.parquet"
+    tables = [labelled(path) for path in sorted(data.glob("cluster/tables/*.parquet"))]
+    sets = {
+        "real, used in choosing the rule": [*tables, labelled(pens, slice(4000))],
+        "a few classes of pendigits' later rows, and of outdoor": [
+            *some_classes(*labelled(pens, slice(4000, None)), random),
+            *some_classes(*labelled(data / "classify/outdoor.parquet"), random),
+        ],
+        "generated": list(generated(random)),
+    }
+
+    def indices(X, y):
+        answers = mined(X).predict(X), best_silhouette(X), mined(X).predict(X, len(set(y)))
+        return [adjusted_rand_score(y, labels) for labels in answers]
+
+    rows = (
+        [name, len(each), *np.mean([indices(scale(X), y) for X, y in each], axis=0).tolist()]
+        for name, each in sets.items()
+    )
+    header = ["tables", "count", "tamis", "KMeans, best silhouette", "tamis, told k"]
+    table("Finding k: mean adjusted Rand index", header, rows)
+
+
+def alternating(learn, predict, X, size):
+    for start in range(0, len(X), size):
+        learn(X[start : start + size])
+        predict(X[start : start + size])
+
+
+def small_updates(data):
+    def ours(first, rest, size):
+        clusterer = first.copy()
+        alternating(clusterer.update, clusterer.predict, rest, size)
+
+    pens = labelled(data / "classify/pendigits.parquet")[0]
+    streams = {
+        "20 groups, after 20,000 rows": (groups(30_000, 10), 20_000),
+        "pendigits, after 6,000 rows": (pens, 6000),
+        "20 groups, from the start": (groups(10_000, 10), 100),
+    }
+    rows = []
+    for name, (X, start) in streams.items():
+        peer = MiniBatchKMeans(GROUPS, n_init=1, compute_labels=False, random_state=0)
+        peer.partial_fit(X[:start])
+        rows.append([name])
+        for size in (10, 100):
+            contenders = {
+                "tamis": partial(ours, mined(X[:start]), X[start:], size),
+                "peer": partial(alternating, peer.partial_fit, peer.predict, X[start:], size),
+            }
+            seconds = race(contenders, repeats=1, clock=time.process_time)
+            rows[-1].append(ratio(seconds["peer"] / seconds["tamis"], 1))
+    header = ["stream", "10 rows at a time", "100 rows at a time"]
+    table("`predict` after each `update`, to MiniBatchKMeans", header, rows)
 
 
 def batch_speed(X):
@@ -143,4 +229,4 @@ def long_stream(_):
     table("A long stream of 4 features", header, rows)
 
 
-PARTS = [quality, speed, long_stream]
+PARTS = [quality, finding_k, speed, small_updates, long_stream]

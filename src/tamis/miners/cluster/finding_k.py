@@ -47,10 +47,12 @@ def find_clusters(centres: Centres, tree: Tree) -> Centres:
         return _real(centres, cut(centres, tree, min(2, max(int(centres.weights.sum() / 2), 1))))
     previous = len(set(centres.owners[centres.owners >= 0].tolist()))
     knee = _knee(centres, tree, previous)
-    labels = None if tree.is_sharp(knee) else groups_by_column(gappy)
+    if (sharp := tree.is_sharp(knee)) and centres.size >= _CENTRES_A_PIECE * knee:
+        return _real(centres, cut(centres, tree, knee))
+    labels = None if sharp else groups_by_column(gappy)
     if labels is not None and (groups := _if_convex(centres, labels, plain=True)):
         return groups
-    if knee > 3 * LANES // 4 or tree.is_sharp(knee):
+    if knee > 3 * LANES // 4 or sharp:
         sure = knee if tree.step_at(knee) > _SURE_STEP else 0
         return _between_gaps(centres, tree, sure) or _real(centres, _near(centres, tree, knee))
     trials = try_each_k(centres, tree, min(most, LANES))

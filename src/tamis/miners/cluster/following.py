@@ -1,9 +1,9 @@
 """Bringing known clusters up to date, which takes a tenth of the time of a search for them.
 
 A search at an integration notes what it found in the model's state. Its clusters are followed
-only if they were clear or had held since the search before, and only while the stream is much as
-it was then. Both reads and integrations decide that from the state alone, so no answer depends on
-what was read earlier.
+only if they were clear, rested on many rows or had held since the search before, and only while
+the stream is much as it was then. Both reads and integrations decide that from the state alone, so
+no answer depends on what was read earlier.
 """
 
 import math
@@ -20,7 +20,9 @@ from tamis.miners.cluster.spikes import far_groups
 from tamis.miners.cluster.tracking import Tracked
 
 _SLACK = 0.06  # of the squared error, and of each column's scale
+_WIDER = 1.25
 _ROWS_A_CLUSTER = 100
+_RESOLVED = 16
 _CLEAR_GROWTH = 32
 _MOST_FOLLOWED = 2**20
 
@@ -35,12 +37,18 @@ def note_search(
 ) -> None:
     """Note what a search found, for `follow` to compare with."""
     k = macro.found.clusters.size
-    clear = macro.tree is not None and macro.tree.is_sharp(k)
-    trusted = clear or thorough or not macro.tracked.events
+    held = not macro.tracked.events
+    # With many rows to a centre, further rows show no more of the same clusters.
+    rows_a_centre = macro.bulk.weights.sum() / max(macro.bulk.size, 1)
+    resolved = rows_a_centre > (_RESOLVED if held else 4 * _RESOLVED)
+    clear = resolved or (macro.tree is not None and macro.tree.is_sharp(k))
+    trusted = clear or thorough or held
     state["trusted"], state["blur"] = k * trusted, macro.found.blur
     state["next_search"] = rows + clear * min(_CLEAR_GROWTH * rows, _MOST_FOLLOWED)
     if k:
-        state["error"], state["strays"] = _fit_of(macro.bulk, macro.found, macro.spikes)
+        state["error"], state["widest"], state["strays"] = _fit_of(
+            macro.bulk, macro.found, macro.spikes
+        )
         state["log_scale"] = _log_scale(scaler)
 
 
@@ -69,22 +77,24 @@ def follow(parts: Sorted, scaler: Scaler, k: int | None, state: Any) -> MacroClu
         found = around_means(bulk, lloyd(bulk, clusters.points).labels, float(state["blur"]))
     weights, total = found.clusters.weights, bulk.weights.sum() + spikes.weights.sum()
     least = NEGLIGIBLE * total / count
-    error, strays = _fit_of(bulk, found, spikes)
+    error, widest, strays = _fit_of(bulk, found, spikes)
     if (
         len(weights) != count
         or (k is None and weights.min() < least)
         or not abs(error - state["error"]) <= _SLACK * state["error"]
+        or widest > _WIDER * state["widest"]
         or (strays - state["strays"]) * total > max(least, 2)
     ):
         return None
     return MacroClusters(bulk, used, None, found, Tracked(ids, [], int(state["next_id"])), spikes)
 
 
-def _fit_of(bulk: Centres, found: Partition, spikes: Centres) -> tuple[float, float]:
-    """Return the mean squared radius, and the share of the rows that are in no cluster."""
+def _fit_of(bulk: Centres, found: Partition, spikes: Centres) -> tuple[float, ...]:
+    """Return the mean and the largest squared radius, and the share of rows in no cluster."""
     weights = found.clusters.weights
     inside, total = weights.sum(), bulk.weights.sum() + spikes.weights.sum()
-    return min(weights @ found.clusters.spreads / inside, 1e35) + 1e-9, 1 - inside / total
+    spreads = np.minimum(found.clusters.spreads, 1e35) + 1e-9
+    return weights @ spreads / inside, spreads.max(), 1 - inside / total
 
 
 def _log_scale(scaler: Scaler) -> float:

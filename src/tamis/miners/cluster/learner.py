@@ -83,7 +83,8 @@ class Learner(Model[Settings]):
     @property
     def spare_bytes(self) -> int:
         """The room for about 64 single rows or more, within a sixteenth of the budget."""
-        return max(min(self.memory // 16, 64 * 8 * max(self.encoding.width, FEW_COLUMNS)) - 24, 0)
+        room = min(self.memory // 16, 64 * 8 * max(self.encoding.width, FEW_COLUMNS))
+        return max(room - state.FOLLOWING_BYTES, 0)  # so that a full model of 0.1.0 still fits
 
     def size(self, capacity: int) -> int:
         return super().size(capacity) + self.spare_bytes
@@ -192,7 +193,7 @@ class Learner(Model[Settings]):
             newborn = arrays["tallies"]["weight"][own["kept"] : own["count"]].sum()
             steady = bool(newborn < _CHANGING * (control["rows"] - own["rows_before_interval"]))
             settle(self.buffer, self.settings.scale, False)
-            self._integrate(self.centres(), steady, quiet=steady or not own["kept"])
+            self._integrate(self.centres(), steady)
             # A changing stream keeps its interval, until it has under a quarter of the rows for
             # the quarter of the memory that an integration frees.
             overdue = control["interval"] < control["rows"] / 4
@@ -201,18 +202,18 @@ class Learner(Model[Settings]):
             settle(self.buffer, self.settings.scale, True)
         self._await_frame()
 
-    def _integrate(self, centres: Centres, steady: bool = False, quiet: bool = False) -> None:
+    def _integrate(self, centres: Centres, steady: bool = False) -> None:
         """Track the clusters of these centres, merge them to make room, and hold the result.
 
-        While a young stream is `quiet`, tracking waits, and merged centres keep their age.
+        While a stream is young, tracking waits, and merged centres keep their age.
         """
         own, rows, settings = self.own, int(self.control["rows"]), self.settings
         parts, k = sort_out(with_guesses(centres), self.scaler), 1
         young = not own["next_id"] and rows * self.capacity < _YOUNG
-        if quiet and young and not (settings.half_life or settings.interval):
+        if young and not (settings.half_life or settings.interval):
             bulk, spikes, tree = parts.bulk, parts.far, None
         else:
-            macro = self._track(parts, quiet)
+            macro = self._track(parts, steady)
             owners = np.append(macro.tracked.ids, NO_OWNER)[macro.found.labels]
             bulk, tree = macro.bulk._replace(owners=owners), macro.tree
             spikes = macro.spikes._replace(owners=np.full(macro.spikes.size, NO_OWNER))
@@ -230,10 +231,10 @@ class Learner(Model[Settings]):
             widest_first = (cuts.cumsum() - 1)[tree.widest_first[: bulk.size - 1]]
             own["stride"] = place_anchors(anchors, bulk, widest_first, k * steady)
 
-    def _track(self, parts: Sorted, quiet: bool) -> MacroClusters:
+    def _track(self, parts: Sorted, steady: bool) -> MacroClusters:
         """Follow the clusters, or search for them if that is due, and log what has changed."""
         own, rows, k = self.own, int(self.control["rows"]), self.settings.k
-        followed = quiet and rows < own["next_search"] and not self.settings.half_life
+        followed = steady and rows < own["next_search"] and not self.settings.half_life
         if followed and (macro := follow(parts, self.scaler, k, own)):
             return macro
         thorough = k is not None and parts.bulk.weights.sum() >= rows_to_trust(k)
@@ -379,7 +380,7 @@ class Learner(Model[Settings]):
         if centres.size < own["limit"]:
             self.hold(centres)
         else:
-            self._integrate(centres, quiet=True)
+            self._integrate(centres)
 
     def _set_limits(self) -> None:
         self.own["limit"], self.own["vector"] = state.limits(self.capacity, self.settings)

@@ -42,11 +42,13 @@ STATE = np.dtype(
         # The clusters when they were last searched for; see following.py.
         ("next_search", "<i8"),  # until this row count, integrations follow them too
         ("trusted", "<i4"),  # how many there were, or 0 if they are not to be followed
-        ("error", "<f4"),
-        ("strays", "<f4"),
+        ("error", "<f4"),  # the mean squared radius
+        ("widest", "<f4"),  # the largest
+        ("strays", "<f4"),  # the share of the rows in no cluster
         ("log_scale", "<f4"),
     ]
 )
+FOLLOWING_BYTES = 28  # the end of the state, from `next_search`
 # `spread` is the mean squared distance of a centre's rows from it; `owner` is a cluster's id.
 TALLY = np.dtype([("weight", "<f8"), ("spread", "<f4"), ("owner", "<i4")])
 EVENT = np.dtype([("rows", "<i8"), ("kind", "u1"), ("cluster", "<i4"), ("other", "<i4")])
@@ -112,7 +114,7 @@ def upgraded(stored: Arrays, columns: NDArray[np.int64]) -> Arrays:
 
     Release 0.1.0 had a shorter state, and -0.0 for a cell that none of a centre's rows had.
     """
-    if stored["state"].itemsize != STATE.fields["next_search"][1]:  # type: ignore[index]
+    if stored["state"].itemsize != STATE.itemsize - FOLLOWING_BYTES:
         return stored
     state = np.frombuffer(stored["state"].tobytes().ljust(STATE.itemsize, b"\0"), STATE)
     points = from_blocks(stored["centres"], len(stored["tallies"]))[:, columns]
