@@ -89,7 +89,7 @@ def some_classes(X, y, random):
 
 
 def generated(random):
-    for seed in range(100, 110):
+    for seed in range(200, 210):
         k, width = random.integers(2, 13), random.choice([2, 3, 5, 10, 20])
         rows, spreads = random.choice([200, 600, 2500]), random.uniform(0.5, 1, k) * width**0.5
         yield make_blobs(rows, width, centers=k, cluster_std=spreads, random_state=seed)
@@ -103,7 +103,7 @@ def best_silhouette(X):
 
 
 def finding_k(data):
-    random, pens = np.random.default_rng(100), data / "classify/pendigits.parquet"
+    random, pens = np.random.default_rng(200), data / "classify/pendigits.parquet"
     tables = [labelled(path) for path in sorted(data.glob("cluster/tables/*.parquet"))]
     sets = {
         "real, used in choosing the rule": [*tables, labelled(pens, slice(4000))],

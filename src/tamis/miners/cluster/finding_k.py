@@ -11,7 +11,7 @@ from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.kmeans import Fit, cut, lloyd
 from tamis.miners.cluster.one_column import groups_by_column
 from tamis.miners.cluster.outliers import NOISY, are_real
-from tamis.miners.cluster.separation import is_plain, join_touching, separations
+from tamis.miners.cluster.separation import by_chance, is_plain, join_touching, separations
 from tamis.miners.cluster.silhouette import Trials, try_each_k
 from tamis.miners.cluster.ward import Tree
 
@@ -24,6 +24,7 @@ _SURE_STEP = 1.8
 _FALL = 1.5
 _HALF_TO_DOUBLE = np.array([[0.5], [1], [2]])
 _PIECES = 24
+_ROWS_A_CLUSTER = 10
 _CENTRES_A_PIECE = 12
 _LOYALTY = 1.02
 _LOYALTY_UNCLEAR = 1.08
@@ -55,13 +56,14 @@ def find_clusters(centres: Centres, tree: Tree) -> Centres:
     if knee > 3 * LANES // 4 or sharp:
         sure = knee if tree.step_at(knee) > _SURE_STEP else 0
         return _between_gaps(centres, tree, sure) or _real(centres, _near(centres, tree, knee))
-    trials = try_each_k(centres, tree, min(most, LANES))
+    affordable = max(int(centres.weights.sum() / _ROWS_A_CLUSTER), knee, 3)
+    trials = try_each_k(centres, tree, min(most, affordable, LANES))
     scores, apart = _scores(trials), _have_valleys(centres, trials)
     scores[previous - 2 : previous - 1] *= _LOYALTY_UNCLEAR if previous > 1 else 1
-    if not apart[scores.argmax()]:
+    if not apart[best := int(scores.argmax())]:
         if groups := _between_gaps(centres, tree, 0, plain=True):
             return groups
-        if is_plain(centres):
+        if is_plain(centres, best + 2, trials.separations[best]):
             if not apart.any():
                 return centres.pooled(np.zeros(centres.size, np.int64))
             scores[~apart] = -np.inf
@@ -148,9 +150,8 @@ def _have_valleys(centres: Centres, trials: Trials) -> NDArray[np.bool_]:
 
 
 def _least_valley(centres: Centres, k: Any) -> Any:
-    """Return the separation that k-means does not reach by chance. Few rows let it go farther."""
-    count = min(centres.weights.sum(), 4 * centres.size)
-    return _EVEN + 0.04 + _CHANCE * np.sqrt(k * centres.points.shape[1] / count)
+    """Return the separation that k-means does not reach by chance."""
+    return _EVEN + 0.04 + _CHANCE * by_chance(centres, k)
 
 
 def _between_gaps(centres: Centres, tree: Tree, k: int, plain: bool = False) -> Centres | None:

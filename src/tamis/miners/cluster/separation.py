@@ -4,6 +4,8 @@ The separation of two pieces is the distance between their means over their stan
 along that line. The halves of a bell are 2.65 apart, and those of an even spread 3.46.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,7 +14,7 @@ from tamis.miners.cluster.centres import Centres, Labels
 THINNEST = 1 / 3
 """Centres are thinnest across a gap: this is their spread there, over that in any direction."""
 
-_ONE_BELL = 2.85
+_HALVES, _ONE_BELL, _BELL_PIECES = 2.65, 2.85, 3.3
 _SKEWED = 0.3
 _CENTRES_A_COLUMN = 2
 _TOUCHING = 3.8
@@ -39,11 +41,17 @@ def are_unrelated(centres: Centres, scores: NDArray[np.float64]) -> bool:
     return bool(squares * count < pairs + 5 * np.sqrt(2 * pairs) + 5)
 
 
-def is_plain(centres: Centres) -> bool:
-    """Tell whether rows are one bell, or columns that have nothing to do with each other."""
+def is_plain(centres: Centres, k: int = 2, apart: float = 0) -> bool:
+    """Tell whether rows are one bell, or columns that have nothing to do with each other.
+
+    They are no bell if k-means can make k pieces of them that are all this far `apart`.
+    """
     scores, columns = standard_scores(centres)
     if not len(columns) or are_unrelated(centres, scores):
         return True
+    # In few columns, the pieces of a bell are more like those of an even spread.
+    if apart > max(_BELL_PIECES, _HALVES + (1.6 + 8 / len(columns)) * by_chance(centres, k)):
+        return False
     total = centres.weights.sum()
     shares, noise = centres.weights / total, 1 / np.sqrt(total)
     if np.abs(shares @ (scores * scores * scores)).max() > _SKEWED + 10 * noise:
@@ -54,7 +62,13 @@ def is_plain(centres: Centres) -> bool:
         longest = (shares * (gaps @ longest)) @ gaps
         longest /= np.abs(longest).max() + 1e-300
     halves = (gaps @ longest > 0).astype(np.int64)
-    return bool(not halves.any() or separations(centres, halves)[0, -1] < _ONE_BELL + 4 * noise)
+    most = _ONE_BELL + max(4 * noise, by_chance(centres, 1))
+    return bool(not halves.any() or separations(centres, halves)[0, -1] < most)
+
+
+def by_chance(centres: Centres, k: Any) -> Any:
+    """Return about how much separation k-means gains by chance. Few rows let it gain more."""
+    return np.sqrt(k * centres.points.shape[1] / min(centres.weights.sum(), 4 * centres.size))
 
 
 def join_touching(centres: Centres, pieces: Labels, loosely: bool) -> Labels | None:
