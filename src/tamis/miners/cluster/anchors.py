@@ -7,7 +7,8 @@ the newborn centres.
 On a steady stream most rows need not search even those. Of the rows inside an anchor's gate,
 one in `stride` joins a centre and stands for `stride` rows. The anchor's pool keeps the sum and the
 count by which that is off, and `empty_pools` gives them back, so a branch's weight and mean are
-exact and only their split among its centres is estimated.
+exact and only their split among its centres is estimated. Once nearly all rows are pooled, the
+anchors are `COARSE`: so few that they are quicker to search, and only serve as gates.
 
 `anchors[block, :, lane]` holds -2 times the anchor, then its `LENGTH`, `START` and `GATE`.
 """
@@ -41,15 +42,18 @@ from tamis.miners.cluster.state import GATE, LENGTH, START
 
 ROWS_AT_ONCE = 4
 NO_ROUTE = -1
+COARSE = 2  # blocks of anchors
 
 _ANCHOR_BITS = 255
 _FOUR, _LANE = np.uint64(4), np.uint64(15)  # unsigned, so that indexing tests for no negative
 _SAMPLED_PRESENCE = 0.9  # a pool corrects a mean as if every row had every cell
-_LONGEST_STRIDE = 32
+_LONGEST_STRIDE = 128
+_COARSE_STRIDE = 16
+_UNGATED = 0.01  # of the weight
 _SAMPLES = 2048  # for all centres together, and within the bounds below for each
 _SAMPLES_A_CENTRE = 4, 8
 _SAMPLES_A_BRANCH = 16
-_GATE_RADII = 1.7
+_GATE_RADII = 2.0
 _LUMPY = 3.0  # an even branch of n centres in a plane has about n times their own spread
 
 
@@ -58,22 +62,40 @@ def place_anchors(anchors: Blocks, centres: Centres, widest_first: Labels, k: in
 
     `k` is the number of clusters on a steady stream, and 0 on one that is changing.
     """
-    starts = np.zeros(len(widest_first) + 2, np.bool_)
-    # One anchor stays unused, so that its first slot marks the end of the last branch.
-    _split_branches(widest_first, starts, len(anchors) * LANES - 1)
-    labels = np.cumsum(starts[:-1]) - 1
-    branches = centres.pooled(labels)
     samples = min(max(_SAMPLES / centres.size, _SAMPLES_A_CENTRE[0]), _SAMPLES_A_CENTRE[1])
     stride = min(max(centres.weights.mean() / samples, 1), _LONGEST_STRIDE) if k else 1
     stride = 1 << int(stride).bit_length() - 1
+    if (
+        stride >= _COARSE_STRIDE
+        and k < COARSE * LANES < len(anchors) * LANES
+        and centres.present is None
+    ):
+        starts = np.zeros(len(widest_first) + 2, np.bool_)
+        starts[[0, -1]] = starts[widest_first[: COARSE * LANES - 2] + 1] = True
+        branches, gated = _branches(centres, starts, widest_first[: k - 1], stride)
+        if branches.weights @ ~gated < _UNGATED * branches.weights.sum():
+            _write(anchors, branches, np.flatnonzero(starts), gated)
+            return stride
+    starts = np.zeros(len(widest_first) + 2, np.bool_)
+    # One anchor stays unused, so that its first slot marks the end of the last branch.
+    _split_branches(widest_first, starts, len(anchors) * LANES - 1)
+    branches, gated = _branches(centres, starts, widest_first[: max(k - 1, 0)], stride)
+    _write(anchors, branches, np.flatnonzero(starts), gated & (stride > 1))
+    return stride
+
+
+def _branches(
+    centres: Centres, starts: NDArray[np.bool_], borders: Labels, stride: int
+) -> tuple[Centres, NDArray[np.bool_]]:
+    """Return the branches, and which of them may be sampled. `borders` part the clusters."""
+    labels = np.cumsum(starts[:-1]) - 1
+    branches = centres.pooled(labels)
     gated = (branches.weights > _SAMPLES_A_BRANCH * stride) & _are_even(centres, labels, branches)
     if branches.present is not None:
         seen = branches.present > 0
         gated &= branches.present.min(axis=1, where=seen, initial=1) > _SAMPLED_PRESENCE
-    borders = widest_first[: max(k - 1, 0)]
     gated[labels[borders[~starts[borders + 1]]]] = False  # these hold more than one cluster
-    _write(anchors, branches, np.flatnonzero(starts), gated & (stride > 1))
-    return stride
+    return branches, gated
 
 
 def _write(
@@ -201,6 +223,12 @@ def route(anchors: Blocks, points: NDArray[np.float32], row: int, out: NDArray[n
 def route_with_gaps(anchors: Blocks, point: Point, room: Present) -> int:
     """Route a row by the cells that it has, never inside a gate."""
     return 2 * nearest_on(anchors, 0, len(anchors) * LANES, point, room, -2.0)[0]
+
+
+@inline
+def is_coarse(anchors: Blocks) -> bool:
+    """Tell whether only the first anchors are in use, so that they name no blocks to search."""
+    return len(anchors) > COARSE and bool(anchors[COARSE, LENGTH, 0] > 1e29)
 
 
 @inline

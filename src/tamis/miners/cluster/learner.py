@@ -192,12 +192,15 @@ class Learner(Model[Settings]):
         if granularity.end_frame(arrays["control"], arrays["trace"], *entries, now) or integrate:
             newborn = arrays["tallies"]["weight"][own["kept"] : own["count"]].sum()
             steady = bool(newborn < _CHANGING * (control["rows"] - own["rows_before_interval"]))
+            lasted = not own["kept"] and now >= control["interval_end"]  # all are newborn at first
             settle(self.buffer, self.settings.scale, False)
             self._integrate(self.centres(), steady)
             # A changing stream keeps its interval, until it has under a quarter of the rows for
             # the quarter of the memory that an integration frees.
             overdue = control["interval"] < control["rows"] / 4
-            granularity.next_interval(arrays["control"], now, 4.0 if steady else 1.0 + overdue)
+            granularity.next_interval(
+                arrays["control"], now, 4.0 if steady or lasted else 1.0 + overdue
+            )
         else:
             settle(self.buffer, self.settings.scale, True)
         self._await_frame()

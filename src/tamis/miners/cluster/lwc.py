@@ -20,7 +20,15 @@ from tamis.core.granularity import CONTROL
 from tamis.jit import inline, lean
 from tamis.jit.bytewise import LINE, prefetch
 from tamis.jit.lanes import LANES, lowest, minimum, tag_of, tagged
-from tamis.miners.cluster.anchors import NO_ROUTE, ROWS_AT_ONCE, first_block, route, route_with_gaps
+from tamis.miners.cluster.anchors import (
+    COARSE,
+    NO_ROUTE,
+    ROWS_AT_ONCE,
+    first_block,
+    is_coarse,
+    route,
+    route_with_gaps,
+)
 from tamis.miners.cluster.state import (
     ANCHORS_AT,
     BORN,
@@ -92,6 +100,8 @@ def absorb(
     own, seen, width = state[0], control[0]["rows"], rows.shape[1]
     stride, stop = own["stride"], min(len(rows), max(own["due"] - seen, 1))
     threshold = np.float32(min(control[0]["threshold"], 1e16) ** 2)
+    coarse = is_coarse(anchors)
+    gates = anchors[: COARSE if coarse else len(anchors)]
     # Rows are scaled and routed a stage at a time, which no row's result depends on.
     stage, routes[0] = len(scale) // 2 if stride else 1, NO_ROUTE
     features = routes[len(points) :]
@@ -99,7 +109,7 @@ def absorb(
     while row < stop and own["count"] < own["limit"]:
         first, staged = row, min(stage, stop - row)
         if stride:
-            _route_stage(rows[row : row + staged], scaler, anchors, scale, stale, points, routes)
+            _route_stage(rows[row : row + staged], scaler, gates, scale, stale, points, routes)
         stale = False
         while not stale and own["count"] < own["limit"]:
             at = _pool_rows(pools, points, routes, row - first, staged, seen + first, stride)
@@ -124,7 +134,7 @@ def absorb(
             slot, squared = -1, np.float32(np.inf)
             if stride and 0 < 2 * missing <= width:  # with fewer cells, the anchor is often wrong
                 routed = route_with_gaps(anchors, point, features)
-            if routed >= 0:
+            if routed >= 0 and not coarse:
                 slot, squared = _nearest_by_anchor(
                     state, centres, anchors, routed >> 1, point, seen + row
                 )
@@ -185,7 +195,7 @@ def _has_news(scaler: Scaler, point: Point) -> bool:
 
 @inline
 def _is_sampled(row: int, stride: int) -> bool:
-    return bool((row % 2**32 * _GOLDEN % 2**32) * stride < 2**32)
+    return bool(((row & 0xFFFFFFFF) * _GOLDEN & 0xFFFFFFFF) * stride < 2**32)
 
 
 @inline
