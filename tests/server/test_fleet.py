@@ -182,8 +182,9 @@ def test_a_lineage_that_is_kept_out_stays_out_whatever_it_uploads(start_server, 
 def test_a_copy_of_a_state_folder_is_told_so_and_never_overwrites_the_original(server, job):
     original = Puppet(server, job, device="one").mine(doors("A"))
     original.upload(original.packet(stamp=(0, 5, 1)))
-    copy = {"run": "2" * 32, "device": "two", "began": (0, 5)}
-    assert original.report(**copy).rival and not original.report(run="3" * 32, began=(0, 5)).rival
+    copy = {"run": "2" * 32, "device": "two", "arrived": (0, 5)}
+    assert original.report(**copy, starting=True).rival
+    assert not original.report(run="3" * 32, starting=True).rival
     original.mine(doors("B")).upload(original.packet(stamp=(0, 6, 1), stopped=True))
     assert original.mine(doors("C")).upload(original.packet(stamp=(0, 9, 1), **copy)).is_copy
     assert counts(server.job(job)["miners"][0]) == {"A": 1, "B": 1}

@@ -104,13 +104,27 @@ def test_a_device_with_no_labels_predicts_by_the_fleets(server, job, device, tmp
     assert [row["prediction"] for row in read_lines(south.folder / "out.jsonl")] == ["cold", "hot"]
 
 
-def test_a_cloned_state_folder_is_reported(server, job, finish, tmp_path):
+def test_a_cloned_state_folder_takes_its_own_lineage_and_each_row_counts_once(
+    server, job, finish, tmp_path
+):
     finish("north", "A")
     shutil.copytree(tmp_path / "north", tmp_path / "clone")
     finish("north", "BB")
-    assert server.job(job)["conflicts"] == []
     assert "cloned" in finish("clone", "C").err
-    assert len(server.job(job)["conflicts"]) == 1
+    (tmp_path / "north").rename(tmp_path / "moved")
+    assert "cloned" not in finish("moved", "D").err + finish("clone", "C").err
+    assert counts(server.job(job)["miners"][0]) == {"A": 1, "B": 2, "C": 2, "D": 1}
+    assert len({lineage["agent"] for lineage in server.lineages(job)}) == 2
+
+
+def test_copies_that_start_together_count_each_row_once(server, job, finish, device, tmp_path):
+    finish("north", "A")
+    shutil.copytree(tmp_path / "north", tmp_path / "clone")
+    for name, door in (("north", "B"), ("clone", "C")):
+        append(tmp_path / name / "in.jsonl", [{"door": door}])
+        last = device(name, source={"file": "in.jsonl", "follow": True}, mine=DOORS)
+    last.wait(lambda: server.rows(job) == 3)
+    assert counts(server.job(job)["miners"][0]) == {"A": 1, "B": 1, "C": 1}
 
 
 def test_a_wrong_or_revoked_token_stops_uploads_and_not_mining(server, job, finish, monkeypatch):

@@ -41,6 +41,13 @@ class Header(msgspec.Struct, kw_only=True):
     """How far each miner's journal of records is written."""
     given_to: list[Id] | None = None
     """Set once the job is given up: the agents that may take it, or none once it has been sent."""
+    device: str = ""
+    arrived: tuple[Count, Count] = (0, 0)
+    """The epoch and sequence at which the state came to that device."""
+
+    def arrival_at(self, device: str) -> tuple[int, int]:
+        """Return `arrived` for a device, which if it is another one is now."""
+        return self.arrived if device == self.device else (self.epoch, self.sequence)
 
 
 class Checkpoint(msgspec.Struct):

@@ -22,6 +22,7 @@ from tamis.server.routing import as_json, router_for, schemas
 from tamis.wire.messages import Refusal
 
 log = logging.getLogger("tamis.server")
+_MERGE_SECONDS = 5  # half the time for which Prometheus waits by default
 
 
 class _App(FastAPI):
@@ -63,6 +64,7 @@ def build_app(hub: Hub) -> FastAPI:
     @watching.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """Get the server's figures for Prometheus."""
+        await hub.fleets.refresh(_MERGE_SECONDS)
         return Response(generate_latest(figures.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @watching.get("/openapi.json", include_in_schema=False)

@@ -34,9 +34,7 @@ class Drawer(Merger):
         for place, miner in enumerate(self.results(leaves, recipe, exact).miners):
             among = f"Merged from {miner['lineages']:,} of {counted(len(leaves), 'device')}. "
             address = f"api/models/{quote(job, safe='')}?miner={place}"
-            link = tag(
-                "a", f"Download the model {miner['name']}", href=address, download="model.tamis"
-            )
+            link = tag("a", "Download this model", href=address, download="model.tamis")
             (note := tag("p", among, "origin")).append(link)
             sections.append(drawn := section(miner))
             drawn.append(note)
@@ -78,6 +76,8 @@ def _over_time(name: str, times: list[float], lines: dict[str, _Line], axes: "Ax
         axes.plot(places(list(line)), list(line.values()), ".", color=colour, clip_on=False)
     axes.set_xlim(*places([times[0] - 5, times[-1] + 5]))
     axes.set_ylim(bottom=min(0, *(min(line.values()) for line in lines.values())))
+    if not any(value for line in lines.values() for value in line.values()):
+        axes.set_yticks([0, 1])
     axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     is_share = name.endswith(("_ratio", "_share", "accuracy"))

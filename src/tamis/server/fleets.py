@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter, OrderedDict
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -30,8 +31,8 @@ class Results(NamedTuple):
     """The figures that are worth watching, by the miner's name."""
     left_out: dict[str, str]
     """The lineages whose snapshots cannot be opened, and why."""
-    is_exact: bool = True
-    """Whether it holds every lineage's newest snapshot."""
+    version: int = 0
+    """The XOR of the versions of the snapshots that it was made from."""
 
 
 class Fleets:
@@ -50,6 +51,15 @@ class Fleets:
         if job in self._store.jobs:
             self.latest[job] = found._replace(miners=[])
         return found
+
+    async def refresh(self, seconds: float) -> None:
+        """Bring `latest` up to date, as far as that can be done in so long."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                for job, version in list(self._store.versions.items()):
+                    if job not in self.latest or self.latest[job].version != version:
+                        with suppress(Refusal):
+                            await self.results(job, exact=False)
 
     async def picture(self, job: str) -> str | None:
         """Return a job's results as HTML, or None before any upload."""

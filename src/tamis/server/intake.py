@@ -51,7 +51,7 @@ class Intake:
     async def report(self, agent: Agent, report: Report) -> Reply:
         """Note an agent's state, and return what the server has for it."""
         store = self._store
-        if report.name != agent.name:
+        if report.name != agent.name and not report.starting:
             async with store.lock:
                 if current := store.agents.get(agent.id):
                     await store.put_agent(replace(current, name=report.name))
@@ -59,11 +59,11 @@ class Intake:
             self._presence.see(agent.id, report)
             return replace(self._reply(), parcel=self._parcel_for(agent, report))
         lineage = self.held(agent, report)
-        if not report.heard and (rival := self._presence.rival(agent.id, report)):
-            return replace(self._reply(), rival=rival)
         if _is_copy(lineage, report):
             log.warning("a copy of the state folder of %r was started elsewhere", agent.name)
             return replace(self._reply(), is_copy=True)
+        if report.starting:
+            return replace(self._reply(), rival=self._presence.rival(agent.id, report))
         is_news = time.time() > (lineage.conflict or 0) + _CONFLICT_SECONDS
         if lineage.id not in store.lineages or (is_news and _has_forked(lineage, report)):
             async with store.lock:
@@ -176,11 +176,11 @@ def _is_newest(upload: Upload, lineage: Lineage) -> bool:
 
 
 def _is_copy(lineage: Lineage, report: Report) -> bool:
-    """Tell whether a run began behind what a state folder in another place has written."""
+    """Tell whether another device has written what a state folder does not descend from."""
     stored = lineage.stored
     if stored is None or stored.device in ("", report.device) or not report.device:
         return False
-    return report.began < stored.stamp[:2]
+    return report.arrived < stored.stamp[:2]
 
 
 def _has_forked(lineage: Lineage, report: Report) -> bool:

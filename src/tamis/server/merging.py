@@ -58,7 +58,7 @@ class Merger:
         Unless `exact`, the parts of a large fleet may be a few minutes old.
         """
         node = self._node(leaves, exact)
-        found = Results([], {}, node.left_out, node.version == _version(leaves))
+        found = Results([], {}, node.left_out, node.version)
         for one in self._in_order(recipe, node):
             pipeline = Pipeline(one.task, one.miner, account=one.account)
             name, result = unique_name(one.name, list(found.measures)), pipeline.result_or_fault()

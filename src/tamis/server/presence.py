@@ -35,6 +35,7 @@ class Presence:
         self.accepted: dict[str, set[str]] = {}
         """The alerts that an operator has accepted, until their agent has closed them."""
         self._standing_by: dict[str, None] = {}
+        self._started: dict[str, Sighting] = {}
         self._began = time.time()
 
     @property
@@ -66,15 +67,16 @@ class Presence:
 
     def drop(self, agent: str) -> None:
         """Forget an agent."""
-        for known in (self.last, self.refused, self.accepted, self._standing_by):
+        for known in (self.last, self.refused, self.accepted, self._standing_by, self._started):
             known.pop(agent, None)
 
     def is_online(self, agent: str | None) -> bool:
         """Tell whether an agent has reported lately, and to this run of the server."""
-        if agent not in self.last or self.last[agent].report.stopped:
-            return False
+        return agent in self.last and self._is_current(self.last[agent])
+
+    def _is_current(self, seen: Sighting) -> bool:
         since = max(time.time() - 2 * self.pause - _GRACE_SECONDS, self._began)
-        return self.last[agent].at >= since
+        return seen.at >= since and not seen.report.stopped
 
     def report_of(self, lineage: Lineage) -> Report:
         """Return the newest report about a lineage."""
@@ -82,11 +84,15 @@ class Presence:
         return seen.report if seen and seen.report.lineage == lineage.id else lineage.report
 
     def rival(self, agent: str, report: Report) -> float | None:
-        """Return when another copy of an agent last reported, if that one may be running."""
-        if not self.is_online(agent) or not (last := self.last[agent]).report.lineage:
-            return None
-        is_other = last.report.device not in ("", report.device)
-        return last.at if is_other and last.report.lineage == report.lineage else None
+        """Return when a copy of a starting agent on another device was last heard, if just now."""
+        heard = [self._started[agent]] if agent in self._started else []
+        heard += [self.last[agent]] if agent in self.last else []
+        last = max(heard, key=lambda seen: seen.at, default=None)
+        is_other = last and last.report.device not in ("", report.device)
+        if last and is_other and last.report.lineage == report.lineage and self._is_current(last):
+            return last.at
+        self._started[agent] = Sighting(report, time.time())
+        return None
 
     def peers(self, job: Report) -> list[Peer]:
         """Return the agents that stand by for a job: the fit first, and of those the best."""

@@ -15,8 +15,8 @@ from tamis.wire.messages import Refusal
 
 log = logging.getLogger("tamis.server")
 _ROUND_SECONDS = 1.0
-_REST_PER_MERGE = 9  # times its length, so that history takes a tenth of a core at most
-_LONGEST_REST = 60
+_REST_PER_MERGE = 9  # times its length, so that the merger is mostly free for agents
+_LONGEST_REST = 10
 
 
 class Recorder:
@@ -54,16 +54,16 @@ class Recorder:
             version, last = self._jobs.get(job, (0, None))
             if store.versions.get(job, version) == version:
                 continue
-            began, version = time.monotonic(), store.versions[job]
+            began = time.monotonic()
             try:
                 found = await fleets.results(job, exact=False)
             except Refusal:
-                found = Results([], {}, {})
+                found = Results([], {}, {}, store.versions.get(job, 0))
             async with store.lock:
                 point = history.Point(time.time(), figures_of(found))
                 if job in store.jobs:
                     await store.record({}, history.adding(history.of_job(job), point, last))
-            self._jobs[job] = version if found.is_exact else 0, point.at
+            self._jobs[job] = found.version, point.at
             await asyncio.sleep(min((time.monotonic() - began) * _REST_PER_MERGE, _LONGEST_REST))
 
 

@@ -106,6 +106,10 @@ class Report(Struct, kw_only=True):
     """Names this run of the agent's process."""
     device: Text = ""
     """Differs between copies of a state folder, and not between its runs in one place."""
+    arrived: tuple[Count, Count] = (0, 0)
+    """The epoch and checkpoint at which the state came to this device."""
+    starting: bool = False
+    """It only asks whether it is a copy, and has no status yet."""
     began: tuple[Count, Count] = (0, 0)
     """The epoch and checkpoint that this run started from."""
     heard: Amount = 0

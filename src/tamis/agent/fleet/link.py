@@ -15,7 +15,7 @@ from tamis.wire.client import Client, Unreachable, check_token
 from tamis.wire.messages import MOST_PROBE_BYTES, Enrolment, Refusal, Reply, Report, digest_of
 
 TOKEN_VARIABLE = "TAMIS_TOKEN"
-_TOKEN_FILE = "token"
+TOKEN_FILE = "token"
 _FIRST_PROBE = 16 << 10
 _TELLING_SECONDS = 0.05
 _PING_SECONDS = 5.0
@@ -106,7 +106,7 @@ class Link:
 def enrolment_key(job: Job, server: Server) -> str | None:
     """Return the token that enrols. An agent that has a token of its own can do without."""
     key = os.environ.get(TOKEN_VARIABLE) or None
-    has_token = (job.state / _TOKEN_FILE).exists()
+    has_token = (job.state / TOKEN_FILE).exists()
     try:
         key = read_secret(server.token_env, server.token_file, job.folder, "token") or key
     except InputError:
@@ -119,7 +119,7 @@ def enrolment_key(job: Job, server: Server) -> str | None:
 
 def open_links(job: Job, server: Server, identity: str) -> list[Link]:
     """Return the links of a job whose state folder is held. The first start makes the token."""
-    key, path = enrolment_key(job, server), job.state / _TOKEN_FILE
+    key, path = enrolment_key(job, server), job.state / TOKEN_FILE
     if not path.exists():
         write_secret(path)
     token = check_token(path.read_text(errors="replace").strip(), f"the token in {path}")

@@ -11,7 +11,7 @@ from tamis.agent.fleet.fleet_models import FleetModels
 from tamis.agent.fleet.link import open_links
 from tamis.agent.fleet.migration import Migration
 from tamis.agent.fleet.remote_pipeline import RemotePipeline
-from tamis.agent.fleet.reports import context_of, first_report, status_of
+from tamis.agent.fleet.reports import context_of, device_of, first_report, status_of
 from tamis.agent.fleet.router import Router
 from tamis.agent.fleet.uploader import Snapshots, Uploader
 from tamis.agent.job import Job, Server
@@ -43,6 +43,8 @@ class Member(Agent):
             branch.pipeline = pipeline
         self.given_to: list[str] | None = None
         """Set once it is to give the job up: the agents that may take it."""
+        self.is_copy = False
+        """Whether it stops since its lineage goes on from another copy of its state folder."""
         self._joined, self._reason, self._turn = False, "", 0
         self._upload_timer, self._offered_at = Periodic(self._every / _UPLOADS_A_PERIOD), 0.0
         self._offered: object = None
@@ -82,13 +84,19 @@ class Member(Agent):
 
     def _join(self, stack: ExitStack) -> None:
         job, server, feed, header = self.job, self._server, self.ingest.feed, self.header
+        header.arrived, header.device = header.arrival_at(device_of(job)), device_of(job)
         self._given_room(self.save)  # a lineage that a server has heard of must outlive a crash
         links = open_links(job, server, self.folder.identity)
         for link in links:
             stack.callback(link.close)
         report = replace(first_report(job, feed, links[0].name), lineage=header.lineage)
         probes = server.offload == "always" or not feed.waits
-        self._uploader = Uploader(links, replace(report, began=self._began_at), self._every, probes)
+        self._uploader = Uploader(
+            links,
+            replace(report, began=self._began_at, arrived=header.arrived),
+            self._every,
+            probes,
+        )
         if not self.changes.is_same:  # its miners stand at the old job's places
             (job.state / "fleet").unlink(missing_ok=True)
         self._fleet_models = FleetModels(job.state, header.lineage, len(self._pipelines))
@@ -124,6 +132,11 @@ class Member(Agent):
         if self._upload_timer.due and self._has_news():
             with self._upload_timer.doing(self.governor.plan.cpu):
                 self._offer()
+        if reply := self._uploader.reply:
+            for alert in {one["id"] for one in self.status["alerts"]}.intersection(reply.accept):
+                self.accept(alert)
+            self.is_copy |= reply.is_copy
+            self.stopping |= self.is_copy
         self._consider_moving()
 
     def _announce(self) -> None:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, suppress
 import psutil
 from msgspec.structs import replace
 
+from tamis.agent.fleet.copies import begin_own_lineage, is_copy
 from tamis.agent.fleet.link import Link, enrolment_key, open_links
 from tamis.agent.fleet.member import Member
 from tamis.agent.fleet.reports import first_report
@@ -54,7 +55,7 @@ def members(job: Job, server: Server, stopping: Callable[[], bool]) -> Iterator[
     probe = _ContinuousProbe(probe_for(job))
     while _await_job(job, server, probe, stopping):
         yield (member := Member(job, server, probe))
-        if member.given_to is None:
+        if member.given_to is None and (stopping() or not member.is_copy):
             return
         with suppress(TamisError):  # its budget may have been changed while it ran
             job = load_job(job.path)
@@ -65,11 +66,15 @@ def _await_job(job: Job, server: Server, probe: Probe, stopping: Callable[[], bo
     with ExitStack() as stack:
         folder = stack.enter_context(closing(StateFolder(job.state)))
         saved = read_checkpoint(job.state)
-        if saved.header.given_to is None if saved else not server.standby:
+        if not saved and not server.standby:
             return True
         links = [
             stack.enter_context(closing(one)) for one in open_links(job, server, folder.identity)
         ]
+        if saved and saved.header.given_to is None:
+            if is_copy(job, saved, links[0], stopping):
+                begin_own_lineage(job, server, folder, saved)
+            return True
         standby = Standby(job, folder, links[0], probe, stopping)
         if saved and saved.header.given_to and not standby.send(saved):
             return False

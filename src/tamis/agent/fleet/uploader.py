@@ -123,15 +123,15 @@ class Uploader:
         self.reply, self._heard = reply, reply.now
         if reply.conflict and not self._has_rival:
             log.warning(
-                "another agent has written this job's lineage: was the state folder cloned, or "
-                "restored? The fleet counts only one of them; give each device its own state"
+                "the fleet has a newer model of this lineage, as when a state folder is restored; "
+                "it keeps that one until this agent has passed it"
             )
         self._has_rival = reply.conflict
         return reply
 
     def _upload(self, reply: Reply) -> None:
         snapshots = self.snapshots
-        if not snapshots or (reply.stamp and reply.stamp >= snapshots.stamp):
+        if reply.is_copy or not snapshots or (reply.stamp and reply.stamp >= snapshots.stamp):
             return
         if time.monotonic() < self._upload_at:
             return

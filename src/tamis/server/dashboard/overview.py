@@ -155,7 +155,8 @@ def _trouble(hub: Hub, trouble: Trouble) -> Element:
         buttons += [actions.exclusion(lineage, name)] if trouble.kind == "kept out" else []
     parts = [
         mixed("p", [*who, " ", tag("span", since(trouble.since), "quiet")]),
-        mixed("p", [trouble.message, " ", tag("span", trouble.advice, "quiet")]),
+        tag("p", trouble.message),
+        tag("p", trouble.advice, "quiet"),
         *[tag("div", buttons, "actions")] * bool(buttons),
     ]
     return tag("li", parts, id=_id(trouble.kind, agent, trouble.lineage, trouble.alert))
