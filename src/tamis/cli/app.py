@@ -25,6 +25,7 @@ _COMMANDS = {
     "predict": ("models:predict", "Apply a saved model to rows."),
     "inspect": ("models:inspect", "Show what a saved model has found."),
     "merge": ("models:merge", "Combine saved models into one."),
+    "export": ("export:export", "Compile a saved model for a microcontroller or a small board."),
     "generate": ("generate:generate", "Write a synthetic stream."),
     "warmup": ("warmup:warmup", "Compile ahead, as when building an image."),
     "completion": ("warmup:completion", "Print a shell's completion script."),

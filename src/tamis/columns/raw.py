@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from tamis.columns.categories import SPARE
 from tamis.jit import inline, lean
 
-AS_IS, LOGARITHM, DIRECTION, CODE = range(4)
+AS_IS, LOGARITHM, DIRECTION, CODE, SLOT = range(5)
+"""A `CODE` fills a feature for each slot, and a `SLOT` one with its number, or `slots` for none."""
 STEP = np.dtype(
     [
         ("kind", "<i2"),
@@ -39,6 +40,8 @@ def encode_row(plan: Plan, raw: Values, features: Values) -> None:
             features[at] = logarithm(value, step["floor"])
         elif kind == DIRECTION:
             features[at], features[at + 1] = direction(value)
+        elif kind == SLOT:
+            features[at] = np.floor(min(value, step["slots"])) if value >= 0 else math.nan
         else:
             _encode_category(value, int(step["slots"]), features, at)
 

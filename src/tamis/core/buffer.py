@@ -25,6 +25,13 @@ Buffer = NDArray[np.uint8]
 _CACHE_LINE = 64
 _ENTRY = 4  # numbers in the directory for each array: its offset, and up to three lengths
 
+FIXED_BUFFER = "tamis_state"
+fixed_directory: list[int] = []
+"""Filled by a process that compiles for a device, where there is one buffer, `FIXED_BUFFER`.
+
+Every address and length is then a constant.
+"""
+
 
 def allocate(shapes: Shapes) -> tuple[Buffer, dict[str, NDArray[Any]]]:
     """Return a buffer and its zeroed arrays. Those of float32 start on a cache line."""
@@ -37,6 +44,11 @@ def allocate(shapes: Shapes) -> tuple[Buffer, dict[str, NDArray[Any]]]:
         name: np.ndarray(shape, dtype, block, start + offset)
         for (name, (dtype, shape)), offset in zip(shapes.items(), offsets, strict=True)
     }
+
+
+def directory_entry(offset: int, shape: tuple[int, ...]) -> list[int]:
+    """Return what the directory holds for an array."""
+    return [offset, *shape, 0, 0, 0][:_ENTRY]
 
 
 def address_of(buffer: Buffer) -> int:
@@ -60,7 +72,7 @@ def _layout(
     for place in sorted(range(len(shapes)), key=lambda place: shapes[place][0] == np.float32):
         dtype, shape = shapes[place]
         at += -at % (_CACHE_LINE if dtype == np.float32 else 8)
-        directory[place, : 1 + len(shape)] = at, *shape
+        directory[place] = directory_entry(at, shape)
         at += dtype.itemsize * math.prod(shape)
     return directory.view(np.uint8).ravel(), directory[:, 0].tolist(), at
 
@@ -77,9 +89,12 @@ def _type_of_view(_context: Any) -> Any:
 @lower_builtin(view, types.Array, types.Integer, types.Any, types.Integer)  # type: ignore[untyped-decorator]
 def _lower_view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind, size = signature.return_type, context.get_value_type(types.intp)
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
     place = context.cast(builder, values[1], signature.args[1], types.intp)
-    directory = builder.bitcast(data, ir.IntType(32).as_pointer())
+    if fixed_directory:
+        data, directory = _fixed(builder.module)
+    else:
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        directory = builder.bitcast(data, ir.IntType(32).as_pointer())
     entry = builder.gep(directory, [builder.mul(place, size(_ENTRY))])
     offset, *lengths = (
         builder.zext(builder.load(builder.gep(entry, [size(at)])), size)
@@ -94,3 +109,14 @@ def _lower_view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         array, data=start, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=None
     )
     return array._getvalue()
+
+
+def _fixed(module: ir.Module) -> tuple[ir.Value, ir.Value]:
+    numbers = ir.ArrayType(ir.IntType(32), len(fixed_directory))
+    if FIXED_BUFFER not in module.globals:
+        ir.GlobalVariable(module, ir.IntType(8), FIXED_BUFFER)
+        directory = ir.GlobalVariable(module, numbers, "directory")
+        directory.linkage, directory.global_constant = "internal", True
+        directory.initializer = numbers(fixed_directory)
+    directory = module.globals["directory"].bitcast(numbers.element.as_pointer())
+    return module.globals[FIXED_BUFFER], directory

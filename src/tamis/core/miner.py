@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from functools import wraps
 from threading import RLock
-from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ from tamis.core.errors import InputError
 from tamis.core.files import StrPath, replacing
 from tamis.core.trace import TRACE
 from tamis.core.units import format_size
+
+if TYPE_CHECKING:
+    from tamis.export import Exported
 
 Undo = Callable[[], None]
 _M = TypeVar("_M", bound="Miner")
@@ -153,6 +156,12 @@ class Miner(Pictured):
         data = self.to_bytes()
         with replacing(path) as file:
             file.write(data)
+
+    def export(self, target: str, out: StrPath, name: str = "model") -> "Exported":
+        """Write NAME.h and NAME.o into a folder, for a target such as "cortex-m4"."""
+        from tamis.export import export
+
+        return export(self, target, out, name)
 
     def copy(self) -> Self:
         """Return an independent twin."""

@@ -39,7 +39,8 @@ def helper(function: _F) -> _F:
 
 def inline(function: _F) -> _F:
     """Compile a `lean` helper into each kernel that calls it. From Python, it runs as Python."""
-    _offer(function, function, _nrt=False, forceinline=True)
+    # Unoptimised code is for a device, whose own compilation weighs speed against size.
+    _offer(function, function, _nrt=False, forceinline=numba.config.OPT > 0)
     return function
 
 
