@@ -58,6 +58,7 @@ def running(tmp_path, caplog):
             until(
                 lambda: errors or (agent.status and condition()),
                 what=what,
+                seconds=60 if agent.status else 240,  # it may be compiling
             )
             if errors:
                 raise errors.pop()

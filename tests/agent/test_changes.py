@@ -86,7 +86,7 @@ def test_a_check_says_what_is_kept_and_a_copy_has_the_rest(finish, append, run, 
     before, saved = models(tmp_path), (tmp_path / "state/checkpoint").read_bytes()
     mine = [CLUSTER, DOORS | {"name": "top", "item": "x"}]
     out = run("agent", write_job(tmp_path, source=FILE, mine=mine), "--check").out
-    for line in ("cluster: keeps its model of 300", "top: starts afresh, as its item", "old: is rem"):
+    for line in ("cluster: keeps its model of 300", "top: starts afresh, as its option item", "old: is rem"):
         assert line in out
     assert (tmp_path / "state/checkpoint").read_bytes() == saved
     finish(source=FILE, mine=mine)

@@ -194,20 +194,15 @@ def test_a_changed_budget_resizes_the_model(finish, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"mine": [{"task": "cluster", "columns": "a"}]}, "changed columns"),
-        ({"mine": [{"task": "frequent", "item": "a"}]}, "changed its tasks"),
-        ({"source": {"file": "other.jsonl"}}, "changed its source"),
-        ({"preprocess": {"select": ["a"]}}, "changed its preprocessing"),
         ({"budget": {"memory": 200}}, "too small"),
         ({}, "not the file that the saved model has read"),
     ],
 )
-def test_a_changed_job_is_refused_and_the_state_kept(finish, run, tmp_path, change, cause):
+def test_a_job_that_cannot_go_on_is_refused_and_the_state_kept(finish, run, tmp_path, change, cause):
     job = {"source": {"file": "r.jsonl"}, "mine": [{"task": "cluster"}]}
     (tmp_path / "r.jsonl").write_text(json_lines(readings(300)))
     finish(**job)
-    for name in ("r.jsonl", "other.jsonl"):
-        (tmp_path / name).write_text(json_lines(readings(400)[50:]))
+    (tmp_path / "r.jsonl").write_text(json_lines(readings(400)[50:]))
     before = (tmp_path / "state/checkpoint").read_bytes()
     done = run("agent", write_job(tmp_path, **job | change))
     assert (done.status, cause in done.err) == (2, True), done.err
@@ -242,6 +237,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(running, tmp_path, monkeypatch):
         until(lambda: account(tmp_path).mined == 2)
     assert {file.name for file in (tmp_path / "state").iterdir()} == {
         "checkpoint",
+        "history",
         "identity",
         "lock",
     }

@@ -1,5 +1,6 @@
 """Earlier checkpoints, kept to roll back to."""
 
+import filecmp
 import os
 import re
 import shutil
@@ -50,7 +51,10 @@ class History:
 
     def keep(self, reason: str = "replaced") -> Copy:
         """Copy the checkpoint."""
-        number, now = max((copy.number for copy in self.copies()), default=0) + 1, int(time.time())
+        last, now = next(reversed(self.copies()), None), int(time.time())
+        if last and last.reason == reason == "replaced" and filecmp.cmp(last.path, self._checkpoint):
+            return last  # a job that fails at each start must not push the other copies out
+        number = last.number + 1 if last else 1
         path = self._folder / f"{number}-{max(now, 0)}-{reason}"
         try:
             self._folder.mkdir(exist_ok=True)

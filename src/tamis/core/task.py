@@ -281,7 +281,7 @@ class Task(ABC, Generic[M]):
 
         A job whose miner cannot do so starts it afresh, and gives this error as the reason.
         """
-        raise InputError(f"its {option} has changed")
+        raise InputError(f"its option {option} has changed")
 
     # Sieves and clocks
 

@@ -41,7 +41,7 @@ class Preprocess:
     stale: str | None = None
     name: str | None = None
     value: str | None = None
-    every: str | float | None = None
+    every: str | int | float | None = None
     grace: str | int | None = None
     by: list[str] | None = None
     time: str | None = None
@@ -139,7 +139,7 @@ class Audit:
 
     query: str
     time: str | None = None
-    step: str | float | None = None
+    step: str | int | float | None = None
     window: int | str = 60
 
 
