@@ -104,7 +104,10 @@ def test_an_alert_names_its_device_and_can_be_accepted(broker, running, run, tmp
         assert "flow" in run("accept", tmp_path / "state", heard[0]["id"]).out
         broker.publish([("pumps/7", pump(300, 4, flow=12))])
         agent.counts(received=3360, mined=3360)
-    assert [line["event"] for line in heard if line["event"] in ("open", "close")] == ["open", "close"]
+    assert [line["event"] for line in heard if line["event"] in ("open", "close")] == [
+        "open",
+        "close",
+    ]
     assert (agent.status["alerts"], agent.status["miners"][0]["alerts_raised"]) == ([], 1)
 
 

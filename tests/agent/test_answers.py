@@ -2,6 +2,7 @@
 
 import json
 import queue
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -14,19 +15,23 @@ from tests.agent.rig import json_lines, models, read_lines, until
 
 HOT = {"compute": {"fahrenheit": "celsius * 1.8 + 32"}}
 KINDS = {"task": "classify", "label": "kind", "columns": "fahrenheit", "ignore": "id"}
-ROWS = [{"id": n, "celsius": n % 2 * 80 + n % 7, "kind": ["cold", "hot"][n % 2]} for n in range(400)]
+ROWS = [
+    {"id": n, "celsius": n % 2 * 80 + n % 7, "kind": ["cold", "hot"][n % 2]} for n in range(400)
+]
 
 
 @pytest.mark.parametrize("by", [{}, {"by": "key"}])
 def test_a_row_is_answered_before_it_is_learnt_however_it_is_batched(by):
     cells = np.random.default_rng(0).normal(0, 1, (2, 2200))
     cells[:, -60:] += 30
-    batch = pa.record_batch({"x": cells[0], "y": cells[1]} | ({"key": ["a", "b"] * 1100} if by else {}))
+    batch = pa.record_batch(
+        {"x": cells[0], "y": cells[1]} | ({"key": ["a", "b"] * 1100} if by else {})
+    )
     recipe, found = Recipe([{"task": "cluster"} | by]), []
     for edges in ([0, 2200], [0, 3, 1000, *range(2140, 2201)]):
         pipeline = recipe.pipeline(0)
         pipeline.answers = Answers.for_task(recipe.tasks[0])
-        steps = (pipeline.step(batch[a:b]) for a, b in zip(edges, edges[1:], strict=False))
+        steps = (pipeline.step(batch[a:b]) for a, b in pairwise(edges))
         found.append([row for mined in steps for row in mined.predictions.to_pylist()])
     assert found[0] == found[1]
     assert found[0][0] == {"cluster": None, "outlier_score": None, "outlier": None}

@@ -22,7 +22,10 @@ def source(broker, **more):
 @pytest.mark.parametrize("limit", ["max_packet_size 1000", "message_size_limit 1000"])
 def test_a_line_over_the_brokers_limit_is_dropped_alone(start_broker, running, tmp_path, limit):
     broker = start_broker(OPEN + limit)
-    heard, rows = broker.listen("out"), [{"x": n + 0.5, "pad": "p" * 2000 * (n == 3)} for n in range(9)]
+    heard, rows = (
+        broker.listen("out"),
+        [{"x": n + 0.5, "pad": "p" * 2000 * (n == 3)} for n in range(9)],
+    )
     (tmp_path / "r.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     output = {"predictions": f"{broker.url}/out"}
     with running(source={"file": "r.jsonl", "follow": True}, mine=POINTS, output=output) as agent:
@@ -45,7 +48,9 @@ def test_results_have_a_topic_each_also_where_none_is_retained(start_broker, run
 def test_a_topic_that_the_login_may_not_write_is_told(start_broker, running, tmp_path):
     (tmp_path / "acl").write_text("topic readwrite b/#\n")
     broker = start_broker(f"{OPEN}acl_file {tmp_path / 'acl'}")
-    with running(source=source(broker), mine=DOORS, output={"results": f"{broker.url}/no"}) as agent:
+    with running(
+        source=source(broker), mine=DOORS, output={"results": f"{broker.url}/no"}
+    ) as agent:
         agent.logs("refused no: Not authorized")
         agent.wait(lambda: agent.status["dropped_output"])
 
@@ -120,12 +125,16 @@ def test_what_an_impatient_broker_sends_again_counts_once(running):
         for turn in range(4)
         for number in range(1, 21)
     ]
-    with scripted(b"\x20\2\0\0", b"\1", packets) as job:
-        with running(source=job | {"protocol": "3.1.1"}, mine=DOORS) as agent:
-            agent.counts(mined=20, duplicate=60)
+    with (
+        scripted(b"\x20\2\0\0", b"\1", packets) as job,
+        running(source=job | {"protocol": "3.1.1"}, mine=DOORS) as agent,
+    ):
+        agent.counts(mined=20, duplicate=60)
 
 
 def test_a_session_shorter_than_was_asked_is_logged(running):
-    with scripted(b"\x20\x08\0\0\5\x11\0\0\0\x3c", b"\0\1", []) as job:
-        with running(source=job, mine=DOORS) as agent:
-            agent.logs("keeps the session for only 60 s")
+    with (
+        scripted(b"\x20\x08\0\0\5\x11\0\0\0\x3c", b"\0\1", []) as job,
+        running(source=job, mine=DOORS) as agent,
+    ):
+        agent.logs("keeps the session for only 60 s")

@@ -86,7 +86,11 @@ def test_a_check_says_what_is_kept_and_a_copy_has_the_rest(finish, append, run, 
     before, saved = models(tmp_path), (tmp_path / "state/checkpoint").read_bytes()
     mine = [CLUSTER, DOORS | {"name": "top", "item": "x"}]
     out = run("agent", write_job(tmp_path, source=FILE, mine=mine), "--check").out
-    for line in ("cluster: keeps its model of 300", "top: starts afresh, as its option item", "old: is rem"):
+    for line in (
+        "cluster: keeps its model of 300",
+        "top: starts afresh, as its option item",
+        "old: is rem",
+    ):
         assert line in out
     assert (tmp_path / "state/checkpoint").read_bytes() == saved
     finish(source=FILE, mine=mine)
@@ -148,7 +152,9 @@ def test_a_miner_is_rolled_back_and_the_source_is_not(running, append, run, tmp_
 
 
 @pytest.mark.parametrize(("room", "expected"), [(100, 20), (6, 6), (0, 1)])
-def test_copies_are_thinned_to_their_number_and_size(finish, append, tmp_path, monkeypatch, room, expected):
+def test_copies_are_thinned_to_their_number_and_size(
+    finish, append, tmp_path, monkeypatch, room, expected
+):
     finish(source=FILE, mine=DOORS, history="0")
     history, size = history_of(tmp_path / "state"), (tmp_path / "state/checkpoint").stat().st_size
     replaced, start = history.keep(), time.time()

@@ -2,6 +2,7 @@ import gzip
 import os
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -198,7 +199,9 @@ def test_a_changed_budget_resizes_the_model(finish, tmp_path):
         ({}, "not the file that the saved model has read"),
     ],
 )
-def test_a_job_that_cannot_go_on_is_refused_and_the_state_kept(finish, run, tmp_path, change, cause):
+def test_a_job_that_cannot_go_on_is_refused_and_the_state_kept(
+    finish, run, tmp_path, change, cause
+):
     job = {"source": {"file": "r.jsonl"}, "mine": [{"task": "cluster"}]}
     (tmp_path / "r.jsonl").write_text(json_lines(readings(300)))
     finish(**job)
@@ -241,6 +244,49 @@ def test_a_full_disk_keeps_the_last_checkpoint(running, tmp_path, monkeypatch):
         "identity",
         "lock",
     }
+
+
+def test_a_start_on_a_full_disk_waits(running, tmp_path, monkeypatch, caplog):
+    def full_until_it_waits(descriptor):
+        if "waiting for room" not in caplog.text:
+            raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_until_it_waits)
+    append(tmp_path / "doors.jsonl", "A")
+    with running(source=FOLLOW, mine=DOORS) as agent:
+        agent.counts(mined=1)
+
+
+def test_macos_is_asked_to_reach_the_disk_itself(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr("sys.platform", "darwin")
+    monkeypatch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr("fcntl.fcntl", lambda descriptor, command: asked.append(command))
+    with replacing(tmp_path / "checkpoint"):
+        pass
+    assert asked == [51, 51]
+
+
+def test_a_damaged_identity_and_windows_get_a_message(finish, run, tmp_path, monkeypatch):
+    append(tmp_path / "doors.jsonl", "A")
+    finish(source={"file": "doors.jsonl"}, mine=DOORS)
+    (tmp_path / "state/identity").write_bytes(b"\xff\0")
+    assert "identity is damaged" in run("agent", tmp_path / "job.toml").err
+    monkeypatch.setattr("tamis.cli.agent.sys", SimpleNamespace(platform="win32"))
+    assert "WSL" in run("agent", tmp_path / "job.toml").err
+
+
+@pytest.mark.parametrize("size", [4 << 10, 64 << 10, 4 << 20])
+def test_checkpoints_take_about_20_mb_a_day_whatever_their_size(monkeypatch, size):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr("tamis.agent.saving.time", clock)
+    now = written = 0
+    schedule = SaveSchedule(None, can_replay=True)
+    for now in range(0, 8 * 86_400, 10):
+        if schedule.is_due():
+            schedule.saved_at, written = now, written + size * (now >= 7 * 86_400)
+            schedule.saved(size)
+    assert 3e6 < written < 22e6
 
 
 def test_a_damaged_checkpoint_is_refused_and_kept(finish, run, tmp_path):

@@ -7,6 +7,9 @@ import uuid
 import pytest
 
 from tamis.agent.feeds.kafka_group import GroupFeed
+from tamis.agent.job import load_job
+from tamis.agent.runner import Agent
+from tamis.agent.state import read_checkpoint
 from tests.agent.rig import (
     QUICK_GROUP,
     AgentProcess,
@@ -63,6 +66,59 @@ def test_every_partition_is_read_and_a_bad_message_rejected_alone(kafka, topic, 
         )
         agent.counts(mined=4)
     assert {row["count"] for row in inspect(tmp_path)["miners"][0]["items"]} == {2}
+
+
+def test_schema_registrys_json(kafka, topic, running):
+    kafka.publish(topic, [b'\0\0\0\0\x0a{"door": "A"}', b"\0\0\0\0\x01\x02A"])
+    with running(source={"kafka": kafka.servers, "topic": topic}, mine=DOORS) as agent:
+        agent.counts(mined=1, rejected=1)
+
+
+@pytest.mark.parametrize("has_timestamps", [True, False])
+def test_a_log_that_was_cut_back_is_not_mined_twice(
+    kafka, topic, running, tmp_path, has_timestamps
+):
+    source = {"kafka": kafka.servers, "topic": topic}
+    kafka.publish(topic, [{"door": "A"}] * 5)
+    with running(source=source, mine=DOORS) as agent:
+        agent.counts(mined=5)
+    saved = read_checkpoint(tmp_path / "state")
+    for place in saved.header.position:
+        place[2] += 10
+        del place[6 if has_timestamps else 3 :]  # 0.1.0 saved none
+    (tmp_path / "state/checkpoint").write_bytes(saved.to_bytes())
+    with running(source=source, mine=DOORS) as agent:
+        kafka.publish(topic, [{"door": "B"}] * 2)
+        agent.counts(mined=7, duplicate=5)
+
+
+@pytest.mark.parametrize("count", [3, 8])
+def test_a_topic_that_is_made_again_loses_no_row(running, count):
+    for door, rows in (("A", 5), ("B", count)):
+        (kafka := Kafka()).publish("doors", [{"door": door}] * rows)
+        with running(source={"kafka": kafka.servers, "topic": "doors"}, mine=DOORS) as agent:
+            agent.counts(mined=5 + count * (door == "B"), duplicate=0)
+        kafka.close()
+
+
+def test_a_group_of_the_newer_protocol(kafka, topic, running):
+    kafka.publish(topic, [{"door": "A"}] * 5)
+    source = {"kafka": kafka.servers, "topic": topic, "group": topic}
+    with running(source=source | {"options": {"group.protocol": "consumer"}}, mine=DOORS) as agent:
+        agent.counts(mined=5)
+
+
+def test_secrets_reach_the_client_from_outside_the_job_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("OIDC", "hunter2")
+    (tmp_path / "phrase").write_text("hunter3\n")
+    secrets = {
+        "options_env": {"sasl.oauthbearer.client.secret": "OIDC"},
+        "passphrase_file": "phrase",
+    }
+    source = {"kafka": "127.0.0.1:1", "topic": "a"} | secrets  # it is never opened
+    settings = Agent(load_job(write_job(tmp_path, source=source, mine=DOORS))).ingest.feed._settings
+    assert settings["sasl.oauthbearer.client.secret"] == "hunter2"
+    assert settings["ssl.key.password"] == "hunter3"
 
 
 def test_it_can_start_at_the_end(kafka, topic, running):

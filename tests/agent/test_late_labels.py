@@ -13,7 +13,9 @@ def orders(count, start=0):
     """Return rows, and for each its ticket."""
     cells = np.random.default_rng(start).normal(0, 1, (count, 2)).round(3).tolist()
     rows = [{"order": f"o{start + n}", "x": x, "y": y} for n, (x, y) in enumerate(cells)]
-    return rows, [{"order": r["order"], "fault": ["no", "yes"][r["x"] > 1], "by": "ann"} for r in rows]
+    return rows, [
+        {"order": r["order"], "fault": ["no", "yes"][r["x"] > 1], "by": "ann"} for r in rows
+    ]
 
 
 def fates(found):
@@ -67,7 +69,13 @@ def test_a_span_labels_a_devices_rows_and_the_rest_are_normal(finish, run, tmp_p
     (tmp_path / "r.jsonl").write_text(json_lines(rows))
     joining = {"span": ["from", "to"], "time": "at", "wait": "2h", "otherwise": "ok"}
     found = finish(source=FILE, mine=FAULTS | keyed | joining)["account"]
-    assert fates(found) == {"received": 1202, "mined": 956, "queued": 244, "aggregated": 1, "rejected": 1}
+    assert fates(found) == {
+        "received": 1202,
+        "mined": 956,
+        "queued": 244,
+        "aggregated": 1,
+        "rejected": 1,
+    }
     (tmp_path / "ask.csv").write_text("pump,flow\np7,4.2\np7,9.2\n")
     out = run("predict", tmp_path / "state", tmp_path / "ask.csv").out
     assert ["leak" in line for line in out.splitlines()[1:]] == [True, False]

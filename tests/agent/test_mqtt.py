@@ -268,7 +268,9 @@ def test_tls_and_a_password(guarded, running, tmp_path, monkeypatch, caplog):
         guarded.publish(doors("A" * 500), client=guarded.client(log_in))
         agent.counts(mined=500)
     assert "hunter2" not in caplog.text
-    assert not any(b"hunter2" in f.read_bytes() for f in (tmp_path / "state").rglob("*") if f.is_file())
+    assert not any(
+        b"hunter2" in f.read_bytes() for f in (tmp_path / "state").rglob("*") if f.is_file()
+    )
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,11 @@ def test_a_bad_trace_is_refused(tmp_path, text, cause):
         Trace(tmp_path / "day.csv")
 
 
+def test_a_little_over_the_soft_limit_leaves_the_models_room(tmp_path):
+    files = {"memory.max": "max", "memory.high": 200 << 20, "memory.current": 201 << 20}
+    assert Cgroups(lay_out(tmp_path, "0::/", files)).free_memory() == 2 << 20
+
+
 def test_cache_that_is_active_and_not_mapped_is_free(tmp_path):
     files = {
         "memory.max": 9000, "memory.current": 9000,
@@ -90,6 +95,7 @@ def test_cache_that_is_active_and_not_mapped_is_free(tmp_path):
         ({"charge_now": 5200, "charge_full": 5000, "status": "Full"}, (1, True)),
         ({"charge_now": "", "charge_full": 5000}, (None, True)),
         ({"capacity": ""}, (None, True)),
+        ({"capacity": 5, "status": "Discharging", "scope": "Device"}, (None, True)),
         ({}, (None, True)),
     ],
 )

@@ -67,6 +67,14 @@ def test_one_wild_time_closes_nothing_and_grace_admits_stragglers():
     assert through(WINDOWS | {"grace": 1}, rows)[1].late == 0
 
 
+def test_no_row_is_late_when_the_clock_of_arrival_steps_back():
+    seconds = [*range(100, 130), *range(110, 150)]
+    rows = pa.record_batch({"received_at": pa.array(seconds, pa.timestamp("s", "UTC"))})
+    (stage,), account = Preprocess(aggregate={"n": "count(*)"}, every="5s").stages(), Account()
+    windows = [stage.apply(rows, account), stage.release(END, account)]
+    assert (sum(n for each in windows for n in each["n"].to_pylist()), account.late) == (70, 0)
+
+
 def test_keys_past_the_limit_are_rejected():
     rows = [{"t": 1, "x": 1, "key": str(n)} for n in range(5)]
     assert through(WINDOWS | {"by": ["key"], "max_keys": 3}, rows)[1].rejected == 2

@@ -125,7 +125,7 @@ def test_a_month(clock, tmp_path, monkeypatch, absent):
                 server={"url": server.url, "offload": "never"},
             )
             with member(job) as agent:
-                until(lambda: turn(agent) and agent.ingest.feed._subscriber.has_subscribed)  # noqa: B023
+                until(lambda: turn(agent) and agent.ingest.feed._subscriber.has_subscribed)
                 for _ in range(length):
                     play(agent, next(days))
                 agent.stop()

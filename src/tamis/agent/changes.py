@@ -60,12 +60,13 @@ def adapted(miner: Miner, old: Recipe, place: int, new: Recipe, task: Task) -> M
     if (before.kind, before.by) != (task.kind, task.by):
         raise InputError("its task or its key has changed")
     needs = per_key(before).needs(miner)
-    used = [name for name in needs.named if name not in needs.optional]
+    features = [*needs.numbers, *needs.texts]
+    used = [name for name in needs.named if name in features or name not in needs.optional]
     was, now = ({name: each.definition(name) for name in used} for each in (old, new))
     for name in used:
         if now[name] not in (was[name], None):
             raise InputError(f"the column {name!r} has another meaning")
-    if used and not any(now[name] is not None for name in (*needs.numbers, *needs.texts) or used):
+    if used and not any(now[name] is not None for name in features or used):
         raise InputError("none of its columns is left")
     running = per_key(task)
     for option in _changed(before, task):

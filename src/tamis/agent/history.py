@@ -52,7 +52,11 @@ class History:
     def keep(self, reason: str = "replaced") -> Copy:
         """Copy the checkpoint."""
         last, now = next(reversed(self.copies()), None), int(time.time())
-        if last and last.reason == reason == "replaced" and filecmp.cmp(last.path, self._checkpoint):
+        if (
+            last
+            and last.reason == reason == "replaced"
+            and filecmp.cmp(last.path, self._checkpoint)
+        ):
             return last  # a job that fails at each start must not push the other copies out
         number = last.number + 1 if last else 1
         path = self._folder / f"{number}-{max(now, 0)}-{reason}"

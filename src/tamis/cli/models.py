@@ -35,7 +35,9 @@ def predict(
     if model.is_dir():
         from tamis.cli.agent import state_predictor
 
-        check_outputs([out], [path for path in model.iterdir() if path.suffix != ".jsonl"])
+        check_outputs(
+            [out], [path for path in model.iterdir() if path.is_file() and not path.suffix]
+        )
         needs, answer = state_predictor(model, miner, _given(k=k))
     elif miner is not None:
         raise InputError("--miner is for an agent's state folder")
