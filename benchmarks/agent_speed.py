@@ -17,7 +17,7 @@ from benchmarks.agent_rig import ALL_THREE, CLASSIFY, labelled_lines, scratch
 from benchmarks.harness import aimed, race, ratio, table
 from tamis.agent.job import load_job
 from tamis.agent.runner import Agent
-from tests.agent.rig import AgentProcess, Kafka, Mosquitto, account, until, write_job
+from tests.agent.rig import AgentProcess, Clock, Kafka, Mosquitto, account, until, write_job
 
 _RIVER_TREE = """
 import json, sys
@@ -205,25 +205,29 @@ def quiet(_):
 
 
 def wear(_):
-    """What the kernel writes for one classifier of 64 KiB on MQTT, scaled to a day."""
-    lines, rows = labelled_lines(6000, features=8), []
-    for rate, seconds in ((1, 20), (100, 10)):
-        with scratch() as folder, Mosquitto(folder / "broker") as broker:
+    """What the kernel writes for one classifier of 64 KiB on MQTT, on the job's second day.
+
+    The agent's clock skips the time between messages, and an hour or ten minutes stand for a day.
+    """
+    lines, rows = labelled_lines(8000, features=8), []
+    for rate, seconds in ((1, 3600), (10, 600)):
+        with scratch() as folder, Mosquitto(folder / "broker") as broker, Clock() as clock:
             source, client = {"mqtt": broker.url, "topic": "rows"}, broker.client()
             with Agent(load_job(write_job(folder, source=source, mine=[CLASSIFY]))) as agent:
                 broker.publish(("rows", line) for line in lines[:2000])
                 while agent.ingest.step(0.5, 1, 1):
                     pass
+                clock.skipped += 86_400
                 agent.save()
-                process, start = psutil.Process(), time.monotonic()
-                marks = [process.io_counters().write_bytes]
-                for number in range(rate * seconds):
-                    client.publish("rows", lines[2000 + number], qos=1)
-                    while (left := start + (number + 1) / rate - time.monotonic()) > 0:
-                        agent.ingest.step(left, 1, 1)
-                marks.append(process.io_counters().write_bytes)
-                agent.save()
-                spool, checkpoint = np.diff([*marks, process.io_counters().write_bytes])
-            day = spool * 86_400 / seconds / 1e6, checkpoint * 1440 / 1e6
-            rows.append([rate, *(f"{part:,.0f}" for part in (*day, sum(day)))])
-    table("MB written a day", ["messages a second", "spool", "checkpoints", "in all"], rows)
+                before = psutil.Process().io_counters().write_bytes
+                for number, line in enumerate(lines[2000 : 2000 + rate * seconds]):
+                    clock.skipped += 1 / rate
+                    agent.ingest.step(0, 1, 1)  # any commit that has fallen due
+                    client.publish("rows", line, qos=1)
+                    while agent.ingest.rows <= 2000 + number:
+                        agent.ingest.step(0.001, 1, 1)
+                    if number % (10 * rate) == 0:
+                        agent._end_frame()
+                day = (psutil.Process().io_counters().write_bytes - before) * 86_400 / seconds / 1e6
+            rows.append([rate, aimed(f"{day:,.0f}", day < 100 * rate)])
+    table("MB written a day", ["messages a second", "written (100 at one a second)"], rows)

@@ -10,7 +10,8 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from unittest.mock import patch
 
 from tamis.agent.state import read_checkpoint, summary
 
@@ -72,6 +73,29 @@ def account(folder):
     return checkpoint and checkpoint.open_pipelines()[0].account.with_queue(
         checkpoint.header.queued
     )
+
+
+class Clock(ExitStack):
+    """Stands for the module `time` in an agent, bar the threads that wait on a network."""
+
+    _MODULES = (
+        "runner saving history alerts alerting ingest governor pacing feeds.mqtt fleet.member"
+    )
+    skipped = wrong = 0.0
+
+    def __enter__(self):
+        for name in self._MODULES.split():
+            self.enter_context(patch(f"tamis.agent.{name}.time", self))
+        return self
+
+    def __getattr__(self, name):
+        return getattr(time, name)
+
+    def monotonic(self):
+        return time.monotonic() + self.skipped
+
+    def time(self):
+        return time.time() + self.skipped + self.wrong
 
 
 class AgentProcess:

@@ -9,6 +9,8 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from tamis.agent.saving import SaveSchedule
+from tamis.core.files import replacing
 from tests.agent.rig import (
     AgentProcess,
     account,

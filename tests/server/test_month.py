@@ -4,7 +4,6 @@ import gc
 import random
 import sys
 import threading
-import time
 from contextlib import ExitStack, contextmanager
 
 import psutil
@@ -12,7 +11,7 @@ import pytest
 
 from tamis.agent.fleet.member import Member
 from tamis.agent.job import load_job
-from tests.agent.rig import MOSQUITTO, Mosquitto, inspect, read_lines, until, write_job
+from tests.agent.rig import MOSQUITTO, Clock, Mosquitto, inspect, read_lines, until, write_job
 from tests.server.rig import TOKEN, ServerProcess
 
 HOURS, STEPS_A_DAY = 3, 8
@@ -28,32 +27,11 @@ JOBS = [
 """The days for which each job runs, its broker's host, its stages and its miners."""
 
 
-class Clock:
-    """Stands for the module `time` in the agent, bar the threads that wait on a network."""
-
-    def __init__(self):
-        self.skipped = self.wrong = 0.0
-
-    def __getattr__(self, name):
-        return getattr(time, name)
-
-    def monotonic(self):
-        return time.monotonic() + self.skipped
-
-    def time(self):
-        return time.time() + self.skipped + self.wrong
-
-
 @pytest.fixture
 def clock(monkeypatch):
-    clock = Clock()
-    for name in (
-        "runner", "saving", "history", "alerts", "alerting", "ingest", "governor", "pacing",
-        "feeds.mqtt", "fleet.member",
-    ):  # fmt: skip
-        monkeypatch.setattr(f"tamis.agent.{name}.time", clock)
     monkeypatch.setattr("tamis.agent.alerting._LONGEST_TICK", HOURS * 3600)
-    return clock
+    with Clock() as clock:
+        yield clock
 
 
 @contextmanager
