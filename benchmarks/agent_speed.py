@@ -207,10 +207,10 @@ def quiet(_):
 def wear(_):
     """What the kernel writes for one classifier of 64 KiB on MQTT, on the job's second day.
 
-    The agent's clock skips the time between messages, and an hour or ten minutes stand for a day.
+    The agent's clock skips the time between messages, and some minutes stand for the day.
     """
     lines, rows = labelled_lines(8000, features=8), []
-    for rate, seconds in ((1, 3600), (10, 600)):
+    for rate, seconds in ((1, 1800), (10, 120)):
         with scratch() as folder, Mosquitto(folder / "broker") as broker, Clock() as clock:
             source, client = {"mqtt": broker.url, "topic": "rows"}, broker.client()
             with Agent(load_job(write_job(folder, source=source, mine=[CLASSIFY]))) as agent:
