@@ -82,7 +82,9 @@ def test_a_bridges_own_message_does_not_shape_the_model(broker, running, tmp_pat
         broker.publish(("b/hall", {"heat": n % 9 + 0.5}) for n in range(300))
         agent.counts(received=301, queued=0)
     found = inspect(tmp_path)["miners"][0]
-    assert {name for name, role in found["roles"].items() if role != "ignore"} == {"heat"}
+    assert {name for name, role in found["roles"].items() if role in ("number", "category")} == {
+        "heat"
+    }
     assert found["account"]["filtered"] >= len(left_out)
 
 

@@ -7,12 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from tamis import TamisError
+from tamis.agent.alerts import Alerts
+from tamis.agent.changes import carry_over
 from tamis.agent.job import job_of, load_job
 from tamis.agent.runner import Agent
+from tamis.agent.silence import Silences, Watched
 from tamis.agent.state import Checkpoint, Header, summary
 from tamis.pipeline.recipe import Recipe
 from tamis.pipeline.stages.base import Tick
@@ -58,6 +62,28 @@ JOBS = [
     """
     source = { stdin = true, format = "jsonl", max_message = "64KiB", skip_lines = 1 }
     mine = [{ task = "frequent", item = "n", by = "topic", max_keys = 2, memory = "64KiB" }]
+    """,
+    """
+    history = "1MiB"
+    source = { mqtt = "mqtt://127.0.0.1:1", topic = "p/#", except_topic = "p/x", client_id = "a" }
+    preprocess = { compute = { twice = "value * 2", label = "value > 3" } }
+    [[mine]]
+    task = "classify"
+    label = "fault"
+    columns = ["twice"]
+    id = "topic"
+    span = ["from", "to"]
+    wait = "2m"
+    wait_memory = "32KiB"
+    otherwise = "ok"
+    [output]
+    requests = "mqtt://127.0.0.1:1/ask"
+    predictions = "-"
+    """,
+    """
+    source = { kafka = "127.0.0.1:1", topic = "p", options_env = { "client.id" = "PATH" } }
+    mine = [{ task = "detect", by = "topic", columns = "value", memory = "256KiB" }]
+    output = { alerts = "http://127.0.0.1:1/hook", token_env = "HOME" }
     """,
 ]
 TABLES = [tomllib.loads(job) for job in JOBS]
@@ -121,13 +147,40 @@ def _checkpoint():
         saved = Checkpoint.from_bytes(some_snapshot(random, data))
         with suppress(TamisError):
             json.dumps(summary(saved.header, saved.open_pipelines()))
-        if not recipe.changes_from(saved.header.recipe):
-            pipeline = recipe.pipeline(0, ERROR)
-            pipeline.plan_reading()
-            pipeline.restore(saved.pipelines[0])
-            _use(pipeline)
+        recipe = random.choice([recipe, recipe, random.choice(RECIPES)])  # the job may have changed
+        pipeline = recipe.pipeline(0, ERROR)
+        pipeline.plan_reading()
+        carry_over(saved, recipe, recipe.tasks, [pipeline])
+        _use(pipeline)
 
     return case
 
 
-TARGETS = {"job-file": _job_file, "checkpoint": _checkpoint}
+def _alerts():
+    alerts, pipelines = Alerts("pumps", "0" * 32), {"detect": started(RECIPES[-1])}
+    alerts.silences["detect"] = silences = Silences(Watched())
+    for second in range(40):
+        silences.state.clock = second
+        silences.hear("a" if second < 20 else ["b", "c"], second)
+    alerts.take("detect", silences.overdue(), is_silence=True)
+    alerts.take("detect", [{"event": "open", "alert": 1, "key": "p/a/rpm", "message": "far"}])
+    seed = alerts.to_bytes()
+
+    def case(random):
+        state = some_value(random, msgspec.msgpack.decode(seed))
+        data = some_bytes(random, seed)
+        with suppress(OverflowError, UnicodeEncodeError):
+            data = data if random.random() < 0.2 else msgspec.msgpack.encode(state)
+        alerts = Alerts("pumps", "0" * 32, data)
+        for name, silences in alerts.silences.items():
+            alerts.take(name, silences.overdue() + silences.hear("a", 50), is_silence=True)
+        for alert in alerts.listed()[random.randrange(2) :]:
+            alerts.accept(alert["id"], pipelines)
+        alerts.follow(pipelines)
+        json.dumps(alerts.listed())
+        alerts.to_bytes()
+
+    return case
+
+
+TARGETS = {"job-file": _job_file, "checkpoint": _checkpoint, "alerts": _alerts}

@@ -32,7 +32,7 @@ SOURCES = [
     ({"generate": "labelled", "rows": 300}, None),
     ({"generate": "telescopes", "rows": 300}, None),
     ({"mqtt": "mqtt://127.0.0.1:1", "topic": "a"}, {"rows": 2, "topics": {"a": 7}}),
-    ({"kafka": "127.0.0.1:1", "topic": "a"}, [["a", 0, 5], ["a", 1, 0]]),
+    ({"kafka": "127.0.0.1:1", "topic": "a"}, [["a", 0, 5, 7, 9, True], ["a", 1, 0]]),
 ]
 BOMB = zlib.compress(bytes(100 << 20), 1)
 
@@ -49,8 +49,8 @@ def _go_on(ingest, folder):
         ingest.branches[0].take(block, ingest.decoder)
         ingest.mine_gathered()
     if ingest.feed.name.startswith("kafka"):
-        for topic, number, _ in ingest.feed.position():
-            ingest.feed._partition(topic, number)
+        for topic, number, *_ in ingest.feed.position():
+            ingest.feed._start_of((topic, number))
         return
     with closing(Spool(folder / "spool", ingest.feed._saving)) as spool:
         spool.append([b"{}"])

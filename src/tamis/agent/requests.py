@@ -5,6 +5,7 @@ from collections import deque
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from tamis.agent.branch import Branch
 from tamis.agent.decoding import Decoder
@@ -14,6 +15,7 @@ from tamis.agent.log import Complaints
 from tamis.agent.mqtt_client import check_topic, overlap
 from tamis.agent.publisher import Message, Undelivered
 from tamis.agent.sinks import publisher_for
+from tamis.columns.buffers import present
 from tamis.columns.tables import beside
 from tamis.columns.text_forms import json_lines
 from tamis.core.errors import InputError, TamisError
@@ -112,5 +114,12 @@ class Requests:
             rows, rejects = decoded.batch, decoded.rejects
             if rejects:
                 raise InputError(f"a row cannot be read: {rejects[0].reason}")
+            features = [
+                name for name in (*needs.numbers, *needs.texts) if name in rows.schema.names
+            ]
+            if needs.numbers and not np.any([present(rows[name]) for name in features], 0).all():
+                raise InputError(
+                    f"a row has none of the model's columns, such as {needs.numbers[0]!r}"
+                )
             lines.append(json_lines(beside(rows, predict(rows))))
         return msgspec.json.Decoder().decode_lines(b"".join(lines))

@@ -51,12 +51,16 @@ class Compute(Stage):
         def others(names: Sequence[str]) -> list[str]:
             return [name for name in names if fold_name(name) != own]
 
+        is_number, verbatim = self._name in after.numbers, self._expression.verbatim
+        inputs = [
+            name for name in self.reads if is_number and name not in (*verbatim, *after.texts)
+        ]
         after = replace(
             after,
             columns=None if after.columns is None else others(after.columns),
-            verbatim=others(after.verbatim),
+            verbatim=[name for name in others(after.verbatim) if name not in inputs],
             times=others(after.times),
-            numbers=others(after.numbers),
+            numbers=list(dict.fromkeys([*others(after.numbers), *inputs])),
             texts=others(after.texts),
             optional=others(after.optional),
         )
