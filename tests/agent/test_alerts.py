@@ -8,7 +8,7 @@ import pytest
 from tamis.agent.silence import Silences, Watched
 from tests.agent.rig import AgentProcess, account, json_lines, read_lines, until, write_job
 
-DETECT = {"task": "detect"}
+DETECT = {"task": "detect", "sensitivity": 1e-8}  # delivery is on trial here, not the detector
 FOLLOWED = {"file": "r.jsonl", "follow": True}
 
 
