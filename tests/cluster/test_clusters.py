@@ -82,6 +82,17 @@ def test_a_long_stream_is_the_same_in_any_batches_and_across_a_save():
     assert clusterer.to_bytes() == mined(rows, "12KiB").to_bytes()
 
 
+@pytest.mark.parametrize(("memory", "count"), [("3KiB", 3000), ("64KiB", 200_000)])
+def test_a_first_gap_that_comes_late_is_the_same_in_any_batches(memory, count):
+    rows = around(np.hstack([CORNERS, CORNERS]), count)[0]
+    rows[-2000::9, 0] = np.nan
+    clusterer = tamis.Clusterer(memory)
+    for part in np.array_split(rows, 371):
+        clusterer.update(part)
+    assert clusterer.to_bytes() == mined(rows, memory).to_bytes()
+    assert_finds(clusterer, np.hstack([CORNERS, CORNERS]))
+
+
 def test_a_small_new_group_shows_in_a_long_steady_stream():
     clusterer = mined(around(CORNERS[:3], 200_000)[0], "32KiB")
     clusterer.update(around(CORNERS, 12_000, seed=1)[0])

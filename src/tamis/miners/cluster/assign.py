@@ -21,7 +21,7 @@ Reals = NDArray[np.float64]
 
 def nearest_to(row: Features, scaler: Scaler, blocks: Blocks, count: int) -> tuple[int, float]:
     """Return one row's nearest slot and its squared distance."""
-    return _nearest_to(row, scaler, blocks, int(count), np.empty(row.shape[1], np.float32))
+    return nearest_slot(row, scaler, blocks, int(count), np.empty(row.shape[1], np.float32))
 
 
 def assign(
@@ -32,9 +32,10 @@ def assign(
 
 
 @lean
-def _nearest_to(
+def nearest_slot(
     row: Features, scaler: Scaler, blocks: Blocks, count: int, point: Point
 ) -> tuple[int, float]:
+    """Like `nearest_to`, with room for the scaled row in `point`."""
     width, missing = len(point), standardise(scaler, row, 0, point)
     numbers = cells = max(scaler.shape[1], 1)
     for feature in range(width if missing == width else 0):

@@ -65,8 +65,16 @@ class Clustering:
     @property
     def nbytes(self) -> int:
         """The bytes of its arrays."""
-        arrays = self._ids, self._scaler, self._blocks, self._radii, self._weights
-        return sum(array.nbytes for array in arrays)
+        return sum(array.nbytes for array in self.arrays().values()) + self._weights.nbytes
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """Return all that it takes to label a row's features."""
+        return {
+            "scaler": self._scaler,
+            "means": self._blocks,
+            "ids": self._ids,
+            "radii": self._radii,
+        }
 
     def columns(self) -> dict[str, list[Any]]:
         """Return `cluster`, `weight`, and each feature's mean in the input's units, or None."""
@@ -88,7 +96,7 @@ class Clustering:
 
     def place(self, row: Any) -> tuple[int, bool]:
         """Return one row's cluster, and whether the row is unlike any that were clustered."""
-        self._require_clusters()
+        self.require_clusters()
         features = self.encoding.one(row, False)
         slot, squared = nearest_to(features, self._scaler, self._blocks, len(self))
         reach = max((OUTLIER_SCORE * self._radii.item(slot)) ** 2, self._usual_gap)
@@ -103,7 +111,7 @@ class Clustering:
 
         If its columns were not standardised, turn `scaled` off to get the input's units.
         """
-        self._require_clusters()
+        self.require_clusters()
         given, at = Rows(rows), 0
         squared = np.empty((given.count, len(self)))
         means = from_blocks(self._blocks, len(self))
@@ -123,7 +131,7 @@ class Clustering:
         return pa.RecordBatch.from_arrays(list(map(array_of, columns.values())), list(columns))
 
     def _measure(self, rows: Rows, scored: bool) -> tuple[Labels, NDArray[np.float64]]:
-        self._require_clusters()
+        self.require_clusters()
         ids, squared = np.empty(rows.count, np.int64), np.empty(rows.count * scored)
         names, at = np.arange(len(self)) if scored else self._ids, 0
         for features in self.encoding.chunks(rows, learn=False):
@@ -131,6 +139,7 @@ class Clustering:
             at += len(features)
         return (self._ids[ids], np.sqrt(squared) / self._radii[ids]) if scored else (ids, squared)
 
-    def _require_clusters(self) -> None:
+    def require_clusters(self) -> None:
+        """Refuse to go on if there is no cluster to give a row."""
         if not len(self):
             raise InputError("the model has no clusters: no row so far had a usable cell")

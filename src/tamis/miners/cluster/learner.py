@@ -138,7 +138,7 @@ class Learner(Model[Settings]):
 
     def learn(self, features: Features, extras: Any) -> None:
         """Mine rows, with their times in seconds if frames count event time."""
-        scratch, fixed = scratch_for(features), (self.columns, self.fewest)
+        scratch = scratch_for(features)
         times = np.array(extras, np.float64) if self.timed else None
         if times is not None:
             advance_clock(self.arrays["state"], times, 8 * float(self.control["longest_interval"]))
@@ -149,7 +149,13 @@ class Learner(Model[Settings]):
                     self.end_frame(times[at])
                 stop = max(int(times.searchsorted(self.control["frame_end"])), at + 1)
             taken, why = absorb(
-                self.buffer, features[at:stop], scratch, *fixed, self.gappy, skip_gaps
+                self.buffer,
+                features[at:stop],
+                scratch,
+                self.columns,
+                self.fewest,
+                self.gappy,
+                skip_gaps,
             )
             at += taken
             if why == FRAME_OVER:
