@@ -138,6 +138,11 @@ def test_a_time_in_several_columns(load, text, name):
     assert stamps(load(text, Needs(times=[name])), name) == ["2024-03-14 13:05:00"]
 
 
+def test_a_date_with_its_hour_is_no_count_of_seconds(load):
+    text = "t\n" + "".join(f"20240314{hour:02}\n" for hour in range(24))
+    assert stamps(load(text, Needs(times=["t"])))[13] == "2024-03-14 13:00:00"
+
+
 def test_a_date_and_a_clock_in_parquet(tmp_path):
     moment = datetime(2024, 3, 14, 13, 5)
     parquet.write_table(pa.table({"d": [moment.date()], "c": [moment.time()]}), tmp_path / "a")

@@ -86,6 +86,7 @@ def mine(task: Task, sources: Sequence[str], mining: Mining, options: Reading) -
     check_outputs([mining.out], [mining.resume] if mining.resume else [])
     check(mining.report, [*sources, mining.resume])
     task = task.fitted(lambda: column_names(sources[0], options), options.timezone)
+    has_features = hasattr(task, "categories")
     miner = load(mining.resume) if mining.resume else None
     asked, task = task, per_key(task, miner)
     if miner is not None:
@@ -114,7 +115,8 @@ def mine(task: Task, sources: Sequence[str], mining: Mining, options: Reading) -
     result |= {"interrupted": True} if reader.interrupted else {}
     with reporting(mining.report, [result], sources, task.kind, [asked, mining, options]):
         print_result(result, mining.json)
-    reader.tally.check_most_used(*counts, can_ignore=hasattr(miner, "roles"))
+    is_feature = has_features and reader.tally.worst != task.label_column
+    reader.tally.check_most_used(*counts, can_ignore=is_feature)
 
 
 def _mine_in_order(

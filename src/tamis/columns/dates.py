@@ -41,7 +41,7 @@ _ZONE = (
 )
 _CLOCK = (
     rf"(?P<hour>00?)(?::|\.(?=00\.))(?P<minute>00)(?:[:.](?P<second>00){_FRACTION})?"
-    rf"(?:(?: |\xe2\x80\xaf)?(?P<half>[ap])\.?m\.?)?{_ZONE}"
+    rf"(?:(?: |\xe2\x80\xaf)?(?P<half>[ap])(?:\.?m\.?)?)?{_ZONE}"
 )
 _THEN_CLOCK = rf"(?:(?:[t_:]|,? +){_CLOCK})?"
 _FORMS = (
@@ -56,6 +56,7 @@ _FORMS = (
     r"(?P<y>0000)-(?P<m>00)",
     r"(?P<y>0000)(?P<m>00)(?P<d>00)"
     rf"(?:[t_: ]?(?P<hour>00):?(?P<minute>00)(?::?(?P<second>00){_FRACTION})?{_ZONE})?",
+    r"(?P<y>0000)(?P<m>00)(?P<d>00)(?P<hour>00)",
 )
 
 

@@ -21,7 +21,7 @@ _JUDGED_COLUMNS = 100
 _RULE = re.compile(r"[-=_*+|: ]*")
 _UNIT = re.compile(r"[\[(].*[\])]|.*[°%/²³µ].*")
 _FIELDS = re.compile(r"#(?i:fields:?)?")
-_VALUE = re.compile(r"[-+(−]?[$€£¥]?[.,]?\d[\d.,\s']*(?:[eE][-+]?\d+)?[-)%]?|[-+]?(?i:inf)")
+_VALUE = re.compile(r"(?:[-+(−] *)?[$€£¥]?[.,]?\d[\d.,\s']*(?:[eE][-+]?\d+)?[-)%]?|[-+]?(?i:inf)")
 
 
 class Row(NamedTuple):
@@ -97,11 +97,18 @@ class _Table:
         data = (place for place, row in enumerate(self.rows) if self._is_data(row))
         if (first := next(data, None)) is None:
             return len(self.rows)
-        pure = (at for at in chain([first], data) if -1 not in self._votes(self.rows[at]))
-        start = next(pure, first)
-        while start and self._is_data(self.rows[start - 1]):
+        start = next((at for at in chain([first], data) if self._is_pure(self.rows[at])), first)
+        while start and (self._is_data(above := self.rows[start - 1]) or self._is_longer(above)):
             start -= 1
         return start
+
+    def _is_pure(self, row: Row) -> bool:
+        votes = self._votes(row)
+        return votes[:1] == [1] and -1 not in votes
+
+    def _is_longer(self, row: Row) -> bool:
+        """Tell whether a row has the last cells that most leave out, as a first row often does."""
+        return len(row.cells) > self.width and self._is_pure(row)
 
     def naming(self, rows: Sequence[Row], needs: Needs) -> Row | None:
         """Return the row that holds the most of the names that the job asks for."""

@@ -27,7 +27,7 @@ MISSING_TEXTS = frozenset(
 )
 MISSING_NUMBERS = MISSING_TEXTS | {
     "na", "Na", "N/a", "n.a.", "NAN", "-nan", "NaT", "Null", "nil", "None", "none", "\\N", ".",
-    "-", "--", "–", "—", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!",
+    "-", "--", "---", "–", "—", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!",
 }  # fmt: skip
 _MISSING = text_array(sorted(MISSING_NUMBERS))
 _SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
@@ -132,6 +132,7 @@ def _multiples_of(unit: str) -> dict[str, float]:
 
 def _undressed(texts: pa.Array) -> pa.Array:
     texts = pc.replace_substring_regex(texts, "[\u00a0\u202f\u2009]", " ")
+    texts = pc.replace_substring_regex(texts, "^([-+]) +", r"\1")
     for negative in _NEGATIVES:
         texts = pc.replace_substring_regex(texts, negative, r"-\1")
     grouped = pc.match_substring_regex(texts, _GROUPED)

@@ -54,12 +54,17 @@ class Tally:
             self._counts[reject.column] += 1
             self._firsts.setdefault(reject.column, reject)
 
+    @property
+    def worst(self) -> str:
+        """The column that cost the most rows, if one did."""
+        return max(self._counts, key=self._counts.__getitem__, default="")
+
     def cause(self, rows: int, can_ignore: bool = False) -> str:
         """Say what cost the most of so many rows. With `can_ignore`, a column can be left out."""
         if not self._counts:
             return "they lack a needed cell, or hold one too long for the budget"
-        column, count = self._counts.most_common(1)[0]
-        first = self._firsts[column]
+        column = self.worst
+        first, count = self._firsts[column], self._counts[column]
         if count == rows and first.reason == f"column {column!r} is empty":
             return f"{first.reason} in every row"
         cause = f"{first.reason}, as at {first.place}" if first.line else first.reason

@@ -36,7 +36,7 @@ from tamis.sources.numerals import MISSING_TEXTS, Numerals, Survey, survey
 from tamis.sources.options import ReadOptions
 
 LOOKAHEAD_BYTES = 256 << 20
-_COMPACT_DATE = r"^(19|20)\d\d[01]\d[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?$"
+_COMPACT_DATE = r"^(19|20)\d\d[01]\d[0-3]\d([0-2]\d([0-5]\d){0,2})?$"
 _SYSLOG_TIME = re.compile(r"[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d(\.\d+)?")
 _SPREADSHEET_DAYS = (25_569, 73_050)  # 1970 to 2099
 _Where = NDArray[np.bool_] | None
