@@ -69,6 +69,14 @@ def test_a_stage_refuses_only_the_rows_at_fault():
     assert pipeline.account.balanced
 
 
+def test_an_agent_that_rejects_most_rows_fails_after_its_result(saved, run, tmp_path):
+    saved("item,qty\ntea,1\njam,-1\njam,-2\n")
+    mine = [{"task": "frequent", "item": "item", "weight": "qty"}]
+    done = run("agent", write_job(tmp_path, source={"file": "data.csv"}, mine=mine), "--json")
+    assert (done.status, done.json()["miners"][0]["rows"]) == (2, 1)
+    assert "2 of 3: '-1' in column 'qty' is below 0, as at line 3" in done.err
+
+
 def test_a_run_that_rejects_most_rows_fails_and_names_the_way_out(saved, run):
     rows = "".join(f"{'4.2' if row < 260 else '4.2.1'},{row % 9}.5\n" for row in range(700))
     done = run("cluster", saved("firmware,a\n" + rows), "--json")

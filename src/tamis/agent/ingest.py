@@ -73,6 +73,12 @@ class Ingest:
         """Each miner's, by its name."""
         return {branch.name: branch.pipeline for branch in self.branches}
 
+    def check_most_used(self) -> None:
+        """Fail a stream that has ended with most of its rows rejected, once its result is out."""
+        tally, account = self.branches[0].tally, self.branches[0].pipeline.account
+        if self.feed.ended:
+            tally.check_most_used(account.rejected, account.received)
+
     def restore(self, saved: Checkpoint) -> Changes:
         """Take those of a checkpoint's models that still apply, and its place in the source."""
         header, job, pipelines = saved.header, self._job, list(self.pipelines.values())

@@ -312,8 +312,6 @@ class Agent:
         self.save()
         ingest.records.saved(last=True)
         self.outputs.report(ingest.queued, last=True)
-        if ingest.feed.ended:
-            tally.check_most_used(account.rejected, account.received)
 
     def _state(self) -> object:
         """Return what changes whenever a checkpoint would."""

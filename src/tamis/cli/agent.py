@@ -83,6 +83,7 @@ def agent(
                 state = runner.summary()
         if json or state["miners"]:
             show(state, json)
+        runner.ingest.check_most_used()
 
 
 def inspect_state(

@@ -38,7 +38,8 @@ class Reject(NamedTuple):
     @property
     def place(self) -> str:
         """Where the row is, for people."""
-        return f"{self.source}, {self.unit} {self.line}" if self.line else f"{self.source}, a row"
+        place = f"{self.unit} {self.line}" if self.line else "a row"
+        return f"{self.source}, {place}" if self.source else place
 
 
 class Block:

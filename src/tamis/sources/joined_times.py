@@ -37,7 +37,7 @@ class JoinedTimes:
         self.parts = {name: parts for name, parts in found.items() if parts}
         """The columns that make up each time."""
         self._counted = {
-            name: not form and self._all(parts[-1], re.compile(r"\d\d?").fullmatch)
+            name: not form and self._mostly(parts[-1], re.compile(r"\d\d?").fullmatch)
             for name, parts in self.parts.items()
         }
         kept = [name for name in needs.named if name not in self.parts]
@@ -65,7 +65,7 @@ class JoinedTimes:
 
     def _from_counts(self, parts: list[str], texts: list[pa.Array]) -> pa.Array:
         """Join a year, month and day, or a date, with any hour, minute and second."""
-        length = 1 if self._all(parts[0], _is_date) else 3
+        length = 1 if self._mostly(parts[0], _is_date) else 3
         date, clock = texts[:length], texts[length:]
         date, clock = ([pc.utf8_lpad(text, 2, "0") for text in part] for part in (date, clock))
         clock += [pa.repeat("00", len(texts[0]))] * (len(clock) == 1)
@@ -78,9 +78,10 @@ class JoinedTimes:
             return [find_column(names, part.strip()) for part in parts]
         place = names.index(own := find_column(names, name))
         beside = [*names[place + 1 : place + 2], *names[max(place - 1, 0) : place]]
+        beside += [other for other in names if fold_name(other) in ("date", "time")]
         for other in [] if is_formatted else beside:
             for date, clock in ((own, other), (other, own)):
-                if self._all(date, _is_date) and self._is_clock(clock):
+                if self._mostly(date, _is_date) and self._is_clock(clock):
                     self.notes.append(f"columns {date!r} and {clock!r} are joined as the time")
                     return [date, clock]
         return []
@@ -89,14 +90,14 @@ class JoinedTimes:
         # 10.30.00 could be a date too, and 1:30 a duration.
         if re.search("dur|elapsed|length", name.lower()):
             return False
-        return self._all(
+        return self._mostly(
             name, lambda cell: is_clock(cell) and (":" in cell or "time" in name.lower())
         )
 
-    def _all(self, name: str, test: Callable[[str], object]) -> bool:
-        """Tell whether nearly all of a column's first cells pass a test."""
+    def _mostly(self, name: str, test: Callable[[str], object]) -> bool:
+        """Tell whether most of a column's first cells pass a test."""
         cells = _text(self._sample[name][:_JUDGED_ROWS]).drop_null().to_pylist()
-        return sum(bool(test(cell.strip())) for cell in cells) > 0.8 * len(cells)
+        return sum(bool(test(cell.strip())) for cell in cells) > len(cells) / 2
 
 
 def _is_date(cell: str) -> bool:

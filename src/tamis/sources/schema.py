@@ -280,7 +280,11 @@ class Schema:
         return Numerals(mark or (None if delimiter == ";" else "."), found.unit)
 
     def _usual_mark(self, name: str, delimiter: str) -> str | None:
-        """Settle numbers such as 1,234 by the custom of files like this one, if there is one."""
+        """Settle numbers such as 1,234 by the custom of files like this one, if there is one.
+
+        A point is decimal except between semicolons. A comma parts thousands between commas, and is
+        decimal between semicolons if every cell has three digits after it.
+        """
         found = self._surveys[name]
         cell = found.doubtful or ""
         if "," not in cell and delimiter != ";":
