@@ -54,7 +54,8 @@ LAYOUTS = {
     + rows(_PLAIN + ",ok", 0, 35) + rows(_PLAIN, 35),
     "last cell only in the first row": "time,heat,damp,serial\n"
     + rows(_PLAIN + ",0100", 0, 1) + rows(_PLAIN, 1),
-    "numbers above the names": ",21,22\n,Meter,Meter\ntime,heat,damp\n" + rows(ISO + ",+ {a},+ {b}"),
+    "numbers above the names": ",21,22\n,Meter,Meter\ntime,heat,damp\n"
+    + rows(ISO + ",+ {a},+ {b}"),
     "types below the names": "# Gauge 0123\n#\n# Provisional\nagency\ttime\theat\tdamp\n"
     "5s\t20d\t14n\t14n\n" + rows("USGS\t" + _TABBED),
     "site above the names": "Source,Site,Latitude,Longitude,Zone\nGrid,155,39.7,-105.2,-7\n"

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from tamis import FrequentItems, InputError
+from tamis import Clusterer, FrequentItems, InputError
 from tamis.cli.reading import Reading, reading
 from tamis.cli.writing import writing
 from tamis.sources import Needs
@@ -125,7 +125,8 @@ assert "numba" not in sys.modules
 
 
 def test_a_command_does_not_wait_for_pandas(saved):
-    script = "import sys, tamis.cli; sys.exit(tamis.cli.main() or 'pandas.core' in sys.modules)"
+    loaded = "bool({'pandas.core', 'scipy.linalg'} & {*sys.modules})"
+    script = f"import sys, tamis.cli; sys.exit(tamis.cli.main() or {loaded})"
     command = [sys.executable, "-c", script, "frequent", saved("k\na\nb\n"), "--item", "k"]
     subprocess.run(command, check=True, capture_output=True)
 
@@ -155,7 +156,7 @@ def test_the_separator_of_baskets_is_not_the_delimiter(saved, run, top, start, m
 
 def test_an_iterator_of_tables_is_read(saved):
     path = saved("a,b\n" + "".join(f"{row % 7},{row % 3}.5\n" for row in range(1000)))
-    for make, given in ((FrequentItems, {"weights": "b"}),):
+    for make, given in ((FrequentItems, {"weights": "b"}), (Clusterer, {})):
         chunked, whole = make(), make()
         with pd.read_csv(path, chunksize=300) as chunks:
             chunked.update(chunks, **given)

@@ -43,11 +43,14 @@ for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
     app.command(f"tamis.cli.{target}", name=name, help=summary, sort_key=order)
 
 
-class _WithoutPandas:
-    """Keeps Arrow from importing pandas, which takes a quarter of a second. No command uses it."""
+class _WithoutUnusedImports:
+    """Keeps Arrow from importing pandas, and Numba SciPy's linear algebra.
+
+    Each takes a quarter of a second, and no command uses either.
+    """
 
     def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
+        if name in ("pandas", "scipy.linalg"):
             raise ModuleNotFoundError(name=name)
 
 
@@ -58,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Our matrices are small, and the threads of NumPy's BLAS would spin on the reader's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if arguments is None:
-        sys.meta_path.insert(0, _WithoutPandas())
+        sys.meta_path.insert(0, _WithoutUnusedImports())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

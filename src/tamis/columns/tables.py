@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,25 @@ def to_table(rows: Any) -> pa.Table:
         raise InputError(f"these rows cannot be read as a table: {error}") from error
     distinct_names(table.schema)
     return table
+
+
+def in_parts(rows: Any, *beside: object) -> Iterable[Any]:
+    """Return the tables of an iterator, to be taken one by one. Any other rows are a list of one.
+
+    `beside` is what else the call was given. If any of it has a value for each row, rather than
+    naming a column, the tables are joined.
+
+    >>> [len(part) for part in in_parts(iter([pa.table({"a": [1, 2]})] * 2))], in_parts(iter("ab"))
+    ([2, 2], [['a', 'b']])
+    """
+    if not hasattr(rows, "__next__") or hasattr(rows, "__arrow_c_stream__"):
+        return [rows]
+    first = list(islice(rows, 1))
+    if not (first and hasattr(first[0], "columns")):
+        return [[*first, *rows]]
+    if all(value is None or isinstance(value, str) for value in beside):
+        return chain(first, rows)
+    return [to_table(chain(first, rows))]
 
 
 def distinct_names(schema: pa.Schema) -> list[str]:
@@ -147,7 +167,10 @@ def _to_table(rows: Any) -> pa.Table:
         raise InputError(
             f"rows come as an array, a list or a data frame, not as {type(rows).__name__}"
         )
-    return _from_rows(list(rows))
+    rows = list(rows)
+    if rows and hasattr(rows[0], "columns"):
+        return pa.concat_tables(map(_to_table, rows), promote_options="permissive")
+    return _from_rows(rows)
 
 
 def _from_array(array: Any) -> pa.Table:

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import (
-    array_of,
     is_text,
     only,
     present,
@@ -135,7 +134,7 @@ class Truths(Kind):
             truths(pc.is_in(pc.ascii_lower(texts), text_array(words)))
             for words in (["true", "1"], ["false", "0"])
         )
-        return Typed(array_of(true, true | false), present(texts) & ~(true | false))
+        return Typed(pa.array(true, mask=~(true | false)), present(texts) & ~(true | false))
 
     def fault(self, cell: str) -> str:
         """Say what is wrong with a bad cell."""

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from tamis.columns.buffers import frozen, present, text_array, values_of, whole
 from tamis.columns.codes import codes_of
-from tamis.columns.separated import copy_bytes, find_all
 from tamis.core.errors import InputError
 from tamis.jit import lean
 from tamis.jit.bytewise import LINE, Bytes, set_byte, set_half
 from tamis.miners.frequent.batches import NO_WEIGHTS, Batch, key_span
+from tamis.miners.frequent.splitting import copy_bytes, find_all
 from tamis.miners.frequent.table import Packed, Reals
 
 Kind = Literal["text", "bytes", "number"]

@@ -8,9 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import is_text
-from tamis.columns.chunks import in_parts
 from tamis.columns.numbers import to_numbers
-from tamis.columns.tables import find_column, to_column, to_table
+from tamis.columns.tables import find_column, in_parts, to_column, to_table
 from tamis.columns.times import NO_TIME, to_nanos
 from tamis.columns.zones import LocalTime
 from tamis.core.budget import too_small

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of, values_of, whole
+from tamis.columns.buffers import values_of, whole
 from tamis.columns.tables import find_column, to_column, unique_name
 from tamis.core.dealt import Key, Places, sorting
 from tamis.core.errors import InputError
@@ -26,7 +26,7 @@ def read_keys(rows: pa.RecordBatch, by: Sequence[str]) -> tuple[list[Key | None]
         return [(text,) if text else None for text in texts], codes
     codes = columns[0][1]
     for texts, more in columns[1:]:
-        pairs = array_of(codes * len(texts) + more).dictionary_encode()
+        pairs = pa.array(codes * len(texts) + more).dictionary_encode()
         codes = values_of(pairs.indices, np.int32, 0).astype(np.int64)
     firsts = first_rows(codes)
     cells = ([texts[code] for code in own[firsts].tolist()] for texts, own in columns)

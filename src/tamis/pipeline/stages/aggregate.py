@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.buffers import array_of, text_array
+from tamis.columns.buffers import text_array
 from tamis.columns.tables import fold_name
 from tamis.core.budget import require
 from tamis.core.errors import InputError
@@ -215,7 +215,7 @@ class Aggregate(Stage):
         keys = [state.cells[cell][1] for cell in order.tolist()]
         columns = [self._clock.starts(steps[order])] if self._clock.time else []
         columns += [text_array(key[part] for key in keys) for part in range(len(self._by))]
-        columns += [array_of(answer, np.isfinite(answer)) for answer in answers]
+        columns += [pa.array(answer, mask=~np.isfinite(answer)) for answer in answers]
         state.cells = [state.cells[cell] for cell in np.flatnonzero(~closing).tolist()]
         self._planes = np.ascontiguousarray(self._planes[:, ~closing])
         return pa.RecordBatch.from_arrays(columns, self._names)
