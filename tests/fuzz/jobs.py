@@ -66,7 +66,7 @@ JOBS = [
     """
     history = "1MiB"
     source = { mqtt = "mqtt://127.0.0.1:1", topic = "p/#", except_topic = "p/x", client_id = "a" }
-    preprocess = { compute = { twice = "value * 2", label = "value > 3" } }
+    preprocess = [{ compute = { twice = "value * 2", label = "value > 3" } }]
     [[mine]]
     task = "classify"
     label = "fault"
