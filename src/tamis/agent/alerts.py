@@ -110,7 +110,10 @@ class Alerts:
         if alert.is_silence and alert.miner in self.silences:
             self.silences[alert.miner].forget(alert.event.get("key"))
         elif not alert.is_silence and (pipeline := pipelines.get(alert.miner)):
-            self.take(alert.miner, pipeline.task.accept(pipeline.miner, alert.event))
+            slot = _slot(alert.miner, alert.event, False)
+            for event in pipeline.task.open_alerts(pipeline.miner):
+                if _slot(alert.miner, event, False) == slot:
+                    self.take(alert.miner, pipeline.task.accept(pipeline.miner, event))
         if incident in self._state.open:
             self._close(alert, "an operator has accepted it")
         return str(alert.event.get("message", ""))
