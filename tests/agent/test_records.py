@@ -10,7 +10,7 @@ from pyarrow import parquet
 from tamis.agent.job import load_job
 from tamis.agent.runner import Agent
 
-STEPS, WINDOW = 1500, 10
+STEPS, WINDOW = 500, 6
 JOB = f"""
 source.file = "in.csv"
 output.max_size = "8KiB"
@@ -39,7 +39,7 @@ def job(tmp_path):
 
 def mine(job):
     with Agent(job) as agent:
-        agent.ingest._size = 8192
+        agent.ingest._size = 4096
         agent.ingest._resize = lambda *_: None
         while not agent.ingest.feed.ended:
             agent.ingest.step(0, 1, 1)

@@ -104,7 +104,7 @@ def test_a_rule_that_the_budget_cannot_vouch_for_is_left_out_and_counted():
     baskets = shopping(4000, 0)
     tight, ample = (counted(baskets, memory).result(10**6) for memory in ("4KiB", "1MiB"))
     assert tight["rules"]
-    assert all(r["confidence_upper"] - r["confidence_lower"] <= 0.5 for r in tight["rules"])
+    assert all(r["confidence_upper"] - r["confidence_lower"] <= 0.3 for r in tight["rules"])
     assert (tight["unsure_rules"] > 0, ample["unsure_rules"]) == (True, 0)
     assert all(rule["lift_lower"] == rule["lift_upper"] for rule in ample["rules"])
 

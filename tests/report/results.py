@@ -43,6 +43,23 @@ def by_key(miner, rows, *labels):
     return keyed
 
 
+def fed(miner, *rows):
+    miner.update(*rows)
+    return miner
+
+
+def watched(rows):
+    detector = tamis.Detector()
+    detector.watch(rows)
+    return detector
+
+
+def odd_key(miner, values, shift):
+    """Of 60 sites, the one with fewest rows has its values shifted."""
+    sites = np.where(np.arange(len(values)) < 40, 59, np.arange(len(values)) % 59)
+    return fed(tamis.PerKey(miner, "site"), {"site": sites, "x": values + shift * (sites == 59)})
+
+
 def sieved(window=24, **options):
     values = 10 + np.sin(np.arange(4000) / 5) + np.random.default_rng(0).normal(0, 0.3, 4000)
     return tamis.sieve(pa.table({"x": values}), window=window, query="avg(x)", **options)
@@ -58,6 +75,7 @@ def model(name):
     drifting = np.where((noise[:, 0] > 0) ^ (np.arange(6000) > 3000), "up", "down")
     hostile = np.array(HOSTILE, object)[many % len(HOSTILE)].tolist()
     baskets = [["tea", "milk"] if each else ["tea", "jam"] for each in group]
+    fault = 30.0 * (np.arange(6000) // 50 == 80)
     sites = {"site": [f"site-{each % 30}" for each in many]}
     return {
         "cluster": lambda: clustered(pumps | {"flow": noise[:, 2] + 9 * (group == 0)}),
@@ -90,6 +108,26 @@ def model(name):
         "hostile keys": lambda: by_key(
             tamis.FrequentItems(), {"site": [each[:200] for each in hostile], "item": hostile[::-1]}
         ),
+        "odd mean": lambda: odd_key(tamis.Clusterer(), pumps["heat"], 600),
+        "odd items": lambda: odd_key(tamis.FrequentItems(), zipf[:6000] % 30, 100),
+        "rules by key": lambda: by_key(
+            tamis.FrequentItems(baskets=True, window=500), {"site": group, "goods": baskets}
+        ),
+        "close means": lambda: clustered(
+            {
+                f"the level of tank {n} in the hall": 51.5 + group * 1e-5 + noise[:, n] * 1e-7
+                for n in range(6)
+            }
+        ),
+        "hypotheses": lambda: sieved(error=0.2, hypotheses=[{"query": "max(x)", "error": 0.02}]),
+        "sieve by key": lambda: tamis.sieve(sites | pumps, window=8, query="avg(rpm)", by="site"),
+        "regress": lambda: fed(tamis.Regressor(), noise, noise[:, 0] + group),
+        "no targets": tamis.Regressor,
+        "detect": lambda: watched(dict(zip("ab", (noise[:, :2] + fault[:, None]).T, strict=True))),
+        "hostile alerts": lambda: watched(
+            dict(zip(HOSTILE, (noise + fault[:, None]).T, strict=True))
+        ),
+        "nothing watched": tamis.Detector,
         "no keys": lambda: tamis.PerKey(tamis.Clusterer(), "site"),
         "no clusters": tamis.Clusterer,
         "no classes": tamis.Classifier,
@@ -97,8 +135,8 @@ def model(name):
     }[name]()
 
 
-JOBS = ["cluster", "classify", "frequent", "sieve"]
-EMPTY = ["no clusters", "no classes", "no items", "no keys"]
+JOBS = ["cluster", "classify", "regress", "detect", "frequent", "sieve"]
+EMPTY = ["no clusters", "no classes", "no targets", "nothing watched", "no items", "no keys"]
 BY_KEY = ["cluster by key", "classify by key", "frequent by key"]
 UNTRUSTED = [
     "hostile columns",
@@ -110,5 +148,6 @@ UNTRUSTED = [
 AWKWARD = [
     "two columns", "one column", "one cluster", "one row", "256 clusters", "many columns",
     "categories", "taken names", "one label", "100 classes", "few items", "window", "rules",
-    "long window", "one step",
+    "long window", "one step", "close means", "hypotheses", "sieve by key", "odd mean",
+    "hostile alerts",
 ]  # fmt: skip

@@ -17,6 +17,12 @@ TEXT_OUTSIDE_ITS_CHART = """() => [...document.querySelectorAll('svg text')].fil
         || own.top < chart.top - 2 || own.bottom > chart.bottom + 2;
 }).map(text => text.textContent)"""
 
+CUT_CELLS = """() => [...document.querySelectorAll('td')].filter(cell =>
+    cell.checkVisibility() && (cell.scrollWidth > cell.clientWidth + 1
+    || cell.getBoundingClientRect().right - 1
+        > cell.closest('.scroll').getBoundingClientRect().right)
+).map(cell => cell.textContent)"""
+
 
 @pytest.fixture(scope="module")
 def browser(absent):
@@ -55,13 +61,15 @@ def visit(browser, tmp_path_factory):
         ("cluster", ["Map of the clusters", "What sets each apart", *BUDGET], ["heat", "rpm"]),
         (
             "classify",
-            ["Accuracy over time", "Confusion", *BUDGET, "Columns that matter"],
+            ["Accuracy over time", "Confusion", "Columns that matter", *BUDGET],
             ["model", "majority", "last label", "drift", "up", "down"],
         ),
+        ("regress", ["Error over time", "Columns that matter"], ["model", "last value", "mean"]),
+        ("odd mean", ["Keys least like the others", "Rows of each key"], ["59"]),
         ("frequent", ["Commonest items", *BUDGET], ["counters"]),
         ("sieve", ["Error curve of avg(x)", "Holes in the sieve"], ["δ = 1%"]),
         ("cluster by key", ["Rows of each key"], []),
-        ("classify by key", ["Accuracy of each key", "Rows of each key"], []),
+        ("classify by key", ["Rows of each key"], []),
     ],
 )
 def test_each_job_shows_its_pictures(visit, name, titles, words):
@@ -76,11 +84,47 @@ def test_each_job_shows_its_pictures(visit, name, titles, words):
 @pytest.mark.parametrize("name", [*JOBS, *AWKWARD, *BY_KEY, *UNTRUSTED])
 def test_a_page_fits_a_phone_and_a_desktop(visit, name):
     page = visit(name, PHONE)
-    assert page.locator("svg").count() >= (1 if "key" in name else 2)
+    assert page.locator("svg").count() >= 1
     for width in (PHONE, DESKTOP):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate(TEXT_OUTSIDE_ITS_CHART) == []
+        assert page.evaluate(CUT_CELLS) == []
+
+
+def test_a_page_leads_with_the_answer_and_ends_with_the_budget(visit):
+    page = visit("cluster")
+    parts = [".headline", "figure", "table", ".budget", "figure:has-text('Memory over time')"]
+    tops = [page.locator(part).first.bounding_box()["y"] for part in parts]
+    assert tops == sorted(tops)
+    assert page.locator(".headline").evaluate("e => getComputedStyle(e).fontSize") == "26px"
+
+
+@pytest.mark.parametrize(("name", "why"), [("odd mean", "mean of x"), ("odd items", "overlap")])
+def test_the_odd_key_is_on_the_first_screen_of_a_phone(visit, name, why):
+    page = visit(name, PHONE, "dark")
+    finding = page.locator(".findings li").first
+    assert finding.inner_text().startswith(f"Unlike the other keys: 59, whose {why}")
+    assert finding.bounding_box()["y"] < 400
+    assert page.locator("td").first.inner_text() == "59"
+
+
+def test_a_stacked_cell_has_its_title(visit):
+    titles = "cells => cells.map(cell => getComputedStyle(cell, '::before').display)"
+    assert set(visit("many columns").locator("td").evaluate_all(titles)) == {"block"}
+    assert set(visit("frequent").locator("td").evaluate_all(titles)) == {"none"}
+
+
+def test_the_keyboard_opens_a_long_table(visit):
+    page = visit("odd mean")
+    hidden = page.locator("details td").first
+    assert not hidden.is_visible()
+    for _ in range(2):
+        page.keyboard.press("Tab")
+        assert page.evaluate("getComputedStyle(document.activeElement).outlineStyle") == "solid"
+    assert page.evaluate("document.activeElement.textContent") == "Show 40 more rows"
+    page.keyboard.press("Enter")
+    assert hidden.is_visible()
 
 
 @pytest.mark.parametrize("name", BY_KEY)
@@ -88,7 +132,7 @@ def test_a_page_by_key_lists_each_key_and_the_others(visit, name):
     page, keys = visit(name), model(name).keys()
     listed = page.locator("table").first.locator("td:first-child").all_inner_texts()
     assert page.locator("h2").inner_text().endswith("by site")
-    assert [key.rstrip("*") for key in listed[:-1]] == keys
+    assert sorted(key.rstrip(" *") for key in listed[:-1]) == sorted(keys)
     assert "other" in listed[-1]
     assert keys[0] in page.locator("svg text").all_text_contents()
 

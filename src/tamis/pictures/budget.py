@@ -36,7 +36,7 @@ def charts(result: Result, entries: str, threshold: str) -> list[Chart]:
     trace = result["trace"]
     held = {0: 0} | {frame["rows"]: frame["entries"] for frame in trace}
     sliced = bool(result.get("window") and trace)  # the controller sees one slice at a time
-    if not sliced:
+    if not sliced and entries in result:
         held[result["rows"]] = result[entries]
     caption = (
         f"The {entries} {'in the newest slice of the window' if sliced else 'held'}, "

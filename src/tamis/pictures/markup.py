@@ -13,7 +13,7 @@ from tamis.pictures.names import shorten, tell_apart, width
 from tamis.pictures.svg import to_svgs
 
 MOST_ROWS, MOST_COLUMNS, LONGEST_CELL, LONGEST_TEXT = 500, 50, 300, 2000
-_UNWRAPPED, _WRAPPED, _OPEN_ROWS = 24, 16, 20
+_NARROW, _WRAPPED, _UNWRAPPED, _OPEN_ROWS = 10, 16, 24, 20
 _WIDTHS, _HALF_PAGE = (70, 60, 50, 42, 35, 29, 25, 22), 29  # in ems, as in section.css
 
 
@@ -90,11 +90,14 @@ def table_card(table: Table) -> Element:
     header, rows = table.header[:MOST_COLUMNS], table.rows[:MOST_ROWS]
     columns = [_texts([row[at] for row in rows]) for at in range(len(header))]
     names = tell_apart(header, LONGEST_CELL)
+    lengths = [max(map(len, texts), default=0) for texts in columns]
     ems = sum(map(_ems, names, columns))
     size = next((f"over-{least}" for least in _WIDTHS if ems > least), "")
 
     def cell(name: str, at: int, text: str) -> Element:
-        kind = "text long" if len(text) > _UNWRAPPED else "text" * (at in table.texts)
+        longest = max([lengths[at], *map(len, text.split())])
+        kind = "text" * (at in table.texts) + " broad" * (lengths[at] > _NARROW)
+        kind = "text long" if longest > _UNWRAPPED else kind.strip()
         about = {"scope": "col"} if name == "th" else {"data-label": shorten(names[at], 60)}
         return tag(name, text, kind, **about)
 
@@ -111,7 +114,7 @@ def table_card(table: Table) -> Element:
     if len(rows) <= _OPEN_ROWS * 3 // 2:
         parts.append(part(range(len(rows))))
     else:
-        picked = bool(table.printed) and not isinstance(table.printed, range)
+        picked = list(table.printed or ()) != list(range(len(table.printed or ())))
         first = (
             [at for at in table.printed or () if at < len(rows)] if picked else range(_OPEN_ROWS)
         )

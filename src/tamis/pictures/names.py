@@ -60,8 +60,13 @@ def label(text: str, room: int) -> str:
     return literal(shorten(text, room))
 
 
+def shared_start(texts: Sequence[str]) -> int:
+    """Count the letters that all texts start with."""
+    return len(list(takewhile(lambda chars: len(set(chars)) == 1, zip(*texts, strict=False))))
+
+
 def _shared_words(names: Sequence[str], room: int) -> int:
     """Count the letters that start all names, less a word's first, lest 41 and 45 read 1 and 5."""
-    shared = len(list(takewhile(lambda chars: len(set(chars)) == 1, zip(*names, strict=False))))
+    shared = shared_start(names)
     word = takewhile(str.isalnum, names[0][:shared][::-1][: room // 3])
     return shared - len(list(word))

@@ -1,8 +1,8 @@
-"""The four jobs over many files, from Python."""
+"""Mining many files, from Python."""
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -38,18 +38,14 @@ def cluster(files: Files, scheduler: Any = None, *, jobs: int | None = None, **o
     return _mine("cluster", files, scheduler, jobs, options)
 
 
-def classify(
-    files: Files, scheduler: Any = None, *, jobs: int | None = None, **options: Any
-) -> Any:
-    """Like `cluster`, for a `Classifier`. Its scores pool those of each part's own miner."""
-    return _mine("classify", files, scheduler, jobs, options)
+def job(kind: str) -> Callable[..., Any]:
+    """Return the function that, like `cluster`, runs any other kind of miner."""
 
+    def run(files: Files, scheduler: Any = None, *, jobs: int | None = None, **options: Any) -> Any:
+        return _mine(kind, files, scheduler, jobs, options)
 
-def frequent(
-    files: Files, scheduler: Any = None, *, jobs: int | None = None, **options: Any
-) -> Any:
-    """Like `cluster`, for `FrequentItems`. Its bounds are true for all the rows."""
-    return _mine("frequent", files, scheduler, jobs, options)
+    run.__name__, run.__doc__ = kind, f"Like `cluster`, with the options of `tamis {kind}`."
+    return run
 
 
 def sieve(

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from functools import partial
-from operator import attrgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import tamis
 from tamis.core.errors import InputError, TamisError
@@ -14,7 +14,19 @@ from tamis.scale.parts import Join, Outcome, Part, in_a_tree, joined
 
 T = TypeVar("T")
 _PARTS_A_THREAD, _PARTS_UNSTAFFED = 2, 64
-_POLL_SECONDS, _LOOK_SECONDS = 0.005, 1.0
+_POLL_SECONDS, _LOOK_SECONDS = 0.1, 1.0
+_JOINED_HERE = 8
+
+
+class _Branch(NamedTuple):
+    """Some parts' outcome: a future, or two branches to join in this process.
+
+    The last few joins are made here while other parts still run, since each would otherwise add a
+    trip through the scheduler after all the work is done.
+    """
+
+    source: Any
+    parts: int
 
 
 class Cluster:
@@ -42,14 +54,25 @@ class Cluster:
         submit = partial(self._client.submit, pure=False)
         self.rows, self.progress, release = 0, 0.0, tamis.__version__
         leaves = [submit(partial(_run_part, release, part)) for part in parts]
-        root = in_a_tree(partial(submit, partial(joined, join)), leaves)
-        counts = [submit(attrgetter("rows"), leaf) for leaf in leaves]
+        branches = [_Branch(leaf, 1) for leaf in leaves]
+        submitted = list(leaves)
+
+        def on_cluster(first: _Branch, second: _Branch) -> _Branch:
+            count = first.parts + second.parts
+            if count > len(parts) / _JOINED_HERE:
+                return _Branch((first, second), count)
+            submitted.append(submit(partial(joined, join), first.source, second.source))
+            return _Branch(submitted[-1], count)
+
+        def here(branch: _Branch) -> Outcome[T]:
+            if isinstance(branch.source, tuple):
+                return joined(join, *map(here, branch.source))
+            found: Outcome[T] = self._wait(branch.source, leaves)
+            self.rows += found.rows
+            return found
+
         try:
-            self._follow(root, counts)
-            # If the scheduler refuses a part, all that the tasks above it say is "cancelled".
-            for leaf in (leaf for leaf in leaves if leaf.status == "error"):
-                leaf.result()
-            outcome: Outcome[T] = root.result()
+            outcome = here(in_a_tree(on_cluster, branches))
         except KilledWorker as error:
             raise TamisError(
                 "a part has killed every worker that took it; see their logs"
@@ -61,21 +84,25 @@ class Cluster:
                 f"Dask's scheduler and workers need tamis {release}; they failed with: {error}"
             ) from error
         finally:
-            for future in (root, *counts, *leaves):
+            for future in submitted:
                 future.release()
         self.rows, self.progress = outcome.rows, 1.0
         return outcome
 
-    def _follow(self, root: Any, counts: list[Any]) -> None:
-        """Wait for the outcome or the first failure. Dask alone would wait for workers for ever."""
-        waiting, staffed_at, look_at = set(counts), time.monotonic(), 0.0
-        while not root.done():
-            time.sleep(_POLL_SECONDS)
-            for count in [each for each in waiting if each.status == "finished"]:
-                waiting.remove(count)
-                self.rows += count.result()
-            self.progress = 1 - len(waiting) / len(counts)
-            if (now := time.monotonic()) > look_at and not root.done():
+    def _wait(self, future: Any, leaves: list[Any]) -> Any:
+        """Return an outcome, or raise any part's failure. Dask would wait for workers for ever."""
+        staffed_at = time.monotonic()
+        look_at = staffed_at + min(_LOOK_SECONDS, self._patience)
+        while True:
+            with suppress(TimeoutError, CancelledError):
+                future.exception(_POLL_SECONDS)
+            # If the scheduler refuses a part, all that the tasks above it say is "cancelled".
+            for leaf in (leaf for leaf in leaves if leaf.status == "error"):
+                leaf.result()
+            self.progress = sum(leaf.done() for leaf in leaves) / len(leaves)
+            if future.done():
+                return future.result()
+            if (now := time.monotonic()) > look_at:
                 look_at = now + _LOOK_SECONDS
                 if self._client.nthreads():
                     staffed_at = now

@@ -38,7 +38,7 @@ class LiveSieve(Miner):
     """Makes the records of `tamis.sieve`'s training set as each one's target step closes.
 
     It holds as many of the newest steps as its budget allows, and now and then runs the search of
-    `tamis.sieve` on them. k is 1 until the first such review. Each record's own error is known
+    `tamis.sieve` on them. k is 1 until two such reviews agree. Each record's own error is known
     before it is written, so the mean error of each query over the records never passes δ: a record
     that would take it past is written whole, and k is reviewed soon after. A forecast's loss has
     no such promise, since it is measured only in reviews.
@@ -74,11 +74,12 @@ class LiveSieve(Miner):
         predictors: Sequence[str] | str | None = None,
         horizon: int | str = 1,
         grace: int | str = 1,
+        timezone: str | None = None,
     ) -> None:
         listed = [predictors] if isinstance(predictors, str) else predictors
         settings = Settings(
             time, step, window, query, error, distance, k, target,
-            None if listed is None else tuple(listed), horizon, grace,
+            None if listed is None else tuple(listed), horizon, grace, timezone,
         )  # fmt: skip
         self._start(settings, budget.parse_budget(memory))
 
@@ -263,7 +264,12 @@ class LiveSieve(Miner):
             self._choose(1)
             progress.loss, progress.reason = None, ascii(str(error))[1:-1][: state.LONGEST_REASON]
             return
-        k, holes = choice.largest(allowed), plan.mesh.holes
+        progress.allowed.append(np.packbits(allowed).tobytes())
+        del progress.allowed[: -state.REMEMBERED_REVIEWS]
+        # Among many sieves some pass one review by luck, so a new k must have passed several.
+        bits = (np.unpackbits(np.frombuffer(each, np.uint8)) for each in progress.allowed)
+        k = choice.largest(np.all(list(bits), axis=0)) if len(progress.allowed) > 1 else 1
+        holes = plan.mesh.holes
         if not allowed[progress.k - 1] or holes(progress.k) >= _WORTH_RAISING * holes(k):
             self._choose(k)
         losses = [search.curve(bound).mean() for bound in plan.bounds if bound.distance == "model"]
@@ -337,6 +343,9 @@ class LiveSieve(Miner):
         miner._start(saved.settings, budget.parse_budget(saved.memory))
         budget.require(saved.progress.k <= miner._plan.mesh.window, "its k is out of range")
         budget.require(len(saved.progress.spent) == len(miner._plan.bounds), "its bounds differ")
+        size, reviews = -(-miner._plan.mesh.window // 8), saved.progress.allowed
+        whole = all(len(bits) == size and bits[0] >> 7 for bits in reviews)
+        budget.require(whole and len(reviews) <= state.REMEMBERED_REVIEWS, "a review is damaged")
         miner._steps.take(saved.position, arrays)
         miner._progress = saved.progress
         return miner

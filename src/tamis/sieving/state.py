@@ -14,7 +14,7 @@ from tamis.sieving.query import Query
 from tamis.sieving.recent import Position, RecentSteps, Step
 from tamis.sieving.summary import COUNT_ROWS, is_row_count
 
-LONGEST_REASON = 160
+LONGEST_REASON, REMEMBERED_REVIEWS = 160, 3
 _HEADER, _A_QUERY, _A_BOUND = 1024, 64, 64
 _LEAST_STEPS, _AMPLE_STEPS, _AMPLE_WINDOWS = 16, 4096, 32
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -34,6 +34,7 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
     predictors: tuple[str, ...] | None = None
     horizon: int | str = 1
     grace: int | str = 1
+    timezone: str | None = None
 
 
 class Spent(msgspec.Struct, array_like=True):
@@ -60,6 +61,8 @@ class Progress(msgspec.Struct):
     left_out: _Count = 0
     reviews: _Count = 0
     changes: _Count = 0
+    allowed: list[bytes] = []
+    """For each of the last reviews, a bit for each k that it allowed."""
     loss: float | None = None
     """What the last review found that k adds to a forecast's loss."""
     reason: Annotated[str, msgspec.Meta(max_length=LONGEST_REASON)] = ""
@@ -107,6 +110,7 @@ def bytes_for(settings: Settings, steps: int) -> int:
     plan = plan_of(settings)
     queries = _queries(plan)
     fixed = _HEADER + len(msgspec.json.encode(settings)) + _A_BOUND * len(plan.bounds)
+    fixed += REMEMBERED_REVIEWS * (plan.mesh.window // 6 + 8)
     return fixed + sum(_A_QUERY + 8 * width_of(query) * (steps + 1) for query in queries)
 
 

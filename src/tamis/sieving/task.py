@@ -33,6 +33,7 @@ class SieveTask(Task["LiveSieve"]):
     predictors: list[str] | None = None
     horizon: int | str = 1
     grace: int | str = 1
+    timezone: str | None = None
 
     def start(self) -> LiveSieve:
         from tamis.sieving.model import LiveSieve

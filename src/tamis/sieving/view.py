@@ -35,6 +35,8 @@ def view(result: Result) -> View:
         f"k = {result['k']:,} keeps {result['holes']:,} of a window's {result['window']:,} steps "
         f"and leaves out {result['saved']:.1%} of its rows"
     )
+    if result["k"] == 1:
+        headline = f"k = 1 keeps all {result['window']:,} steps of a window"
     hypotheses = [
         [each["name"], *(format_error(error, each) for error in errors), each.get("largest_k")]
         for each in result["hypotheses"]
@@ -46,7 +48,7 @@ def view(result: Result) -> View:
         [row["k"], row["holes"], _worst(row["k"], result), _verdict(row["k"], result, allowed)]
         for row in result["curve"]
     ]
-    error = "error nearest its δ" if len(_each(result)) > 1 else "error"
+    error = "worst error" if len(_each(result)) > 1 else "error"
     tables = [
         Table("Hypotheses", header, hypotheses),
         Table("Each sieve", ["k", "holes", error, "verdict"], curve, [3], _printed(result)),
@@ -110,7 +112,7 @@ def _findings(result: Result) -> Iterator[str]:
         what = "Loss added to the" if result["distance"] == "model" else "Error of"
         yield f"{what} {_name(result)}: {error}, with a bound of {_bound(result)}"
         return
-    line = f"Within δ for all {len(hypotheses)} hypotheses"
+    line = f"Within δ for {'both' if len(hypotheses) == 2 else f'all {len(hypotheses)}'} hypotheses"
     if not result.get("given_k", True) and k < result["window"]:
         line += f"; {_name(min(hypotheses, key=lambda each: each['largest_k']))} decided k"
     yield line
@@ -121,7 +123,7 @@ def _live(result: Result) -> View:
     holes = f"{result['holes']:,} of a window's {result['window']:,} steps"
     facts = {"k": f"{result['k']:,}", "holes": f"{result['holes']:,}"}
     findings = [f"k is 1, since {result['unjudged']}"] if result["unjudged"] else []
-    if not (result["reviews"] or result["given_k"]):
+    if result["reviews"] < 2 and not (findings or result["given_k"]):
         findings.append("k is 1 until there are enough steps to judge the others")
     remarks = [
         f"Each record has {', '.join(result['predictors'])} at {holes} of {result['step']}, "

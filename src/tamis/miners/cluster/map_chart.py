@@ -70,7 +70,8 @@ def _name_axes(plane: Result, axes: Axes) -> None:
         axes.set(xticks=[], yticks=[])
         axes.spines["left"].set(visible=True, color=axes.spines["bottom"].get_edgecolor())
     else:
-        axes.ticklabel_format(scilimits=(-5, 8))
+        axes.ticklabel_format(scilimits=(-5, 8), useOffset=False)
+        axes.locator_params(axis="x", nbins=4)
         axes.grid(color=INK, alpha=0.1, linewidth=0.8)
     if len(names) == 1:
         axes.set_ylim(bottom=0)

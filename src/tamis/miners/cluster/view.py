@@ -10,16 +10,17 @@ import numpy as np
 
 from tamis.core.needs import FEATURE_ROLES
 from tamis.core.view import HEIGHT, Chart, Result, Table, View
-from tamis.core.wording import counted, format_cell, format_span, roles_lines
+from tamis.core.wording import counted, format_column, format_span, roles_lines
 from tamis.miners.cluster.map_chart import map_chart
 from tamis.pictures import budget
-from tamis.pictures.names import label, shorten
+from tamis.pictures.names import literal, shared_start, tell_apart
 from tamis.pictures.style import BLUE, ORANGE, PURPLE, compact, heatmap, write
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_CLUSTERS, _MOST_COLUMNS, _MOST_TRAITS = 16, 6, 3
+_NAME_ROOM = 30
 _NOTABLE, _STRONG = 0.5, 2.0  # standard deviations
 _THRESHOLD = "A row farther than this from every centre, in scaled units, starts a new one."
 
@@ -38,20 +39,25 @@ class _Profile:
         scales = [
             result["scales"].get(n + " (log)" * log) for n, log in zip(features, logs, strict=True)
         ]
+        self.names = tell_apart(self.columns, _NAME_ROOM)
         self.numeric = [scale is not None for scale in scales]
+        self._categories = [
+            [] if numeric else tell_apart([str(row[name]) for row in self.clusters], _NAME_ROOM)
+            for name, numeric in zip(self.columns, self.numeric, strict=True)
+        ]
         self.gaps = np.column_stack(list(map(self._gaps, self.columns, scales, logs)))
 
     def traits(self, place: int) -> str:
         """Name the columns in which a cluster is most unusual."""
         gaps, traits = self.gaps[place], []
         for column in np.argsort(-np.abs(gaps), kind="stable")[:_MOST_TRAITS]:
-            name, value = self.columns[column], self.clusters[place][self.columns[column]]
+            name = self.names[column]
             if abs(gaps[column]) < _NOTABLE:
                 break
             if self.numeric[column]:
-                traits.append(f"{'high' if gaps[column] > 0 else 'low'} {shorten(name, 30)}")
+                traits.append(f"{'high' if gaps[column] > 0 else 'low'} {name}")
             else:
-                traits.append(f"{shorten(name, 30)} = {shorten(str(value), 30)}")
+                traits.append(f"{name} = {self._categories[column][place]}")
         return ", ".join(traits) or "near the average"
 
     def _gaps(self, name: str, scale: Result | None, log: bool) -> Any:
@@ -80,7 +86,8 @@ def view(result: Result) -> View:
 
     tables = [_table(profile), _events(result)]
     means = {f"mean of {name}": scale["mean"] for name, scale in result["scales"].items()}
-    return View("Clusters", headline, {}, remarks, tables, charts, means, findings)
+    spreads = {f"mean of {name}": scale["std"] for name, scale in result["scales"].items()}
+    return View("Clusters", headline, {}, remarks, tables, charts, means, findings, {}, spreads)
 
 
 def _findings(result: Result) -> Iterator[str]:
@@ -92,7 +99,7 @@ def _findings(result: Result) -> Iterator[str]:
         yield f"There are fewer than the {asked:,} asked for, since too few rows differ."
     if result.get("weak"):
         yield "The grouping is weak: some clusters run into each other, with no gap between."
-    if others := result.get("other_k"):
+    if "key" not in result and (others := result.get("other_k")):
         yield f"Other good numbers of clusters, best first: {', '.join(map(str, others))}"
 
 
@@ -135,10 +142,26 @@ def _draw_apart(profile: _Profile, columns: list[int], axes: Axes) -> None:
     heatmap(axes, rows, names, colours, np.minimum(np.abs(gaps) / _STRONG, 1))
     axes.set_ylabel("cluster")
     room = 46 // len(columns)
-    for down, across in np.ndindex(gaps.shape):
-        text = format_cell(value := clusters[down][names[across]])
-        too_long = isinstance(value, float) and len(text) > room
-        write(axes, across, down, compact(value) if too_long else label(text, room))
+    for across, name in enumerate(names):
+        for down, text in enumerate(_fitted([row[name] for row in clusters], room)):
+            write(axes, across, down, literal(text))
+
+
+def _fitted(values: list[Any], room: int) -> list[str]:
+    """Write a column in so many letters. Close numbers lose the digits that they share."""
+    texts = format_column(values)
+    if not any(isinstance(value, float) for value in values):
+        return tell_apart(texts, room)
+    if max(map(len, texts)) <= room:
+        return texts
+    short = [compact(value) if isinstance(value, float) else "-" for value in values]
+    if len(set(short)) >= len(set(texts)) * 3 / 4:
+        return short
+    shared = shared_start([text for text in texts if text != "-"])
+    return [
+        brief if text == "-" or shared < 2 else f"…{text[shared:][: room - 1] or 0}"
+        for text, brief in zip(texts, short, strict=True)
+    ]
 
 
 def _table(profile: _Profile) -> Table:

@@ -33,8 +33,9 @@ def view(result: Result) -> View:
         _headline(result),
         facts | {"Rows in alarm": f"{share:.1%}"},
         list(_remarks(result)),
-        [_table(result["alerts"])] * bool(result["alerts"]),
+        [_table(result["alerts"], by_key="key" in result)] * bool(result["alerts"]),
         partial(_charts, result),
+        {"number of alerts": result["alerts_raised"]},
         findings=[f"Open now: {alert['message']}" for alert in result["open"]],
     )
 
@@ -61,7 +62,7 @@ def _remarks(result: Result) -> Iterator[str]:
         yield f"The budget has room for the latest {counted(len(result['alerts']), 'alert')}"
 
 
-def _table(alerts: Sequence[Result]) -> Table:
+def _table(alerts: Sequence[Result], by_key: bool) -> Table:
     timed = any(isinstance(alert["start"], str) for alert in alerts)
     rows = [
         [
@@ -76,7 +77,13 @@ def _table(alerts: Sequence[Result]) -> Table:
     ]
     header = ["alert", "start (UTC)" if timed else "first row", "rows", "peak", "status", "cause"]
     latest = range(len(rows))[-_PRINTED_ALERTS:] if len(rows) > _PRINTED_ALERTS else None
-    return Table("Alerts, oldest first", header, rows, [1, 4, 5] if timed else [4, 5], latest)
+    return Table(
+        "Alerts, oldest first",
+        header,
+        rows,
+        [1, 4, 5] if timed else [4, 5],
+        None if by_key else latest,
+    )
 
 
 def _moment(start: str | int) -> str | int:

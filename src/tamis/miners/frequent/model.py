@@ -238,7 +238,7 @@ class FrequentItems(Miner):
         """Return association rules, best supported first, with bounds on confidence and lift.
 
         A rule is listed only if its lower bounds meet both floors. With no `min_confidence`, the
-        bounds of its confidence must lie within 0.5 of each other.
+        bounds of its confidence must lie within 0.3 of each other.
         """
         return self._rules(n, min_support, min_confidence).table
 

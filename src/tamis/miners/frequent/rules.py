@@ -16,7 +16,7 @@ from tamis.miners.frequent.items import write_items
 from tamis.miners.frequent.table import Reals
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_WIDEST_CONFIDENCE = 0.5
+_WIDEST_CONFIDENCE = 0.3
 
 
 class Rules(NamedTuple):

@@ -56,6 +56,11 @@ def _findings(result: Result) -> Iterator[str]:
     if "share" in asked and result["rows"] and not result["items"]:
         surely = "surely " * ("certain" in asked)
         yield f"No item is {surely}above {percent(asked['share'])} of the total"
+    if doubtful := sum(row["lower"] < result["unlisted"] for row in result["items"]):
+        yield (
+            f"An item with no counter could be commoner than {doubtful:,} of these. "
+            "More --memory narrows the bounds"
+        )
     if (ids := result.get("basket_id")) and ids["again"]:
         yield (
             f"An id in {ids['column']} came again after a gap at least "

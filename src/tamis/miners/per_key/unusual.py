@@ -40,7 +40,7 @@ def oddities(views: Sequence[View], rows: Sequence[int]) -> list[Oddity]:
     found, counts = [Oddity()] * len(views), np.maximum(rows, 1)
     traits = [*_figures(views), *_shares(views, counts)]
     # Among many keys and traits, some lie far out by chance.
-    least = 1.5 + math.sqrt(2 * math.log(max(len(views) * len(traits), 8)))
+    least = 1 + math.sqrt(2 * math.log(max(len(views) * len(traits), 8)))
     for trait in traits:
         known = np.isfinite(trait.values) & (np.asarray(rows) > 0)
         if np.count_nonzero(known) < FEWEST_KEYS:
@@ -65,9 +65,18 @@ def _distances(trait: _Trait, known: NDArray[np.bool_], usual: float, rows: Real
         chance, least = between * np.sqrt(np.median(rows[known]) / rows), 0.1 * abs(usual)
     if trait.at_most is not None:
         gaps[trait.at_most & (trait.values > usual)] = 0
+        chance = gaps / np.maximum(_surprise(trait.values, usual, rows), 1e-9)
     noise = np.maximum(np.hypot(between, chance), max(1e-3 * gaps.max(), 1e-9 * abs(usual)))
     distances: Reals = np.divide(gaps, noise, out=np.zeros(len(gaps)), where=gaps > least)
     return distances
+
+
+def _surprise(shares: Reals, usual: float, rows: Reals) -> Reals:
+    """Return how many standard deviations shares of so many rows are from the usual one."""
+    own, usual = np.clip(shares, 1e-9, 1 - 1e-9), min(max(usual, 0.005), 0.995)
+    divergence = own * np.log(own / usual) + (1 - own) * np.log((1 - own) / (1 - usual))
+    surprise: Reals = np.sqrt(2 * rows * np.abs(divergence))
+    return surprise
 
 
 def _why(trait: _Trait, place: int, usual: float) -> str:
@@ -90,10 +99,13 @@ def _figures(views: Sequence[View]) -> Iterator[_Trait]:
 def _shares(views: Sequence[View], rows: Reals) -> Iterator[_Trait]:
     """Yield the shares that most keys name, and those that some key has most of."""
     holders, largest = Counter[str](), defaultdict[str, float](float)
+    if not any(view.shares for view in views):
+        return
     for view, count in zip(views, rows.tolist(), strict=True):
         holders.update(view.shares.keys())
         for name, share in view.shares.items():
             largest[name] = max(largest[name], share * math.sqrt(count))
+    yield _overlap(views, holders)
     # A share that a key does not name is below its smallest, and below what the others leave.
     listed = [list(view.shares.values()) or [np.nan] for view in views]
     floors = np.array([min(*each, _left(each)) for each in listed])
@@ -101,9 +113,23 @@ def _shares(views: Sequence[View], rows: Reals) -> Iterator[_Trait]:
     for name in dict.fromkeys(n for each in rankings for n, _ in each.most_common(_MOST_TRAITS)):
         named = np.array([view.shares.get(name) for view in views], np.float64)
         values = np.where(np.isnan(named), floors, named)
-        # With a little of both kinds added, a few rows that are all alike still leave doubt.
-        chances = (np.clip(values, 0, 1) * rows + 1) / (rows + 2)
+        chances = np.clip(values, 0.005, 0.995)
         yield _Trait(name, values, np.sqrt(chances * (1 - chances)), np.isnan(named))
+
+
+def _overlap(views: Sequence[View], holders: Counter[str]) -> _Trait:
+    """Return how many of the other keys also name what each one names.
+
+    It finds a key whose items are all its own, even if none of them has a large share.
+    """
+    others = max(sum(bool(view.shares) for view in views) - 1, 1)
+    overlaps = np.full(len(views), np.nan)
+    for place, view in enumerate(views):
+        if total := sum(view.shares.values()):
+            also = sum(share * (holders[name] - 1) for name, share in view.shares.items())
+            overlaps[place] = also / total / others
+    name = "overlap with their commonest items"
+    return _Trait(name, overlaps, np.full(len(views), 0.5), np.zeros(len(views), np.bool_))
 
 
 def _left(shares: Sequence[float]) -> float:

@@ -81,6 +81,7 @@ def _said(
             said[line].append(key.name)
     yield from (line for line, names in said.items() if len(names) == len(used))
     own = [(line, names) for line, names in said.items() if len(names) < len(used)]
+    own.sort(key=lambda pair: -len(pair[1]))
     if len(own) > _OWN_LINES and not urgent:
         own = [(line, names) for line, names in own if 2 * len(names) > len(used)]
     for line, (name, *more) in own[:_OWN_LINES]:
@@ -99,7 +100,7 @@ def _remarks(result: Result) -> Iterator[str]:
     if any(part.get("partial") for part in result["keys"]):
         yield "* Some of this key's rows may be in (others), and not in its own figures"
     if len(result["keys"]) > _PRINTED_KEYS:
-        yield f"Unusual keys come first, and then the busiest. A terminal shows {_PRINTED_KEYS}"
+        yield f"Keys of note come first, and then the busiest. A terminal shows {_PRINTED_KEYS}"
     if "share" in result:
         share = format_size(result["share"])
         yield f"Each key's model has up to {share}; inspect --key shows a saved one in full"
