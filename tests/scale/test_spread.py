@@ -216,13 +216,12 @@ def test_a_worker_killed_midway_costs_no_row_and_counts_none_twice(files, client
 
     def pausing(self, first, later, join):
         def digest(batches):
-            rows = list(batches)
             with (tmp_path / "started").open("a") as log:
                 log.write(f"{os.getpid()}\n")
             started = (tmp_path / "started").read_text().split()
             while started.count(str(os.getpid())) > 1 and not (tmp_path / "killed").exists():
                 time.sleep(0.02)
-            return later(rows)
+            return later(batches)
 
         return digest_of(self, first, digest, join)
 
@@ -281,7 +280,7 @@ def test_a_cluster_that_is_closed_during_the_run_or_before_it(files):
         ThreadPoolExecutor() as pool,
     ):
         running = pool.submit(scale.frequent, files[:1], client, item="page")
-        until(lambda: len(cluster.scheduler.tasks) == 2)
+        until(lambda: cluster.scheduler.tasks)
         cluster.close()
         with pytest.raises(tamis.TamisError, match="cluster was lost"):
             running.result(60)
