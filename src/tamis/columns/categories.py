@@ -46,6 +46,18 @@ class Categories:
             point[code] = 1.0
         return point
 
+    def points(
+        self, names: Sequence[str | None], codes: NDArray[np.integer], learn: bool
+    ) -> NDArray[np.float64]:
+        """Return the features of rows that have `names[codes]`."""
+        firsts = np.full(len(names), len(codes))
+        firsts[codes[::-1]] = np.arange(len(codes))[::-1]
+        # In the order in which they first come, since that gives the slots.
+        used = firsts.argsort()[: np.count_nonzero(firsts < len(codes))]
+        points = np.array([self.point(names[code], learn) for code in used.tolist()])
+        firsts[used] = np.arange(len(used))
+        return points.take(firsts.take(codes), axis=0)
+
     def commonest(self, means: NDArray[np.floating]) -> list[str]:
         """Return the commonest name for each row of means. The unnamed rest is many names."""
         names = [*self.codes, OTHER_NAME]

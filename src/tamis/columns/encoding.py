@@ -154,16 +154,24 @@ class Encoding:
         plan: raw.Plan = self._steps[np.argsort(self._places)]
         return plan
 
-    def checkpoint(self) -> Callable[[], None]:
-        """Return what forgets the names and the late cells that are learnt from now on."""
-        arriving, counts = self.arriving, [len(each.codes) for each in self.categories]
+    @cached_property
+    def layout(self) -> bytes:
+        """What is equal for encodings that differ only in the names of their categories."""
+        slots = [categories.slots for categories in self.categories]
+        stored = msgspec.structs.replace(
+            self._stored, roles="".join(map(LETTERS.__getitem__, self.roles))
+        )
+        return msgspec.msgpack.encode([stored, slots])
 
-        def undo() -> None:
-            self.arriving = arriving
-            for categories, count in zip(self.categories, counts, strict=True):
-                categories.keep(count)
+    def mark(self) -> tuple[dict[str, list[Cell]], Sequence[int]]:
+        """Return what rows can change: the late cells, and how many names each category has."""
+        return self.arriving, [len(each.codes) for each in self.categories] or ()
 
-        return undo
+    def go_back(self, arriving: dict[str, list[Cell]], counts: Sequence[int]) -> None:
+        """Forget what was learnt after a `mark`."""
+        self.arriving = arriving
+        for categories, count in zip(self.categories, counts, strict=True):
+            categories.keep(count)
 
     # Rows in
 
@@ -181,6 +189,26 @@ class Encoding:
             yield (
                 self._encode(rows, places, at, stop, learn) if numbers is None else frozen(numbers)
             )
+
+    @staticmethod
+    def encode_many(
+        encodings: Sequence["Encoding"], rows: Rows, order: NDArray[np.int64], ends: list[int]
+    ) -> list[Features]:
+        """Encode rows to be learnt, in this order: up to each end for the next of one `layout`."""
+        first, spans = encodings[0], list(map(slice, [0, *ends], ends))
+        places, few = first.locate(rows), 2 * len(order) < rows.count
+        numbers = rows.numbers(places, 0, rows.count) if first.all_numbers and not few else None
+        if numbers is not None:
+            features = numbers.take(order, axis=0)
+        else:
+            rows = rows.take(order)
+            features = first._with_numbers(rows, places, 0, rows.count)
+        for at, (_, part) in enumerate(first._category_parts()):
+            names, codes = _names_of(rows, places[first._numeric + at], 0, rows.count)
+            for encoding, span in zip(encodings, spans, strict=True):
+                features[span, part] = encoding.categories[at].points(names, codes[span], True)
+        features = frozen(features)
+        return [features[span] for span in spans]
 
     def one(self, row: Any, learn: bool) -> Features:
         """Encode one row, into a buffer that the next call writes over."""
@@ -305,6 +333,15 @@ class Encoding:
         return nameless and not rows.sparse and "x0" not in rows.names
 
     def _encode(self, rows: Rows, places: Places, start: int, stop: int, learn: bool) -> Features:
+        features = self._with_numbers(rows, places, start, stop)
+        for (categories, part), place in zip(
+            self._category_parts(), places[self._numeric :], strict=True
+        ):
+            features[:, part] = categories.points(*_names_of(rows, place, start, stop), learn)
+        return frozen(features)
+
+    def _with_numbers(self, rows: Rows, places: Places, start: int, stop: int) -> Features:
+        """Return room for the rows' features, in which the numbers are written."""
         features, numeric = np.empty((stop - start, self.width)), places[: self._numeric]
         if numeric:
             if (numbers := rows.numbers(numeric, start, stop)) is None:
@@ -314,14 +351,7 @@ class Encoding:
                 features[:, : self.numbers] = numbers
             else:
                 raw.encode_rows(self._steps[: self._numeric], frozen(numbers), features)
-        for (names, part), place in zip(
-            self._category_parts(), places[self._numeric :], strict=True
-        ):
-            distinct, codes = _distinct(_column(rows, place, start, stop))
-            read = untyped_cell if place is not None and rows.is_untyped(place) else to_cell
-            points = [names.point(to_category(read(cell)), learn) for cell in distinct]
-            features[:, part] = np.array([*points, names.point(None, learn)]).take(codes, axis=0)
-        return frozen(features)
+        return features
 
     def _cells_of_one(self, row: Any, learn: bool) -> list[Cell]:
         if isinstance(row, dict | Mapping) and self._known.issuperset(row):
@@ -400,9 +430,13 @@ def _numbers_of(column: pa.Array) -> NDArray[np.float64]:
     return to_numbers(column)
 
 
-def _distinct(column: pa.Array) -> tuple[list[Any], NDArray[Any]]:
-    """Return the values in order of first appearance, and each row's place; -1 is missing."""
-    if pa.types.is_nested(column.type) or column.null_count == len(column):
-        return [], np.full(len(column), -1)
-    coded = column.dictionary_encode()
-    return coded.dictionary.to_pylist(), values_of(coded.indices, np.int32, -1)
+def _names_of(
+    rows: Rows, place: int | None, start: int, stop: int
+) -> tuple[list[str | None], NDArray[Any]]:
+    """Return the distinct names of a column, and each row's place among them. -1 is missing."""
+    column = _column(rows, place, start, stop)
+    if place is None or pa.types.is_nested(column.type) or column.null_count == len(column):
+        return [None], np.full(len(column), -1)
+    coded, read = column.dictionary_encode(), untyped_cell if rows.is_untyped(place) else to_cell
+    names = [to_category(read(cell)) for cell in coded.dictionary.to_pylist()]
+    return [*names, None], values_of(coded.indices, np.int32, -1)

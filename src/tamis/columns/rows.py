@@ -1,6 +1,5 @@
 """A caller's rows, lined up with the columns that a model knows."""
 
-import copy
 import datetime
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -131,13 +130,31 @@ class Rows:
         """Return some of the rows."""
         if (start, stop) == (0, self.count):
             return self
-        part = copy.copy(self)
-        part.count, part.dicts = stop - start, self.dicts and self.dicts[start:stop]
+        part = self._like(stop - start)
+        part.dicts = self.dicts and self.dicts[start:stop]
         if self.matrix is not None:
             part.matrix = self.matrix[start:stop]
         else:
             part.table = self.table.slice(start, stop - start)
         return part
+
+    def take(self, numbers: NDArray[np.int64]) -> "Rows":
+        """Return the rows with these numbers. Plain numbers become a matrix, which cuts faster."""
+        taken, everything = self._like(len(numbers)), range(len(self.names))
+        plain = self.names and 2 * len(numbers) >= self.count
+        if plain and (matrix := self.numbers(everything, 0, self.count)) is not None:
+            taken.matrix = matrix.take(numbers, axis=0)
+        elif self.matrix is not None:
+            taken.matrix = self.matrix.take(numbers, axis=0)
+        else:
+            taken.table = self.table.take(numbers) if self.names else self.table
+        return taken
+
+    def _like(self, count: int) -> "Rows":
+        """Return rows of these columns that are yet to be given their cells."""
+        rows = Rows.__new__(Rows)
+        rows.count, rows.names, rows.sparse, rows.table = count, self.names, self.sparse, None
+        return rows
 
     def column(self, index: int) -> Any:
         """Return a column as it came."""
@@ -187,9 +204,9 @@ class Rows:
 
     def without(self, name: str) -> "Rows":
         """Return the other columns, under the names that they have here."""
-        rest = copy.copy(self)
+        rest, place = self._like(self.count), self.names.index(name)
         table = self.table if self.matrix is None else to_table(self.matrix)
-        rest.matrix, rest.table = None, table.drop_columns(name)
+        rest.table, rest.dicts = table.remove_column(place), self.dicts
         rest.names = [other for other in self.names if other != name]
         return rest
 

@@ -14,6 +14,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from tamis.columns.buffers import frozen
 from tamis.columns.encoding import Features
 from tamis.core.budget import require
 from tamis.jit import inline, lean
@@ -137,9 +138,14 @@ def seed(scaler: Scaler, first: Features, each_column: bool) -> None:
     scaler[GAPS] = _SEED_WEIGHT * gaps.mean(axis=0)
     scaler[SQUARES] = _SEED_WEIGHT * np.square(gaps).mean(axis=0)
     trial = scaler.copy()
-    for row in range(len(first)):
-        observe(trial, first, row, 1.0)
+    _observe_all(trial, frozen(first))
     scaler[OFFSET], scaler[FACTOR] = running_scale(trial, each_column)
+
+
+@lean
+def _observe_all(scaler: Scaler, rows: Features) -> None:
+    for row in range(len(rows)):
+        observe(scaler, rows, row, 1.0)
 
 
 def check_scaler(scaler: Scaler) -> None:

@@ -239,6 +239,17 @@ class Miner(Pictured):
         twin.resize(memory)
         return twin
 
+    @classmethod
+    def _checkpoint_keys(cls, miners: Sequence[Self]) -> Undo:
+        """Like `_checkpoint`, for many."""
+        undos = [miner._checkpoint() for miner in miners]
+
+        def undo_all() -> None:
+            for undo in undos:
+                undo()
+
+        return undo_all
+
     def _take_one_key(self) -> None:
         """Note, once it is made or loaded, that its rows are those of one key among many."""
 

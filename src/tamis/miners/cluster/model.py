@@ -15,6 +15,7 @@ from tamis.columns.encoding import Encoding, NewColumns
 from tamis.columns.rows import Rows
 from tamis.columns.tables import find_column, unique_name
 from tamis.columns.times import NO_TIME, nanos_of, to_nanos
+from tamis.core.dealt import Arguments, Dealt
 from tamis.core.errors import BudgetError, InputError
 from tamis.core.miner import Undo, atomic, locked
 from tamis.core.units import parse_count, parse_span
@@ -28,6 +29,7 @@ from tamis.miners.cluster.projection import flatten
 from tamis.miners.cluster.spikes import describe_spikes
 from tamis.miners.cluster.state import MOST_CENTRES, NO_OWNER, Kind, Settings
 from tamis.miners.cluster.tracking import read_events
+from tamis.miners.features.many_keys import served
 from tamis.miners.features.miner import FeatureMiner
 
 _ANSWER_BYTES_A_COLUMN = 2048
@@ -246,6 +248,21 @@ class Clusterer(FeatureMiner[Learner]):
         if self._model is not None:
             self._answer = None
         return super()._checkpoint()
+
+    @classmethod
+    def _update_keys(cls, dealt: Dealt[Self], given: Arguments) -> None:
+        if given.values or given.named.keys() - {"time"}:
+            super()._update_keys(dealt, given)
+            return
+        rows = Rows(dealt.batch)
+        seconds = dealt.miners[0]._seconds(rows, given.named.get("time"))
+        seconds = None if seconds is None else seconds[dealt.order]
+        for miner, own, span in served(dealt, rows):
+            times, miner._answer = None if seconds is None else seconds[span], None
+            if isinstance(own, Rows):
+                miner._feed(own, times)
+            else:
+                miner._settled().learn(own, times)
 
     def _answers(self, rows: pa.RecordBatch, /, k: int | None = None) -> pa.RecordBatch:
         return self.clustering(k).label(rows)

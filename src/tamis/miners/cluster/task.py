@@ -17,6 +17,7 @@ from tamis.miners.features.task import FeatureTask
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tamis.core.dealt import Dealt
     from tamis.miners.cluster.model import Clusterer
 
 _MEASURED_CLUSTERS = 16
@@ -72,6 +73,13 @@ class ClusterTask(FeatureTask["Clusterer"]):
 
     def mine(self, miner: Clusterer, batch: pa.RecordBatch) -> Mined:
         miner.update(batch, time=batch.column(self.time) if self.time else None)
+        return Mined()
+
+    def mine_keys(self, dealt: Dealt[Clusterer]) -> Mined:
+        from tamis.core.dealt import Arguments
+
+        time = dealt.batch.column(self.time) if self.time else None
+        dealt.miners[0]._update_keys(dealt, Arguments((), {"time": time}))
         return Mined()
 
     def conflicts(self, miner: Clusterer) -> list[str]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -16,6 +16,7 @@ from tamis.columns.roles import Role
 from tamis.columns.rows import Rows
 from tamis.columns.tables import find_column
 from tamis.columns.times import NO_TIME, nanos_of, to_nanos
+from tamis.core.dealt import Arguments, Dealt, plain_key
 from tamis.core.errors import InputError
 from tamis.core.miner import atomic, locked
 from tamis.core.task import Event
@@ -36,6 +37,7 @@ from tamis.miners.detect.state import (
 )
 from tamis.miners.detect.watching import ANSWER, LEAST_TAUGHT
 from tamis.miners.features.first_rows import FirstRows
+from tamis.miners.features.many_keys import in_row_order, served
 from tamis.miners.features.miner import FeatureMiner
 
 _ANSWERS = pa.schema({"score": pa.float64(), "alarm": pa.bool_()})
@@ -278,6 +280,35 @@ class Detector(FeatureMiner[Learner]):
     def _alerts(self) -> list[Event]:
         model = self._model
         return [] if model is None else [describe(one, model.encoding) for one in _log(model)]
+
+    @classmethod
+    def _update_keys(cls, dealt: Dealt[Self], given: Arguments) -> None:
+        if given.values or given.named.keys() - {"time"}:
+            super()._update_keys(dealt, given)
+        else:
+            cls._run_keys(dealt, given.named.get("time"), LEARN, None)
+
+    @classmethod
+    def _run_keys(
+        cls, dealt: Dealt[Self], time: Any, mode: int, events: list[Event] | None
+    ) -> Records:
+        """Like `_run`, for many keys. Each event gets its `key`."""
+        rows, answers = Rows(dealt.batch), np.empty(len(dealt.seats), ANSWER)
+        seconds = dealt.miners[0]._seconds(rows, time, mode)
+        found: list[Event] | None = None if events is None else []
+        asked = Asked.of(rows.count, None if seconds is None else seconds[dealt.order], mode, found)
+        for key, (miner, own, span) in zip(dealt.keys, served(dealt, rows), strict=True):
+            if not isinstance(own, Rows):
+                answers[span] = miner._settled().learn(own, asked[span])
+            else:
+                if miner._model is None:
+                    miner._before_first_rows(own, time, mode)
+                answers[span] = miner._feed(own, asked[span], answer=True)
+            if found and events is not None:
+                events += [event | {"key": plain_key(key)} for event in with_closes(found)]
+                found.clear()
+        ordered: Records = in_row_order(dealt, answers)
+        return ordered
 
     def _answers(self, rows: pa.RecordBatch, /) -> pa.RecordBatch:
         return self.score_table(rows)

@@ -14,6 +14,7 @@ from tamis.miners.features.task import FeatureTask
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tamis.core.dealt import Dealt
     from tamis.miners.detect.model import Detector
 
 _SENSITIVITY, _SETTLE = 1e-5, 1000
@@ -56,6 +57,15 @@ class DetectTask(FeatureTask["Detector"]):
         events: list[Event] = []
         answers = miner.watch(batch, batch.column(self.time) if self.time else None, events=events)
         return Mined(predictions=next(iter(answers.to_batches()), None), events=events)
+
+    def mine_keys(self, dealt: Dealt[Detector]) -> Mined:
+        from tamis.miners.detect.model import answer_columns
+        from tamis.miners.detect.state import WATCH
+
+        events: list[Event] = []
+        time = dealt.batch.column(self.time) if self.time else None
+        answers = dealt.miners[0]._run_keys(dealt, time, WATCH, events)
+        return Mined(predictions=answer_columns(answers), events=events)
 
     @property
     def raises_alerts(self) -> bool:

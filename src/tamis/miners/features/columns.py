@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from itertools import zip_longest
+from functools import lru_cache
+from itertools import chain, zip_longest
 from typing import Any
 
 import msgspec
@@ -151,6 +152,13 @@ class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, fr
         like = Stored([], "", self.chosen is not None, wishes=wishes)
         return encoding_of(columns, like)
 
+    def widest(self, held: Sequence[HeldRow]) -> Encoding | None:
+        """Return the encoding in which every column is a number, if no other can be larger."""
+        plain = not self.typed_text and {*self.roles.values()} <= {Role.NUMBER, Role.IGNORE}
+        if not plain or str in map(type, chain.from_iterable(cells for cells, _ in held)):
+            return None
+        return _all_numbers(self.names or (NO_COLUMN,))
+
     def _roles(self, cells: dict[str, list[Cell]], wished: dict[str, Role]) -> dict[str, Role]:
         given = dict.fromkeys(self.typed_text, Role.CATEGORY) | wished
         inferred = infer_roles({name: each for name, each in cells.items() if name not in given})
@@ -209,6 +217,12 @@ def feature_role(name: str, role: Role, cells: Sequence[Cell]) -> Role:
     return Role.CATEGORY if any(isinstance(cell, str) for cell in cells) else Role.NUMBER
 
 
+@lru_cache(8)
+def _all_numbers(names: tuple[str, ...]) -> Encoding:
+    everything = list(range(len(names)))
+    return Encoding(Stored(list(names), LETTERS[Role.NUMBER] * len(names), optional=everything))
+
+
 def _thin(columns: dict[str, list[Cell]]) -> list[str]:
     """Return the columns with hardly a cell, or with a few in rows that are unlike the rest."""
     counts = {name: len(cells) - cells.count(None) for name, cells in columns.items()}
@@ -231,6 +245,13 @@ def pack(row: HeldRow) -> bytes:
     while end and cells[end - 1] is None:
         end -= 1
     return msgspec.msgpack.encode(row if end == len(cells) else (cells[:end], extra))
+
+
+def pack_all(rows: list[HeldRow]) -> bytes:
+    """Return the `pack` bytes of rows, one after the other."""
+    if not rows[0][0] or any(cells[-1] is None for cells, _ in rows):
+        return b"".join(map(pack, rows))
+    return msgspec.msgpack.encode(rows)[1 if len(rows) < 16 else 3 :]  # less the array's header
 
 
 def unpack(data: bytes, count: int) -> list[HeldRow]:

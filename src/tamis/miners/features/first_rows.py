@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate
 from typing import Any, Generic, Self, TypeVar
 
@@ -19,7 +20,7 @@ from tamis.core import budget, snapshot
 from tamis.core.errors import BudgetError, InputError
 from tamis.core.snapshot import Arrays
 from tamis.jit.lanes import LANES
-from tamis.miners.features.columns import Columns, HeldRow, pack, to_extras, unpack
+from tamis.miners.features.columns import Columns, HeldRow, pack, pack_all, to_extras, unpack
 from tamis.miners.features.model import Meta, Model
 
 FIRST_ROWS = 256
@@ -136,11 +137,11 @@ class FirstRows(Generic[M]):
         late = self.columns.late(self.rows()) if lacks else ()
         columns, cells = self.columns.read(rows, 0, count, late)
         new = list(zip(cells, to_extras(extras, 0, count), strict=True))
-        packed = list(map(pack, new))
-        data = b"".join(packed)
+        data = pack_all(new)
         room = self.memory - self._header_size(columns) - len(self.data)
         enough = len(data) > room or self.count + count == FIRST_ROWS
         if len(data) > room:
+            packed = list(map(pack, new))
             count = min(bisect_right(list(accumulate(map(len, packed))), room) + 1, count)
             data = b"".join(packed[:count])
         elif not enough and not self.count:
@@ -210,13 +211,15 @@ class FirstRows(Generic[M]):
 
     def _check_room(self, columns: Columns, held: list[HeldRow], sparse: bool) -> None:
         """Fail at the first rows, not the 256th, if the budget cannot hold the columns."""
+        extras = [extra for _, extra in held]
+        sized = partial(self.model_type.for_first_rows, self.settings, self.memory)
+        if columns.keyed and (widest := columns.widest(held)) and sized(widest, extras).fits():
+            return  # which spares most keys a look at their roles
         try:
             encoding = columns.encoding(held, self.memory)
         except InputError:
             if len(held) == 1 or sparse:  # later dict rows may bring the keys that these lack
                 return
             raise
-        extras = [extra for _, extra in held]
-        model = self.model_type.for_first_rows(self.settings, self.memory, encoding, extras)
-        if not model.fits():
+        if not (model := sized(encoding, extras)).fits():
             raise model.too_small(lambda memory: columns.encoding(held, memory))

@@ -284,6 +284,27 @@ class FeatureMiner(Miner, Generic[M]):
         model = make(settings, first.memory, Encoding.restore(stored.encoding))
         return cls._of(first, model.holding(stored.capacity, arrays))
 
+    @classmethod
+    def _checkpoint_keys(cls, miners: Sequence[Self]) -> Undo:
+        """Keep a few lists, since a closure for each key would keep the garbage collector busy."""
+        plain, rest = list[Self](), list[Self]()
+        for miner in miners:
+            waits = (pending := miner._pending) is not None and (pending.rows or pending.delayed)
+            (rest if waits or miner._model is None else plain).append(miner)
+        undo_rest, models = super()._checkpoint_keys(rest), [miner._settled() for miner in plain]
+        marks = [model.mark() for model in models]
+        idles = [miner._pending.idle if miner._pending else 0 for miner in plain]
+
+        def undo() -> None:
+            undo_rest()
+            for miner, model, mark, idle in zip(plain, models, marks, idles, strict=True):
+                model.go_back(mark)
+                miner._go_on(model)
+                if miner._pending is not None:
+                    miner._pending.idle = idle
+
+        return undo
+
     def _take_one_key(self) -> None:
         self._first.columns = self._first.columns.with_keyed(True)
 

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, partial
+from operator import attrgetter
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import msgspec
@@ -24,6 +26,8 @@ from tamis.miners.features.columns import Columns, Extra
 S = TypeVar("S", bound=msgspec.Struct)
 EncodingFor = Callable[[int], Encoding]
 """Gives the encoding that a budget would have, since categories get more slots in a larger one."""
+_FITTING: dict[Any, int] = {}
+_MOST_REMEMBERED = 64
 
 
 class Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -131,17 +135,21 @@ class Model(ABC, Generic[S]):
         """Mine any rows that it has put off, so that the arrays can be read."""
 
     def checkpoint(self) -> Undo:
-        """Return what puts it back as it is now. Extend it for state outside the buffer."""
-        held = self.capacity, self.buffer, self.arrays, self.encoding
-        data, undo_names = self.buffer.tobytes(), self.encoding.checkpoint()
+        """Return what puts it back as it is now. Extend it for state that changes in place."""
+        return partial(self.go_back, self.mark())
 
-        def undo() -> None:
-            self.capacity, self.buffer, self.arrays, self.encoding = held
-            self.buffer.data[:] = data
-            undo_names()
-            self.bind()
+    def mark(self) -> tuple[Any, ...]:
+        """Return all that `go_back` needs: the buffer's bytes, what was encoded, and its fields."""
+        return self.buffer.tobytes(), *self.encoding.mark(), *_fields(type(self))[1](self)
 
-        return undo
+    def go_back(self, mark: tuple[Any, ...]) -> None:
+        """Be as it was at a `mark`."""
+        data, arriving, counts, *values = mark
+        for name, value in zip(_fields(type(self))[0], values, strict=True):
+            setattr(self, name, value)
+        self.buffer.data[:] = data
+        self.encoding.go_back(arriving, counts)
+        self.bind()
 
     # The first rows
 
@@ -207,10 +215,28 @@ class Model(ABC, Generic[S]):
 
     def allocated(self, encoding_for: EncodingFor | None = None) -> Self:
         """Take zeroed arrays for as many entries as fit and help."""
-        if (capacity := self.fitting_entries()) < self.least_entries():
+        if (capacity := self._remembered_entries()) < self.least_entries():
             raise self.too_small(encoding_for)
         self.take(capacity, *allocate(self.shapes(capacity)))
         return self
+
+    def _remembered_entries(self) -> int:
+        """Return `fitting_entries`, which is alike for the models of most keys."""
+        least = self.least_entries()
+        options = msgspec.msgpack.encode(self.settings), self.encoding.layout
+        sizes = (
+            type(self),
+            self.memory,
+            options,
+            least,
+            self.size(least),
+            *self.shapes(least).values(),
+        )
+        if (entries := _FITTING.get(sizes)) is None:
+            if len(_FITTING) >= _MOST_REMEMBERED:
+                _FITTING.clear()
+            entries = _FITTING[sizes] = self.fitting_entries()
+        return entries
 
     def take(self, capacity: int, buffer: Buffer, arrays: dict[str, NDArray[Any]]) -> None:
         """Go on in these arrays."""
@@ -260,3 +286,9 @@ class Model(ABC, Generic[S]):
         stored = self.encoding.stored()
         meta = Meta(self.memory, self.settings, encoding=stored, capacity=self.capacity)
         return meta, self.arrays
+
+
+@cache
+def _fields(kind: type[Any]) -> tuple[list[str], Callable[[Any], tuple[Any, ...]]]:
+    names = [each.name for each in fields(kind)]
+    return names, attrgetter(*names)

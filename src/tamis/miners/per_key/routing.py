@@ -15,6 +15,7 @@ from tamis.core.miner import Undo
 from tamis.miners.per_key.keys import first_rows
 from tamis.miners.per_key.roster import Roster
 
+_MOST_ROWS = 2**20  # at a time, since they are copied in the order of their keys
 _LOOK_AHEAD = 65_536  # rows; while all keys have room, a period's end need not cut a batch
 
 
@@ -29,13 +30,15 @@ def deal(
 
     If it fails, all miners are put back as they were.
     """
-    before, undo_roster, undos = roster.seats.copy(), roster.checkpoint(), dict[Any, Undo]()
+    unsaved, undo_roster, undos = roster.seats.copy(), roster.checkpoint(), list[Undo]()
     start, in_one_step = 0, None
 
     def protect(dealt: Dealt[Any]) -> None:
-        for key, miner in zip(dealt.keys, dealt.miners, strict=True):
-            if key not in undos and key in before and miner is before[key].miner:
-                undos[key] = miner._checkpoint()
+        seated = zip(dealt.keys, dealt.miners, strict=True)
+        if old := [
+            each for key, each in seated if (seat := unsaved.pop(key, None)) and seat.miner is each
+        ]:
+            undos.append(old[0]._checkpoint_keys(old))
 
     def advance(dealt: Dealt[Any]) -> None:
         lasts = np.empty(len(dealt.keys), np.int64)
@@ -70,7 +73,7 @@ def deal(
     except BaseException:
         if not (in_one_step and in_one_step.served[0]):
             undo_roster()
-            for undo in undos.values():
+            for undo in undos:
                 undo()
         raise
 
@@ -105,7 +108,7 @@ def naming(key: Key | None) -> Iterator[None]:
 def _seat_newcomers(roster: Roster, keys: list[Key | None], codes: Places) -> int:
     """Seat new keys. Return how many rows come before shares must be cut, or a sweep is due."""
     if not roster.crowded and all(map(roster.seats.__contains__, keys)):
-        return len(codes)
+        return min(len(codes), _MOST_ROWS)
     codes = codes[: roster.next_sweep(0 if roster.crowded else _LOOK_AHEAD)]
     for row in first_rows(codes).tolist():
         key = keys[codes[row]]

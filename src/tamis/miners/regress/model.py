@@ -14,12 +14,14 @@ from tamis.columns.buffers import frozen
 from tamis.columns.encoding import NewColumns
 from tamis.columns.rows import Rows
 from tamis.core.budget import fields_of, parse_budget, require
+from tamis.core.dealt import Arguments, Dealt
 from tamis.core.errors import InputError
 from tamis.core.miner import atomic, locked
 from tamis.core.snapshot import Arrays
 from tamis.jit import pinned
 from tamis.miners import pending_labels
 from tamis.miners.features.first_rows import FIRST_ROWS
+from tamis.miners.features.many_keys import in_row_order, served
 from tamis.miners.features.supervised import Supervised
 from tamis.miners.pending_labels import Records
 from tamis.miners.regress import intervals, scores
@@ -283,6 +285,26 @@ class Regressor(Supervised[Learner]):
         width = miner._model.encoding.width if miner._model else 0
         miner._pending.restore(stored.late, arrays["waiting"].tobytes(), width)
         return miner
+
+    @classmethod
+    def _update_keys(cls, dealt: Dealt[Self], given: Arguments) -> None:
+        if len(labels := [*given.values, *given.named.values()]) > 1 or given.named.keys() - {"y"}:
+            super()._update_keys(dealt, given)
+        else:
+            cls._take_keys(dealt, labels[0] if labels else None, answer=False)
+
+    @classmethod
+    def _take_keys(cls, dealt: Dealt[Self], y: Any, answer: bool) -> tuple[Numbers, Numbers]:
+        """Like `_take`, for many keys. Return the predictions, and the targets."""
+        rows, targets = dealt.miners[0]._with_targets(dealt.batch, y)
+        by_key, answers = frozen(targets[dealt.order]), np.empty((rows.count, 1))
+        for miner, own, span in served(dealt, rows):
+            if not isinstance(own, Rows):
+                run_rows(miner._settled().buffer, own, by_key[span], answers[span], LEARN)
+                miner._pending.clock += len(own)
+            elif len(found := miner._take(own, by_key[span], answer)):
+                answers[span, 0] = found
+        return in_row_order(dealt, answers[:, 0]) if answer else NO_TARGETS, targets
 
     def _answers(self, rows: pa.RecordBatch, /, level: float = intervals.LEVEL) -> pa.RecordBatch:
         return self.predict_table(rows, level)

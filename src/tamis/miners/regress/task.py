@@ -23,6 +23,7 @@ from tamis.miners.features.task import FeatureTask
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tamis.core.dealt import Dealt
     from tamis.miners.regress.model import Regressor
 
 
@@ -61,6 +62,15 @@ class RegressTask(FeatureTask["Regressor"]):
         predictions = pa.array(miner.test_then_train(batch, self._target(miner)), from_pandas=True)
         answers = pa.record_batch([predictions], ["prediction"])
         return Mined(filtered=batch.num_rows - (miner.rows - before), predictions=answers)
+
+    def mine_keys(self, dealt: Dealt[Regressor]) -> Mined:
+        import numpy as np
+        import pyarrow as pa
+
+        first = dealt.miners[0]
+        found, targets = first._take_keys(dealt, self._target(first), answer=True)
+        answers = pa.record_batch([pa.array(found, from_pandas=True)], ["prediction"])
+        return Mined(filtered=int(np.isnan(targets).sum()), predictions=answers)
 
     @property
     def label_column(self) -> str | None:
