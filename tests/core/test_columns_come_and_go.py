@@ -1,5 +1,7 @@
 """Late, stray and dropped columns, the roles log and angle, and rows in unusual forms."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -163,3 +165,16 @@ def test_byte_order_does_not_matter(form):
     labels, classifier = np.arange(300) % 3, tamis.Classifier()
     classifier.update({"x": form(labels.astype(">f8"))}, form(labels.astype(">i4")))
     assert classifier.predict(labels.astype(">f4")[:3, None]).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("kind", ["Clusterer", "Classifier", "Regressor", "Detector"])
+def test_short_numpy_batches_give_the_model_of_one_long_one(kind):
+    X, y = np.random.default_rng(0).normal(size=(900, 3)).astype("f4"), np.arange(900) // 200
+    labels = [y] * (kind in ("Classifier", "Regressor"))
+    whole, in_parts = (getattr(tamis, kind)("8KiB") for _ in range(2))
+    whole.update(X, *labels)
+    for start, stop in pairwise(np.cumsum([0, *range(20)] * 5).clip(max=900)):
+        part = X[start:stop].astype("f8" if start % 2 else "f4", order="F")
+        in_parts.update(part, *(each[start:stop] for each in labels))
+        assert in_parts.nbytes <= in_parts.memory
+    assert in_parts.to_bytes() == whole.to_bytes()

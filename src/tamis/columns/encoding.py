@@ -39,6 +39,8 @@ Features = NDArray[np.float64]
 LETTERS = dict(zip(Role, "nclatruxe", strict=True))
 """A number that looks like a `log` or an `angle` has that letter as a capital."""
 _SCRATCH_CELLS = 2**17
+FEW_ROWS = 16
+_DOUBLE = np.dtype(np.float64)
 _HINTS = {"L": Role.LOG, "A": Role.ANGLE}
 _ROLES = {letter: role for role, letter in LETTERS.items()} | dict.fromkeys(_HINTS, Role.NUMBER)
 _KINDS = {Role.NUMBER: raw.AS_IS, Role.LOG: raw.LOGARITHM, Role.ANGLE: raw.DIRECTION}
@@ -103,6 +105,7 @@ class Encoding:
         self.is_open = stored.refused is None and (has_empty or not self.chosen)
         """Whether it takes further columns."""
         self._by_position = self.all_numbers and len(roles) == self.width
+        self._row_shape = (self.width,)
         self._passed: tuple[str, ...] = ()
 
     @classmethod
@@ -228,6 +231,15 @@ class Encoding:
         except (KeyError, TypeError, OverflowError, struct.error):
             pass  # some cell is not a plain number
         return pack(*self._point(self._cells_of_one(row, learn), learn))
+
+    def few(self, rows: Any) -> bytes | None:
+        """Return the bytes of a short NumPy batch's features, if it needs no encoding."""
+        if type(rows) is np.ndarray and self._by_position and rows.shape[1:] == self._row_shape:
+            if rows.dtype is _DOUBLE:
+                return rows.tobytes() if len(rows) <= FEW_ROWS else None
+            if rows.dtype.kind in "fiu" and len(rows) <= FEW_ROWS:
+                return rows.astype(_DOUBLE).tobytes()
+        return None
 
     def of_held(self, held: Sequence[Sequence[Cell]], names: Sequence[str] = ()) -> Features:
         """Encode the first rows, whose cells follow `names`."""

@@ -104,26 +104,34 @@ class Clusterer(FeatureMiner[Learner]):
     def nbytes(self) -> int:
         return super().nbytes + (0 if self._model else self._room_for_answer())
 
-    @atomic
     def update(self, X: Any, *, time: Any = None) -> None:
         """Learn from rows. `time` is a column's name or a time for each row, for timed options."""
-        rows = Rows(X)
-        self._feed(rows, self._seconds(rows, time))
+        with self._lock:
+            model = self._model
+            if model is None or model.timed or not (cells := model.encoding.few(X)):
+                self._feed_batch(X, time)
+                return
+            if len(model.waiting) + len(cells) > model.most_waiting:
+                model.flush()
+            self._answer = None
+            model.waiting += cells
+            if len(model.waiting) >= model.most_waiting:
+                model.flush()
 
     def update_one(self, row: Any, *, time: Any = None) -> None:
         """Learn from one row: a dict, or a flat sequence."""
         with self._lock:
             model = self._model
-            if model is None or (time is not None) != model.timed or isinstance(time, str):
+            if model is None or (time is not None) != model.timed or type(time) is str:
                 self._feed_one(row, time)
                 return
-            seconds = b"" if time is None else _SECONDS.pack(_seconds_of(time))
-            waiting, self._answer = model.waiting, None
             try:
-                waiting += model.encoding.packed(row, True) + seconds
+                cells = model.encoding.packed(row, True)
             except NewColumns:
                 self._feed_one(row, time)
                 return
+            waiting, self._answer = model.waiting, None
+            waiting += cells if time is None else cells + _SECONDS.pack(_seconds_of(time))
             if len(waiting) >= model.most_waiting:
                 model.flush()
 
@@ -221,6 +229,11 @@ class Clusterer(FeatureMiner[Learner]):
             twin._model = replace(old, settings=settings).allocated()
             twin._model.refill(old)
         return twin
+
+    @atomic
+    def _feed_batch(self, X: Any, time: Any) -> None:
+        rows = Rows(X)
+        self._feed(rows, self._seconds(rows, time))
 
     @atomic
     def _feed_one(self, row: Any, time: Any) -> None:

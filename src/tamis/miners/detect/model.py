@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.encoding import NewColumns
+from tamis.columns.encoding import FEW_ROWS, NewColumns
 from tamis.columns.roles import Role
 from tamis.columns.rows import Rows
 from tamis.columns.tables import find_column
@@ -41,6 +41,7 @@ from tamis.miners.features.many_keys import in_row_order, served
 from tamis.miners.features.miner import FeatureMiner
 
 _ANSWERS = pa.schema({"score": pa.float64(), "alarm": pa.bool_()})
+_TAUGHT = Asked.of(FEW_ROWS, None, LEARN)
 
 
 class Verdict(NamedTuple):
@@ -99,10 +100,13 @@ class Detector(FeatureMiner[Learner]):
         settings: Settings = self._first.settings
         return settings
 
-    @atomic
     def update(self, X: Any, *, time: Any = None) -> None:
         """Learn rows as normal. `time` is a column's name, or a time for each row."""
-        self._run(Rows(X), time, LEARN)
+        with self._lock:
+            if time is None and (few := self._few(X)) is not None:
+                self._settled().learn(few, _TAUGHT[: len(few)])
+            else:
+                self._teach(X, time)
 
     def update_one(self, row: Any, *, time: Any = None) -> None:
         """Learn one row as normal: a dict, or a flat sequence."""
@@ -233,6 +237,10 @@ class Detector(FeatureMiner[Learner]):
                 return model.learn(model.encoding.one(row, True), asked)
             except NewColumns:
                 return self._run_slowly(row, time, mode)
+
+    @atomic
+    def _teach(self, X: Any, time: Any) -> None:
+        self._run(Rows(X), time, LEARN)
 
     @atomic
     def _run_slowly(self, row: Any, time: Any, mode: int) -> Records:

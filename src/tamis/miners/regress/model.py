@@ -89,10 +89,16 @@ class Regressor(Supervised[Learner]):
         settings: Settings = self._first.settings
         return settings
 
-    @atomic
     def update(self, X: Any, y: Any = None) -> None:
         """Learn the stream's next rows. A row whose target is None or NaN is not learnt."""
-        self._take(*self._with_targets(X, y), answer=False)
+        with self._lock:
+            plain = type(y) is np.ndarray and y.dtype.kind in "fiu"
+            if not plain or (few := self._few(X)) is None or y.shape != few.shape[:1]:
+                self._take_batch(X, y)
+                return
+            targets = np.frombuffer(y.astype(np.float64, copy=False).tobytes())
+            _run_one(self._settled().buffer, few, targets, np.empty((len(few), 1)), LEARN)
+            self._pending.clock += len(few)
 
     def update_one(self, row: Any, target: Any) -> None:
         """Learn one row: a dict, or a flat sequence."""
@@ -232,6 +238,10 @@ class Regressor(Supervised[Learner]):
         if len(targets) != rows.count:
             raise InputError(f"there are {rows.count:,} rows but {len(targets):,} targets")
         return rows, targets
+
+    @atomic
+    def _take_batch(self, X: Any, y: Any) -> None:
+        self._take(*self._with_targets(X, y), answer=False)
 
     @atomic
     def _take_one(self, row: Any, target: Any) -> None:
