@@ -21,6 +21,7 @@ SECTIONS = [
     "scale",
     "agent",
     "server",
+    "export",
     "endurance",
 ]
 

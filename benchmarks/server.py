@@ -6,6 +6,7 @@ from benchmarks.server_costs import costs
 from benchmarks.server_fleet import merge
 from benchmarks.server_load import load
 from benchmarks.server_offload import offload
+from benchmarks.server_pages import dashboard
 from benchmarks.server_paper import paper
 from tests.server.fuzzing import fuzz
 from tests.server.rig import ServerProcess
@@ -20,4 +21,4 @@ def schemathesis(data):
         table("Schemathesis", list(counts), [counts.values()])
 
 
-PARTS = [paper, merge, load, costs, offload, schemathesis]
+PARTS = [paper, merge, load, dashboard, costs, offload, schemathesis]

@@ -11,7 +11,7 @@ import numpy as np
 import tamis
 from tamis.export import TARGETS
 
-QEMU = "-nographic -semihosting -monitor none -serial none -icount shift=0"
+QEMU = "-nographic -semihosting -monitor none -serial none"
 
 
 def _bare(flash, ram, hertz):
@@ -77,8 +77,8 @@ def build(folder, target, *parts):
     assert done.returncode == 0, done.stderr
 
 
-def run(folder, target):
-    line = [*BOARDS[target][2].split(), "./program"]
+def run(folder, target, counted=False):
+    line = [*BOARDS[target][2].split(), "./program", *["-icount", "shift=0"] * counted]
     done = subprocess.run(
         line, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900
     )
@@ -86,12 +86,12 @@ def run(folder, target):
     return done.stdout + done.stderr
 
 
-def replay(folder, target, step, rows, given=0):
+def replay(folder, target, step, rows, given=0, counted=False):
     """Play rows to the model that was exported into the folder under the name `model`."""
     table = np.column_stack([rows, np.broadcast_to(given, len(rows))])
     table.astype("<f4").tofile(folder / "rows.bin")
     build(folder, target, f"-DSTEP={step}", Path(__file__).with_name("replay.c"), "model.o")
-    figures = map(int, run(folder, target).split()[-3:])
+    figures = map(int, run(folder, target, counted).split()[-3:])
     answers = np.fromfile(folder / "answers.bin", "<f4")
     state = (folder / "state.bin").read_bytes()
     return Replayed(answers, state and tamis.from_bytes(state), *figures)

@@ -163,7 +163,7 @@ def test_tls(start_server, tmp_path, absent, run, job):
     line += f" subjectAltName=IP:127.0.0.1 -out {certificate} -keyout {key}"
     subprocess.run(line.split(), check=True, capture_output=True)
     server = start_server("--certificate", certificate, "--key", key)
-    with pytest.raises(Unreachable, match="CERTIFICATE_VERIFY_FAILED"):
+    with pytest.raises(Unreachable, match="its certificate is refused: self"):
         Client(server.url, ADMIN_TOKEN).send("GET", "/api/jobs")
     tables = {
         "source": {"generate": "zipf", "rows": 50},

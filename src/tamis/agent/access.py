@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 from tamis.core.errors import InputError
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
-_LACKING_EXTENSIONS = range(78, 94)  # the codes of OpenSSL's X509_STRICT checks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,19 +58,6 @@ class Login:
             files = ", ".join(filter(None, (self.ca, self.certificate, self.key)))
             raise InputError(f"cannot load {files} for TLS: {error.strerror or error}") from error
         return context
-
-
-def explain_tls(error: BaseException) -> str:
-    """Say why a server's certificate was refused, and how to mend one that lacks an extension."""
-    cause = str(getattr(error, "verify_message", error))
-    if getattr(error, "verify_code", 0) not in _LACKING_EXTENSIONS:
-        return f"its certificate is refused: {cause}"
-    return (
-        f"its certificate is refused ({cause}), since from 3.13 Python holds certificates to RFC "
-        "5280. Make the authority's again with `-addext basicConstraints=critical,CA:TRUE -addext "
-        "keyUsage=critical,keyCertSign`, and sign the server's with an `-extfile` that has "
-        "authorityKeyIdentifier=keyid and subjectAltName"
-    )
 
 
 def read_secret(variable: str | None, file: str | None, folder: Path, what: str) -> str | None:

@@ -5,9 +5,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from tamis.agent.access import Broker, Login, explain_tls
+from tamis.agent.access import Broker, Login
 from tamis.core.errors import InputError
 from tamis.core.extras import need
+from tamis.core.tls import explain_tls
 
 KEEPALIVE_SECONDS = 60
 _CONNECT_SECONDS = 3.0

@@ -211,9 +211,15 @@ def splat(value: float | np.float32) -> Lanes:
     return np.full(LANES, value, np.float32)
 
 
-@_lowered(_V, (_V, _V, _V), lambda b, *abc: _call(b, "llvm.fmuladd.v16f32", _FLOATS, *abc))
+@_lowered(_V, (_V, _V, _V), lambda builder, a, b, c: builder.fadd(builder.fmul(a, b), c))
 def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    """Return `a * b + c`, in one instruction where there is one."""
+    """Return `a * b + c`, rounded twice, so that a device with no FPU learns the same model."""
+    return a * b + c
+
+
+@_lowered(_V, (_V, _V, _V), lambda b, *abc: _call(b, "llvm.fmuladd.v16f32", _FLOATS, *abc))
+def fused_multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Return `a * b + c`, in one instruction where there is one. Its last bit varies by machine."""
     return a * b + c
 
 

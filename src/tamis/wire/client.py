@@ -9,6 +9,7 @@ import httpx
 import msgspec
 
 from tamis.core.errors import InputError, TamisError
+from tamis.core.tls import explain_tls
 from tamis.wire.messages import Refusal
 
 T = TypeVar("T")
@@ -97,6 +98,10 @@ class Client:
                 method, path, content=body, headers=headers, timeout=patience
             )
         except (httpx.HTTPError, RuntimeError) as error:  # the latter once it is closed
+            if refused := _certificate_fault(error):
+                raise Unreachable(
+                    f"cannot connect to {self.url}: {explain_tls(refused)}"
+                ) from error
             raise Unreachable(f"{self.url} does not answer: {error or 'timed out'}") from error
         if answer.is_success:
             return answer.content
@@ -123,6 +128,12 @@ class Client:
     def close(self) -> None:
         """Close its connections."""
         self._http.close()
+
+
+def _certificate_fault(error: BaseException | None) -> BaseException | None:
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error
 
 
 class _Fault(msgspec.Struct):
