@@ -10,7 +10,7 @@ import numpy as np
 
 from tamis.core.budget import require, within
 from tamis.core.errors import InputError
-from tamis.jit import helper, inline
+from tamis.jit import helper
 from tamis.miners.regress.matrices import HALF, ONE, ZERO, Float, Floats
 
 LEVEL = 0.9
@@ -56,14 +56,14 @@ def ends(misses: Floats, level: float) -> tuple[float, float]:
     return min(float(low), 0), max(float(high), 0)
 
 
-@inline
+@helper
 def count(misses: Floats, miss: Float) -> None:
     """Count one miss."""
     place = (HALF + HALF * miss / (_MIDDLE + abs(miss))) * Float(len(misses))
     misses[min(int(place), len(misses) - 1) if place > 0 else 0] += ONE
 
 
-@inline
+@helper
 def refresh(misses: Floats) -> tuple[Float, Float]:
     """Let older misses fade, and return the `ends` at `LEVEL`."""
     for at in range(len(misses)):

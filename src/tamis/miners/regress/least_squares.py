@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tamis.jit import helper, inline
+from tamis.jit import helper
 from tamis.miners.regress.matrices import ONE, ZERO, Float, Floats, add_outer, dot, multiply
 
 DAMPED_EVERY = 4
@@ -37,7 +37,7 @@ def start(inverse: Floats, variance: float) -> None:
     inverse[rows, rows % inverse.shape[1]] = variance
 
 
-@inline
+@helper
 def whiten(inverse: Floats, inputs: Floats, gain: Floats) -> None:
     """Write the inverse times the inputs to `gain`, whose length is whole blocks."""
     block = inverse.shape[1]
@@ -74,7 +74,7 @@ def learn(
             _damp(square, part, turn // DAMPED_EVERY % len(square), pace.damping)
 
 
-@inline
+@helper
 def _damp(square: Floats, gain: Floats, at: int, damping: Float) -> None:
     """Add to one input's variance what it is owed since its last turn."""
     variance = square[at, at]
@@ -89,13 +89,13 @@ def _damp(square: Floats, gain: Floats, at: int, damping: Float) -> None:
     add_outer(square, ONE, gain, gain, -ONE)
 
 
-@inline
+@helper
 def absolute_noise(error: Float, usual: Float) -> Float:
     """Return the `noise` that makes a fit minimise absolute errors, which wild rows barely move."""
     return usual * max(abs(error), _SMALL_ERROR * usual)
 
 
-@inline
+@helper
 def usual_error(usual: Float, error: Float, share: Float) -> Float:
     """Move a running mean of absolute errors by this share, counting a wild one as merely large."""
     return max(usual + share * (min(abs(error), _LARGEST_COUNTED * usual) - usual), LEAST_ERROR)

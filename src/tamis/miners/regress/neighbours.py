@@ -7,7 +7,7 @@ it. A free place has a residual of NaN.
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.jit import helper, inline
+from tamis.jit import helper
 from tamis.jit.lanes import (
     LANES,
     at_most,
@@ -33,7 +33,7 @@ _NEAR, _BEYOND = np.float32(0.02), np.float32(1.5)
 _TINY = np.float32(1e-9)
 
 
-@inline
+@helper
 def squashed(value: Float) -> Float:
     """Draw a far value in, so that no one cell outweighs a row."""
     if abs(value) <= _STRAIGHT:
@@ -41,7 +41,7 @@ def squashed(value: Float) -> Float:
     return Float(np.copysign(_STRAIGHT * (ONE + ONE - _STRAIGHT / abs(value)), value))
 
 
-@inline
+@helper
 def unsquashed(value: Float) -> Float:
     """Undo `squashed`."""
     if abs(value) <= _STRAIGHT:
@@ -49,13 +49,13 @@ def unsquashed(value: Float) -> Float:
     return Float(np.copysign(_STRAIGHT / max(ONE + ONE - abs(value) / _STRAIGHT, _NEAR), value))
 
 
-@inline
+@helper
 def cell(points: Points, place: int, column: int) -> Float:
     """Read one value of a kept row."""
     return Float(points[np.uintp(place >> 4), column, place & 15]) * (ONE / _STEPS)
 
 
-@inline
+@helper
 def set_cell(points: Points, place: int, column: int, value: Float) -> None:
     """Write one squashed value of a kept row."""
     points[place >> 4, column, place & 15] = int(value * _STEPS + (HALF if value > 0 else -HALF))
@@ -94,7 +94,7 @@ def nearest(
     return least, blocks
 
 
-@inline
+@helper
 def vote(
     distances: Floats, blocks: Floats, targets: Floats, residuals: Floats, usual: Float
 ) -> tuple[Float, Float, Float]:
@@ -121,7 +121,7 @@ def vote(
     return total(weights * values) / whole, total(weights * misses) / whole, total(sizes) / count
 
 
-@inline
+@helper
 def _median(values: Floats, counted: Floats) -> Float:
     half, median = HALF * total(counted), _FAR
     for at in range(LANES):

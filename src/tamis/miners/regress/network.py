@@ -13,7 +13,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tamis.jit import helper, inline
+from tamis.jit import helper
 from tamis.jit.lanes import (
     LANES,
     divide,
@@ -64,7 +64,7 @@ def forward(weights: Floats, point: Floats, units: Floats) -> Float:
     return Float(total(sums) + weights[height - 1, 0])
 
 
-@inline
+@helper
 def _activate(units: Floats, at: int, width: int, z: Floats) -> Floats:
     """A smooth ramp that needs no exponential: z (1 + z / sqrt(1 + z²)) / 2."""
     half = splat(HALF)
@@ -145,7 +145,7 @@ def settle(weights: Floats, average: Floats, shrinkage: Float, decay: Float, sha
             store(average, at, multiply_add(splat(share), kept - mean, mean))
 
 
-@inline
+@helper
 def follow_input(weights: Floats, column: int, shift: Float, ratio: Float) -> None:
     """Give the same outputs now that an input x has become `(x - shift) * ratio`."""
     height, width = weights.shape
@@ -154,7 +154,7 @@ def follow_input(weights: Floats, column: int, shift: Float, ratio: Float) -> No
         weights[column, unit] /= ratio
 
 
-@inline
+@helper
 def follow_output(weights: Floats, shift: Float, ratio: Float) -> None:
     """Give `(y - shift) * ratio` in place of each output y."""
     height, width = weights.shape

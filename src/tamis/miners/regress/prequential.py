@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tamis.columns.encoding import Features
 from tamis.columns.scaler import fade, observe, standardise
 from tamis.core.buffer import Buffer, view
-from tamis.jit import helper, inline, lean
+from tamis.jit import helper, lean
 from tamis.miners.regress import intervals, least_squares, network, scores
 from tamis.miners.regress.least_squares import Pace, absolute_noise, usual_error, whiten
 from tamis.miners.regress.matrices import HALF, ONE, ZERO, Float, Floats, clipped, dot
@@ -100,6 +100,17 @@ def run_rows(buffer: Buffer, rows: Features, targets: Numbers, answers: Numbers,
             _score(buffer, targets[row], prediction, last, covered)
             _learn_mixes(buffer, target, plain, followed, mix)
             _learn_row(buffer, target, base, linear, (target - plain) / width)
+            if state["age"] % _SETTLED_EVERY == 0:
+                _weigh_columns(buffer)
+            if view(buffer, WEIGHTS, np.float32, 2).size:
+                _train(buffer)
+            drifted = state["excess"] > _DRIFT
+            if drifted:
+                _forget(buffer)
+            age = state["age"]
+            if drifted or age % EVERY == 0 or (age > 1 and age & (age - 1) == 0):
+                follow_columns(buffer)
+                follow_target(buffer)
         if mode == LEARN:
             state["idle"] = 0 if learning else state["idle"] + 1
     _clear_scratch(buffer)
@@ -135,7 +146,7 @@ def _predict(buffer: Buffer, rows: Features, row: int) -> tuple[Float, Float, Fl
     return base, linear, base + _mixed(mix), width
 
 
-@inline
+@helper
 def _mixed(mix: Floats) -> Float:
     found = ZERO
     for hint in range(3):
@@ -143,7 +154,7 @@ def _mixed(mix: Floats) -> Float:
     return found
 
 
-@inline
+@helper
 def _follow(buffer: Buffer, plain: Float, idle: int) -> tuple[int, Float]:
     """Return the mix for a row after so many without a target, or 0, and its prediction."""
     state, mixes = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, MIXES, np.float32, 3)
@@ -156,7 +167,7 @@ def _follow(buffer: Buffer, plain: Float, idle: int) -> tuple[int, Float]:
     return at, plain + _mixed(mix)
 
 
-@inline
+@helper
 def _answer(
     buffer: Buffer, answer: Numbers, prediction: float, plain: Float, width: Float, mix: int
 ) -> None:
@@ -171,7 +182,7 @@ def _answer(
             answer[HINTS + hint] = mixes[mix, MIX_INPUTS, hint] * state["spread"]
 
 
-@inline
+@helper
 def _recall(buffer: Buffer, answer: Numbers, last: float) -> tuple[int, Float, float]:
     """Put back the hints of an earlier answer. Return its mix, plain prediction and last target."""
     state, mixes = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, MIXES, np.float32, 3)
@@ -188,12 +199,12 @@ def _recall(buffer: Buffer, answer: Numbers, last: float) -> tuple[int, Float, f
 # Learning
 
 
-@inline
+@helper
 def _bounded(value: float) -> Float:
     return clipped(Float(value), FARTHEST_TARGET)
 
 
-@inline
+@helper
 def _scaled_target(state: Any, target: float) -> Float:
     """The first target is the centre, and the first to differ from it gives the spread."""
     if not state["rows"]:
@@ -204,7 +215,7 @@ def _scaled_target(state: Any, target: float) -> Float:
     return _bounded((target - state["centre"]) / state["spread"]) if state["spread"] else ZERO
 
 
-@inline
+@helper
 def _score(buffer: Buffer, target: float, prediction: float, last: float, covered: bool) -> None:
     state = view(buffer, STATE_AT, STATE, 1)[0]
     if prediction == prediction:
@@ -238,13 +249,13 @@ def _learn_mixes(buffer: Buffer, target: Float, plain: Float, followed: Float, a
     state["error"] = usual_error(state["error"], target - plain, _share(state["age"], Float(0.01)))
 
 
-@inline
+@helper
 def _share(age: int, least: Float) -> Float:
     """Return the share of a running mean that a new value gets: more while there are few."""
     return max(Float(2) / Float(min(age, 1 << 20) + 6), least)
 
 
-@inline
+@helper
 def _watch(state: Any, error: Float) -> None:
     """Add up by how much errors pass twice the usual: Page's cumulative sum."""
     excess = state["excess"] + min(abs(error) / state["error"] - _USUAL_EXCESS, _MOST_EXCESS)
@@ -279,20 +290,9 @@ def _learn_row(buffer: Buffer, target: Float, base: Float, linear: Float, miss: 
         set_cell(points, place, column, columns[POINT, column])
 
     state["network_error"] = usual_error(state["network_error"], target - base, share)
-    if state["age"] % _SETTLED_EVERY == 0:
-        _weigh_columns(buffer)
-    if view(buffer, WEIGHTS, np.float32, 2).size:
-        _train(buffer)
-    drifted = state["excess"] > _DRIFT
-    if drifted:
-        _forget(buffer)
-    age = state["age"]
-    if drifted or age % EVERY == 0 or (age > 1 and age & (age - 1) == 0):
-        follow_columns(buffer)
-        follow_target(buffer)
 
 
-@inline
+@helper
 def _weigh_columns(buffer: Buffer) -> None:
     """A column's relevance is the mean size of the output's slope along it."""
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS, np.float32, 2)
@@ -309,7 +309,7 @@ def _weigh_columns(buffer: Buffer) -> None:
         units[USUAL_UNITS, unit] += share * (units[network.FIRST, unit] - units[USUAL_UNITS, unit])
 
 
-@inline
+@helper
 def _train(buffer: Buffer) -> None:
     """Step on the newest row, and on a few kept ones, the recent more often."""
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS, np.float32, 2)
@@ -354,7 +354,7 @@ def _train(buffer: Buffer) -> None:
         network.settle(weights, average, shrinkage, _DECAY * rate, share)
 
 
-@inline
+@helper
 def _forget(buffer: Buffer) -> None:
     """The stream has drifted: keep only the rows since errors rose, and learn fast again."""
     state, residuals = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, RESIDUALS, np.float32, 1)
@@ -368,7 +368,7 @@ def _forget(buffer: Buffer) -> None:
     fade(view(buffer, SCALER, np.float64, 2), 0.25)
 
 
-@inline
+@helper
 def _clear_scratch(buffer: Buffer) -> None:
     """Leave no trace of the rows, so that equal models have equal bytes."""
     columns, units = view(buffer, COLUMNS, np.float32, 2), view(buffer, UNITS, np.float32, 2)
@@ -379,7 +379,7 @@ def _clear_scratch(buffer: Buffer) -> None:
         _clear(mixes[mix][MIX_INPUTS:])
 
 
-@inline
+@helper
 def _clear(rows: Floats) -> None:
     for row in range(len(rows)):
         for column in range(rows.shape[1]):

@@ -8,7 +8,7 @@ import numpy as np
 
 from tamis.columns.scaler import FACTOR, OFFSET, fade, running_scale_of
 from tamis.core.buffer import Buffer, view
-from tamis.jit import helper, inline
+from tamis.jit import helper
 from tamis.miners.regress.least_squares import LEAST_ERROR
 from tamis.miners.regress.matrices import ONE, ZERO, Float, Floats, clipped
 from tamis.miners.regress.neighbours import cell, set_cell, squashed, unsquashed
@@ -102,34 +102,34 @@ def follow_target(buffer: Buffer) -> None:
         mixes[mix, MIX_TALLY, 0] = _scaled_error(mixes[mix, MIX_TALLY, 0], ratio)
 
 
-@inline
+@helper
 def _features(buffer: Buffer) -> int:
     return int(view(buffer, POINTS, np.int16, 3).shape[1])
 
 
-@inline
+@helper
 def _scaled_error(error: Float, ratio: Float) -> Float:
     return min(max(error * ratio, LEAST_ERROR), _JUMP)
 
 
-@inline
+@helper
 def _bounded(shift: float | Float, ratio: float | Float) -> tuple[Float, Float]:
     return Float(max(min(shift, 1e9), -1e9)), Float(max(min(ratio, 1e9), 1e-9))
 
 
-@inline
+@helper
 def _adjustment(shift: Float, ratio: Float) -> tuple[Float, Float]:
     small = abs(shift) <= _JUMP and ONE / _JUMP <= ratio <= _JUMP
     return (shift, ratio) if small else (ZERO, ONE)
 
 
-@inline
+@helper
 def place_of(newest: int, age: int, capacity: int) -> int:
     """Return where the kept row is that came so many rows before the newest."""
     return newest - age if age <= newest else newest - age + capacity
 
 
-@inline
+@helper
 def _median(targets: Floats, newest: int, kept: int) -> Float:
     count = min(kept, _MEDIAN_ROWS)
     stride, median = kept // count, Float(np.inf)
@@ -142,7 +142,7 @@ def _median(targets: Floats, newest: int, kept: int) -> Float:
     return median
 
 
-@inline
+@helper
 def _spread(targets: Floats, newest: int, kept: int, median: Float) -> Float:
     count = min(kept, EVERY)
     stride, logs, differing, gaps = kept // count, ZERO, ZERO, ZERO
