@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # for users' type checkers and editors
     from tamis.miners.classify.model import Classifier as Classifier
     from tamis.miners.cluster.model import Clusterer as Clusterer
     from tamis.miners.detect.model import Detector as Detector
+    from tamis.miners.forecast.model import Forecaster as Forecaster
     from tamis.miners.frequent.model import FrequentItems as FrequentItems
     from tamis.miners.per_key.model import PerKey as PerKey
     from tamis.miners.regress.model import Regressor as Regressor

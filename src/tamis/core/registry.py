@@ -41,6 +41,9 @@ KINDS = {
     "detect": Kind(
         "tamis.miners.detect", "Detector", "DetectTask", "Raise alerts when something is wrong."
     ),
+    "forecast": Kind(
+        "tamis.miners.forecast", "Forecaster", "ForecastTask", "Forecast the next steps of a series."
+    ),
     "frequent": Kind(
         "tamis.miners.frequent",
         "FrequentItems",

@@ -10,7 +10,7 @@ import numpy as np
 
 from tamis.core.budget import require, within
 from tamis.core.errors import InputError
-from tamis.jit import helper
+from tamis.jit import helper, lean
 from tamis.miners.regress.matrices import HALF, ONE, ZERO, Float, Floats
 
 LEVEL = 0.9
@@ -19,7 +19,6 @@ REFRESHED_EVERY = 32
 _KEPT = np.float32(1 - REFRESHED_EVERY / 1024)
 _MIDDLE = np.float32(2)  # half of the bins are for misses below this
 _FARTHEST = np.float32(0.995)
-_LOW, _HIGH = np.float32((1 - LEVEL) / 2), np.float32((1 + LEVEL) / 2)
 
 
 def parse_level(level: float) -> float:
@@ -50,10 +49,24 @@ def check(misses: Floats) -> None:
     require(misses.shape[-1] and within(misses, 0, 1e9), "a count of misses is out of range")
 
 
-def ends(misses: Floats, level: float) -> tuple[float, float]:
-    """Return the misses between which this share falls. They take in 0."""
-    low, high = (quantile(misses, Float(share / 2)) for share in (1 - level, 1 + level))
-    return min(float(low), 0), max(float(high), 0)
+def ends(misses: Floats, level: float) -> Floats:
+    """Return the lower and the upper misses between which this share falls, for rows of counts."""
+    found = np.empty((2, len(misses)), np.float32)
+    _find_ends(misses, level, found)
+    return found
+
+
+@lean
+def _find_ends(misses: Floats, level: float, found: Floats) -> None:
+    for row in range(len(misses)):
+        found[0, row], found[1, row] = _ends(misses[row], Float(level))
+
+
+@helper
+def _ends(misses: Floats, level: Float) -> tuple[Float, Float]:
+    """They take in 0, so that an interval holds its prediction."""
+    low, high = quantile(misses, HALF - HALF * level), quantile(misses, HALF + HALF * level)
+    return min(low, ZERO), max(high, ZERO)
 
 
 @helper
@@ -64,11 +77,17 @@ def count(misses: Floats, miss: Float) -> None:
 
 
 @helper
-def refresh(misses: Floats) -> tuple[Float, Float]:
-    """Let older misses fade, and return the `ends` at `LEVEL`."""
+def fade(misses: Floats) -> None:
+    """Count the misses so far for less, as is due every `REFRESHED_EVERY` values."""
     for at in range(len(misses)):
         misses[at] = misses[at] * _KEPT + Float(1e-12)  # never so small as to be slow
-    return min(quantile(misses, _LOW), ZERO), max(quantile(misses, _HIGH), ZERO)
+
+
+@helper
+def refresh(misses: Floats) -> tuple[Float, Float]:
+    """Let older misses `fade`, and return the `ends` at `LEVEL`."""
+    fade(misses)
+    return _ends(misses, Float(LEVEL))
 
 
 @helper

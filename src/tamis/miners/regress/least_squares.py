@@ -10,13 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tamis.jit import helper
+from tamis.jit.lanes import LANES, load, multiply_add, splat, store
 from tamis.miners.regress.matrices import ONE, ZERO, Float, Floats, add_outer, dot, multiply
 
 DAMPED_EVERY = 4
-_ROUNDING = np.float32(1.001)  # keeps the inverse positive in float32, however large a row is
+# These keep the inverse positive in float32, however large a row is and however exact the fit.
+_ROUNDING, _DIAGONAL_ROUNDING = np.float32(1.001), np.float32(1 + 4e-6)
+_LEAST_NOISE = np.float32(4e-6)
 _SMALL_ERROR = np.float32(0.3)
 _LARGEST_COUNTED = np.float32(6)
-LEAST_ERROR = np.float32(1e-6)
+LEAST_ERROR = np.float32(3e-5)
 
 
 class Pace(NamedTuple):
@@ -58,12 +61,18 @@ def learn(
 ) -> None:
     """Learn a row that the weights missed by `error`, and that counts 1 / `noise`.
 
-    `turn` counts the rows. `gain` is scratch space.
+    `turn` counts the rows. `gain` is scratch space. `inputs` is padded with zeros to whole blocks.
     """
     count, block = inverse.shape
     whiten(inverse, inputs, gain)
-    root = ONE / np.sqrt(noise + _ROUNDING * abs(dot(inputs[:count], gain)))
-    for at in range(count):
+    noise += _LEAST_NOISE * dot(inputs, inputs)
+    root = ONE / np.sqrt(noise + _ROUNDING * abs(dot(inputs, gain)))
+    whole = len(inputs) & -LANES
+    for at in range(0, whole, LANES):
+        scaled = load(gain, at) * splat(root)
+        store(gain, at, scaled)
+        store(weights, at, multiply_add(scaled, splat(error * root), load(weights, at)))
+    for at in range(whole, len(inputs)):
         gain[at] *= root
         weights[at] += gain[at] * (error * root)
     for first in range(0, count, block):
@@ -87,6 +96,8 @@ def _damp(square: Floats, gain: Floats, at: int, damping: Float) -> None:
     for column in range(square.shape[1]):
         gain[column] = square[at, column] * root
     add_outer(square, ONE, gain, gain, -ONE)
+    for row in range(len(square)):
+        square[row, row] *= _DIAGONAL_ROUNDING
 
 
 @helper

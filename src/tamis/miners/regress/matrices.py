@@ -62,6 +62,14 @@ def dot(left: Floats, right: Floats) -> Float:
 
 
 @helper
+def clear(rows: Floats) -> None:
+    """Zero a matrix of scratch space, so that equal models have equal bytes."""
+    for row in range(len(rows)):
+        for column in range(rows.shape[1]):
+            rows[row, column] = ZERO
+
+
+@helper
 def clipped(value: Float, limit: Float) -> Float:
     """Return the nearest value to this one from `-limit` to `limit`."""
     return max(min(value, limit), -limit)

@@ -16,7 +16,7 @@ from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, lean
 from tamis.miners.regress import intervals, least_squares, network, scores
 from tamis.miners.regress.least_squares import Pace, absolute_noise, usual_error, whiten
-from tamis.miners.regress.matrices import HALF, ONE, ZERO, Float, Floats, clipped, dot
+from tamis.miners.regress.matrices import HALF, ONE, ZERO, Float, Floats, clear, clipped, dot
 from tamis.miners.regress.neighbours import cell, nearest, set_cell, squashed, vote
 from tamis.miners.regress.rescaling import (
     EVERY,
@@ -372,15 +372,8 @@ def _forget(buffer: Buffer) -> None:
 def _clear_scratch(buffer: Buffer) -> None:
     """Leave no trace of the rows, so that equal models have equal bytes."""
     columns, units = view(buffer, COLUMNS, np.float32, 2), view(buffer, UNITS, np.float32, 2)
-    _clear(columns[WIDE:])
-    _clear(units[:USUAL_UNITS])
+    clear(columns[WIDE:])
+    clear(units[:USUAL_UNITS])
     mixes = view(buffer, MIXES, np.float32, 3)
     for mix in range(len(mixes)):
-        _clear(mixes[mix][MIX_INPUTS:])
-
-
-@helper
-def _clear(rows: Floats) -> None:
-    for row in range(len(rows)):
-        for column in range(rows.shape[1]):
-            rows[row, column] = ZERO
+        clear(mixes[mix][MIX_INPUTS:])
