@@ -42,7 +42,10 @@ KINDS = {
         "tamis.miners.detect", "Detector", "DetectTask", "Raise alerts when something is wrong."
     ),
     "forecast": Kind(
-        "tamis.miners.forecast", "Forecaster", "ForecastTask", "Forecast the next steps of a series."
+        "tamis.miners.forecast",
+        "Forecaster",
+        "ForecastTask",
+        "Forecast the next steps of a series.",
     ),
     "frequent": Kind(
         "tamis.miners.frequent",

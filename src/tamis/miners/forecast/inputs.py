@@ -86,7 +86,11 @@ def _profile(window: Floats, state: Any, back: int, season: int) -> tuple[Float,
         if value == value:
             first = _or(first, value)
             gap = value - first
-            weights, sums, squares = weights + weight, sums + weight * gap, squares + weight * gap * gap
+            weights, sums, squares = (
+                weights + weight,
+                sums + weight * gap,
+                squares + weight * gap * gap,
+            )
             weight *= Float(FADING)
         back += season
     mean = sums / weights
@@ -189,7 +193,10 @@ def gather(buffer: Buffer, back: int, origin: int, ahead: int, inputs: Floats) -
     """
     state, window = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, WINDOW, np.float32, 2)
     origins, outlooks = view(buffer, ORIGINS, np.float32, 2), view(buffer, OUTLOOKS, np.float32, 2)
-    known, seasons = origins[ring_place(state["origin_at"], -origin, len(origins))], state["seasons"]
+    known, seasons = (
+        origins[ring_place(state["origin_at"], -origin, len(origins))],
+        state["seasons"],
+    )
     for at in range(len(known) - 2):
         inputs[at] = known[at]
     at, now, scatter = state["recent_holes"] + LEVEL_INPUTS, state["outlook_at"], ONE
@@ -200,7 +207,9 @@ def gather(buffer: Buffer, back: int, origin: int, ahead: int, inputs: Floats) -
         change = inputs[at + CHANGE] = _or(profile - known[BASE], ZERO)
         inputs[at + ECHO_AHEAD] = outlooks[place, first + ECHO]
         beside = outlooks[_outlook_place(outlooks, now, origin, ahead - 1, season), first + PROFILE]
-        beside += outlooks[_outlook_place(outlooks, now, origin, ahead + 1, season), first + PROFILE]
+        beside += outlooks[
+            _outlook_place(outlooks, now, origin, ahead + 1, season), first + PROFILE
+        ]
         inputs[at + SMOOTHING] = _or(HALF * beside - profile, ZERO)
         # Where the level has risen by some share, the season's swing has often risen as much.
         share = _or(clipped(known[at + _SLOW_ANOMALY] / known[at + _SIZE], ONE), ZERO)

@@ -164,7 +164,9 @@ class Forecaster(Miner):
                     return
         if isinstance(time, str) and isinstance(value, Mapping) and time in value:
             time = value[time]
-        rows = {name: [cell] for name, cell in value.items()} if isinstance(value, Mapping) else None
+        rows = (
+            {name: [cell] for name, cell in value.items()} if isinstance(value, Mapping) else None
+        )
         self.update([value] if rows is None else rows, None if time is None else [time])
 
     @atomic
@@ -255,7 +257,9 @@ class Forecaster(Miner):
         if ticks is None:
             ticks = self._learner.state["clock"][0] + np.arange(len(values))
         if self._step is None and (self._settings.step is not None or self._scale == "rows"):
-            self._set_step(Step.parse(self._settings.step or 1, self._scale, self._settings.timezone))
+            self._set_step(
+                Step.parse(self._settings.step or 1, self._scale, self._settings.timezone)
+            )
         answers = []
         while self._step is None and len(answers) < len(values):
             answers.append(self._hold(values[len(answers)], ticks[len(answers)]))

@@ -14,7 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.jit import helper, lean
-from tamis.miners.forecast.state import FADING, MOST_SIEVE, NEAREST_HOLES, RECENT_HOLES, SEASON_HOLES
+from tamis.miners.forecast.state import (
+    FADING,
+    MOST_SIEVE,
+    NEAREST_HOLES,
+    RECENT_HOLES,
+    SEASON_HOLES,
+)
 
 Series = NDArray[np.float64]
 ERROR_BOUND = 0.01
@@ -124,7 +130,9 @@ def _season_curves(products: Series, count: int, scratch: Series, curves: Series
                 here = np.uintp(lag)
                 agreement += weight * smooth[here]
                 before += weight * (sums[here] - sums[np.uintp(lag - k)])
-                after += weight * (sums[np.uintp(min(lag + k, steps) - 1)] - sums[here] + smooth[here])
+                after += weight * (
+                    sums[np.uintp(min(lag + k, steps) - 1)] - sums[here] + smooth[here]
+                )
                 variance += weight * weight * (steps - lag)
                 weight, lag = weight * FADING, lag + k
             agreement = (agreement - max(before, after, 0.0) / k) / smooth[0]
@@ -138,11 +146,15 @@ def _evidence(new: Series, count: int) -> Series:
     return curves
 
 
-def find_seasons(values: Series, most: int, calendar: Sequence[int], now: Sequence[int]) -> list[int]:
+def find_seasons(
+    values: Series, most: int, calendar: Sequence[int], now: Sequence[int]
+) -> list[int]:
     """Return up to `most` seasons, the shorter first. Those in use `now` stay while they hold."""
     new, seasons = surprises(values), list[int]()
     whole = new @ new
-    while len(seasons) < most and (count := np.count_nonzero(new)) >= 6 and new @ new > 1e-6 * whole:
+    while (
+        len(seasons) < most and (count := np.count_nonzero(new)) >= 6 and new @ new > 1e-6 * whole
+    ):
         curves, last = _evidence(new, count), len(seasons) == most - 1
         for season in seasons:  # what is left of a season is no second one
             curves[:, season - season // 20 : season + season // 20 + 1] = 0
@@ -172,7 +184,8 @@ def _best_season(curves: Series, calendar: Sequence[int], now: Sequence[int], la
     parts = [
         k
         for k in held({*parts, *(best // k for k in parts)}, 0)
-        if curves[0, k] >= (0.8 if last or 2 * k == best else 0.35) * max(curves[0, best], _EVIDENCE)
+        if curves[0, k]
+        >= (0.8 if last or 2 * k == best else 0.35) * max(curves[0, best], _EVIDENCE)
     ]
     best = max(parts, key=summed.__getitem__, default=best)
     return min((k for k in held(now, 0.95) if k % best or k == best), default=best)

@@ -226,7 +226,9 @@ def _score(buffer: Buffer, value: float) -> None:
     if error == error:
         seasonal = forecast[LAST]
         if season:
-            back = season if len(issued) <= season else (len(issued) + season - 1) // season * season
+            back = (
+                season if len(issued) <= season else (len(issued) + season - 1) // season * season
+            )
             earlier = stored(view(buffer, WINDOW, np.float32, 2), state, 0, back)
             if earlier == earlier:
                 seasonal = columns[CENTRE, 0] + columns[SPREAD, 0] * earlier
@@ -304,7 +306,10 @@ def _predict(buffer: Buffer, ahead: int) -> tuple[float, float]:
     """Return the value and the width of a coming step. After gaps it is so much further ahead."""
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS, np.float64, 2)
     fits, origin = view(buffer, FITS, np.float32, 3), view(buffer, ORIGINS, np.float32, 2)
-    base, distance = origin[state["origin_at"], BASE], origin[state["origin_at"], AGE] + Float(ahead)
+    base, distance = (
+        origin[state["origin_at"], BASE],
+        origin[state["origin_at"], AGE] + Float(ahead),
+    )
     at = len(fits) - 1
     while at and fits[at - 1, WEIGHTS, AHEAD] >= distance:
         at -= 1

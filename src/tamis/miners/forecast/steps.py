@@ -142,7 +142,9 @@ class Step(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, froze
     def calendar_seasons(self) -> list[int]:
         """Return the steps in a day and a week, or in a year of months, where they are whole."""
         lengths = (12,) if self.months else (_DAY, _WEEK) if self.scale == "moments" else ()
-        return [size // self.width for size in lengths if size % self.width == 0 < size - self.width]
+        return [
+            size // self.width for size in lengths if size % self.width == 0 < size - self.width
+        ]
 
     def describe(self, count: int = 1) -> str:
         """Write the length of so many steps."""
@@ -150,7 +152,9 @@ class Step(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, froze
         if self.months:
             return f"{length}mo" if length % 12 else f"{length // 12}y"
         if self.scale != "moments":
-            return f"{length / _TICKS_IN_ONE:g}" if self.scale == "numbers" else counted(length, "row")
+            return (
+                f"{length / _TICKS_IN_ONE:g}" if self.scale == "numbers" else counted(length, "row")
+            )
         unit = next((unit for unit, size in _UNITS.items() if length % (size * _SECOND) == 0), "s")
         return f"{length / (_UNITS[unit] * _SECOND):g}{unit}"
 
@@ -169,7 +173,9 @@ def given_step(step: str | float | timedelta | None) -> str | float | None:
     return float(step)
 
 
-def read_times(values: Any, step: str | float | None, scale: Scale | None, zone: str | None) -> tuple[Ints, Scale]:
+def read_times(
+    values: Any, step: str | float | None, scale: Scale | None, zone: str | None
+) -> tuple[Ints, Scale]:
     """Return the ticks of times, and their scale, which is `scale` if that is known."""
     column = to_column(values)
     numbers = None

@@ -114,7 +114,8 @@ class ForecastTask(Task["Forecaster"]):
 
         saved, predictors = miner.settings, tuple(split_names(self.predictors))
         differs = {
-            "target": self.target and fold_name(self.target) != fold_name(saved.target or self.target),
+            "target": self.target
+            and fold_name(self.target) != fold_name(saved.target or self.target),
             "step": self.step and given_step(self.step) != saved.step,
             "horizon": self.horizon not in (None, saved.horizon),
             "choice of predictors": predictors and predictors != saved.predictors,
@@ -124,7 +125,9 @@ class ForecastTask(Task["Forecaster"]):
         return [name for name, other in differs.items() if other]
 
     def measures(self, result: Result) -> list[Measure]:
-        ends = zip(("next", "last"), (*result["forecast"][:1], *result["forecast"][-1:]), strict=False)
+        ends = zip(
+            ("next", "last"), (*result["forecast"][:1], *result["forecast"][-1:]), strict=False
+        )
         ahead = [Measure("forecast", row["value"], end) for end, row in ends]
         return [*(error_measures(result) if result["scored"] else []), *ahead]
 

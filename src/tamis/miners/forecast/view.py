@@ -59,12 +59,14 @@ def _remarks(result: Result) -> Iterator[str]:
 
 
 def _tables(result: Result) -> list[Table]:
-    names = [name for name in ("ahead", "time", "value", "lower", "upper") if name in result["forecast"][0]]
+    names = [
+        name
+        for name in ("ahead", "time", "value", "lower", "upper")
+        if name in result["forecast"][0]
+    ]
     steps = [[row[name] for name in names] for row in result["forecast"]]
     printed = None if len(steps) <= _PRINTED else [*range(_PRINTED - 1), len(steps) - 1]
-    sieves = [
-        [_name(sieve), sieve["k"], _listed(sieve["holes"])] for sieve in result["sieves"]
-    ]
+    sieves = [[_name(sieve), sieve["k"], _listed(sieve["holes"])] for sieve in result["sieves"]]
     read = f"Holes in the window of {result['window']:,} steps"
     return [
         Table("Forecast, with 90% intervals", names, steps, (1,) * ("time" in names), printed),
@@ -127,7 +129,9 @@ def _draw_holes(result: Result, axes: Axes) -> None:
         axes.plot(sieve["holes"], [row] * len(sieve["holes"]), "|", color=colour, ms=12, mew=1.6)
     axes.set(xscale="log", xlabel="steps back", ylim=(len(sieves) - 0.5, -0.5))
     axes.set_xlim(max(result["window"], 2) * 1.1, 0.85)
-    axes.set_yticks(range(len(sieves)), list(map(literal, tell_apart(list(map(_name, sieves)), 16))))
+    axes.set_yticks(
+        range(len(sieves)), list(map(literal, tell_apart(list(map(_name, sieves)), 16)))
+    )
     axes.xaxis.set_major_formatter(style.compact)
     axes.minorticks_off()
 

@@ -217,7 +217,9 @@ class Regressor(Supervised[Learner]):
 
     def _predict_with_interval(self, X: Any, level: float) -> tuple[Numbers, Numbers, Numbers]:
         self._check_learnt()
-        low, high = intervals.ends(self._reader().arrays["misses"][None], intervals.parse_level(level))
+        low, high = intervals.ends(
+            self._reader().arrays["misses"][None], intervals.parse_level(level)
+        )
         middles, widths = self._predict(self._unlabelled(X), ANY_ORDER, WIDTH + 1).T.copy()
         return middles, middles + low * widths, middles + high * widths
 
