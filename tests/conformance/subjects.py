@@ -103,6 +103,32 @@ def _regressor():
     )
 
 
+def load_rows(count, seed):
+    """A season that follows the heat, with spikes. Rows come in a burst, and then with outages."""
+    random, rows = np.random.default_rng(seed), np.arange(count)
+    heat = random.normal(size=count)
+    load = 1e6 + 5 * np.sin(rows * np.pi / 12) + np.append([0, 0, 0], heat)[:count]
+    load += random.normal(0, 0.1, count) + 1e9 * (random.random(count) < 0.002)
+    seconds = np.maximum(rows - 100, 0) * 40 + rows // 700 * 5000
+    heat = pa.array(heat, mask=random.random(count) < 0.05)
+    return pa.table({"time": seconds.astype("datetime64[s]"), "load": load, "heat": heat})
+
+
+def _forecaster(timed=False, **options):
+    def update_one(miner, row):
+        plain = timed and not miner.by
+        miner.update_one(row["load"] if plain else row, time=row["time"] if timed else None)
+
+    return Subject(
+        make=lambda memory: tamis.Forecaster(memory, horizon=2, target="load", **options),
+        stream=load_rows,
+        update=lambda miner, table: miner.update(table, time="time" if timed else None),
+        update_one=update_one,
+        read=lambda miner, table: (miner.forecast(0.5), miner.forecast_values(), miner.seasons),
+        bad_update=lambda miner: miner.update(["1.5", "many"]),
+    )
+
+
 def visits(count, seed):
     """Skewed pages, some of them long, with a little disorder in time."""
     random = np.random.default_rng(seed)
@@ -168,6 +194,9 @@ def _detector(watching=True, **options):
     )
 
 
+_USELESS = {"frequent": "size", "forecast": "heat"}
+
+
 def _by_key(each, keys):
     """Keys come all through the stream, so that shares are cut and then run out."""
 
@@ -180,7 +209,7 @@ def _by_key(each, keys):
 
     def read(miner, table):
         miner.result(), miner.keys(), miner.roles
-        if miner.kind != "frequent":
+        if miner.kind not in ("frequent", "forecast"):
             miner.predict(table)
 
     return Subject(
@@ -190,7 +219,7 @@ def _by_key(each, keys):
         update_one=lambda miner, row: miner.update_one(row, *filter(None, [row.get("y")])),
         read=read,
         bad_update=lambda miner: miner.update(
-            stream(500, 0).select(["device", "id" if miner.kind != "frequent" else "size"])
+            stream(500, 0).select(["device", _USELESS.get(miner.kind, "id")])
         ),
     )
 
@@ -211,6 +240,9 @@ SUBJECTS = {
     "frequent-baskets": _frequent("basket", baskets=True, per="hour", time="time"),
     "detector": _detector(settle=400),
     "detector-by-key": _by_key(_detector(watching=False), keys=2),
+    "forecaster": _forecaster(predictors=["heat"]),
+    "forecaster-timed": _forecaster(timed=True, step="1m"),
+    "forecaster-by-key": _by_key(_forecaster(), keys=2),
     "regressor": _regressor(),
     "regressor-by-key": _by_key(_regressor(), keys=2),
     "classifier-by-key": _by_key(_classifier(), keys=2),

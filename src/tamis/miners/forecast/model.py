@@ -89,6 +89,9 @@ class Forecaster(Miner):
     """
 
     kind = "forecast"
+    _scale: Scale | None
+    _step: Step | None
+    _first: tuple[Ints, Numbers]  # the times and the values of rows that wait for the step
 
     def __init__(
         self,
@@ -260,7 +263,7 @@ class Forecaster(Miner):
             self._set_step(
                 Step.parse(self._settings.step or 1, self._scale, self._settings.timezone)
             )
-        answers = []
+        answers = list[float]()
         while self._step is None and len(answers) < len(values):
             answers.append(self._hold(values[len(answers)], ticks[len(answers)]))
         if self._step is None or len(answers) == len(values):
@@ -306,8 +309,7 @@ class Forecaster(Miner):
     def _start(self, memory: int, settings: Settings, window: int | None = None) -> None:
         self._memory, self._settings = memory, settings
         self._learner = _learner(memory, settings, window or _window(memory, settings))
-        self._scale: Scale | None = None
-        self._step: Step | None = None
+        self._scale = self._step = None
         self._first = _no_rows(settings)
         self._takes_plain_values = not (settings.predictors or settings.timezone)
 
@@ -374,7 +376,7 @@ class Forecaster(Miner):
         miner._start(memory, settings, stored.window)
         miner._learner.hold(own)
         budget.require(
-            (ticks.dtype, rows.dtype, ticks.ndim) == (np.int64, np.float64, 1)
+            (ticks.dtype, rows.dtype, ticks.ndim) == (np.dtype("<i8"), np.dtype("<f8"), 1)
             and rows.shape == (len(ticks), 1 + len(settings.predictors))
             and len(ticks) < (_FIRST_TIMES if stored.step is None and stored.scale else 1)
             and not (np.abs(rows) >= LARGEST_TARGET).any(),

@@ -65,7 +65,7 @@ def without_seasons(values: Series, seasons: Sequence[int]) -> Series:
 def centred(values: Series) -> Series:
     """Take off the mean, and make gaps 0."""
     if (mean := values.sum() / len(values)) == mean:
-        return values - mean
+        return values - float(mean)
     gaps = np.isnan(values)
     filled = np.where(gaps, 0.0, values)
     return np.where(gaps, 0.0, filled - filled.sum() / max(len(values) - gaps.sum(), 1))
@@ -80,7 +80,7 @@ def surprises(values: Series) -> Series:
     if len(steps) > 1:
         known = centred(values[steps])
         earlier, later = known[:-1], known[1:]
-        new = centred(later - earlier * max(later @ earlier / (earlier @ earlier or 1), 0))
+        new = centred(later - earlier * max(float(later @ earlier / (earlier @ earlier or 1)), 0))
         limit = _FARTHEST * np.abs(new).sum() / len(new)
         found[steps[1:]] = centred(np.minimum(np.maximum(new, -limit), limit))
     return found
@@ -155,7 +155,7 @@ def find_seasons(
     while (
         len(seasons) < most and (count := np.count_nonzero(new)) >= 6 and new @ new > 1e-6 * whole
     ):
-        curves, last = _evidence(new, count), len(seasons) == most - 1
+        curves, last = _evidence(new, int(count)), len(seasons) == most - 1
         for season in seasons:  # what is left of a season is no second one
             curves[:, season - season // 20 : season + season // 20 + 1] = 0
         if not (season := _best_season(curves, calendar, now, last)):
@@ -206,7 +206,7 @@ def recent_errors(values: Series, seasons: Sequence[int], horizon: int) -> Serie
     losses = []
     for holes in (span[None], sieved):
         between = products[np.abs(holes[:, :, None] - holes[:, None])]
-        ahead = products[holes[:, :, None] + [1, horizon]]
+        ahead = products[holes[:, :, None] + np.array([1, horizon], np.intp)]
         losses.append(products[0] - (np.linalg.solve(between, ahead) * ahead).sum(axis=1))
     errors: Series = np.sqrt(np.abs(losses[1] / losses[0])).mean(axis=1) - 1
     return errors.clip(0, 1)
@@ -219,7 +219,7 @@ def _recent_holes() -> tuple[NDArray[np.intp], NDArray[np.intp]]:
 
 
 def choose_sieve(errors: Series, now: int) -> int:
-    """Return the largest k within the bound, or else the best. One in use stays while it will do."""
+    """Return the largest k within the bound, or else the best. One in use stays if it will do."""
     allowed = errors <= max(ERROR_BOUND, errors.min())
     if errors[now - 1] <= errors.min() + ERROR_BOUND:
         return now

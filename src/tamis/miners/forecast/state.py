@@ -9,8 +9,8 @@ from tamis.jit.lanes import LANES
 from tamis.miners.regress.scores import scores_shape
 
 (
-    STATE_AT, COLUMNS, SCORES, ISSUED, WINDOW, ORIGINS, OUTLOOKS, FITS, INVERSES, MISSES, SIEVE_ERRORS,
-) = range(11)  # fmt: skip
+    STATE_AT, COLUMNS, SCORES, ISSUED, WINDOW, ORIGINS, OUTLOOKS, FITS, INVERSES, MISSES,
+) = range(10)  # fmt: skip
 
 STATE = np.dtype(
     [

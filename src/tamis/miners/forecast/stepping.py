@@ -48,7 +48,7 @@ from tamis.miners.forecast.state import (
 )
 from tamis.miners.regress import intervals, least_squares, scores
 from tamis.miners.regress.least_squares import Pace, absolute_noise, usual_error
-from tamis.miners.regress.matrices import HALF, ONE, ZERO, Float, Floats, clear, clipped, dot
+from tamis.miners.regress.matrices import HALF, ZERO, Float, Floats, clear, clipped, dot
 from tamis.miners.regress.targets import LARGEST_TARGET
 
 Numbers = NDArray[np.float64]
@@ -269,10 +269,8 @@ def _learn(buffer: Buffer, back: int, replaying: bool) -> None:
             if replaying or at < len(fits) - 1:  # the last has true forecasts to judge by
                 intervals.count(misses[at], error / _width(weights[USUAL], gain[_SCATTER]))
             usual = weights[USUAL] = usual_error(weights[USUAL], error, share)
-            least_squares.learn(
-                weights, inverses[at], inputs, gain,
-                error, absolute_noise(error, usual), _PACE, state["turn"] >> _is_between(at, len(fits)),
-            )  # fmt: skip
+            noise, turn = absolute_noise(error, usual), state["turn"] >> _is_between(at, len(fits))
+            least_squares.learn(weights, inverses[at], inputs, gain, error, noise, _PACE, turn)
         if state["turn"] % intervals.REFRESHED_EVERY == 1:
             if at < len(fits) - 1:
                 intervals.fade(misses[at])

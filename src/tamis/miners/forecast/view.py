@@ -114,8 +114,9 @@ def _draw_forecast(result: Result, axes: Axes) -> None:
     dotted = "." if np.isnan(latest).any() else ""  # a value between two gaps has no line
     axes.plot(steps, latest, dotted + "-", color=INK, linewidth=1.2, markersize=3, label="values")
     axes.plot(aheads, values, ".-" if few else "-", color=BLUE, linewidth=2.2, label="forecast")
-    edges, ends = [0.6, *aheads, aheads[-1] + 0.4], ([e[0], *e, e[-1]] for e in (lower, upper))
-    axes.fill_between(edges, *ends, color=BLUE, alpha=0.2, linewidth=0, label="90% interval")
+    edges = [0.6, *aheads, aheads[-1] + 0.4]
+    lower, upper = ([ends[0], *ends, ends[-1]] for ends in (lower, upper))
+    axes.fill_between(edges, lower, upper, color=BLUE, alpha=0.2, linewidth=0, label="90% interval")
     start = f" from {forecast[0]['time']}" if "time" in forecast[0] else ""
     axes.set(xlabel=f"steps of {result['step']}{start}", xlim=(steps[0], aheads[-1] + 0.5))
     axes.locator_params(axis="x", integer=True)
