@@ -1,9 +1,10 @@
-"""The classifier and the clusterer as River estimators."""
+"""The classifier, the clusterer and the regressor as River estimators."""
 
 from tamis.core.extras import need
 
 need("river", "river")
 
 from tamis.river.estimators import Classifier, Clusterer  # noqa: E402
+from tamis.river.regressor import Regressor  # noqa: E402
 
-__all__ = ["Classifier", "Clusterer"]
+__all__ = ["Classifier", "Clusterer", "Regressor"]

@@ -57,8 +57,10 @@ class Learner:
     `calendar` holds the seasons that the length of a step suggests.
     """
 
-    def __init__(self, plan: Plan, memory: int, window: int, aggregate: int) -> None:
-        self.plan, self.window, self.calendar = plan, window, list[int]()
+    def __init__(
+        self, plan: Plan, memory: int, window: int, aggregate: int, calendar: list[int]
+    ) -> None:
+        self.plan, self.window, self.calendar = plan, window, calendar
         self.buffer, self.arrays = allocate(plan.shapes(memory, window))
         arrays, self.state = self.arrays, self.arrays["state"]
         for name, value in (
@@ -208,7 +210,7 @@ class Learner:
 
     def refill(self, old: Self) -> None:
         """Go on from a model in another budget, with the newest steps that fit."""
-        mine, theirs, self.calendar = self.arrays, old.arrays, old.calendar
+        mine, theirs = self.arrays, old.arrays
         for name in ("state", "columns", "issued", "sieve_errors"):
             mine[name][:] = theirs[name]
         scores.pool(mine["scores"], [theirs["scores"]])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 import msgspec
@@ -11,12 +12,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import frozen
+from tamis.columns.chunks import in_parts
 from tamis.columns.rows import Rows
 from tamis.columns.times import NO_TIME, nanos_of
 from tamis.core import budget, snapshot
 from tamis.core.errors import InputError, unknown_name
 from tamis.core.miner import Miner, Undo, atomic, locked
-from tamis.core.snapshot import Arrays
+from tamis.core.snapshot import Arrays, Shapes
 from tamis.core.units import parse_count, parse_zone
 from tamis.jit.lanes import LANES
 from tamis.miners.forecast import results
@@ -25,11 +27,10 @@ from tamis.miners.forecast.state import AGGREGATES, LEAST_WINDOW, MOST_WINDOW, P
 from tamis.miners.forecast.stepping import Numbers
 from tamis.miners.forecast.steps import Ints, Scale, Step, given_step, read_times
 from tamis.miners.regress import intervals, scores
-from tamis.miners.regress.targets import LARGEST_TARGET, to_targets
+from tamis.miners.regress.targets import to_targets
 
 MOST_HORIZON, MOST_PREDICTORS, MOST_FULL_WINDOW = 10_000, 100, 2048
 _FIRST_TIMES = 8  # from which the step is found
-_HEADER_GROWTH = 190  # the step, once it is known
 
 
 class Settings(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, frozen=True):
@@ -89,6 +90,7 @@ class Forecaster(Miner):
     """
 
     kind = "forecast"
+    _learner: Learner | None  # until a row has its step
     _scale: Scale | None
     _step: Step | None
     _first: tuple[Ints, Numbers]  # the times and the values of rows that wait for the step
@@ -124,18 +126,18 @@ class Forecaster(Miner):
 
     @property
     def nbytes(self) -> int:
-        return _size(self._memory, self._settings, self._learner.window)
+        return _size(self._memory, self._settings, self._window, self._learner is not None)
 
     @property
     @locked
     def rows(self) -> int:
-        return int(self._learner.state["rows"][0]) + int((self._first[1][:, 0] < np.inf).sum())
+        return self._count("rows")
 
     @property
     @locked
     def late(self) -> int:
         """How many rows came after their step had ended, and were not learnt."""
-        return int(self._learner.state["late"][0])
+        return self._count("late")
 
     @property
     @locked
@@ -150,13 +152,14 @@ class Forecaster(Miner):
 
         `time` is a value for each row, or the name of a column. Times must not go back.
         """
-        self._take(*self._read(values, time))
+        for part in in_parts(values, time):
+            self._take(*self._read(part, time))
 
     def update_one(self, value: Any, time: Any = None) -> None:
         """Learn one value, or a dict with the target and the predictors."""
         with self._lock:
             step, learner = self._step, self._learner
-            if step is not None and type(value) is float and self._takes_plain_values:
+            if step and learner and type(value) is float and self._takes_plain_values:
                 tick = NO_TIME
                 if step.scale == "rows" and time is None:
                     tick = learner.state["clock"][0]
@@ -178,7 +181,9 @@ class Forecaster(Miner):
 
         It is NaN where there was none, as for the first steps. The rows of a step share one.
         """
-        return self._take(*self._read(values, time))
+        return np.concatenate(
+            [self._take(*self._read(part, time)) for part in in_parts(values, time)]
+        )
 
     @locked
     def forecast(self, level: float = intervals.LEVEL) -> pa.Table:
@@ -211,8 +216,7 @@ class Forecaster(Miner):
     def blank(self) -> Self:
         twin = type(self).__new__(type(self))
         twin._start(self._memory, self._settings)
-        if self._step is not None:
-            twin._set_step(self._step)
+        twin._scale, twin._step = self._scale, self._step
         return twin
 
     # Reading rows
@@ -257,17 +261,16 @@ class Forecaster(Miner):
     def _take(self, values: Numbers, ticks: Ints | None) -> Numbers:
         if not len(values) or self._scale is None:
             return np.empty(0)
+        settings, answers = self._settings, list[float]()
         if ticks is None:
-            ticks = self._learner.state["clock"][0] + np.arange(len(values))
-        if self._step is None and (self._settings.step is not None or self._scale == "rows"):
-            self._set_step(
-                Step.parse(self._settings.step or 1, self._scale, self._settings.timezone)
-            )
-        answers = list[float]()
+            ticks = self._count("clock") + np.arange(len(values))
+        if self._step is None and (settings.step is not None or self._scale == "rows"):
+            self._step = Step.parse(settings.step or 1, self._scale, settings.timezone)
         while self._step is None and len(answers) < len(values):
             answers.append(self._hold(values[len(answers)], ticks[len(answers)]))
         if self._step is None or len(answers) == len(values):
             return np.array(answers)
+        self._learner = self._learner or self._new_learner(self._step)
         steps = frozen(self._step.index(ticks[len(answers) :]))
         found = self._learner.feed(values[len(answers) :], steps)
         return np.append(answers, found) if answers else found
@@ -280,15 +283,26 @@ class Forecaster(Miner):
         if len(ticks) == _FIRST_TIMES:
             if len(set(ticks.tolist())) == 1:
                 raise InputError(f"the first {len(ticks)} rows have one time, so give the step")
-            self._learner, self._first = learner, _no_rows(self._settings)
-            self._set_step(step)
+            self._learner, self._step, self._first = learner, step, _no_rows(self._settings)
         return float(answers[-1])
 
     def _of_first_rows(self) -> tuple[Learner, Step, Numbers]:
         ticks, rows = self._first
-        learner = _learner(self._memory, self._settings, self._learner.window)
-        step = Step.suggested(ticks, self._scale or "moments")
+        learner = self._new_learner(step := Step.suggested(ticks, self._scale or "moments"))
         return learner, step, learner.feed(frozen(rows), frozen(step.index(ticks)))
+
+    # Reading the model
+
+    def _count(self, name: str) -> int:
+        if self._learner is None and not len(self._first[0]):
+            return 0
+        return int(self._settled()[0].state[name][0])
+
+    def _settled(self) -> tuple[Learner, Step | None]:
+        """Return the model and its step, or those that the rows so far would make."""
+        if len(self._first[0]):
+            return self._of_first_rows()[:2]
+        return self._learner or self._new_learner(self._step), self._step
 
     @contextmanager
     def _ended(self) -> Iterator[tuple[Learner, Step | None]]:
@@ -301,91 +315,93 @@ class Forecaster(Miner):
         finally:
             learner.buffer.data[:] = data
 
-    def _settled(self) -> tuple[Learner, Step | None]:
-        return self._of_first_rows()[:2] if len(self._first[0]) else (self._learner, self._step)
-
     # The contract
 
     def _start(self, memory: int, settings: Settings, window: int | None = None) -> None:
         self._memory, self._settings = memory, settings
-        self._learner = _learner(memory, settings, window or _window(memory, settings))
-        self._scale = self._step = None
+        self._window = window or _window(memory, settings)
+        self._learner = self._scale = self._step = None
         self._first = _no_rows(settings)
         self._takes_plain_values = not (settings.predictors or settings.timezone)
 
-    def _set_step(self, step: Step) -> None:
-        self._step, self._scale, self._learner.calendar = step, step.scale, step.calendar_seasons()
+    def _new_learner(self, step: Step | None) -> Learner:
+        plan, aggregate = _plan(self._memory, self._settings), self._settings.aggregate
+        calendar = step.calendar_seasons() if step else []
+        return Learner(plan, self._memory, self._window, AGGREGATES.index(aggregate), calendar)
 
     def _checkpoint(self) -> Undo:
         members, learner = vars(self).copy(), self._learner
-        data, calendar = learner.buffer.tobytes(), learner.calendar
+        data = learner.buffer.tobytes() if learner else b""
 
         def undo() -> None:
             vars(self).update(members)
-            learner.buffer.data[:], learner.calendar = data, calendar
+            if learner:
+                learner.buffer.data[:] = data
 
         return undo
 
     def _frames(self) -> NDArray[Any]:
-        return scores.frames(self._learner.arrays["scores"], self._learner.window)
+        return scores.frames(self._settled()[0].arrays["scores"], self._window)
 
+    @atomic
     def _resize(self, memory: int) -> None:
         if memory != self._memory:
-            learner = _learner(memory, self._settings, _window(memory, self._settings))
-            learner.refill(self._learner)
-            vars(self).update(_memory=memory, _learner=learner)
+            self._memory, self._window, old = memory, _window(memory, self._settings), self._learner
+            if old is not None:
+                self._learner = self._new_learner(self._step)
+                self._learner.refill(old)
 
     def _merge(self, other: Self) -> None:
         """With times, each step goes to its place. Without, the other's steps follow these."""
-        for name in ("horizon", "predictors", "aggregate", "full_window"):
+        for name in ("horizon", "predictors", "aggregate", "timezone", "full_window"):
             if getattr(self._settings, name) != getattr(other._settings, name):
                 raise InputError(f"the forecasters differ in their {name}")
         (mine, step), (theirs, other_step) = self._settled(), other._settled()
-        if other_step is None or not theirs.state["clock"][0]:
+        if other_step is None or not other._count("clock"):
             return
-        merged = _learner(self._memory, self._settings, self._learner.window)
-        if step is None or not mine.state["clock"][0]:
+        if step is None or not self._count("clock"):
+            merged = self._new_learner(step := other_step)
             merged.refill(theirs)
-            step = other_step
         else:
             if (step.scale, step.describe()) != (other_step.scale, other_step.describe()):
                 lengths = f"{step.describe()} and {other_step.describe()}"
                 raise InputError(f"the forecasters have steps of {lengths}; give both the step")
-            steps, others = mine.all_steps(), step.index(other_step.ticks(theirs.all_steps()))
-            if step.scale == "rows":
-                others = others + (steps[-1] + 1)
-            merged.calendar = step.calendar_seasons()
-            merged.absorb([(mine, steps), (theirs, others)])
-            if step.scale == "rows":
-                merged.state["clock"] = (steps[-1] + 1) * step.width + theirs.state["clock"]
-        self._learner, self._first = merged, _no_rows(self._settings)
-        self._set_step(step)
+            steps, others = mine.all_steps(), theirs.all_steps()
+            follows = int(steps[-1]) + 1 if step.scale == "rows" else 0
+            merged = self._new_learner(step)
+            merged.absorb([(mine, steps), (theirs, step.index(other_step.ticks(others)) + follows)])
+            if follows:
+                merged.state["clock"] = follows * step.width + theirs.state["clock"]
+        self._learner, self._step, self._scale = merged, step, step.scale
+        self._first = _no_rows(self._settings)
 
     def _state(self) -> tuple[Any, Arrays]:
-        meta = _Meta(self._memory, self._settings, self._learner.window, self._scale, self._step)
-        first = dict(zip(("first_times", "first_rows"), self._first, strict=True))
-        return meta, self._learner.arrays | first
+        meta = _Meta(self._memory, self._settings, self._window, self._scale, self._step)
+        first = {"first_times": self._first[0], "first_rows": self._first[1]}
+        return meta, first if self._learner is None else self._learner.arrays
 
     @classmethod
     def _restore(cls, meta: Any, arrays: Arrays) -> Self:
-        stored, miner, own = msgspec.convert(meta, _Meta), cls.__new__(cls), dict(arrays)
-        memory, settings = budget.parse_budget(stored.memory), stored.settings
-        ticks, rows = own.pop("first_times"), own.pop("first_rows")
+        stored, miner = msgspec.convert(meta, _Meta), cls.__new__(cls)
+        memory, settings, step = budget.parse_budget(stored.memory), stored.settings, stored.step
         budget.require(_size(memory, settings, stored.window) <= memory, "it is over its budget")
-        budget.check_shapes(_plan(memory, settings).shapes(memory, stored.window), own)
-        miner._start(memory, settings, stored.window)
-        miner._learner.hold(own)
         budget.require(
-            (ticks.dtype, rows.dtype, ticks.ndim) == (np.dtype("<i8"), np.dtype("<f8"), 1)
-            and rows.shape == (len(ticks), 1 + len(settings.predictors))
-            and len(ticks) < (_FIRST_TIMES if stored.step is None and stored.scale else 1)
-            and not (np.abs(rows) >= LARGEST_TARGET).any(),
-            "its first rows are out of range",
+            step is None or (step.scale == stored.scale and step.zone in (None, settings.timezone)),
+            "its step fits no time",
         )
-        budget.require(stored.step or not miner._learner.state["clock"][0], "it has no step")
-        miner._scale, miner._first = stored.scale, (ticks.copy(), rows.copy())
-        if stored.step is not None:
-            miner._set_step(stored.step)
+        miner._start(memory, settings, stored.window)
+        miner._scale, miner._step = stored.scale, step
+        if "state" in arrays:
+            budget.require(step, "it has no step")
+            budget.check_shapes(_plan(memory, settings).shapes(memory, stored.window), arrays)
+            miner._learner = miner._new_learner(step)
+            miner._learner.hold(arrays)
+        else:
+            count = len(arrays["first_times"])
+            budget.check_shapes(_first_shapes(settings, count), arrays)
+            miner._first = arrays["first_times"].copy(), arrays["first_rows"].copy()
+            waits = step is None and stored.scale in ("numbers", "moments")
+            budget.require(count < (_FIRST_TIMES if waits else 1), "it holds too many first rows")
         return miner
 
     @classmethod
@@ -397,18 +413,21 @@ def _plan(memory: int, settings: Settings) -> Plan:
     return Plan.of(memory, settings.horizon, 1 + len(settings.predictors), settings.full_window)
 
 
-def _learner(memory: int, settings: Settings, window: int) -> Learner:
-    return Learner(_plan(memory, settings), memory, window, AGGREGATES.index(settings.aggregate))
-
-
-def _size(memory: int, settings: Settings, window: int) -> int:
-    shapes = {
-        **_plan(memory, settings).shapes(memory, window),
-        "first_times": (np.dtype("<i8"), (_FIRST_TIMES,)),
-        "first_rows": (np.dtype("<f8"), (_FIRST_TIMES, 1 + len(settings.predictors))),
+def _first_shapes(settings: Settings, rows: int) -> Shapes:
+    return {
+        "first_times": (np.dtype("<i8"), (rows,)),
+        "first_rows": (np.dtype("<f8"), (rows, 1 + len(settings.predictors))),
     }
-    header = snapshot.overhead(Forecaster.kind, _Meta(memory, settings, window), shapes)
-    return header + _HEADER_GROWTH + budget.layout_bytes(shapes)
+
+
+@lru_cache(64)
+def _size(memory: int, settings: Settings, window: int, begun: bool = True) -> int:
+    """Return the bytes of a model, or of the rows that come before it. Those are always fewer."""
+    shapes = _first_shapes(settings, _FIRST_TIMES)
+    shapes = _plan(memory, settings).shapes(memory, window) if begun else shapes
+    longest = Step("moments", 2**61, -(2**61), nearest=True, zone=settings.timezone)
+    meta = _Meta(memory, settings, window, "moments", longest)
+    return snapshot.overhead(Forecaster.kind, meta, shapes) + budget.layout_bytes(shapes)
 
 
 def _window(memory: int, settings: Settings) -> int:

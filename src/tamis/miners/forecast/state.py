@@ -82,7 +82,8 @@ class Plan(NamedTuple):
         """Give the fits up to a third of what the horizon leaves."""
         seasons = 0 if full_window else 2 if memory - 200 * horizon >= 6000 else 1
         holes = full_window - 1 if full_window else RECENT_HOLES
-        fits = min(1 + int(np.ceil(np.log(horizon) / np.log(2.4))), 6 if memory >= 16384 else 2)
+        most = 6 if memory >= 16384 else 2 if memory >= 6000 else 1
+        fits = min(1 + int(np.ceil(np.log(horizon) / np.log(2.4))), most)
         plan = cls(horizon, columns, holes, seasons, fits, 0)
         room = (memory - 180 * horizon) // (3 * fits * 4 * plan.inputs)
         sizes = (plan.inputs + -plan.inputs % LANES, 32, 16)
@@ -97,7 +98,8 @@ class Plan(NamedTuple):
     @property
     def aheads(self) -> list[int]:
         """The horizons that have a fit of their own. Those between take from both sides."""
-        return [round(self.horizon ** (fit / max(self.fits - 1, 1))) for fit in range(self.fits)]
+        powers = [fit / (self.fits - 1) for fit in range(self.fits - 1)]
+        return [round(self.horizon**power) for power in (*powers, 1)]
 
     def shapes(self, memory: int, window: int) -> Shapes:
         """Return the arrays, in the order of their places."""
