@@ -34,7 +34,7 @@ def test_the_command_is_the_library(run, loads, tmp_path):
     written = pd.read_csv(tmp_path / "out.csv")["forecast"].to_numpy()
     assert written == pytest.approx(expected, nan_ok=True)
     assert result["forecast"][1]["time"] == "2024-05-31T01:00:00Z"
-    truth = 20 + 5 * np.sin((np.arange(24) + 0.25) * np.pi / 12)
+    truth = (20 + 5 * np.sin(np.arange(48) * np.pi / 24)).reshape(24, 2).mean(axis=1)
     assert values(result) == pytest.approx(truth, abs=0.25)
 
 

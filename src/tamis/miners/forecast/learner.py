@@ -142,7 +142,7 @@ class Learner:
         state, arrays, plan = self.state, self.arrays, self.plan
         observed, kept = int(state["observed"][0]), self.kept()
         wait = observed // 2 if observed < _LATEST else min(observed, 4 * _LATEST)
-        state["due"] = observed + max(wait, _FIRST_REVIEW // 2)
+        state["due"] = observed + (_FIRST_REVIEW if observed < 4 * _FIRST_REVIEW else wait)
         if (steps := np.flatnonzero(kept[0] == kept[0])).size < 2:
             if anew:
                 self._replay(kept.shape[1], 1.0)

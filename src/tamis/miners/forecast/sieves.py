@@ -170,10 +170,11 @@ def _best_season(curves: Series, calendar: Sequence[int], now: Sequence[int], la
     strongest, summed = curves.max(axis=0), curves.sum(axis=0)
 
     def held(seasons: Iterable[int], share: float) -> list[int]:
-        known = (k for k in seasons if k < len(summed) and strongest[k] >= _EXPECTED)
+        known = (k for k in seasons if k < len(summed) and strongest[k] >= least)
         return [k for k in known if summed[k] >= share * summed[best]]
 
-    best = int(summed.argmax())
+    # Few steps cannot give much evidence, and have few k that could give it by chance.
+    best, least = int(summed.argmax()), _EXPECTED if len(summed) > 60 else 0.7 * _EXPECTED
     if expected := held(calendar, 0.5 if last else 0.2):
         return max(expected, key=summed.__getitem__) if last else min(expected)
     if strongest[best] < _EVIDENCE:
@@ -184,8 +185,8 @@ def _best_season(curves: Series, calendar: Sequence[int], now: Sequence[int], la
     parts = [
         k
         for k in held({*parts, *(best // k for k in parts)}, 0)
-        if curves[0, k]
-        >= (0.8 if last or 2 * k == best else 0.35) * max(curves[0, best], _EVIDENCE)
+        if curves[0, k] / max(curves[0, best], _EVIDENCE)
+        >= (0.9 if last or 2 * k == best else 0.25 + 0.75 * k / best)
     ]
     best = max(parts, key=summed.__getitem__, default=best)
     return min((k for k in held(now, 0.95) if k % best or k == best), default=best)

@@ -1,5 +1,6 @@
 """The forecaster's arrays, and their places in its buffer."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +66,8 @@ FADING = 0.85
 LEVEL_INPUTS, SEASON_INPUTS, CROSS_INPUTS, PREDICTOR_INPUTS = 2, 8, 2, 4
 SEASON_OUTLOOKS = 3
 LEAST_WINDOW, MOST_WINDOW = 64, 8192
+_HORIZON_RATIO, _MOST_FITS = 2.4, 7
+_ROOMY = 6000  # bytes
 
 
 class Plan(NamedTuple):
@@ -79,15 +82,25 @@ class Plan(NamedTuple):
 
     @classmethod
     def of(cls, memory: int, horizon: int, columns: int, full_window: int | None) -> "Plan":
-        """Give the fits up to a third of what the horizon leaves."""
-        seasons = 0 if full_window else 2 if memory - 200 * horizon >= 6000 else 1
-        holes = full_window - 1 if full_window else RECENT_HOLES
-        most = 6 if memory >= 16384 else 2 if memory >= 6000 else 1
-        fits = min(1 + int(np.ceil(np.log(horizon) / np.log(2.4))), most)
-        plan = cls(horizon, columns, holes, seasons, fits, 0)
-        room = (memory - 180 * horizon) // (3 * fits * 4 * plan.inputs)
-        sizes = (plan.inputs + -plan.inputs % LANES, 32, 16)
-        return plan._replace(block=next((size for size in sizes if size <= min(room, sizes[0])), 4))
+        """Give the fits up to half of what the horizon leaves.
+
+        Inputs are so alike that an inverse in blocks learns them poorly. So a small budget first
+        gives up fits between the first and the last, and then the second season.
+        """
+        holes, room = (
+            full_window - 1 if full_window else RECENT_HOLES,
+            (memory - 180 * horizon) // 2,
+        )
+        wanted = min(1 + math.ceil(math.log(horizon, _HORIZON_RATIO)), _MOST_FITS)
+        for seasons in (0,) if full_window else (2, 1):
+            plan = cls(horizon, columns, holes, seasons, wanted, 0)
+            block = plan.inputs + -plan.inputs % LANES
+            fits = min(room // (4 * block * (plan.inputs + GAIN + 1)), wanted)
+            if fits >= min(wanted, 2) and memory >= _ROOMY:
+                return plan._replace(fits=fits, block=block)
+        fits = min(wanted, 2 if memory >= _ROOMY else 1)
+        sizes = (size for size in (64, 32, 16) if 4 * fits * size * plan.inputs <= room)
+        return plan._replace(fits=fits, block=next(sizes, 4) if memory >= _ROOMY else 4)
 
     @property
     def inputs(self) -> int:

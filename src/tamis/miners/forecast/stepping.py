@@ -1,7 +1,8 @@
 """Binning rows into steps, and for each step that ends: scoring, learning and forecasting.
 
 Each of a few horizons has a fit of its own, by the regressor's least squares. It predicts the
-change from the newest usable value.
+change from the newest usable value. A horizon between two of them blends both, and they learn from
+such blends too, or they would lean on coincidences that hold at their own horizons alone.
 """
 
 from typing import Any
@@ -48,7 +49,7 @@ from tamis.miners.forecast.state import (
 )
 from tamis.miners.regress import intervals, least_squares, scores
 from tamis.miners.regress.least_squares import Pace, absolute_noise, usual_error
-from tamis.miners.regress.matrices import HALF, ZERO, Float, Floats, clear, clipped, dot
+from tamis.miners.regress.matrices import HALF, ONE, ZERO, Float, Floats, clear, clipped, dot
 from tamis.miners.regress.targets import LARGEST_TARGET
 
 Numbers = NDArray[np.float64]
@@ -56,7 +57,7 @@ FEED, MOVE_ON, REPLAY, FORECAST = range(4)
 """What `run` does: take rows; end the steps before one; learn the window again; or forecast."""
 _PACE = Pace(np.float32(1.002), np.float32(0.01))
 _FARTHEST, _NAN = np.float32(1e9), np.float32(np.nan)
-_CHANGE, _SCATTER = -2, -1  # spare places in a fit's scratch space
+_DISTANCE, _CHANGE, _SCATTER = -1, -2, -1  # spare places in a fit's scratch space
 _MANY_STEPS = 256
 _DOUBTED_JUMP = 16  # steps. One row so far ahead is dropped if the next is not
 _LATE_RUN = 32  # rows from before the window, after which the clock is taken to have been set back
@@ -247,7 +248,7 @@ def _score(buffer: Buffer, value: float) -> None:
 
 @helper
 def _learn(buffer: Buffer, back: int, replaying: bool) -> None:
-    """Teach each fit the step `back`, as it looked from that fit's horizon before."""
+    """Teach each fit the step `back`, as it looked from about that fit's horizon before."""
     state, origins = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, ORIGINS, np.float32, 2)
     fits, inverses = view(buffer, FITS, np.float32, 3), view(buffer, INVERSES, np.float32, 3)
     misses, value = view(buffer, MISSES, np.float32, 2), origins[state["origin_at"], BASE]
@@ -257,25 +258,53 @@ def _learn(buffer: Buffer, back: int, replaying: bool) -> None:
     state["turn"] = (state["turn"] + 1) & 0xFFFFFF
     # Inputs are written one by one and read many at once, which is slow if it follows too soon.
     for at in range(len(fits)):
-        ahead, scatter = int(fits[at, WEIGHTS, AHEAD]), _NAN
+        ahead, notes = _drawn_horizon(fits, at, state["turn"]), fits[at, GAIN]
         origin = origins[ring_place(state["origin_at"], -ahead, len(origins))]
+        fits[at, INPUTS, _DISTANCE], notes[_CHANGE] = ahead, value - origin[BASE]
+        notes[_SCATTER] = _NAN
         if origin[AGE] <= ahead // 2 and not _rests(state, at, len(fits)):
-            scatter = gather(buffer, back, ahead, ahead, fits[at, INPUTS])
-        fits[at, GAIN, _CHANGE], fits[at, GAIN, _SCATTER] = value - origin[BASE], scatter
+            notes[_SCATTER] = gather(buffer, back, ahead, ahead, fits[at, INPUTS])
     for at in range(len(fits)):
         weights, inputs, gain = fits[at, WEIGHTS], fits[at, INPUTS, :-2], fits[at, GAIN]
         if gain[_SCATTER] >= 0:
-            error = gain[_CHANGE] - dot(inputs, weights)
+            change, usual, own = _blend(fits, at, fits[at, INPUTS, _DISTANCE], inputs)
+            error = gain[_CHANGE] - change
             if replaying or at < len(fits) - 1:  # the last has true forecasts to judge by
-                intervals.count(misses[at], error / _width(weights[USUAL], gain[_SCATTER]))
-            usual = weights[USUAL] = usual_error(weights[USUAL], error, share)
-            noise, turn = absolute_noise(error, usual), state["turn"] >> _is_between(at, len(fits))
-            least_squares.learn(weights, inverses[at], inputs, gain, error, noise, _PACE, turn)
+                intervals.count(misses[at], error / _width(usual, gain[_SCATTER]))
+            weights[USUAL] = usual_error(weights[USUAL], error * weights[USUAL] / usual, share)
+            noise = absolute_noise(error, usual) / (own * own)
+            turn = state["turn"] >> _is_between(at, len(fits))
+            least_squares.learn(
+                weights, inverses[at], inputs, gain, error / own, noise, _PACE, turn
+            )
         if state["turn"] % intervals.REFRESHED_EVERY == 1:
             if at < len(fits) - 1:
                 intervals.fade(misses[at])
             else:
                 state["low"], state["high"] = intervals.refresh(misses[at])
+
+
+@helper
+def _drawn_horizon(fits: Floats, fit: int, turn: int) -> int:
+    """Return a horizon in which a fit has a share, the more often the larger its share is."""
+    ahead = fits[fit, WEIGHTS, AHEAD]
+    draw = Float(((turn * 40503) & 0xFFFF) - ((turn * 27145) & 0xFFFF)) * Float(1 / 0x10000)
+    other = min(fit + 1, len(fits) - 1) if draw > 0 else max(fit - 1, 0)
+    return int(ahead) + int(abs(draw) * (fits[other, WEIGHTS, AHEAD] - ahead))
+
+
+@helper
+def _blend(fits: Floats, fit: int, distance: Float, inputs: Floats) -> tuple[Float, Float, Float]:
+    """Return the change and the usual error at a horizon beside a fit's own, and the fit's share."""
+    weights = fits[fit, WEIGHTS]
+    change, usual = dot(inputs, weights), weights[USUAL]
+    beside = fit + 1 if distance > weights[AHEAD] else fit - 1
+    if distance == weights[AHEAD] or not 0 <= beside < len(fits):
+        return change, usual, ONE
+    other = fits[beside, WEIGHTS]
+    share = (distance - weights[AHEAD]) / (other[AHEAD] - weights[AHEAD])
+    change += share * (dot(inputs, other) - change)
+    return change, usual + share * (other[USUAL] - usual), ONE - share
 
 
 @helper
@@ -311,16 +340,10 @@ def _predict(buffer: Buffer, ahead: int) -> tuple[float, float]:
     at = len(fits) - 1
     while at and fits[at - 1, WEIGHTS, AHEAD] >= distance:
         at -= 1
-    far, inputs = fits[at, WEIGHTS], fits[at, INPUTS, :-2]
+    inputs = fits[at, INPUTS, :-2]
     scatter = gather(buffer, 0, 0, ahead, inputs)
-    change, usual = dot(inputs, far), far[USUAL]
-    if distance > far[AHEAD]:
-        usual *= min(np.sqrt(distance / far[AHEAD]), Float(3))
-    elif at and distance < far[AHEAD]:
-        near = fits[at - 1, WEIGHTS]
-        share = (far[AHEAD] - distance) / (far[AHEAD] - near[AHEAD]) * near[AHEAD] / distance
-        change += share * (dot(inputs, near) - change)
-        usual += share * (near[USUAL] - usual)
+    change, usual, _ = _blend(fits, at, distance, inputs)
+    usual *= min(np.sqrt(max(distance / fits[-1, WEIGHTS, AHEAD], ONE)), Float(3))
     change = clipped(change, state["highest"] - state["lowest"])
     value = columns[CENTRE, 0] + columns[SPREAD, 0] * (float(base) + change)
     if state["zeros"] >= FLOOR_EVIDENCE and value < 0:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tamis.jit import helper
 from tamis.jit.lanes import LANES, load, multiply_add, splat, store
-from tamis.miners.regress.matrices import ONE, ZERO, Float, Floats, add_outer, dot, multiply
+from tamis.miners.regress.matrices import HALF, ONE, ZERO, Float, Floats, add_outer, dot, multiply
 
 DAMPED_EVERY = 4
 # These keep the inverse positive in float32, however large a row is and however exact the fit.
@@ -103,6 +103,8 @@ def _damp(square: Floats, gain: Floats, at: int, damping: Float) -> None:
 @helper
 def absolute_noise(error: Float, usual: Float) -> Float:
     """Return the `noise` that makes a fit minimise absolute errors, which wild rows barely move."""
+    if abs(error) > _LARGEST_COUNTED * usual:  # or one jump after a flat stretch is fitted exactly
+        return HALF * error * error
     return usual * max(abs(error), _SMALL_ERROR * usual)
 
 

@@ -210,8 +210,7 @@ def _scaled_target(state: Any, target: float) -> Float:
     if not state["rows"]:
         state["centre"] = target
     if state["spread"] == 0:
-        state["spread"], state["age"] = abs(target - state["centre"]), min(state["age"], 1)
-        state["error"] = state["network_error"] = state["linear_error"] = ONE
+        state["spread"] = abs(target - state["centre"])
     return _bounded((target - state["centre"]) / state["spread"]) if state["spread"] else ZERO
 
 

@@ -6,7 +6,7 @@ units or a new zero, and the models are left as they are in the new scale.
 
 import numpy as np
 
-from tamis.columns.scaler import FACTOR, OFFSET, fade, running_scale_of
+from tamis.columns.scaler import COUNT, FACTOR, GAPS, OFFSET, SQUARES, fade, running_scale_of
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper
 from tamis.miners.regress.least_squares import LEAST_ERROR
@@ -54,7 +54,10 @@ def follow_columns(buffer: Buffer) -> None:
         for place in range(len(points) * points.shape[2]):
             moved = (unsquashed(cell(points, place, column)) - shift) * ratio
             set_cell(points, place, column, squashed(moved))
-        shift, ratio = _adjustment(shift, ratio)
+        if _is_jump(shift, ratio):  # the values from before would hold the scale wide for long
+            for row in (COUNT, SQUARES, GAPS):
+                scaler[row, column] *= 1e-3
+            continue
         for place in range(WEIGHTS, AVERAGE + 1):
             follow_input(view(buffer, place, np.float32, 2), column, shift, ratio)
         linear[points.shape[1]] += shift * linear[column]
@@ -84,7 +87,8 @@ def follow_target(buffer: Buffer) -> None:
         state["last_error"] = state["recent_error"] = ZERO
         for place in range(len(targets)):
             residuals[place] *= ZERO
-    shift, ratio = _adjustment(shift, ratio)
+    if _is_jump(shift, ratio):
+        shift, ratio = ZERO, ONE
     for place in range(len(targets)):
         residuals[place] *= ratio
     for place in range(WEIGHTS, AVERAGE + 1):
@@ -118,9 +122,8 @@ def _bounded(shift: float | Float, ratio: float | Float) -> tuple[Float, Float]:
 
 
 @helper
-def _adjustment(shift: Float, ratio: Float) -> tuple[Float, Float]:
-    small = abs(shift) <= _JUMP and ONE / _JUMP <= ratio <= _JUMP
-    return (shift, ratio) if small else (ZERO, ONE)
+def _is_jump(shift: Float, ratio: Float) -> bool:
+    return not (abs(shift) <= _JUMP and ONE / _JUMP <= ratio <= _JUMP)
 
 
 @helper
