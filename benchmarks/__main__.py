@@ -13,6 +13,8 @@ SECTIONS = [
     "machine",
     "cluster",
     "classify",
+    "regress",
+    "forecast",
     "detect",
     "frequent",
     "sieve",

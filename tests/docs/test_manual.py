@@ -17,7 +17,8 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 # Commands that wait or need a server are run by tests/agent, tests/server and tests/scale.
 COMMAND = re.compile(
-    r"^tamis (?:cluster|classify|frequent|sieve|predict|inspect|merge|generate|demo) "
+    r"^tamis (?:cluster|classify|regress|forecast|"
+    r"frequent|sieve|predict|inspect|merge|generate|demo) "
     r"(?!.*(?:--scheduler|\||\{)).*",
     re.MULTILINE,
 )
@@ -84,6 +85,8 @@ def folder(frame, tmp_path, monkeypatch):
         "events",
     ]:
         Path(f"{name}.csv").write_text(text)
+    frame.rename(columns={"load": "arr_delay"}).to_csv("delays.csv", index=False)
+    frame.rename(columns={"load": "value", "time": "timestamp"}).to_csv("taxi.csv", index=False)
     Path("february.csv.gz").write_bytes(gzip.compress(text.encode()))
     Path("events.jsonl").write_text(f"{json.dumps({'request': {'path': '/'}})}\n" * 9)
     Path("days").mkdir()

@@ -75,9 +75,9 @@ def naive_profile(values, step, season, origin):
 def test_a_forecast_is_a_fit_times_what_stands_at_the_holes(horizon):
     """With one weight set at a time, the forecast shows that input."""
     random = np.random.default_rng(0)
-    values = 10 * random.normal(size=6)[np.arange(150) % 6] + random.normal(size=150)
+    values = np.tile([0, 30, 10, 5, -20, 0], 25) + random.normal(size=150)
     values[[100, 131, 140]] = np.nan
-    model = tamis.Forecaster("16KiB", horizon=horizon)
+    model = tamis.Forecaster(horizon=horizon)
     model.update(values)
     assert model.seasons == [6]
     learner, last, steps = model._learner, values[-1], range(150, 150 + horizon)

@@ -12,8 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.columns.buffers import frozen
-from tamis.columns.chunks import in_parts
 from tamis.columns.rows import Rows
+from tamis.columns.tables import in_parts
 from tamis.columns.times import NO_TIME, nanos_of
 from tamis.core import budget, snapshot
 from tamis.core.errors import InputError, unknown_name

@@ -189,7 +189,8 @@ def _best_season(curves: Series, calendar: Sequence[int], now: Sequence[int], la
         >= (0.9 if last or 2 * k == best else 0.25 + 0.75 * k / best)
     ]
     best = max(parts, key=summed.__getitem__, default=best)
-    return min((k for k in held(now, 0.95) if k % best or k == best), default=best)
+    # One in use stays if it is nearly as good, unless it is a multiple or a near miss of the best.
+    return min((k for k in held(now, 0.95) if k % best and abs(k - best) > best / 20), default=best)
 
 
 def recent_errors(values: Series, seasons: Sequence[int], horizon: int) -> Series:

@@ -295,7 +295,7 @@ def _drawn_horizon(fits: Floats, fit: int, turn: int) -> int:
 
 @helper
 def _blend(fits: Floats, fit: int, distance: Float, inputs: Floats) -> tuple[Float, Float, Float]:
-    """Return the change and the usual error at a horizon beside a fit's own, and the fit's share."""
+    """Return the change and the usual error at a horizon near a fit's own, and the fit's share."""
     weights = fits[fit, WEIGHTS]
     change, usual = dot(inputs, weights), weights[USUAL]
     beside = fit + 1 if distance > weights[AHEAD] else fit - 1

@@ -188,8 +188,10 @@ def read_times(
         ticks = to_nanos(column, LocalTime(zone) if zone else None)
     else:
         usable = np.abs(numbers) < _LARGEST_NUMBER
-        ticks = np.where(usable, np.rint(np.where(usable, numbers, 0) * _TICKS_IN_ONE), NO_TIME)
+        parts, wholes = np.modf(np.where(usable, numbers, 0))  # as floats, ticks would be rounded
+        ticks = wholes.astype(np.int64) * _TICKS_IN_ONE + np.rint(parts * _TICKS_IN_ONE).astype(int)
+        ticks[~usable] = NO_TIME
     if (unread := ticks == NO_TIME).any():
         row = int(unread.argmax())
         raise InputError(f"the time of row {row} is missing or unreadable: {column[row]}")
-    return ticks.astype(np.int64), "moments" if numbers is None else "numbers"
+    return ticks, "moments" if numbers is None else "numbers"
