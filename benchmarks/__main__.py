@@ -17,6 +17,7 @@ SECTIONS = [
     "forecast",
     "detect",
     "frequent",
+    "keys",
     "sieve",
     "reading",
     "matrix",
