@@ -69,7 +69,8 @@ def short_batches(_):
             for size in (1, 3, 10):
                 parts = [[each[at : at + size] for each in given] for at in range(0, len(X), size)]
                 jobs[size] = partial(feed, miner.update, parts)
-            yield [kind, *(1e6 * best / len(X) for best in race(jobs, 5, time.process_time).values())]
+            best = race(jobs, 5, time.process_time)
+            yield [kind, *(1e6 * each / len(X) for each in best.values())]
 
     table("Microseconds a row in short NumPy batches", ["job", "single", "1", "3", "10"], lines())
 

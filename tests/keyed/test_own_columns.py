@@ -75,6 +75,20 @@ def test_the_command_types_a_column_for_each_key(run, suffix, tmp_path):
     assert len(run("predict", saved, path).out.splitlines()) >= 2400
 
 
+def test_the_keys_of_other_devices_take_no_room(run, tmp_path):
+    random, path = np.random.default_rng(0), tmp_path / "in.jsonl"
+    fields = [[f"a_field_of_device_{key}_{at}" for at in range(20)] for key in range(45)]
+    rows = [
+        {"device": key, **dict(zip(fields[key], random.normal(size=20), strict=True))}
+        for key in [*range(45)] * 20
+    ]
+    path.write_text("\n".join(map(json.dumps, rows)))
+    result = run("cluster", path, "--by", "device", "--memory", "1MiB", "--json").json()
+    assert {found["key"]: {*found["roles"]} for found in result["keys"]} == {
+        str(key): {*names} for key, names in enumerate(fields)
+    }
+
+
 @pytest.mark.parametrize("kind", ["cluster", "classify", "regress", "detect"])
 def test_keys_that_are_served_at_once_get_the_answers_that_they_would_get_in_turn(kind):
     random, count = np.random.default_rng(0), 4000

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
@@ -64,6 +65,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.meta_path.insert(0, _WithoutUnusedImports())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:
+        warnings.formatwarning = lambda message, *_where: f"tamis: {message}\n"
     try:
         status = app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()

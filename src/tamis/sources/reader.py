@@ -224,7 +224,7 @@ class Reader:
             field.with_type(column.type)
             for field, column in zip(found.values(), columns, strict=True)
         ]
-        return pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
+        return pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields, batch.schema.metadata))
 
     def _nothing_usable(self) -> InputError:
         names = self._sources[0].name + (" and the others" if len(self._sources) > 1 else "")

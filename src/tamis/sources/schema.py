@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tamis.columns.buffers import is_text, present, truths
 from tamis.columns.dates import ORDERS, zone_in
 from tamis.columns.numbers import to_numbers
+from tamis.columns.tables import SPARSE
 from tamis.columns.times import NO_TIME, OrderVotes, iso_type, looks_like_time, text_nanos, to_nanos
 from tamis.columns.zones import LocalTime
 from tamis.core.errors import InputError
@@ -208,7 +209,10 @@ class Schema:
                 for row, reason in _reasons(name, written, where, fault):
                     if row not in rejects:
                         rejects[row] = cells.reject(row, reason)._replace(column=name)
-        batch = pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
+        # Where rows of many devices have keys of their own, a column with no cell means nothing.
+        sparse = self._needs.mixed and self._splitter and self._splitter.open_ended
+        schema = pa.schema(fields, SPARSE if sparse else None)
+        batch = pa.RecordBatch.from_arrays(columns, schema=schema)
         if not rejects:
             return Parsed(batch, sorted(cells.rejects), notes, cells.reject)
         kept = np.delete(np.arange(len(batch)), list(rejects))

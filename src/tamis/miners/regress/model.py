@@ -96,8 +96,13 @@ class Regressor(Supervised[Learner]):
             if not plain or (few := self._few(X)) is None or y.shape != few.shape[:1]:
                 self._take_batch(X, y)
                 return
-            targets = np.frombuffer(y.astype(np.float64, copy=False).tobytes())
-            _run_one(self._settled().buffer, few, targets, np.empty((len(few), 1)), LEARN)
+            model = self._settled()
+            if len(few) == 1:
+                model.one_target[0] = y.item()
+                targets, answers = model.one_target_frozen, model.one_answer
+            else:
+                targets, answers = frozen(y.astype(np.float64)), np.empty((len(few), 1))
+            _run_one(model.buffer, few, targets, answers, LEARN)
             self._pending.clock += len(few)
 
     def update_one(self, row: Any, target: Any) -> None:
