@@ -1,7 +1,7 @@
 """A billion rows through each miner, and counts past 2^32. It needs no data folder.
 
 Speed is by the CPU time spent inside the miner, so the machine need not be quiet.
-`large_counts` runs only when named.
+`billion` and `large_counts` run only when named, since they take an hour.
 """
 
 import time
@@ -14,7 +14,6 @@ import psutil
 import tamis
 from benchmarks.harness import table
 
-ROWS = 10**9
 STAGES = 10
 BATCH = 100_000
 POOL = 40  # batches of noise, which are drawn once since that takes longer than mining them
@@ -91,14 +90,62 @@ class Counting:
         return f"top 100 within {error:.2%}"
 
 
-def endure(kind):
+class Detecting(Points):
+    """Healthy rows, which wander slowly."""
+
+    def __init__(self):
+        super().__init__()
+        self.miner = tamis.Detector("8KiB")
+        self.learn = self.miner.watch
+
+    def batch(self, number):
+        return (self.pool[number % POOL] + self.shift(number / 1000),)
+
+    def verdict(self, rows):
+        return f"{self.miner.result()['alerts_raised']:,} false alerts"
+
+
+class Regressing(Points):
+    """The target is the sum of the two columns, with noise whose mean size is 0.8."""
+
+    def __init__(self):
+        super().__init__()
+        self.miner, self.noise = (
+            tamis.Regressor("8KiB"),
+            np.random.default_rng(1).normal(size=BATCH),
+        )
+
+    def batch(self, number):
+        return (points := self.at(number)), points.sum(axis=1) + self.noise
+
+    def verdict(self, rows):
+        return f"error {self.miner.result()['mae'] / abs(self.noise).mean():.2f} of the noise"
+
+
+class Forecasting:
+    """A season of 20 steps, with noise whose mean size is 0.8."""
+
+    def __init__(self):
+        self.noise = np.random.default_rng(0).normal(size=(POOL, BATCH))
+        self.season = 10 * np.sin(np.arange(BATCH) * np.pi / 10)
+        self.miner = tamis.Forecaster("16KiB", horizon=1)
+
+    def batch(self, number):
+        return (self.season + self.noise[number % POOL],)
+
+    def verdict(self, rows):
+        return f"error {self.miner.result()['mae'] / abs(self.noise).mean():.2f} of the noise"
+
+
+def endure(kind, rows):
     """Return each stage's speed, resident memory, bytes held and quality."""
-    trial, stages, each = kind(), [], ROWS // BATCH // STAGES
+    trial, stages, each = kind(), [], rows // BATCH // STAGES
+    learn = getattr(trial, "learn", trial.miner.update)
     for stage in range(STAGES):
         spent = 0.0
         for number in range(stage * each, (stage + 1) * each):
             batch, start = trial.batch(number), time.thread_time()
-            trial.miner.update(*batch)
+            learn(*batch)
             spent += (time.thread_time() - start) * bool(number)  # the first may compile
         rows = (stage + 1) * each * BATCH
         assert trial.miner.rows == rows
@@ -107,21 +154,40 @@ def endure(kind):
     return stages
 
 
-def _endured(name, kind):
+def _endured(name, kind, rows):
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        speeds, memory, held, verdicts = zip(*process.submit(endure, kind).result(), strict=True)
+        speeds, memory, held, verdicts = zip(
+            *process.submit(endure, kind, rows).result(), strict=True
+        )
     ends = [f"{each[0]:.3g}, {each[-1]:.3g}" for each in (speeds, memory)]
-    return [name, *ends, max(held), verdicts[-1]]
+    return [name, rows // 10**6, *ends, max(held), verdicts[-1]]
 
 
-def billion(_):
-    trials = {
-        "`Clusterer`, 64 KiB": Clustering,
-        "`FrequentItems`, 64 KiB": Counting,
-        "`Classifier`, 8 KiB": Classifying,
-    }
-    header = ["miner", "million rows/s", "process MiB", "most `nbytes`", "answer at the end"]
-    table("A billion rows", header, map(_endured, trials, trials.values()))
+TRIALS = {  # with the rows of a short run
+    "`Clusterer`, 64 KiB": (Clustering, 10**9),
+    "`FrequentItems`, 64 KiB": (Counting, 10**9),
+    "`Classifier`, 8 KiB": (Classifying, 2 * 10**7),
+    "`Detector`, 8 KiB": (Detecting, 2 * 10**7),
+    "`Regressor`, 8 KiB": (Regressing, 2 * 10**7),
+    "`Forecaster`, 16 KiB": (Forecasting, 2 * 10**7),
+}
+
+
+def long_streams(_, rows=None):
+    header = [
+        "miner",
+        "million rows",
+        "million a second",
+        "process MiB",
+        "most `nbytes`",
+        "at the end",
+    ]
+    lines = (_endured(name, kind, rows or short) for name, (kind, short) in TRIALS.items())
+    table("Long streams", header, lines)
+
+
+def billion(data):
+    long_streams(data, 10**9)
 
 
 def large_counts(_):
@@ -144,4 +210,4 @@ def large_counts(_):
     table("Counts past 2³²", ["miner", "rows", "true count", "its count"], rows)
 
 
-PARTS = [billion]
+PARTS = [long_streams]

@@ -120,10 +120,10 @@ def test_each_hypothesis_has_a_curve(run, source, tmp_path):
         assert words in page
 
 
-def test_the_demo_draws_its_four_jobs(run, tmp_path):
+def test_the_demo_draws_its_six_jobs(run, tmp_path):
     report, figures = tmp_path / "demo.html", tmp_path / "demo.png"
     assert run("demo", "--report", report, "--figures", figures).status == 0
-    assert report.read_text(encoding="utf-8").count("<section") == 4
+    assert report.read_text(encoding="utf-8").count("<section") == 6
     with Image.open(figures) as image:
         assert image.width > 1000
 

@@ -14,7 +14,7 @@ from tamis.core.registry import KINDS
 
 # Named, not imported, so that each run loads only the command that it needs.
 _COMMANDS = {
-    "demo": ("demo:demo", "Run every job on built-in streams."),
+    "demo": ("demo:demo", "Run six jobs on built-in streams."),
     **{name: (f"mining:{name}", kind.summary) for name, kind in KINDS.items()},
     "sieve": ("sieve:sieve", KINDS["sieve"].summary),  # it reads the whole stream first
     "agent": ("agent:agent", "Mine a live stream within this device's budget."),

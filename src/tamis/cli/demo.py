@@ -18,7 +18,7 @@ _Figures = Annotated[
 
 
 def demo(*, report: Report = None, figures: _Figures = None) -> None:
-    """Run every job on built-in streams."""
+    """Run six jobs on built-in streams."""
     from tamis.jit import before_compiling
     from tamis.pictures.figures import check_figures, save_figures
 
@@ -40,7 +40,7 @@ def demo(*, report: Report = None, figures: _Figures = None) -> None:
     if report:
         from tamis.report import write_report
 
-        write_report(results, report, "Four jobs on built-in streams")
+        write_report(results, report, "Jobs on built-in streams")
 
 
 def _compile_all(kernel: str) -> None:
@@ -90,6 +90,33 @@ def _classify() -> dict[str, Any]:
     return classifier.result()
 
 
+def _detect() -> dict[str, Any]:
+    """Watch a pump whose flow drops for a while, with no word of what is normal"""
+    import numpy as np
+
+    from tamis.miners.detect.model import Detector
+
+    flow, celsius = np.random.default_rng(0).normal([32, 60], [0.5, 1], (10_000, 2)).T
+    flow[6000:6400] -= 4
+    detector = Detector(memory="16KiB")
+    detector.watch({"flow": flow, "celsius": celsius})
+    return detector.result()
+
+
+def _forecast() -> dict[str, Any]:
+    """Forecast six hours of a load whose daily and weekly seasons it must find"""
+    import numpy as np
+
+    from tamis.miners.forecast.model import Forecaster
+
+    hours = np.arange(24 * 70)
+    load = 50 + 20 * np.sin(hours * np.pi / 12) - 15 * (hours // 24 % 7 > 4)
+    load += np.random.default_rng(0).normal(0, 2, len(hours))
+    forecaster = Forecaster(horizon=6, step="1h")
+    forecaster.update(load, time=np.datetime64("2024-01-01T00", "s") + 3600 * hours)
+    return forecaster.result()
+
+
 def _frequent() -> dict[str, Any]:
     """Find the last hour's most read pages of a site whose favourites keep changing"""
     import numpy as np
@@ -118,6 +145,8 @@ def _sieve() -> dict[str, Any]:
 _JOBS: dict[str, Callable[[], dict[str, Any]]] = {
     "a pump's states": _cluster,
     "a pump's faults": _classify,
+    "a pump's alerts": _detect,
+    "an hourly load": _forecast,
     "the last hour's pages": _frequent,
     "telescope traffic": _sieve,
 }
