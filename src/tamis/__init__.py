@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # for users' type checkers and editors
     from tamis.miners.per_key.model import PerKey as PerKey
     from tamis.miners.regress.model import Regressor as Regressor
     from tamis.sieving.api import sieve as sieve
+    from tamis.sieving.model import LiveSieve as LiveSieve
     from tamis.sieving.windows import sieve_windows as sieve_windows
 
 # Imported on first use, so that `tamis --help` does not wait for Numba.

@@ -41,7 +41,7 @@ def test_keys_that_differ_only_by_chance_are_not_called_unusual(miner, keys):
     random = np.random.default_rng(keys)
     rows = {"site": random.zipf(1.3, 3000) % keys, "x": random.poisson(20, 3000)}
     findings = view_of(fed(tamis.PerKey(miner(), "site"), rows).result()).findings
-    assert findings[0] == "No key stands out from the others"
+    assert findings[-1].startswith("No key's figures stand out")
 
 
 def test_by_key_there_are_rules_and_the_window():

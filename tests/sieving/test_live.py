@@ -1,6 +1,6 @@
 """A training set from a live stream."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,7 @@ import pytest
 
 import tamis
 from tamis import LiveSieve
+from tamis.core import snapshot
 
 OPTIONS = {"time": "t", "step": 10, "window": 12, "query": "avg(x)", "error": 0.02, "horizon": 2}
 
@@ -109,3 +110,21 @@ def test_what_a_live_sieve_cannot_do_is_said():
     live = LiveSieve(window=5)
     live.update({"x": np.arange(200)})
     assert (live.k, "cannot tell the sieves apart" in live.result()["unjudged"]) == (1, True)
+
+
+@pytest.mark.parametrize("time", [{}, {"time": None, "step": 4}])
+def test_an_inconsistent_snapshot_is_refused_or_harmless(time):
+    live, table, refused = LiveSieve("4KiB", **OPTIONS | time), stream(300), 0
+    live.update(table[:800])
+    kind, meta, arrays = snapshot.decode(live.to_bytes())
+    for part in ("progress", "position"):
+        for name, value in product(meta[part], (-5, 0, 10**6, None)):
+            spoiled = meta | {part: meta[part] | {name: value}}
+            try:
+                miner = tamis.from_bytes(snapshot.encode(snapshot.Snapshot(kind, spoiled, arrays)))
+            except tamis.SnapshotError:
+                refused += 1
+                continue
+            miner.update(table[800:])
+            assert len(miner.to_bytes()) <= miner.nbytes
+    assert refused

@@ -31,7 +31,7 @@ def memory_line(result: Result) -> str:
 
 def charts(result: Result, entries: str, threshold: str) -> list[Chart]:
     """Chart the trace. `entries` is the key of what the miner holds; `threshold` is a caption."""
-    if not result["rows"]:
+    if not result["rows"] or result.get("lineages", 1) > 1:  # a fleet's trace is only one device's
         return []
     trace = result["trace"]
     held = {0: 0} | {frame["rows"]: frame["entries"] for frame in trace}

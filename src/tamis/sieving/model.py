@@ -346,6 +346,12 @@ class LiveSieve(Miner):
         size, reviews = -(-miner._plan.mesh.window // 8), saved.progress.allowed
         whole = all(len(bits) == size and bits[0] >> 7 for bits in reviews)
         budget.require(whole and len(reviews) <= state.REMEMBERED_REVIEWS, "a review is damaged")
-        miner._steps.take(saved.position, arrays)
+        clock, at = miner._plan.clock, saved.position
+        if clock.time is None:  # its steps then follow from its rows
+            newest = at.newest if at.begun else -1
+            budget.require(
+                (saved.progress.received - 1) // clock.width == newest, "it lost its place"
+            )
+        miner._steps.take(at, arrays)
         miner._progress = saved.progress
         return miner

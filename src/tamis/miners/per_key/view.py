@@ -32,6 +32,8 @@ def view(result: Result) -> View:
     keys = [key._replace(oddity=oddity) for key, oddity in zip(keys, found, strict=True)]
     keys.sort(key=lambda key: (-key.oddity.distance, not key.view.findings))
     headline, findings = f"{counted(len(keys), 'key')} of {by}", list(_unusual(keys))
+    compared = sum(bool(key.view.traits or key.view.shares) for key in keys) >= FEWEST_KEYS
+    alike = ["No key's figures stand out from the others'"] * (compared and not findings)
     keys += [_key(result["others"], result)] if result.get("others") else []
     whole = _across_keys(result)
     title = next((key.view.title for key in keys if key.view.title != result["task"]), None)
@@ -42,7 +44,12 @@ def view(result: Result) -> View:
         [*whole.remarks, *_said(keys, lambda view: view.remarks), *_remarks(result)],
         [_key_table(by, keys), *_stacked_tables(by, keys)],
         partial(_charts, keys),
-        findings=[*whole.findings, *findings, *_said(keys, lambda view: view.findings, True)],
+        findings=[
+            *whole.findings,
+            *findings,
+            *_said(keys, lambda view: view.findings, True),
+            *alike,
+        ],
     )
 
 
@@ -66,8 +73,6 @@ def _unusual(keys: Sequence[_Key]) -> Iterator[str]:
         yield f"Unlike the other keys: {key.name}, whose {key.oddity.why}"
     if len(odd) > _NAMED_KEYS:
         yield f"{len(odd):,} keys in all are unlike the others, and come first in the tables"
-    if not odd and sum(bool(key.view.traits or key.view.shares) for key in keys) >= FEWEST_KEYS:
-        yield "No key stands out from the others"
 
 
 def _said(
