@@ -98,7 +98,7 @@ def _near(centres: Centres, tree: Tree, knee: int) -> Fit:
     The tree's greedy merges leave a few clusters cut in two. Merging the pieces that k-means makes
     from a finer cut shows the knee more exactly.
     """
-    if knee <= _PIECES or tree.is_sharp(knee):
+    if tree.is_sharp(knee):
         return cut(centres, tree, knee)
     pieces = centres.pooled(cut(centres, tree, 3 * knee // 2).labels)
     pieces = pieces.take(pieces.weights > 0)

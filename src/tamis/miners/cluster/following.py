@@ -22,6 +22,7 @@ from tamis.miners.cluster.tracking import Tracked
 _SLACK = 0.06  # of the squared error, and of each column's scale
 _WIDER = 1.25
 _ROWS_A_CLUSTER = 100
+_CLEAR_STEP = 5.0
 _RESOLVED = 16
 _CLEAR_GROWTH = 32
 _MOST_FOLLOWED = 2**20
@@ -41,7 +42,7 @@ def note_search(
     # With many rows to a centre, further rows show no more of the same clusters.
     rows_a_centre = macro.bulk.weights.sum() / max(macro.bulk.size, 1)
     resolved = rows_a_centre > (_RESOLVED if held else 4 * _RESOLVED)
-    clear = resolved or (macro.tree is not None and macro.tree.is_sharp(k))
+    clear = resolved or (macro.tree is not None and macro.tree.is_sharp(k, _CLEAR_STEP))
     trusted = clear or thorough or held
     state["trusted"], state["blur"] = k * trusted, macro.found.blur
     state["next_search"] = rows + clear * min(_CLEAR_GROWTH * rows, _MOST_FOLLOWED)

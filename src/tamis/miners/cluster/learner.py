@@ -49,6 +49,7 @@ from tamis.miners.features.model import Model
 
 FEW_COLUMNS = 8
 _EXACT_ROWS = 64  # so that a small table can be cut into any number of clusters
+_FEW_CENTRES = 256
 _LEAST_INTERVAL = 256
 _LONGEST_INTERVAL = 2**20
 _CHANGING = 0.3  # the share of an interval's rows in newborn centres, on a changing stream
@@ -198,7 +199,8 @@ class Learner(Model[Settings]):
         if granularity.end_frame(arrays["control"], arrays["trace"], *entries, now) or integrate:
             newborn = arrays["tallies"]["weight"][own["kept"] : own["count"]].sum()
             steady = bool(newborn < _CHANGING * (control["rows"] - own["rows_before_interval"]))
-            lasted = not own["kept"] and now >= control["interval_end"]  # all are newborn at first
+            # In the first interval all centres are newborn, so it only has to nearly last.
+            lasted = not own["kept"] and now >= control["interval_end"] - control["interval"] / 4
             settle(self.buffer, self.settings.scale, False)
             self._integrate(self.centres(), steady)
             # A changing stream keeps its interval, until it has under a quarter of the rows for
@@ -236,7 +238,9 @@ class Learner(Model[Settings]):
         bulk = bulk.pooled(tree.labels(cuts))
         self.hold(reduced(bulk.joined(spikes), room))
         own["kept"], own["rows_before_interval"] = own["count"], rows
-        if len(anchors := self.arrays["anchors"]) and bulk.size:
+        # Anchors for a few centres pay only once rows can be sampled.
+        is_worth = self.capacity > _FEW_CENTRES or rows > _FEW_CENTRES * LANES
+        if len(anchors := self.arrays["anchors"]) and bulk.size and is_worth:
             widest_first = (cuts.cumsum() - 1)[tree.widest_first[: bulk.size - 1]]
             own["stride"] = place_anchors(anchors, bulk, widest_first, k * steady)
 

@@ -56,9 +56,9 @@ class Tree(NamedTuple):
         costs = self.steps()
         return float(costs[k - 2] / (costs[k - 1] + 1e-30)) if k > 1 else 0.0
 
-    def is_sharp(self, k: int) -> bool:
+    def is_sharp(self, k: int, step: float = _SHARP) -> bool:
         """Tell whether k clusters are so much better than fewer or more that they are certain."""
-        return 1 < k <= len(self.order) and self.step_at(k) > _SHARP
+        return 1 < k <= len(self.order) and self.step_at(k) > step
 
     def labels(self, cuts: NDArray[np.bool_]) -> Labels:
         """Return each centre's cluster, numbered from left to right."""
