@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tamis.columns.encoding import Features
 from tamis.columns.neighbours import Blocks, Point, better, nearest
 from tamis.columns.scaler import Scaler, scale_of, scaled, standardise
-from tamis.jit import inline, lean
+from tamis.jit import inline, lean, pinned
 from tamis.jit.bytewise import LINE, prefetch
 from tamis.jit.lanes import LANES, Lanes, divide, lane, load, multiply_add, splat, store, where_less
 from tamis.miners.cluster.centres import Labels
@@ -21,7 +21,7 @@ Reals = NDArray[np.float64]
 
 def nearest_to(row: Features, scaler: Scaler, blocks: Blocks, count: int) -> tuple[int, float]:
     """Return one row's nearest slot and its squared distance."""
-    return nearest_slot(row, scaler, blocks, int(count), np.empty(row.shape[1], np.float32))
+    return _nearest_slot(row, scaler, blocks, int(count), np.empty(row.shape[1], np.float32))
 
 
 def assign(
@@ -46,6 +46,9 @@ def nearest_slot(
     return slot, float(squared) * numbers / max(cells, 1)
 
 
+_nearest_slot = pinned(nearest_slot)
+
+
 @lean
 def _assign(
     rows: Features,
@@ -57,7 +60,7 @@ def _assign(
     stage: Blocks,
 ) -> None:
     for first in range(0, len(rows), LANES):
-        stretch = _fill_stage(rows[first:], scaler, stage)
+        stretch = _fill_stage(rows[first:], scaler, stage, len(squared) > 0)
         best, slots = _nearest_in_stage(stage, blocks, len(names))
         for at in range(min(LANES, len(rows) - first)):
             named[np.uint64(first + at)] = names[np.uint64(lane(slots, at))]
@@ -66,10 +69,10 @@ def _assign(
 
 
 @inline
-def _fill_stage(rows: Features, scaler: Scaler, stage: Blocks) -> Lanes:
+def _fill_stage(rows: Features, scaler: Scaler, stage: Blocks, scored: bool) -> Lanes:
     """Write up to 16 scaled rows as one block, and -1 for each cell that is present as a second.
 
-    Return the factors that make up for missing cells.
+    If rows are `scored`, return the factors that make up for missing numbers.
     """
     width, size = rows.shape[1], rows.shape[1] * LANES
     for line in range(16 * size, 24 * size, LINE):  # the stage after next
@@ -79,15 +82,19 @@ def _fill_stage(rows: Features, scaler: Scaler, stage: Blocks) -> Lanes:
         for at in range(np.uint64(min(LANES, len(rows)))):
             stage[0, feature, at] = scaled(rows[at, feature], offset, factor)
     zero, one = splat(0.0), splat(1.0)
-    cells = numbers = zero
+    cells = zero
     for at in range(0, size, LANES):
         cells = cells + where_less(load(stage, at), splat(np.inf), one, zero)
-        numbers = cells if at < scaler.shape[1] * LANES else numbers
+    numbers = zero
+    for at in range(0, scaler.shape[1] * LANES * scored, LANES):
+        numbers = numbers + where_less(load(stage, at), splat(np.inf), one, zero)
     if_missing = where_less(cells, one, one, zero)
     for at in range(0, size, LANES):
         values = load(stage, at)
         store(stage, at, where_less(values, splat(np.inf), values, zero))
         store(stage, size + at, zero - where_less(values, splat(np.inf), one, if_missing))
+    if not scored:
+        return one
     stretch = divide(splat(max(scaler.shape[1], 1)), where_less(numbers, one, one, numbers))
     return where_less(cells, one, one, stretch)
 

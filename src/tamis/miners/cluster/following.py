@@ -1,9 +1,9 @@
 """Bringing known clusters up to date, which takes a tenth of the time of a search for them.
 
-A search at an integration notes what it found in the model's state. Its clusters are followed
-only if they were clear, rested on many rows or had held since the search before, and only while
-the stream is much as it was then. Both reads and integrations decide that from the state alone, so
-no answer depends on what was read earlier.
+A search at an integration notes what it found in the model's state. Reads follow those clusters
+while the stream is much as it was then. Later integrations do so too if the clusters were clear, or
+rested on many rows. All of that is decided from the state alone, so no answer depends on what was
+read earlier.
 """
 
 import math
@@ -19,7 +19,8 @@ from tamis.miners.cluster.outliers import NEGLIGIBLE, Partition, around_means, w
 from tamis.miners.cluster.spikes import far_groups
 from tamis.miners.cluster.tracking import Tracked
 
-_SLACK = 0.06  # of the squared error, and of each column's scale
+_SCALE_SLACK, _LONE_SCALE_SLACK = 0.25, 0.06  # for each column, in logs
+_ERRORS = 0.8, 1.1  # times the error at the search
 _WIDER = 1.25
 _ROWS_A_CLUSTER = 100
 _CLEAR_STEP = 5.0
@@ -42,8 +43,9 @@ def note_search(
     # With many rows to a centre, further rows show no more of the same clusters.
     rows_a_centre = macro.bulk.weights.sum() / max(macro.bulk.size, 1)
     resolved = rows_a_centre > (_RESOLVED if held else 4 * _RESOLVED)
+    resolved |= thorough and rows >= 4 * rows_to_trust(k)
     clear = resolved or (macro.tree is not None and macro.tree.is_sharp(k, _CLEAR_STEP))
-    trusted = clear or thorough or held
+    trusted = clear or held or k > 1  # further rows may soon part a lone cluster
     state["trusted"], state["blur"] = k * trusted, macro.found.blur
     state["next_search"] = rows + clear * min(_CLEAR_GROWTH * rows, _MOST_FOLLOWED)
     if k:
@@ -55,7 +57,9 @@ def note_search(
 
 def follow(parts: Sorted, scaler: Scaler, k: int | None, state: Any) -> MacroClusters | None:
     """Return the clusters that the centres' owners name, or None if they must be searched for."""
-    count, slack = int(state["trusted"]), _SLACK * math.sqrt(scaler.shape[1])
+    count = int(state["trusted"])
+    # A lone cluster's error never changes in its own scale, so there the scale has to tell.
+    slack = (_SCALE_SLACK if count > 1 else _LONE_SCALE_SLACK) * math.sqrt(scaler.shape[1])
     if not count or not abs(_log_scale(scaler) - state["log_scale"]) <= slack:
         return None
     _, bulk, spikes, used = parts[:4]
@@ -82,9 +86,9 @@ def follow(parts: Sorted, scaler: Scaler, k: int | None, state: Any) -> MacroClu
     if (
         len(weights) != count
         or (k is None and weights.min() < least)
-        or not abs(error - state["error"]) <= _SLACK * state["error"]
+        or not _ERRORS[0] * state["error"] <= error <= _ERRORS[1] * state["error"]
         or widest > _WIDER * state["widest"]
-        or (strays - state["strays"]) * total > max(least, 2)
+        or (strays - state["strays"]) * total > 2 * max(least, math.sqrt(max(strays * total, 1)))
     ):
         return None
     return MacroClusters(bulk, used, None, found, Tracked(ids, [], int(state["next_id"])), spikes)

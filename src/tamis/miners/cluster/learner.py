@@ -18,6 +18,7 @@ from tamis.core.errors import InputError
 from tamis.core.miner import Undo
 from tamis.core.snapshot import Arrays, Shapes
 from tamis.core.trace import copy_trace
+from tamis.jit import pinned
 from tamis.jit.lanes import LANES
 from tamis.miners.cluster import state
 from tamis.miners.cluster.anchors import place_anchors
@@ -53,7 +54,8 @@ _FEW_CENTRES = 256
 _LEAST_INTERVAL = 256
 _LONGEST_INTERVAL = 2**20
 _CHANGING = 0.3  # the share of an interval's rows in newborn centres, on a changing stream
-_YOUNG = 2**20  # rows times centres; until then, finding clusters costs more than all the mining
+_YOUNG = 2**19  # rows times centres; until then, finding clusters costs more than all the mining
+_absorb = pinned(absorb)
 
 
 @dataclass(eq=False, repr=False)
@@ -149,7 +151,7 @@ class Learner(Model[Settings]):
                 if times[at] >= self.control["frame_end"]:
                     self.end_frame(times[at])
                 stop = max(int(times.searchsorted(self.control["frame_end"])), at + 1)
-            taken, why = absorb(
+            taken, why = _absorb(
                 self.buffer,
                 features[at:stop],
                 scratch,
@@ -167,15 +169,33 @@ class Learner(Model[Settings]):
     def flush(self) -> None:
         if not self.waiting:
             return
-        undo, data = self.checkpoint(), bytes(self.waiting)
-        row_cells = self.encoding.width + self.timed
+        data, row_cells = bytes(self.waiting), self.encoding.width + self.timed
         cells = np.ndarray((len(data) // (8 * row_cells), row_cells), np.float64, data)
+        if not self.timed and self._mined_in_one_call(cells):
+            return
+        undo = self.checkpoint()
         try:
-            self.waiting = bytearray()
+            cells, self.waiting = (
+                cells[len(cells) - len(self.waiting) // (8 * row_cells) :],
+                bytearray(),
+            )
             self.learn(frozen(cells[:, :-1].copy()) if self.timed else cells, cells[:, -1])
         except BaseException:
             undo()
             raise
+
+    def _mined_in_one_call(self, cells: Features) -> bool:
+        """Mine the waiting rows if no frame can end among them, which needs no checkpoint."""
+        own, before = self.own, self.control["rows"]
+        if len(cells) >= min(own["due"] - before, own["limit"] - own["count"]):
+            return False
+        try:
+            _absorb(
+                self.buffer, cells, scratch_for(cells), self.columns, self.fewest, self.gappy, False
+            )
+        finally:
+            del self.waiting[: (self.control["rows"] - before) * cells.strides[0]]
+        return not self.waiting
 
     def checkpoint(self) -> Undo:
         waiting, undo_arrays = bytes(self.waiting), super().checkpoint()
