@@ -58,6 +58,8 @@ def find_clusters(centres: Centres, tree: Tree) -> Centres:
         return _between_gaps(centres, tree, sure) or _real(centres, _near(centres, tree, knee))
     affordable = max(int(centres.weights.sum() / _ROWS_A_CLUSTER), knee, 3)
     trials = try_each_k(centres, tree, min(most, affordable, LANES))
+    if knee == trials.silhouettes.argmax() + 2 > 3 and tree.is_sharp(knee, _SHARP_STEP):
+        return _real(centres, lloyd(centres, trials.means(knee)))  # two measures agree
     scores, apart = _scores(trials), _have_valleys(centres, trials)
     scores[previous - 2 : previous - 1] *= _LOYALTY_UNCLEAR if previous > 1 else 1
     if not apart[best := int(scores.argmax())]:
