@@ -4,40 +4,21 @@ import numpy as np
 
 from tamis.core.buffer import Buffer, view
 from tamis.core.granularity import CONTROL
-from tamis.jit import helper, inline
-from tamis.miners.detect.gauges import deviation, heaviness, take_back, withhold
-from tamis.miners.detect.neighbours import gap_to, nearest_slot
+from tamis.jit import helper
+from tamis.miners.detect.blame import blame_combination, latest_alert
+from tamis.miners.detect.gauges import deviation, take_back, withhold
 from tamis.miners.detect.rarity import forget_rows
-from tamis.miners.detect.signals import forget_column, is_mean, is_relation, stuckness
+from tamis.miners.detect.signals import forget_column, is_relation
 from tamis.miners.detect.state import (
-    ALERT,
-    ALERTS_AT,
     COLUMN,
     COLUMNS_AT,
-    COMBINATION,
     CONTROL_AT,
-    COUNTS_AT,
     GAUGES_AT,
-    HOUR,
-    JUMP,
-    KEPT_AT,
-    LAST,
-    LEVEL,
-    MEAN,
     MOST_BLAMED,
-    NOISE,
     NOVELTY,
     RARITY,
-    RELATION,
-    SHIFT,
-    SIGNAL,
     STATE,
     STATE_AT,
-    STEP_VARIANCE,
-    STUCK,
-    VALUE,
-    VARIANCE,
-    VECTORS_AT,
     F,
     Floats,
     Status,
@@ -45,37 +26,45 @@ from tamis.miners.detect.state import (
 
 PATIENCE, _MOST_PATIENCE = 10, 64  # calm rows before an alert closes
 _CALM = F(0.6)  # of the limit
-_LEAST_TAIL, _TAIL = F(1.15), F(1.5)
 _BRIEF = 64
 
 
 @helper
-def follow_alert(buffer: Buffer, row: Floats, score: F) -> None:
-    """Open an alert, or take the open one a row further."""
-    state, alerts = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, ALERTS_AT, ALERT, 1)
-    number, opening = view(buffer, CONTROL_AT, CONTROL, 1)[0]["rows"], not state["open"]
-    state["raised"] += opening
+def open_alert(buffer: Buffer) -> bool:
+    """Open an alert, unless one is open. Return whether it is new."""
+    state = view(buffer, STATE_AT, STATE, 1)[0]
+    if state["open"]:
+        return False
+    state["raised"] += 1
+    state["open"], state["whole_row"], state["excess"] = 1, 0, 0
+    state["calm"], state["patience"] = 0, PATIENCE
+    alert = latest_alert(buffer)
+    alert["serial"], alert["status"], alert["peak"] = state["raised"], Status.OPEN.value, 0
+    alert["start_row"], alert["start"] = view(buffer, CONTROL_AT, CONTROL, 1)[0]["rows"], np.nan
+    for place in range(MOST_BLAMED):
+        alert["strength"][place] = 0
+    return True
+
+
+@helper
+def follow_alert(buffer: Buffer, row: Floats, score: F, holding: F) -> None:
+    """Take the open alert a row further. `holding` is the deviation of the columns to blame."""
+    state, gauges = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, GAUGES_AT, F, 2)
+    alert = latest_alert(buffer)
     state["alarm_rows"] += 1
-    alert = alerts[(state["raised"] - 1) % len(alerts)]
-    if opening:
-        state["open"], state["whole_row"], state["excess"] = 1, 0, 0
-        state["calm"], state["patience"] = 0, PATIENCE
-        alert["serial"], alert["status"], alert["peak"] = state["raised"], Status.OPEN.value, 0
-        alert["start_row"], alert["start"] = number, state["time"]
-        for place in range(MOST_BLAMED):
-            alert["strength"][place] = 0
-    alert["end_row"], alert["end"] = number, state["time"]
+    alert["end_row"], alert["end"] = view(buffer, CONTROL_AT, CONTROL, 1)[0]["rows"], state["time"]
     if np.isnan(alert["start"]):
         alert["start"] = state["time"]
-    holding, gauges = _blame_columns(buffer, row), view(buffer, GAUGES_AT, F, 2)
     first = state["signals"] * len(row)
     whole = max(deviation(gauges, first + RARITY), deviation(gauges, first + NOVELTY))
     if score >= state["threshold"]:
-        for at in range(first, first + 2):
-            state["excess"] = max(state["excess"], _excess(gauges, at, state["limit"]))
+        state["excess"] = max(state["excess"], whole / (state["limit"] * state["margin"] ** 2))
         if alert["strength"][0] == 0:
             state["whole_row"] = 1
-            _blame_combination(buffer, row)
+            blame_combination(buffer, row)
+    columns = view(buffer, COLUMNS_AT, COLUMN, 1)
+    for at in range(len(columns)):
+        state["relations_held"] |= columns[at]["related"] > 0 and columns[at]["blamed"] > 0
     alert["peak"] = max(alert["peak"], score)
     holding = max(holding, whole) if state["whole_row"] else holding
     if score >= state["threshold"] or holding >= _CALM * state["limit"]:
@@ -87,17 +76,17 @@ def follow_alert(buffer: Buffer, row: Floats, score: F) -> None:
 
 
 @helper
-def ending(buffer: Buffer) -> int:
-    """Return the status that the open alert is due for."""
-    state, alerts = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, ALERTS_AT, ALERT, 1)
-    alert = alerts[(state["raised"] - 1) % len(alerts)]
-    if state["calm"] >= state["patience"]:
+def ending(buffer: Buffer, judged: bool) -> int:
+    """Return the status that the alert ends with now, or `OPEN`. A taught row closes it."""
+    state, alert = view(buffer, STATE_AT, STATE, 1)[0], latest_alert(buffer)
+    if not state["open"]:
+        return Status.OPEN.value
+    if state["calm"] >= state["patience"] or not judged:
         return Status.CLOSED.value
     age = float(alert["end_row"] - alert["start_row"] + 1)
     age = alert["end"] - alert["start"] if state["settle_timed"] else age
-    return (
-        Status.SETTLED.value if age >= state["settle"] and not state["calm"] else Status.OPEN.value
-    )
+    settled = age >= state["settle"] and not state["calm"]
+    return Status.SETTLED.value if settled else Status.OPEN.value
 
 
 @helper
@@ -107,7 +96,7 @@ def withhold_signals(buffer: Buffer) -> None:
     gauges, width = view(buffer, GAUGES_AT, F, 2), len(columns)
     for signal in range(state["signals"]):
         for at in range(width):
-            if is_relation(signal) or columns[at]["blamed"]:
+            if (is_relation(signal) and state["relations_held"]) or columns[at]["blamed"]:
                 withhold(gauges, signal * width + at)
     withhold(gauges, state["signals"] * width + RARITY)
     withhold(gauges, state["signals"] * width + NOVELTY)
@@ -121,8 +110,7 @@ def end_alert(buffer: Buffer, status: int) -> None:
     explains it. When it settles, the columns to blame and the kept rows start afresh.
     """
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
-    gauges, alerts = view(buffer, GAUGES_AT, F, 2), view(buffer, ALERTS_AT, ALERT, 1)
-    alert = alerts[(state["raised"] - 1) % len(alerts)]
+    gauges, alert = view(buffer, GAUGES_AT, F, 2), latest_alert(buffer)
     alert["status"], state["open"] = status, 0
     slight = state["excess"] < 1 and alert["end_row"] - alert["start_row"] < _BRIEF
     if status == Status.ACCEPTED.value or (slight and state["settle"] < np.inf):
@@ -130,12 +118,10 @@ def end_alert(buffer: Buffer, status: int) -> None:
     else:
         for at in range(state["signals"] * len(columns) + 2):
             signal = at // len(columns)
-            if (
-                signal >= state["signals"]
-                or is_relation(signal)
-                or columns[at % len(columns)]["blamed"]
-            ):
+            shared = signal >= state["signals"] or (is_relation(signal) and state["relations_held"])
+            if shared or columns[at % len(columns)]["blamed"]:
                 take_back(gauges, at)
+    state["relations_held"] = 0
     for at in range(len(columns)):
         column = columns[at]
         if status == Status.SETTLED.value and column["blamed"]:
@@ -143,113 +129,3 @@ def end_alert(buffer: Buffer, status: int) -> None:
         column["blamed"], column["displaced_rows"], column["returned"] = 0, 0, 0
     if status == Status.SETTLED.value:
         forget_rows(buffer)
-
-
-@inline
-def _blame_columns(buffer: Buffer, row: Floats) -> F:
-    """Blame the columns whose signals are past the limit. Return the most of all those blamed."""
-    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
-    gauges, width, limit = view(buffer, GAUGES_AT, F, 2), len(columns), state["limit"]
-    holding, own = F(0), False
-    # One column's fault breaks its relations with others, so those come second, if at all.
-    for turn in range(2 * width):
-        at, second = turn % width, turn >= width
-        column, cause, most = columns[at], 0, F(0)
-        for signal in range(state["signals"]):
-            if is_relation(signal) == second:
-                found = deviation(gauges, signal * width + at)
-                if found >= limit and not (second and own):
-                    if not column["blamed"]:
-                        column["displacement"], column["displaced_rows"] = 0, 0
-                    column["blamed"] |= 1 << signal
-                    excess = _excess(gauges, signal * width + at, limit)
-                    state["excess"] = max(state["excess"], excess)
-                    if found > most and (most == 0 or signal != JUMP):
-                        cause, most = signal, found
-                if column["blamed"] >> signal & 1:
-                    holding = max(holding, found)
-        if not second:
-            if at < state["numbers"] and stuckness(columns, gauges, at) >= 1:
-                column["blamed"] |= 1 << STUCK
-                cause, most, holding = STUCK, F(1e30), max(holding, limit)
-                state["excess"] = 1
-            own = own or (column["blamed"] > 0 and not column["blamed"] >> RELATION & 1)
-        if most > 0:
-            _name_column(buffer, row, at, cause, most)
-    return holding
-
-
-@inline
-def _excess(gauges: Floats, at: int, limit: F) -> F:
-    """Return a deviation over the most that a tail as heavy as its gauge's could explain."""
-    return F(deviation(gauges, at) / (limit * max(_TAIL * heaviness(gauges, at) ** 2, _LEAST_TAIL)))
-
-
-@inline
-def _blame_combination(buffer: Buffer, row: Floats) -> None:
-    """Blame the columns in which the row differs most from the nearest kept one."""
-    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
-    kept, vectors = view(buffer, KEPT_AT, F, 3), view(buffer, VECTORS_AT, F, 1)
-    slot, most = nearest_slot(buffer), F(0)
-    for at in range(len(columns)):
-        most = max(most, gap_to(kept, vectors, slot, at, state["numbers"]))
-    for at in range(len(columns)):
-        gap = gap_to(kept, vectors, slot, at, state["numbers"])
-        if gap >= F(0.5) * most and abs(row[at]) < np.inf:
-            columns[at]["blamed"] |= 1 << COMBINATION
-            strength = F(0.5) + min(gap / (most + F(1e-30)), F(1)) / F(2)
-            usual = kept[slot // kept.shape[2], at, slot % kept.shape[2]]
-            _note(buffer, at, COMBINATION, strength, row[at], _raw(buffer, at, usual))
-
-
-@inline
-def _name_column(buffer: Buffer, row: Floats, at: int, cause: int, strength: F) -> None:
-    """Work out what was seen in a column and what was usual, in its own units."""
-    state, gauges = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, GAUGES_AT, F, 2)
-    gauge = min(cause, state["signals"] - 1) * len(row) + at
-    value, baseline = gauges[SIGNAL, at], view(buffer, COLUMNS_AT, COLUMN, 1)[at]["baseline"]
-    seen, usual = float(row[at]), baseline
-    if at >= state["numbers"]:
-        names = view(buffer, COUNTS_AT, F, 2)[at - state["numbers"]]
-        usual = F(0)
-        for code in range(len(names) - 1):
-            usual = F(code) if names[code] > names[int(usual)] else usual
-    elif cause == JUMP:
-        usual = gauges[LAST, at]
-    elif cause == HOUR or is_relation(cause):
-        usual = value - gauges[SIGNAL, gauge] + gauges[MEAN, gauge]
-    elif cause == NOISE:
-        seen = _raw(buffer, at, gauges[SIGNAL, gauge]) - _raw(buffer, at, F(0))
-        usual = gauges[MEAN, gauge]
-    elif cause == VALUE and F(4) * gauges[STEP_VARIANCE, at] > gauges[VARIANCE, at]:
-        usual = gauges[MEAN, at]
-    elif cause != VALUE and cause != STUCK and deviation(gauges, at) < 3:
-        # One row of a slight shift may be anywhere, so a mean speaks for it.
-        mean = LEVEL * len(row) + at if cause == SHIFT else gauge
-        seen = _raw(buffer, at, gauges[SIGNAL, mean])
-    if is_mean(cause):
-        usual = gauges[MEAN, gauge] if at < state["numbers"] else usual
-    origin = _raw(buffer, at, F(0)) if cause == NOISE else 0.0
-    _note(buffer, at, cause, strength, seen, _raw(buffer, at, usual) - origin)
-
-
-@helper
-def _raw(buffer: Buffer, at: int, value: F) -> float:
-    column = view(buffer, COLUMNS_AT, COLUMN, 1)[at]
-    return float(column["origin"] + np.float64(value) / max(column["unit"], F(1e-37)))
-
-
-@helper
-def _note(buffer: Buffer, at: int, cause: int, strength: F, seen: float, usual: float) -> None:
-    """Put a column among those that the alert names, if it is stronger than one of them."""
-    state, alerts = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, ALERTS_AT, ALERT, 1)
-    alert, place = alerts[(state["raised"] - 1) % len(alerts)], 0
-    strengths, strength = alert["strength"], min(strength, F(1e30))
-    for other in range(MOST_BLAMED):
-        if strengths[other] > 0 and alert["column"][other] == at:
-            place = other
-            break
-        place = other if strengths[other] < strengths[place] else place
-    if strength > strengths[place]:
-        strengths[place], alert["column"][place], alert["cause"][place] = strength, at, cause
-        alert["seen"][place], alert["usual"][place] = seen, usual

@@ -1,22 +1,20 @@
-"""Alerts and the timeline as plain values, in the columns' own names and units."""
+"""Alerts as plain values, in the columns' own names and units."""
 
 import math
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from tamis.columns.categories import OTHER_NAME
 from tamis.columns.encoding import Encoding
-from tamis.core.snapshot import Arrays
 from tamis.core.task import Event
 from tamis.core.wording import counted, format_column, plain
 from tamis.miners.detect.state import STUCK, Status
 
 KINDS = (
     "far", "shift", "jump", "shift", "relation", "noise", "hour", "shift", "relation", "shift",
-    "stuck", "combination",
+    "hour", "stuck", "combination",
 )  # fmt: skip
 """The word for each cause of blame."""
 _PHRASES = {
@@ -117,29 +115,10 @@ def iso_time(seconds: float) -> str | None:
     return (_EPOCH + timedelta(seconds=seconds)).isoformat().replace("+00:00", "Z")
 
 
-def timeline(arrays: Arrays, encoding: Encoding) -> dict[str, Any] | None:
-    """Return the least and greatest of each number column, and the peak score, along the stream."""
-    own, rows = arrays["state"][0], int(arrays["control"][0]["rows"])
-    span = 1 << int(own["span_bits"])
-    if not len(ranges := arrays["timeline"][: -(-rows // span)].astype(np.float64)):
-        return None
-    columns = {}
-    with np.errstate(all="ignore"):
-        for at, name in enumerate(encoding.features[: encoding.numbers]):
-            values = arrays["columns"][at]["origin"] + ranges[:, at] / arrays["columns"][at]["unit"]
-            columns[name] = {"low": _finite(values[:, 0]), "high": _finite(values[:, 1])}
-        times = _finite(own["first_time"] + ranges[:, -1, 0])
-    return {"span": span, "times": times, "score": _finite(ranges[:, -2, 1]), "columns": columns}
-
-
 def _typed(blamed: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(blamed["seen"], str):
         return blamed
     return blamed | dict.fromkeys(_SEEN) | {f"{name}_name": blamed[name] for name in _SEEN}
-
-
-def _finite(values: Any) -> list[float | None]:
-    return [value if math.isfinite(value) else None for value in values.tolist()]
 
 
 def _blamed(encoding: Encoding, at: int, cause: int, seen: float, usual: float) -> dict[str, Any]:

@@ -28,8 +28,8 @@ from tamis.miners.detect.state import (
 )
 
 HORIZON = F(8192)  # rows that the moments remember
-_RECORD_FADING = F(1 / 50_000)
 _RECORD = F(4.3)  # the deviation at which the most extreme value learnt stands, at the most
+_TAME = F(3)
 _LEAST_EVIDENCE = F(24)
 _DOUBT, _DOUBT_OF_MEANS, _DOUBT_OF_WANDER = F(6), F(2), F(30)
 TINY = F(1e-30)
@@ -56,11 +56,11 @@ def largest_deviation(gauges: Floats) -> F:
 
 
 @inline
-def clipped(gauges: Floats, at: int, value: F, limit: F) -> F:
-    """Return a value, or the nearest that is within `limit` scales of the mean."""
+def tamed(gauges: Floats, at: int, value: F) -> F:
+    """Return the most of a value that a mean takes, so that a lone spike is not also a shift."""
     gap = value - gauges[MEAN, at]
     found = gap * gauges[UPWARD, at] if gap > 0 else -gap * gauges[DOWNWARD, at]
-    return F(gauges[MEAN, at] + gap * limit / found) if found > limit else value
+    return F(gauges[MEAN, at] + gap * _TAME / found) if found > _TAME else value
 
 
 @helper
@@ -138,14 +138,18 @@ def heaviness(gauges: Floats, at: int) -> F:
 
 
 @helper
-def renew(gauges: Floats, at: int, rate: F, floor: F, margin: F, rows: F) -> None:
-    """Work out a gauge's scales, no finer than `floor`, after `rows` more rows have been learnt."""
-    mean, fading = gauges[MEAN, at], rows * _RECORD_FADING
+def renew(gauges: Floats, at: int, rate: F, floor: F, step: F, margin: F, fading: F) -> None:
+    """Work out a gauge's scales, no finer than `floor`.
+
+    Its records lose the share `fading`, and may always be broken by one `step`.
+    """
+    mean = gauges[MEAN, at]
     high = gauges[HIGH, at] + fading * (mean - gauges[HIGH, at])
     low = gauges[LOW, at] + fading * (mean - gauges[LOW, at])
     gauges[HIGH, at], gauges[SOUND_HIGH, at] = high, high
     gauges[LOW, at], gauges[SOUND_LOW, at] = low, low
+    gauges[UPWARD, at], gauges[DOWNWARD, at] = 0, 0
     if gauges[COUNT, at] >= _LEAST_EVIDENCE:
         spread = max(np.sqrt(gauges[VARIANCE, at]) * doubt(gauges, at, rate), floor, F(1e-12))
-        gauges[UPWARD, at] = F(1) / max(spread, (high - mean) * margin / _RECORD)
-        gauges[DOWNWARD, at] = F(1) / max(spread, (mean - low) * margin / _RECORD)
+        gauges[UPWARD, at] = F(1) / max(spread, (high - mean + step) * margin / _RECORD)
+        gauges[DOWNWARD, at] = F(1) / max(spread, (mean - low + step) * margin / _RECORD)

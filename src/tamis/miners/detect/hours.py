@@ -5,15 +5,23 @@ import numpy as np
 from tamis.jit import helper, inline
 from tamis.miners.detect.state import DAY, WEEK, F, Floats, Records
 
-_DAY_RATE, _WEEK_RATE = F(0.15), F(0.3)  # the least weight of the newest day, and week
+_DAYS_OF_WEEKS = F(21)
+_DAY_RATE, _WEEK_RATE = F(0.12), F(0.2)  # the least weight of the newest day, and week
 
 
 @helper
-def follow_clock(states: Records, columns: Records, hours: Floats, learning: bool) -> F:
-    """Learn the hour that has just ended, if one has. Return the row's place in the week."""
+def follow_clock(
+    states: Records, columns: Records, hours: Floats, seconds: float, learning: bool
+) -> F:
+    """Learn the hour that has just ended, if one has. Return the row's place in the week, or -1."""
     state = states[0]
-    place = state["time"] / 3600 % WEEK
-    hour = min(int(place), WEEK - 1)
+    state["time"] = seconds
+    if np.isnan(state["first_time"]):
+        state["first_time"] = seconds
+    if hours.shape[1] == 0:
+        return F(-1)
+    place = seconds / 3600 - WEEK * np.floor(seconds / (3600 * WEEK))
+    hour = min(max(int(place), 0), WEEK - 1)
     if learning:
         within = F(place - hour)
         state["phase"] += (within - state["phase"]) / F(min(state["learnt"], 1024) + 1)
@@ -35,10 +43,11 @@ def follow_clock(states: Records, columns: Records, hours: Floats, learning: boo
 
 
 @inline
-def gap_from_hour(hours: Floats, at: int, place: F, value: F) -> F:
-    """Return a value less that of its hour, or NaN. The nearer of day and week counts.
+def gap_from_hour(hours: Floats, at: int, place: F, value: F, days: F) -> F:
+    """Return a value less that of its hour, or NaN.
 
-    So a weekend is usual from the second on, and a fault in the first week has no echo.
+    In the first weeks the nearer of day and week counts, so a weekend is usual from the second
+    on, and a fault in the first week has no echo.
     """
     hour = int(place)
     part = place - F(hour)
@@ -47,9 +56,21 @@ def gap_from_hour(hours: Floats, at: int, place: F, value: F) -> F:
     if hours.shape[1] > DAY:
         before, after = hours[at, DAY + hour % WEEK], hours[at, DAY + (hour + 1) % WEEK]
         weekly: F = value - before - part * (after - before)
-        if abs(weekly) < abs(gap):
+        if abs(weekly) < abs(gap) or (days > _DAYS_OF_WEEKS and not np.isnan(weekly)):
             return weekly
     return gap
+
+
+@inline
+def gap_from_hours_around(hours: Floats, at: int, place: F, value: F) -> F:
+    """Return how far a value is from the nearest of those of this hour and the next and last."""
+    least = F(np.inf)
+    for hour in range(int(place) - 1, int(place) + 3):
+        known = DAY + hour % WEEK if hours.shape[1] > DAY else hour % DAY
+        daily, weekly = abs(value - hours[at, hour % DAY]), abs(value - hours[at, known])
+        least = daily if daily < least else least
+        least = weekly if weekly < least else least
+    return least
 
 
 @inline

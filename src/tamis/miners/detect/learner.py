@@ -21,11 +21,11 @@ from tamis.jit import pinned
 from tamis.jit.lanes import LANES
 from tamis.miners.detect import pooling, state
 from tamis.miners.detect.describing import describe
-from tamis.miners.detect.neighbours import integrate
-from tamis.miners.detect.rarity import IGNORED_ROWS
+from tamis.miners.detect.neighbours import integrate_now
+from tamis.miners.detect.rarity import IGNORED_ROWS, score_of
 from tamis.miners.detect.signals import SHARES, ignored_rows, set_scale
 from tamis.miners.detect.state import ALERT, COUNT, LEARN, SCORE, F, Records, Settings
-from tamis.miners.detect.watching import ANSWER, is_ready, score_of, watch_rows
+from tamis.miners.detect.watching import ANSWER, is_ready, watch_rows
 from tamis.miners.features.model import Model
 
 _MOST_KEPT, _BYTES_A_KEPT_ROW = 2048, 128
@@ -171,8 +171,7 @@ class Learner(Model[Settings]):
 
     def compact(self) -> None:
         """Integrate the entries now."""
-        integrate(self.buffer)
-        granularity.next_interval(self.arrays["control"], float(self.rows), 1.0)
+        integrate_now(self.buffer)
 
     def refill(self, old: Self) -> None:
         self.begin(self.encoding.of_held([]))

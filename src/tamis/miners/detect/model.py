@@ -22,7 +22,7 @@ from tamis.core.miner import atomic, locked
 from tamis.core.task import Event
 from tamis.core.units import Span, parse_count, parse_span
 from tamis.miners.detect.accepting import accept
-from tamis.miners.detect.describing import alerts_table, describe, timeline, with_closes
+from tamis.miners.detect.describing import alerts_table, describe, with_closes
 from tamis.miners.detect.learner import Asked, Learner
 from tamis.miners.detect.state import (
     DEFAULT_SENSITIVITY,
@@ -35,6 +35,7 @@ from tamis.miners.detect.state import (
     Settings,
     Status,
 )
+from tamis.miners.detect.timeline import timeline
 from tamis.miners.detect.watching import ANSWER, LEAST_TAUGHT
 from tamis.miners.features.first_rows import FirstRows
 from tamis.miners.features.many_keys import in_row_order, served

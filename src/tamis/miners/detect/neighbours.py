@@ -30,10 +30,13 @@ from tamis.miners.detect.state import (
     COLUMN,
     COLUMNS_AT,
     CONTROL_AT,
+    GAUGES_AT,
     KEPT_AT,
+    NOVELTY,
     OFFSET,
     POINT,
     ROW_WEIGHT,
+    SIGNAL,
     STATE,
     STATE_AT,
     TRACE_AT,
@@ -102,7 +105,7 @@ def gap_to(kept: Floats, vectors: Floats, slot: int, at: int, numbers: int) -> F
 
 
 @helper
-def keep_row(buffer: Buffer, central: bool, nearest: F) -> None:
+def keep_row(buffer: Buffer, central: bool) -> None:
     """Offer the point to the sample if it is central, and else to the entries."""
     state, control = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, CONTROL_AT, CONTROL, 1)[0]
     kept, vectors = view(buffer, KEPT_AT, F, 3), view(buffer, VECTORS_AT, F, 1)
@@ -116,6 +119,7 @@ def keep_row(buffer: Buffer, central: bool, nearest: F) -> None:
             drawn = _drawn(control["rows"], state["offered"])
             if drawn < room:
                 slot, fresh = drawn, False
+    nearest = view(buffer, GAUGES_AT, F, 2)[SIGNAL, state["signals"] * kept.shape[1] + NOVELTY]
     if slot < 0 and nearest > control["threshold"]:
         slot = room + state["entries"]
         state["entries"] += 1
@@ -129,25 +133,31 @@ def keep_row(buffer: Buffer, central: bool, nearest: F) -> None:
 
 
 @helper
-def pace_entries(buffer: Buffer) -> None:
-    """End the frame if it is over, and integrate the entries if the controller says so."""
+def end_of_interval(buffer: Buffer) -> bool:
+    """End the frame if it is over. Return whether that also ends the interval."""
     state, control = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, CONTROL_AT, CONTROL, 1)
     kept, now = view(buffer, KEPT_AT, F, 3), float(control[0]["rows"])
-    room, entries = (len(kept) - sample_blocks(kept)) * LANES, int(state["entries"])
+    room, entries = (len(kept) - sample_blocks(kept)) * LANES, np.int64(state["entries"])
     over = entries >= room or now >= control[0]["frame_end"]
-    if over and end_frame(control, view(buffer, TRACE_AT, TRACE, 1), entries, room, now):
-        integrate(buffer)
-        next_interval(control, now, 2.0)
+    return over and end_frame(control, view(buffer, TRACE_AT, TRACE, 1), entries, room, now)
 
 
 @lean
+def integrate_now(buffer: Buffer) -> None:
+    """Like `integrate`, for Python to call."""
+    integrate(buffer)
+
+
+@helper
 def integrate(buffer: Buffer) -> None:
     """Free a quarter of the entries' room, by dropping those that are near to earlier ones."""
+    control = view(buffer, CONTROL_AT, CONTROL, 1)
+    next_interval(control, float(control[0]["rows"]), 2.0)
     state, kept = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, KEPT_AT, F, 3)
     vectors, width = view(buffer, VECTORS_AT, F, 1), len(view(buffer, COLUMNS_AT, COLUMN, 1))
     first = sample_blocks(kept) * LANES
     wanted = first + (len(kept) * LANES - first) * 3 // 4
-    end, radius = first + state["entries"], F(view(buffer, CONTROL_AT, CONTROL, 1)[0]["threshold"])
+    end, radius = first + state["entries"], F(control[0]["threshold"])
     while end > wanted:
         stay, radius = first, radius * F(1.5) + F(0.01)
         for slot in range(first, end):

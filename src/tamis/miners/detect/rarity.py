@@ -1,4 +1,4 @@
-"""How rare a row is as a whole, and how far each column is from what the others imply.
+"""How rare a row is as a whole, and the score that it gets.
 
 No one measure suits every table, so rarity is a geometric mean of several: distances to the sample
 at three reaches, the Mahalanobis distance, and the depth of each value in its column's tails.
@@ -8,29 +8,20 @@ import numpy as np
 
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
-from tamis.jit.lanes import LANES, load, multiply_add, splat, store, total
-from tamis.miners.detect.gauges import TINY, clipped, doubt, forget, renew
-from tamis.miners.detect.neighbours import distances, keep_row
+from tamis.miners.detect.gauges import forget, largest_deviation, renew
+from tamis.miners.detect.neighbours import distances
 from tamis.miners.detect.signals import ignored_rows, is_relation
 from tamis.miners.detect.state import (
-    CENTRE,
     COLUMN,
     COLUMNS_AT,
     COUNT,
     DOWNWARD,
     GAUGES_AT,
-    KEPT_AT,
-    LAST,
     MEAN,
     NOVELTY,
     OFFSET,
     POINT,
-    PRECISION_AT,
-    PULL,
     RARITY,
-    RATES,
-    RELATION,
-    RELATION_LEVEL,
     ROW_WEIGHT,
     SIGNAL,
     STATE,
@@ -38,9 +29,7 @@ from tamis.miners.detect.state import (
     UPWARD,
     VARIANCE,
     VECTORS_AT,
-    WEIGHT,
     F,
-    Floats,
     Records,
 )
 
@@ -48,58 +37,97 @@ _SHARES = np.array([0.5, 0.9, 0.99], F)
 _GAINS = np.array([2.5, 6, 24], F)
 _CENTRAL_SHARE = F(0.9)
 IGNORED_ROWS = F(48)
-_LEAST_SCALE = F(0.08)  # of a column's standard deviation, where most of its values are equal
-_NAME_WEIGHT = F(1)
-_NOVELTY_WEIGHT = F(0.6)  # the gap to the nearest row has a far longer tail than a normal law
-_RIDGE = F(0.01)
-_EXPLAINED = F(1.5)  # a column's variance over what the others leave of it
+_RARITY_WEIGHT, _NOVELTY_WEIGHT = F(0.6), F(0.6)  # their tails are far longer than a normal law's
+_CENTRAL_FROM = F(64)  # before so many rows, the Mahalanobis distance says which are central
+_NOTABLE = F(4.5)  # a lower score of a column's signal is mere chance, and would blur the ranking
+_TAIL_SCORE = F(2.9)
+_DEPTH_FLOOR, _FLOOR = F(0.02), F(0.05)
+_ROW_FADING = F(1 / 50_000)
+_LN_10 = F(np.log(10))
+_EVEN_TO = F(12)
+_DEPTH_POWER, _NEAR_POWER = F(3), F(0.5)  # the other three measures have a power of 1
+_ROW_FLOOR, _STEP_FLOOR = F(0.1), F(0.4)
 
 
 @helper
-def measure_row(buffer: Buffer, judging: bool) -> F:
-    """Work out the signals of the row and of its relations. Return its Mahalanobis distance."""
+def measure_row(buffer: Buffer, mahalanobis: F) -> None:
+    """Work out the signals of the row as a whole."""
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, vectors = view(buffer, GAUGES_AT, F, 2), view(buffer, VECTORS_AT, F, 1)
-    width, numbers, depth, missing = len(columns), state["numbers"], F(0), 0
+    width, depth = len(columns), F(0)
+    if np.isnan(mahalanobis) or state["sampled"] == 0:
+        return
     for at in range(width):
-        value, weight = vectors[POINT * width + at], vectors[WEIGHT * width + at]
-        if np.isnan(value):
-            missing += 1
-            value, weight = vectors[CENTRE * width + at], F(0)
-        elif at < numbers:
-            value = gauges[SIGNAL, at]
+        value, weight = vectors[POINT * width + at], vectors[ROW_WEIGHT * width + at]
+        vectors[OFFSET * width + at] = -value * weight
+        if weight > 0 and at < state["numbers"]:
             depth += _tail_depth(columns, at, value, weight) ** 2
-        else:
+        elif weight > 0:
             depth += min(F(2) * gauges[SIGNAL, at], F(12))
-        vectors[POINT * width + at], vectors[ROW_WEIGHT * width + at] = value, weight
-        vectors[OFFSET * width + at] = (value - vectors[CENTRE * width + at]) * weight
-    if missing == width:
-        return F(np.nan)
-    floor = F(0.05) * np.sqrt(F(width))
-    mahalanobis = _relate(buffer, missing, judging) + floor
-    for at in range(numbers):
-        weight = vectors[ROW_WEIGHT * width + at]
-        vectors[OFFSET * width + at] = -vectors[POINT * width + at] * weight
-    if state["sampled"] > 0:
-        nearest, near, middle, wide = distances(buffer)
-        spatial = np.sqrt((near + floor) * (middle + floor)) * np.sqrt((wide + floor) * mahalanobis)
-        rarity = np.sqrt(np.sqrt(spatial) * (np.sqrt(depth) + floor))
-        gauges[SIGNAL, state["signals"] * width + RARITY] = rarity
-        gauges[SIGNAL, state["signals"] * width + NOVELTY] = nearest
-    return F(mahalanobis)
+    nearest, near, middle, wide = distances(buffer)
+    floor = _FLOOR * np.sqrt(F(width))
+    logs = _NEAR_POWER * np.log(near + floor) + np.log(mahalanobis + floor)
+    logs += np.log((middle + floor) * (wide + floor))
+    logs += _DEPTH_POWER * np.log(np.sqrt(depth) + floor)
+    powers = F(3) + _NEAR_POWER + _DEPTH_POWER
+    gauges[SIGNAL, state["signals"] * width + RARITY] = np.exp(logs / powers)
+    gauges[SIGNAL, state["signals"] * width + NOVELTY] = nearest
 
 
 @helper
-def learn_row(buffer: Buffer, mahalanobis: F) -> None:
-    """Learn how rare rows usually are, and keep this one if it is wanted."""
+def score_row(buffer: Buffer, stuck: F) -> F:
+    """Return -log10 of the share of normal rows that are as unusual as this one."""
+    state, gauges = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, GAUGES_AT, F, 2)
+    at = state["signals"] * len(view(buffer, COLUMNS_AT, COLUMN, 1)) + RARITY
+    rarity, score, knots = gauges[SIGNAL, at], F(0), state["rarities"]
+    middle = max(knots[0], F(1e-6))
+    tenth = max(knots[1], F(1.01) * middle)
+    hundredth = max(knots[2], F(1.01) * tenth)
+    if rarity < middle:
+        score = F(0.3) * (rarity / middle) ** 4
+    elif rarity < tenth:
+        score = F(0.3) + F(0.7) * (rarity - middle) / (tenth - middle)
+    elif rarity < hundredth:
+        score = F(1) + (rarity - tenth) / (hundredth - tenth)
+    elif rarity >= hundredth:
+        # The tail goes on as a power law, but only the gauge may open an alert by default.
+        beyond = np.log(rarity / hundredth) / np.log(hundredth / tenth) / _TAIL_SCORE
+        score = F(2) + _TAIL_SCORE * beyond / np.sqrt(F(1) + beyond * beyond)
+    if gauges[UPWARD, at] == 0:
+        score = min(score, F(0.99) * state["threshold"])
+    most = largest_deviation(gauges)
+    if stuck >= 1:
+        most = max(most, state["limit"] * (F(1.001) + np.log(stuck)))
+    if most > 3:
+        signalled = score_of(most, state["log_tests"])
+        if signalled >= min(_NOTABLE, state["threshold"]):
+            return max(score, signalled)
+    return score
+
+
+@inline
+def score_of(deviation: F, log_tests: F) -> F:
+    """Return -log10 of the chance that one of so many normal signals deviates as much.
+
+    Far beyond any threshold it goes on as a logarithm, to stay a readable number.
+    """
+    far = min(max(deviation, F(1)), F(1e15))
+    score = (far * far / F(2) + np.log(far) + F(0.226) - log_tests) / _LN_10
+    return F(score if score <= _EVEN_TO else _EVEN_TO * (F(1) + np.log(score / _EVEN_TO)))
+
+
+@helper
+def learn_rarity(buffer: Buffer, mahalanobis: F) -> bool:
+    """Learn how rare rows usually are. Return whether this one is central."""
     state, gauges = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, GAUGES_AT, F, 2)
     first = state["signals"] * len(view(buffer, COLUMNS_AT, COLUMN, 1))
     rarity, rows = gauges[SIGNAL, first + RARITY], gauges[COUNT, first + RARITY]
     if np.isnan(rarity):
-        state["central"] = F(1.5) * mahalanobis
+        state["central"] = F(1.5) * mahalanobis + F(1)
     else:
         rate = F(1) / min(max(rows, F(0)) + F(16), F(2048))
         outer = F(mahalanobis > state["central"])
+        state["central"] = max(state["central"], F(0.01))
         state["central"] *= F(1) + F(3) * rate * (outer - F(1) + _CENTRAL_SHARE)
         spread, rarities = np.sqrt(gauges[VARIANCE, first + RARITY]), state["rarities"]
         for place in range(3):
@@ -108,7 +136,9 @@ def learn_row(buffer: Buffer, mahalanobis: F) -> None:
             else:
                 below = F(rarity < rarities[place])
                 rarities[place] += rate * _GAINS[place] * spread * (_SHARES[place] - below)
-    keep_row(buffer, mahalanobis <= state["central"], gauges[SIGNAL, first + NOVELTY])
+        if rows >= _CENTRAL_FROM:
+            return bool(rarity <= rarities[1])
+    return bool(mahalanobis <= state["central"])
 
 
 @helper
@@ -116,10 +146,11 @@ def renew_row(buffer: Buffer, rows: F) -> None:
     """Renew the scales of the row's signals, which only count upwards."""
     state, gauges = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, GAUGES_AT, F, 2)
     first = state["signals"] * len(view(buffer, COLUMNS_AT, COLUMN, 1))
-    floor = max(F(0.1), F(0.4) * state["coarsest"])
+    floor = max(_ROW_FLOOR, _STEP_FLOOR * state["coarsest"])
     for at in range(first, first + 2):
-        renew(gauges, at, F(1), floor, state["margin"], rows)
+        renew(gauges, at, F(1), floor, F(0), state["margin"], rows * _ROW_FADING)
         gauges[DOWNWARD, at] = 0
+    gauges[UPWARD, first + RARITY] *= _RARITY_WEIGHT
     gauges[UPWARD, first + NOVELTY] *= _NOVELTY_WEIGHT
 
 
@@ -136,116 +167,12 @@ def forget_rows(buffer: Buffer) -> None:
     forget(gauges, state["signals"] * width + NOVELTY, IGNORED_ROWS)
 
 
-@helper
-def refit(buffer: Buffer) -> None:
-    """Weigh the columns afresh, and fit the centre and the precision matrix to the sample."""
-    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
-    gauges, vectors = view(buffer, GAUGES_AT, F, 2), view(buffer, VECTORS_AT, F, 1)
-    kept, precision = view(buffer, KEPT_AT, F, 3), view(buffer, PRECISION_AT, F, 1)
-    width, numbers, blocks = len(columns), state["numbers"], state["sampled"] // LANES
-    weights, centre, rows = vectors[WEIGHT * width :], vectors[CENTRE * width :], F(blocks * LANES)
-    state["coarsest"] = _NAME_WEIGHT if numbers < width else 0
-    for at in range(width):
-        weights[at], centre[at] = _NAME_WEIGHT, -1
-        if at < numbers:
-            quantiles, step = columns[at]["quantiles"], abs(columns[at]["step"])
-            least = max(_LEAST_SCALE * np.sqrt(gauges[VARIANCE, at]), F(2) * step, F(1e-6))
-            scale = max((quantiles[3] - quantiles[1]) / F(2), least)
-            # A column that wanders will go where it has not been, so it counts for less.
-            weights[at] = F(1) / (scale * min(doubt(gauges, at, F(1)), F(16)))
-            if gauges[COUNT, at] < 2:
-                weights[at] = F(columns[at]["seeded"]) / scale
-            state["coarsest"] = max(state["coarsest"], step * weights[at])
-            sums = splat(0)
-            for block in range(blocks):
-                sums = sums + load(kept, (block * width + at) * LANES)
-            centre[at] = total(sums) / rows if blocks else quantiles[2]
-    if len(precision) == 0:
-        return
-    for one in range(numbers):
-        for other in range(one + 1):
-            sums = splat(0)
-            for block in range(blocks):
-                gaps = load(kept, (block * width + one) * LANES) - splat(centre[one])
-                cells = load(kept, (block * width + other) * LANES)
-                sums = multiply_add(gaps, cells - splat(centre[other]), sums)
-            shared = total(sums) * weights[one] * weights[other] / max(rows, F(1))
-            if one == other:
-                few = min(F(numbers) / (rows + F(1)), F(1)) ** 2
-                step = columns[one]["step"] * weights[one]
-                shared += _RIDGE * shared + few * max(shared, F(1)) + step * step / F(4) + F(1e-4)
-                vectors[PULL * width + one] = shared
-            precision[one * numbers + other] = precision[other * numbers + one] = shared
-    _invert(precision, numbers)
-    for at in range(numbers):
-        columns[at]["related"] = (
-            precision[at * numbers + at] * vectors[PULL * width + at] > _EXPLAINED
-        )
-
-
 @inline
 def _tail_depth(columns: Records, at: int, value: F, weight: F) -> F:
     """Return about how many deviations out a value would be in a normal law, up to 3.5."""
-    quantiles, least = columns[at]["quantiles"], F(0.05) / (weight + F(1e-12))
+    quantiles, least = columns[at]["quantiles"], _DEPTH_FLOOR / (weight + F(1e-12))
     side = 1 if value > quantiles[2] else -1
     inner, outer = quantiles[2 + side], quantiles[2 + 2 * side]
     depth = min(abs(value - quantiles[2]) / max(abs(inner - quantiles[2]), least), F(1))
     depth += max(F(side) * (value - inner), F(0)) / max(abs(outer - inner), least)
     return F(min(depth, F(3.5) - F(2.25) / max(depth - F(0.5), F(1.5))))
-
-
-@inline
-def _relate(buffer: Buffer, missing: int, judging: bool) -> F:
-    """Fill in missing numbers from the others, and set the signals of the relations."""
-    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
-    gauges, vectors = view(buffer, GAUGES_AT, F, 2), view(buffer, VECTORS_AT, F, 1)
-    precision, width, numbers = view(buffer, PRECISION_AT, F, 1), len(columns), state["numbers"]
-    offsets, pulls, square = vectors[OFFSET * width :], vectors[PULL * width :], F(0)
-    if len(precision) == 0:
-        for at in range(numbers):
-            square += offsets[at] * offsets[at]
-        return F(np.sqrt(square))
-    for start in range(0, numbers, LANES):
-        sums = splat(0)
-        for at in range(numbers):
-            sums = multiply_add(load(precision, at * numbers + start), splat(offsets[at]), sums)
-        store(vectors, PULL * width + start, sums)
-    for turn in range(numbers * min(missing, 3)):  # Gauss-Seidel, which is exact for one cell
-        at = turn % numbers
-        if vectors[ROW_WEIGHT * width + at] == 0 and vectors[WEIGHT * width + at] > 0:
-            change = -pulls[at] / precision[at * numbers + at]
-            offsets[at] += change
-            vectors[POINT * width + at] += change / vectors[WEIGHT * width + at]
-            for other in range(numbers):
-                pulls[other] += change * precision[at * numbers + other]
-    for at in range(numbers):
-        square += offsets[at] * pulls[at]
-        weight = vectors[ROW_WEIGHT * width + at]
-        if state["signals"] > RELATION and columns[at]["related"] and weight > 0 and missing < 2:
-            gap = pulls[at] / (precision[at * numbers + at] * weight)
-            gauges[SIGNAL, RELATION * width + at] = gap
-            if state["signals"] > RELATION_LEVEL:
-                gap = (
-                    clipped(gauges, RELATION * width + at, gap, state["limit"]) if judging else gap
-                )
-                last = gauges[LAST, RELATION_LEVEL * width + at]
-                mean = last + RATES[RELATION_LEVEL] * (gap - last)
-                gauges[SIGNAL, RELATION_LEVEL * width + at] = mean
-    return F(np.sqrt(min(max(square, F(0)), F(1e30))))
-
-
-@inline
-def _invert(matrix: Floats, size: int) -> None:
-    """Invert a positive definite matrix in place, by Gauss-Jordan elimination."""
-    for pivot in range(size):
-        source = matrix[pivot * size :]
-        inverse = F(1) / max(source[pivot], TINY)
-        source[pivot] = 1
-        for at in range(size):
-            source[at] *= inverse
-        for row in range(size):
-            if row != pivot:
-                target = matrix[row * size :]
-                factor, target[pivot] = target[pivot], 0
-                for at in range(size):
-                    target[at] -= factor * source[at]

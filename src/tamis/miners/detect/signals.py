@@ -7,8 +7,8 @@ import numpy as np
 
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
-from tamis.miners.detect.gauges import HORIZON, TINY, clipped, forget, renew
-from tamis.miners.detect.hours import gap_from_hour
+from tamis.miners.detect.gauges import HORIZON, TINY, deviation, doubt, tamed, forget, renew
+from tamis.miners.detect.hours import gap_from_hour, gap_from_hours_around
 from tamis.miners.detect.state import (
     COLUMN,
     COLUMNS_AT,
@@ -19,6 +19,7 @@ from tamis.miners.detect.state import (
     HIGH,
     HOUR,
     HOURS_AT,
+    HOUR_LEVEL,
     JUMP,
     LARGEST,
     LAST,
@@ -52,14 +53,25 @@ _SEEDING_ROWS = F(64)
 _SURPRISE_STEP = F(3)
 _STEP_NOISE = F(0.4)  # the least deviation of a stepped column, in steps
 _SKEW_FREE, _SKEW_MARGIN = F(1.2), F(0.5)
+_RECURRED = F(0.3)  # of its distance from the mean
 _FENCE = F(10)  # in widths of the central 95%
 _DAYS_BEFORE_HOURS = 2
+_PLAIN = F(1.8)  # the variance of steps over that of values, which is 2 for independent rows
+_NOISE_WEIGHT = F(0.85)  # its tail is longer than a normal law's
+_STEP_RECORD = F(0.7)
+_HOURLY, _CHANGES = 1 << HOUR | 1 << HOUR_LEVEL, 1 << JUMP | 1 << SHIFT
+# Plain noise keeps its records long. A series with a memory changes, and its old ones say less.
+_RECORD_FADING, _SERIES_FADING = F(1 / 50_000), F(1 / 10_000)
 _RELATIONS, _MEANS = 1 << RELATION | 1 << RELATION_LEVEL, 1 << LEVEL | 1 << SLOW | 1 << QUICK
 
 
 @helper
-def read_row(buffer: Buffer, row: Floats) -> None:
-    """Put a raw row's scaled values into the point, and into the columns' first signal."""
+def read_row(buffer: Buffer, row: Floats, fenced: bool) -> None:
+    """Put a raw row's scaled values into the point, and into the columns' first signal.
+
+    If `fenced`, a wild value counts as missing. Among the first rows, which nothing can judge, it
+    would blind its column.
+    """
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, vectors = view(buffer, GAUGES_AT, F, 2), view(buffer, VECTORS_AT, F, 1)
     counts, width = view(buffer, COUNTS_AT, F, 2), len(columns)
@@ -72,6 +84,9 @@ def read_row(buffer: Buffer, row: Floats) -> None:
                 if column["unit"] == 0:
                     set_scale(columns, at, raw, 0.0)
                 value = min(max(F((raw - column["origin"]) * column["unit"]), -LARGEST), LARGEST)
+                span = column["quantiles"][4] - column["quantiles"][0]
+                if fenced and span > 1 and abs(value - column["quantiles"][2]) > _FENCE * span:
+                    value = F(np.nan)
             gauges[SIGNAL, at] = value
         elif raw >= 0:
             names, total = counts[at - state["numbers"]], counts.shape[1] - 1
@@ -95,14 +110,12 @@ def follow_columns(buffer: Buffer, place: F, judging: bool) -> F:
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
     width, signals, stuck = len(columns), state["signals"], F(0)
+    days = F(state["time"] - state["first_time"]) / F(86400)
     for at in range(width):
         column, value = columns[at], gauges[SIGNAL, at]
         if np.isnan(value):
             continue
-        if not judging and not state["taught"]:
-            gauges[SIGNAL, at] = value = _fenced(columns, at, value)
-        # A mean takes no more from one row than the limit, so a lone spike is not also a shift.
-        tame = clipped(gauges, at, value, state["limit"]) if judging else value
+        tame = tamed(gauges, at, value) if judging else value
         rows = max(gauges[COUNT, at], F(0)) + F(1)
         step, newest = value - gauges[LAST, at] if rows > 1 else F(0), F(1) / rows
         if step != 0 and not column["blamed"]:
@@ -121,8 +134,11 @@ def follow_columns(buffer: Buffer, place: F, judging: bool) -> F:
                 size = min(size, F(3) * np.sqrt(gauges[STEP_VARIANCE, at]))
             _smooth(gauges, NOISE * width + at, size, max(RATES[NOISE], newest))
         if signals > HOUR and place >= 0:
-            gap = gap_from_hour(hours, at, place, tame)
+            gap = gap_from_hour(hours, at, place, value, days)
             _smooth(gauges, HOUR * width + at, gap, RATES[HOUR])
+            if signals > HOUR_LEVEL:
+                gap = tamed(gauges, HOUR * width + at, gap) if judging else gap
+                _smooth(gauges, HOUR_LEVEL * width + at, gap, RATES[HOUR_LEVEL])
         if signals > SLOW:
             _smooth(gauges, SLOW * width + at, tame, max(RATES[SLOW], newest))
         if signals > QUICK:
@@ -132,6 +148,27 @@ def follow_columns(buffer: Buffer, place: F, judging: bool) -> F:
         if not column["blamed"] or F(4) * gauges[STEP_VARIANCE, at] < gauges[VARIANCE, at]:
             column["baseline"] += max(_BASELINE_RATE, newest) * (tame - column["baseline"])
     return stuck
+
+
+@helper
+def has_recurred(buffer: Buffer, place: F) -> bool:
+    """Tell whether a column's unusual level is a state that comes back, and so no fault.
+
+    It is if the column was there at this hour before, or has already settled there and left again.
+    """
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
+    for at in range(state["numbers"]):
+        value, most = gauges[SIGNAL, at], F(0)
+        for signal in range(state["signals"]):
+            if (_MEANS | 1 << VALUE | 1 << SHIFT) >> signal & 1:
+                most = max(most, deviation(gauges, signal * len(columns) + at))
+        near = _RECURRED * abs(value - gauges[MEAN, at]) * F(most >= state["limit"])
+        if columns[at]["settlings"] > 1 and abs(value - columns[at]["former"]) < near:
+            return True
+        if place >= 0 and gap_from_hours_around(hours, at, place, value) < near:
+            return True
+    return False
 
 
 @inline
@@ -155,7 +192,8 @@ def learn_columns(buffer: Buffer, timed: bool) -> None:
         if np.isnan(value):
             continue
         if timed:
-            column["hour_sum"] += clipped(gauges, at, value, state["limit"])
+            lasting = column["displaced_rows"] > 2
+            column["hour_sum"] += value if lasting else tamed(gauges, at, value)
             column["hour_rows"] += F(1)
         if column["blamed"]:
             continue
@@ -183,17 +221,28 @@ def renew_columns(buffer: Buffer, rows: F) -> None:
             column["margin"] = _skew_margin(columns, gauges, at)
             step = abs(column["step"]) if at < state["numbers"] else _SURPRISE_STEP
             plateaus = _plateau_floor(columns, gauges, at) if at < state["numbers"] else F(0)
+            plain = gauges[STEP_VARIANCE, at] > _PLAIN * gauges[VARIANCE, at]
+            fading = rows * (_RECORD_FADING if plain else _SERIES_FADING)
             for signal in range(state["signals"]):
                 gauge, rate, margin = signal * width + at, RATES[signal], column["margin"]
+                upward = downward = F(1)
                 if is_relation(signal):
-                    if state["open"]:
+                    if state["relations_held"]:
                         continue
+                    # Any two columns that wander seem related for a while.
+                    upward = downward = F(1) / np.sqrt(min(doubt(gauges, at, F(1)), F(16)))
                     margin = state["margin"]
+                elif (is_hourly(signal) and early) or (signal == JUMP and plain):
+                    upward = downward = F(0)
+                elif signal == NOISE:
+                    upward, downward = _NOISE_WEIGHT, F(0)
+                elif _CHANGES >> signal & 1:  # what goes up must come down
+                    gauges[HIGH, gauge] = max(gauges[HIGH, gauge], -gauges[LOW, gauge])
+                    gauges[LOW, gauge] = -gauges[HIGH, gauge]
                 floor = step * max(_STEP_NOISE * np.sqrt(rate), plateaus)
-                renew(gauges, gauge, rate, floor, margin, rows)
-                if signal == NOISE or (signal == HOUR and early):
-                    gauges[DOWNWARD, gauge] = 0
-                    gauges[UPWARD, gauge] *= F(signal == NOISE)
+                renew(gauges, gauge, rate, floor, step * rate * _STEP_RECORD, margin, fading)
+                gauges[UPWARD, gauge] *= upward
+                gauges[DOWNWARD, gauge] *= downward
         widest = max(widest, column["margin"])
     state["margin"] = widest
 
@@ -205,7 +254,8 @@ def forget_column(buffer: Buffer, at: int) -> None:
     gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
     column = columns[at]
     column["seeded"], column["changes"], column["margin"], column["hour_rows"] = 0, 0, 1, 0
-    column["hour_sum"] = 0
+    column["hour_sum"], column["former"] = 0, gauges[MEAN, at]
+    column["settlings"] = min(column["settlings"] + 1, 2)
     for signal in range(state["signals"]):
         forget(gauges, signal * len(columns) + at, ignored_rows(signal))
     for hour in range(hours.shape[1]):
@@ -229,6 +279,12 @@ def is_relation(signal: int) -> bool:
 
 
 @inline
+def is_hourly(signal: int) -> bool:
+    """Tell whether a signal is a gap from what is usual at the hour."""
+    return bool(_HOURLY >> signal & 1)
+
+
+@inline
 def is_mean(signal: int) -> bool:
     """Tell whether a signal is a moving mean of the column's values."""
     return bool(_MEANS >> signal & 1)
@@ -239,16 +295,6 @@ def _smooth(gauges: Floats, at: int, value: F, rate: F) -> F:
     mean: F = gauges[LAST, at] + rate * (value - gauges[LAST, at])
     gauges[SIGNAL, at] = mean
     return mean
-
-
-@inline
-def _fenced(columns: Records, at: int, value: F) -> F:
-    """Keep a wild value among the first rows, which nothing can judge, from blinding a column."""
-    quantiles = columns[at]["quantiles"]
-    reach = _FENCE * (quantiles[4] - quantiles[0])
-    if columns[at]["seeded"] and reach > 0 and abs(value - quantiles[2]) > reach:
-        return F(quantiles[4] if value > quantiles[2] else quantiles[0])
-    return value
 
 
 @helper

@@ -43,10 +43,10 @@ CONTROL_AT, TRACE_AT, STATE_AT, COLUMNS_AT, ALERTS_AT = range(5)
 GAUGES_AT, KEPT_AT, VECTORS_AT, PRECISION_AT, COUNTS_AT, HOURS_AT, TIMELINE_AT = range(5, 12)
 
 # The signals of a column, most useful first: a small budget has only the first few.
-VALUE, LEVEL, JUMP, SHIFT, RELATION, NOISE, HOUR, SLOW, RELATION_LEVEL, QUICK = range(10)
-SIGNALS = 10
+VALUE, LEVEL, JUMP, SHIFT, RELATION, NOISE, HOUR, SLOW, RELATION_LEVEL, QUICK, HOUR_LEVEL = range(11)
+SIGNALS = 11
 STUCK, COMBINATION = SIGNALS, SIGNALS + 1  # further causes of blame, which have no column's gauge
-RATES = np.array([1, 1 / 16, 1, 1 / 16, 1, 1 / 32, 1 / 2, 1 / 64, 1 / 16, 1 / 4], F)
+RATES = np.array([1, 1 / 16, 1, 1 / 16, 1, 1 / 32, 1 / 2, 1 / 64, 1 / 16, 1 / 4, 1 / 8], F)
 """The weight of the newest row in each signal."""
 RARITY, NOVELTY = range(2)  # the signals of a whole row, whose gauges follow those of the columns
 
@@ -103,6 +103,7 @@ STATE = np.dtype(
         ("taught", "u1"),
         ("stale", "u1"),
         ("open", "u1"),
+        ("relations_held", "u1"),  # the open alert blames a column that others explain
         ("whole_row", "u1"),  # the open alert rests on the row as a whole
     ],
     align=True,
@@ -122,9 +123,11 @@ COLUMN = np.dtype(
         ("hour_rows", "<f4"),
         ("displacement", "<f4"),
         ("returned", "<f4"),  # the evidence that the displacement is over
+        ("former", "<f4"),  # the level that was normal before the last settling
         ("blamed", "<u2"),  # a bit for each cause
         ("displaced_rows", "u1"),
         ("seeded", "u1"),
+        ("settlings", "u1"),
         ("related", "u1"),  # the other columns explain much of it
     ],
     align=True,

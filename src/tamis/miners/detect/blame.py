@@ -1,0 +1,158 @@
+"""The columns that an alert blames, with what was seen and what was usual."""
+
+from typing import Any
+
+import numpy as np
+
+from tamis.core.buffer import Buffer, view
+from tamis.jit import helper, inline
+from tamis.miners.detect.gauges import deviation, heaviness
+from tamis.miners.detect.neighbours import gap_to, nearest_slot
+from tamis.miners.detect.signals import is_hourly, is_mean, is_relation, stuckness
+from tamis.miners.detect.state import (
+    ALERT,
+    ALERTS_AT,
+    COLUMN,
+    COLUMNS_AT,
+    COMBINATION,
+    COUNTS_AT,
+    GAUGES_AT,
+    HOUR,
+    JUMP,
+    KEPT_AT,
+    LAST,
+    LEVEL,
+    MEAN,
+    MOST_BLAMED,
+    NOISE,
+    RELATION,
+    SHIFT,
+    SIGNAL,
+    STATE,
+    STATE_AT,
+    STEP_VARIANCE,
+    STUCK,
+    VALUE,
+    VARIANCE,
+    VECTORS_AT,
+    F,
+    Floats,
+)
+
+_LEAST_TAIL, _TAIL = F(1.15), F(1.5)
+
+
+@inline
+def latest_alert(buffer: Buffer) -> Any:
+    """Return the record of the newest alert."""
+    alerts = view(buffer, ALERTS_AT, ALERT, 1)
+    return alerts[(view(buffer, STATE_AT, STATE, 1)[0]["raised"] - 1) % len(alerts)]
+
+
+@helper
+def blame_columns(buffer: Buffer, row: Floats) -> F:
+    """Blame the columns whose signals are past the limit. Return the most of all those blamed."""
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, width, limit = view(buffer, GAUGES_AT, F, 2), len(columns), state["limit"]
+    holding, own = F(0), False
+    # One column's fault breaks its relations with others, so those come second, if at all.
+    for turn in range(2 * width):
+        at, second = turn % width, turn >= width
+        column, cause, most = columns[at], 0, F(0)
+        for signal in range(state["signals"]):
+            if is_relation(signal) == second:
+                found = deviation(gauges, signal * width + at)
+                if found >= limit and not (second and own):
+                    if not column["blamed"]:
+                        column["displacement"], column["displaced_rows"] = 0, 0
+                    column["blamed"] |= 1 << signal
+                    excess = _excess(gauges, signal * width + at, limit)
+                    state["excess"] = max(state["excess"], excess)
+                    if found > most and (most == 0 or signal != JUMP):
+                        cause, most = signal, found
+                if column["blamed"] >> signal & 1:
+                    holding = max(holding, found)
+        if not second:
+            if at < state["numbers"] and stuckness(columns, gauges, at) >= 1:
+                column["blamed"] |= 1 << STUCK
+                cause, most, holding = STUCK, F(1e30), max(holding, limit)
+                state["excess"] = 1
+            own = own or (column["blamed"] > 0 and not column["blamed"] >> RELATION & 1)
+        if most > 0:
+            _name_column(buffer, row, at, cause, most)
+    return holding
+
+
+@inline
+def _excess(gauges: Floats, at: int, limit: F) -> F:
+    """Return a deviation over the most that a tail as heavy as its gauge's could explain."""
+    return F(deviation(gauges, at) / (limit * max(_TAIL * heaviness(gauges, at) ** 2, _LEAST_TAIL)))
+
+
+@helper
+def blame_combination(buffer: Buffer, row: Floats) -> None:
+    """Blame the columns in which the row differs most from the nearest kept one."""
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    kept, vectors = view(buffer, KEPT_AT, F, 3), view(buffer, VECTORS_AT, F, 1)
+    slot, most = nearest_slot(buffer), F(0)
+    for at in range(len(columns)):
+        most = max(most, gap_to(kept, vectors, slot, at, state["numbers"]))
+    for at in range(len(columns)):
+        gap = gap_to(kept, vectors, slot, at, state["numbers"])
+        if gap >= F(0.5) * most and abs(row[at]) < np.inf:
+            columns[at]["blamed"] |= 1 << COMBINATION
+            strength = F(0.5) + min(gap / (most + F(1e-30)), F(1)) / F(2)
+            usual = kept[slot // kept.shape[2], at, slot % kept.shape[2]]
+            _note(buffer, at, np.int64(COMBINATION), strength, row[at], _raw(buffer, at, usual))
+
+
+@inline
+def _name_column(buffer: Buffer, row: Floats, at: int, cause: int, strength: F) -> None:
+    """Work out what was seen in a column and what was usual, in its own units."""
+    state, gauges = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, GAUGES_AT, F, 2)
+    gauge = min(cause, state["signals"] - 1) * len(row) + at
+    value, baseline = gauges[SIGNAL, at], view(buffer, COLUMNS_AT, COLUMN, 1)[at]["baseline"]
+    seen, usual = float(row[at]), baseline
+    if at >= state["numbers"]:
+        names = view(buffer, COUNTS_AT, F, 2)[at - state["numbers"]]
+        usual = F(0)
+        for code in range(len(names) - 1):
+            usual = F(code) if names[code] > names[int(usual)] else usual
+    elif cause == JUMP:
+        usual = gauges[LAST, at]
+    elif is_hourly(cause) or is_relation(cause):
+        usual = value - gauges[SIGNAL, gauge] + gauges[MEAN, gauge]
+    elif cause == NOISE:
+        seen = _raw(buffer, at, gauges[SIGNAL, gauge]) - _raw(buffer, at, F(0))
+        usual = gauges[MEAN, gauge]
+    elif cause == VALUE and F(4) * gauges[STEP_VARIANCE, at] > gauges[VARIANCE, at]:
+        usual = gauges[MEAN, at]
+    elif cause != VALUE and cause != STUCK and deviation(gauges, at) < 3:
+        # One row of a slight shift may be anywhere, so a mean speaks for it.
+        mean = LEVEL * len(row) + at if cause == SHIFT else gauge
+        seen = _raw(buffer, at, gauges[SIGNAL, mean])
+    if is_mean(cause):
+        usual = gauges[MEAN, gauge] if at < state["numbers"] else usual
+    origin = _raw(buffer, at, F(0)) if cause == NOISE else 0.0
+    _note(buffer, at, cause, strength, seen, _raw(buffer, at, usual) - origin)
+
+
+@helper
+def _raw(buffer: Buffer, at: int, value: F) -> float:
+    column = view(buffer, COLUMNS_AT, COLUMN, 1)[at]
+    return float(column["origin"] + np.float64(value) / max(column["unit"], F(1e-37)))
+
+
+@helper
+def _note(buffer: Buffer, at: int, cause: int, strength: F, seen: float, usual: float) -> None:
+    """Put a column among those that the alert names, if it is stronger than one of them."""
+    alert, place = latest_alert(buffer), 0
+    strengths, strength = alert["strength"], min(strength, F(1e30))
+    for other in range(MOST_BLAMED):
+        if strengths[other] > 0 and alert["column"][other] == at:
+            place = other
+            break
+        place = other if strengths[other] < strengths[place] else place
+    if strength > strengths[place]:
+        strengths[place], alert["column"][place], alert["cause"][place] = strength, at, cause
+        alert["seen"][place], alert["usual"][place] = seen, usual
