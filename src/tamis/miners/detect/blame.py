@@ -17,7 +17,6 @@ from tamis.miners.detect.state import (
     COMBINATION,
     COUNTS_AT,
     GAUGES_AT,
-    HOUR,
     JUMP,
     KEPT_AT,
     LAST,

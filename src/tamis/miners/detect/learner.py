@@ -115,7 +115,7 @@ class Learner(Model[Settings]):
         columns, usable = self.arrays["columns"], np.isfinite(first)
         ranked = np.sort(np.where(usable, first, np.nan), axis=0)
         for at, count in zip(places, usable.sum(axis=0)[places].tolist(), strict=True):
-            if count:
+            if count and not columns[at]["unit"]:
                 found = ranked[(SHARES * (count - 1)).round().astype(int), at].tolist()
                 low, high = ranked[[0, count - 1], at].tolist()
                 set_scale(columns, at, found[2], (found[4] - found[0]) / 4 or (high - low) / 4)
@@ -176,6 +176,9 @@ class Learner(Model[Settings]):
     def refill(self, old: Self) -> None:
         self.begin(self.encoding.of_held([]))
         pooling.move(old, self)
+
+    def widen(self, old: Self, places: NDArray[np.int64]) -> None:
+        self.refill(old)
 
     def absorb(self, other: Self) -> None:
         pooling.pool(other, self)

@@ -9,7 +9,7 @@ import numpy as np
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
 from tamis.jit.lanes import LANES, load, multiply_add, splat, store, total
-from tamis.miners.detect.gauges import TINY, tamed, doubt
+from tamis.miners.detect.gauges import TINY, doubt, tamed
 from tamis.miners.detect.state import (
     CENTRE,
     COLUMN,
@@ -90,9 +90,7 @@ def relate(buffer: Buffer, in_order: bool, judging: bool) -> F:
             gap = pulls[at] / (precision[at * numbers + at] * weight)
             gauges[SIGNAL, RELATION * width + at] = gap
             if state["signals"] > RELATION_LEVEL and in_order:
-                gap = (
-                    tamed(gauges, RELATION * width + at, gap) if judging else gap
-                )
+                gap = tamed(gauges, RELATION * width + at, gap) if judging else gap
                 last = gauges[LAST, RELATION_LEVEL * width + at]
                 mean = last + RATES[RELATION_LEVEL] * (gap - last)
                 gauges[SIGNAL, RELATION_LEVEL * width + at] = mean
@@ -136,7 +134,9 @@ def refit(buffer: Buffer) -> None:
             if one == other:
                 few = min(F(numbers) / (rows + F(1)), F(1)) ** 2
                 step = columns[one]["step"] * weights[one]
-                shared += _RIDGE * shared + _FEW * few * max(shared, F(1)) + step * step / F(4) + F(1e-4)
+                shared += (
+                    _RIDGE * shared + _FEW * few * max(shared, F(1)) + step * step / F(4) + F(1e-4)
+                )
                 vectors[PULL * width + one] = shared
             precision[one * numbers + other] = precision[other * numbers + one] = shared
     _invert(precision, numbers)

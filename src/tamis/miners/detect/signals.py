@@ -7,7 +7,7 @@ import numpy as np
 
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
-from tamis.miners.detect.gauges import HORIZON, TINY, deviation, doubt, tamed, forget, renew
+from tamis.miners.detect.gauges import HORIZON, TINY, deviation, doubt, forget, renew, tamed
 from tamis.miners.detect.hours import gap_from_hour, gap_from_hours_around
 from tamis.miners.detect.state import (
     COLUMN,
@@ -18,8 +18,8 @@ from tamis.miners.detect.state import (
     GAUGES_AT,
     HIGH,
     HOUR,
-    HOURS_AT,
     HOUR_LEVEL,
+    HOURS_AT,
     JUMP,
     LARGEST,
     LAST,
@@ -39,6 +39,7 @@ from tamis.miners.detect.state import (
     STATE_AT,
     STEP_VARIANCE,
     UPWARD,
+    VALUE,
     VARIANCE,
     VECTORS_AT,
     F,

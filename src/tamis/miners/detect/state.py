@@ -43,7 +43,9 @@ CONTROL_AT, TRACE_AT, STATE_AT, COLUMNS_AT, ALERTS_AT = range(5)
 GAUGES_AT, KEPT_AT, VECTORS_AT, PRECISION_AT, COUNTS_AT, HOURS_AT, TIMELINE_AT = range(5, 12)
 
 # The signals of a column, most useful first: a small budget has only the first few.
-VALUE, LEVEL, JUMP, SHIFT, RELATION, NOISE, HOUR, SLOW, RELATION_LEVEL, QUICK, HOUR_LEVEL = range(11)
+VALUE, LEVEL, JUMP, SHIFT, RELATION, NOISE, HOUR, SLOW, RELATION_LEVEL, QUICK, HOUR_LEVEL = range(
+    11
+)
 SIGNALS = 11
 STUCK, COMBINATION = SIGNALS, SIGNALS + 1  # further causes of blame, which have no column's gauge
 RATES = np.array([1, 1 / 16, 1, 1 / 16, 1, 1 / 32, 1 / 2, 1 / 64, 1 / 16, 1 / 4, 1 / 8], F)

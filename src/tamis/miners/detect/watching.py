@@ -19,7 +19,13 @@ from tamis.miners.detect.hours import follow_clock
 from tamis.miners.detect.neighbours import end_of_interval, integrate, keep_row
 from tamis.miners.detect.rarity import learn_rarity, measure_row, renew_row, score_row
 from tamis.miners.detect.relations import refit, relate
-from tamis.miners.detect.signals import follow_columns, has_recurred, learn_columns, read_row, renew_columns
+from tamis.miners.detect.signals import (
+    follow_columns,
+    has_recurred,
+    learn_columns,
+    read_row,
+    renew_columns,
+)
 from tamis.miners.detect.state import (
     COLUMN,
     COLUMNS_AT,
