@@ -114,6 +114,26 @@ def zipf(*, items: int = 100_000, exponent: float = 1.1, stream: Stream | None =
 
 
 @generate.command
+def pump(
+    *,
+    faults: Annotated[bool, Parameter(negative="--no-faults")] = True,
+    labels: bool = False,
+    stream: Stream | None = None,
+) -> None:
+    """A pump's sensors, once a minute.
+
+    Parameters
+    ----------
+    faults
+        Give it one fault in each day after the first.
+    labels
+        Add a column that names the fault.
+    """
+    stream = stream or Stream()
+    stream.write("pump", faults=faults, labels=labels, seed=stream.seed)
+
+
+@generate.command
 def device(*, stream: Stream | None = None) -> None:
     """This device's CPU, memory, battery, network and disk; by default once a second."""
     stream = stream or Stream()

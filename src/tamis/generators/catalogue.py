@@ -7,6 +7,7 @@ import pyarrow as pa
 from tamis.core.errors import unknown_name
 from tamis.generators.device import device
 from tamis.generators.drifting import clusters, labelled
+from tamis.generators.pump import pump
 from tamis.generators.telescopes import telescopes
 from tamis.generators.zipf import zipf
 
@@ -23,6 +24,7 @@ _GENERATORS: dict[str, Generator] = {
     "clusters": clusters,
     "labelled": labelled,
     "zipf": zipf,
+    "pump": pump,
     "device": device,
     "telescopes": _telescopes,
 }

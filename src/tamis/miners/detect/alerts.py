@@ -7,8 +7,9 @@ from tamis.core.granularity import CONTROL
 from tamis.jit import helper
 from tamis.miners.detect.blame import blame_combination, latest_alert
 from tamis.miners.detect.gauges import deviation, take_back, withhold
+from tamis.miners.detect.habits import forget_column
 from tamis.miners.detect.rarity import forget_rows
-from tamis.miners.detect.signals import forget_column, is_relation
+from tamis.miners.detect.signals import is_relation
 from tamis.miners.detect.state import (
     COLUMN,
     COLUMNS_AT,
@@ -25,16 +26,16 @@ from tamis.miners.detect.state import (
 )
 
 PATIENCE, _MOST_PATIENCE = 10, 64  # calm rows before an alert closes
-_CALM = F(0.6)  # of the limit
+_CALM = F(0.65)  # of the limit
 _BRIEF = 64
 
 
 @helper
-def open_alert(buffer: Buffer) -> bool:
-    """Open an alert, unless one is open. Return whether it is new."""
+def open_alert(buffer: Buffer) -> None:
+    """Open an alert, unless one is open."""
     state = view(buffer, STATE_AT, STATE, 1)[0]
     if state["open"]:
-        return False
+        return
     state["raised"] += 1
     state["open"], state["whole_row"], state["excess"] = 1, 0, 0
     state["calm"], state["patience"] = 0, PATIENCE
@@ -43,7 +44,6 @@ def open_alert(buffer: Buffer) -> bool:
     alert["start_row"], alert["start"] = view(buffer, CONTROL_AT, CONTROL, 1)[0]["rows"], np.nan
     for place in range(MOST_BLAMED):
         alert["strength"][place] = 0
-    return True
 
 
 @helper

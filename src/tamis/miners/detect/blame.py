@@ -102,7 +102,7 @@ def blame_combination(buffer: Buffer, row: Floats) -> None:
             columns[at]["blamed"] |= 1 << COMBINATION
             strength = F(0.5) + min(gap / (most + F(1e-30)), F(1)) / F(2)
             usual = kept[slot // kept.shape[2], at, slot % kept.shape[2]]
-            _note(buffer, at, np.int64(COMBINATION), strength, row[at], _raw(buffer, at, usual))
+            _note(buffer, at, COMBINATION, strength, row[at], _raw(buffer, at, usual))
 
 
 @inline

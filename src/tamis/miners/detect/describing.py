@@ -122,6 +122,11 @@ def _typed(blamed: dict[str, Any]) -> dict[str, Any]:
 
 
 def _blamed(encoding: Encoding, at: int, cause: int, seen: float, usual: float) -> dict[str, Any]:
+    name = encoding.column_of(encoding.features[at])
+    if encoding.features[at] == f"{name} (log)":
+        seen, usual = (math.exp(min(value, 700)) for value in (seen, usual))
+    else:
+        name = encoding.features[at]
     values: list[Any] = [value if math.isfinite(value) else None for value in (seen, usual)]
     kind = KINDS[cause]
     if at >= encoding.numbers:
@@ -132,4 +137,4 @@ def _blamed(encoding: Encoding, at: int, cause: int, seen: float, usual: float) 
         # Digits far below the gap are those of float32.
         digits = 5 - math.floor(math.log10(gap))
         values = [round(seen, digits), round(usual, digits)]
-    return {"column": encoding.features[at], "seen": values[0], "usual": values[1], "kind": kind}
+    return {"column": name, "seen": values[0], "usual": values[1], "kind": kind}

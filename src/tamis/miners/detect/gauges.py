@@ -28,7 +28,7 @@ from tamis.miners.detect.state import (
 )
 
 HORIZON = F(8192)  # rows that the moments remember
-_RECORD = F(4.3)  # the deviation at which the most extreme value learnt stands, at the most
+_RECORD = F(4.4)  # the deviation at which the most extreme value learnt stands, at the most
 _TAME = F(3)
 _LEAST_EVIDENCE = F(24)
 _DOUBT, _DOUBT_OF_MEANS, _DOUBT_OF_WANDER = F(6), F(2), F(30)
@@ -56,11 +56,26 @@ def largest_deviation(gauges: Floats) -> F:
 
 
 @inline
-def tamed(gauges: Floats, at: int, value: F) -> F:
-    """Return the most of a value that a mean takes, so that a lone spike is not also a shift."""
-    gap = value - gauges[MEAN, at]
-    found = gap * gauges[UPWARD, at] if gap > 0 else -gap * gauges[DOWNWARD, at]
-    return F(gauges[MEAN, at] + gap * _TAME / found) if found > _TAME else value
+def tamed(gauges: Floats, at: int, value: F, reach: F) -> F:
+    """Return a value, or the nearest that is within `reach` of a gauge's last signal."""
+    low, high = gauges[LAST, at] - reach, gauges[LAST, at] + reach
+    return F(low if value < low else high if value > high else value)
+
+
+@inline
+def smooth(gauges: Floats, at: int, value: F, rate: F) -> F:
+    """Make a gauge's signal the moving mean of some values."""
+    mean: F = gauges[LAST, at] + rate * (value - gauges[LAST, at])
+    gauges[SIGNAL, at] = mean
+    return mean
+
+
+@inline
+def smooth_gaps(gauges: Floats, at: int, of: int, gap: F, rate: F, reach: F) -> None:
+    """Like `smooth`, for gaps that gauge `of` knows. They reach only a few of its deviations."""
+    if gauges[COUNT, of] >= _LEAST_EVIDENCE:
+        reach = min(reach, _TAME * np.sqrt(gauges[VARIANCE, of]))
+    smooth(gauges, at, tamed(gauges, at, gap, reach), rate)
 
 
 @helper

@@ -21,9 +21,10 @@ from tamis.jit import pinned
 from tamis.jit.lanes import LANES
 from tamis.miners.detect import pooling, state
 from tamis.miners.detect.describing import describe
+from tamis.miners.detect.habits import SHARES
 from tamis.miners.detect.neighbours import integrate_now
 from tamis.miners.detect.rarity import IGNORED_ROWS, score_of
-from tamis.miners.detect.signals import SHARES, ignored_rows, set_scale
+from tamis.miners.detect.signals import ignored_rows, set_scale
 from tamis.miners.detect.state import ALERT, COUNT, LEARN, SCORE, F, Records, Settings
 from tamis.miners.detect.watching import ANSWER, is_ready, watch_rows
 from tamis.miners.features.model import Model
@@ -145,9 +146,9 @@ class Learner(Model[Settings]):
             extras.events.extend(describe(alert, self.encoding) for alert in events[:written])
         return answers
 
-    def scores(self, features: Features) -> NDArray[np.float64]:
-        """Return each row's score by itself. The kernel works on a copy, since it has scratch."""
-        answers, asked = np.empty(len(features), ANSWER), Asked.of(len(features), None, SCORE)
+    def scores(self, features: Features, mode: int = SCORE) -> NDArray[np.float64]:
+        """Return the rows' scores and change nothing: the kernel works on a copy."""
+        answers, asked = np.empty(len(features), ANSWER), Asked.of(len(features), None, mode)
         _watch_rows(self.buffer.copy(), self.raw(features), asked.cells, answers, NO_EVENTS)
         return answers["score"].copy()
 

@@ -30,6 +30,7 @@ from tamis.miners.detect.state import (
     LEARN,
     LEAST_SENSITIVITY,
     MOST_SENSITIVITY,
+    SCORE,
     WATCH,
     Records,
     Settings,
@@ -145,10 +146,16 @@ class Detector(FeatureMiner[Learner]):
         return pa.record_batch([scores, unusual], schema=_ANSWERS)
 
     @locked
-    def score_one(self, row: Any) -> float:
-        """Return one row's score by itself."""
+    def score_one(self, row: Any, *, next_in_stream: bool = False) -> float:
+        """Return one row's score by itself, or with `next_in_stream` what `watch` would give.
+
+        That is 0 before any row, and the row's own score while `watch` is still learning.
+        """
+        if next_in_stream and not self.rows:
+            return 0.0
         model = self._settled()
-        return float(model.scores(model.encoding.one(row, False))[0])
+        mode = WATCH if next_in_stream and model.judging else SCORE
+        return float(model.scores(model.encoding.one(row, False), mode)[0])
 
     @locked
     def alerts(self) -> pa.Table:

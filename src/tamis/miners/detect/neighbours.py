@@ -137,7 +137,7 @@ def end_of_interval(buffer: Buffer) -> bool:
     """End the frame if it is over. Return whether that also ends the interval."""
     state, control = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, CONTROL_AT, CONTROL, 1)
     kept, now = view(buffer, KEPT_AT, F, 3), float(control[0]["rows"])
-    room, entries = (len(kept) - sample_blocks(kept)) * LANES, np.int64(state["entries"])
+    room, entries = (len(kept) - sample_blocks(kept)) * LANES, int(state["entries"])
     over = entries >= room or now >= control[0]["frame_end"]
     return over and end_frame(control, view(buffer, TRACE_AT, TRACE, 1), entries, room, now)
 

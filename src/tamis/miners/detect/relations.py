@@ -9,7 +9,8 @@ import numpy as np
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
 from tamis.jit.lanes import LANES, load, multiply_add, splat, store, total
-from tamis.miners.detect.gauges import TINY, doubt, tamed
+from tamis.miners.detect.gauges import TINY, doubt, smooth_gaps
+from tamis.miners.detect.signals import reach_of
 from tamis.miners.detect.state import (
     CENTRE,
     COLUMN,
@@ -17,7 +18,6 @@ from tamis.miners.detect.state import (
     COUNT,
     GAUGES_AT,
     KEPT_AT,
-    LAST,
     OFFSET,
     POINT,
     PRECISION_AT,
@@ -45,7 +45,7 @@ _EXPLAINED = F(1.5)  # a column's variance over what the others leave of it
 
 
 @helper
-def relate(buffer: Buffer, in_order: bool, judging: bool) -> F:
+def relate(buffer: Buffer, in_order: bool) -> F:
     """Fill in missing numbers from the others, and set the signals of the relations.
 
     Return the row's Mahalanobis distance, or NaN if it has no cell.
@@ -90,10 +90,8 @@ def relate(buffer: Buffer, in_order: bool, judging: bool) -> F:
             gap = pulls[at] / (precision[at * numbers + at] * weight)
             gauges[SIGNAL, RELATION * width + at] = gap
             if state["signals"] > RELATION_LEVEL and in_order:
-                gap = tamed(gauges, RELATION * width + at, gap) if judging else gap
-                last = gauges[LAST, RELATION_LEVEL * width + at]
-                mean = last + RATES[RELATION_LEVEL] * (gap - last)
-                gauges[SIGNAL, RELATION_LEVEL * width + at] = mean
+                mean, reach = RELATION_LEVEL * width + at, reach_of(columns, at, numbers)
+                smooth_gaps(gauges, mean, RELATION * width + at, gap, RATES[RELATION_LEVEL], reach)
     return F(np.sqrt(min(max(square, F(0)), F(1e30))))
 
 

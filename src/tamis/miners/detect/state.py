@@ -160,7 +160,7 @@ BUDGETED = ("trace", "alerts")
 
 def signals_for(memory: int, width: int) -> int:
     """Return how many signals of each column a budget affords. Spare lanes come free."""
-    wanted = (memory - _FIXED_BYTES) // (3 * GAUGE_FIELDS * _FLOAT.itemsize * width)
+    wanted = (memory - _FIXED_BYTES) // (4 * GAUGE_FIELDS * _FLOAT.itemsize * width)
     return min((_padded(max(wanted, 2) * width + 2) - 2) // width, SIGNALS)
 
 
@@ -173,13 +173,13 @@ def shapes(memory: int, numbers: int, slots: list[int], capacity: int) -> Shapes
     """Return the arrays for so many number columns, and columns of categories with these slots."""
     width, spare = numbers + len(slots), max(memory - _FIXED_BYTES, 0)
     related = 1 < numbers <= _MOST_RELATED and 4 * numbers**2 <= memory // 8
-    hours = next(h for h in (DAY + WEEK, DAY, 0) if 4 * h * width <= spare // 5)
-    stretches = min(spare // 8 // (16 * (width + 2)) * 2, _MOST_STRETCHES)
+    hours = next(h for h in (DAY + WEEK, DAY, 0) if 4 * h * width <= spare // 8)
+    stretches = min(spare // 10 // (16 * (width + 2)) * 2, _MOST_STRETCHES)
     return {
         **control_shapes(memory),
         "state": (STATE, (1,)),
         "columns": (COLUMN, (width,)),
-        "alerts": (ALERT, (min(1 + spare // 6 // ALERT.itemsize, _MOST_ALERTS),)),
+        "alerts": (ALERT, (min(1 + spare // 8 // ALERT.itemsize, _MOST_ALERTS),)),
         "gauges": (_FLOAT, (GAUGE_FIELDS, _padded(signals_for(memory, width) * width + 2))),
         "kept": (_FLOAT, (capacity // LANES, width, LANES)),
         # Lanes may run past the last column of these two.

@@ -93,7 +93,9 @@ class DetectTask(FeatureTask["Detector"]):
         return "never"
 
     def predictor(self, miner: Detector) -> tuple[Needs, Predictor]:
-        return self.feature_needs(miner), miner.score_table
+        return self.feature_needs(miner), lambda rows: miner.score_table(
+            self.features_of(miner, rows)
+        )
 
     def measures(self, result: Result) -> list[Measure]:
         return [

@@ -15,17 +15,12 @@ from tamis.jit import helper, inline, lean
 from tamis.miners.detect.alerts import end_alert, ending, follow_alert, open_alert, withhold_signals
 from tamis.miners.detect.blame import blame_columns, latest_alert
 from tamis.miners.detect.gauges import learn_signals
+from tamis.miners.detect.habits import learn_columns, renew_columns
 from tamis.miners.detect.hours import follow_clock
 from tamis.miners.detect.neighbours import end_of_interval, integrate, keep_row
 from tamis.miners.detect.rarity import learn_rarity, measure_row, renew_row, score_row
 from tamis.miners.detect.relations import refit, relate
-from tamis.miners.detect.signals import (
-    follow_columns,
-    has_recurred,
-    learn_columns,
-    read_row,
-    renew_columns,
-)
+from tamis.miners.detect.signals import follow_columns, has_recurred, read_row
 from tamis.miners.detect.state import (
     COLUMN,
     COLUMNS_AT,
@@ -38,6 +33,7 @@ from tamis.miners.detect.state import (
     STATE_AT,
     WATCH,
     F,
+    Floats,
     Records,
     Status,
 )
@@ -54,69 +50,82 @@ _LATEST = 1e10  # seconds; a time past the year 2286 is a fault of the clock
 def watch_rows(
     buffer: Buffer, rows: NDArray[Any], asked: NDArray[Any], answers: Records, events: Records
 ) -> int:
-    """Answer rows, each `asked` with its seconds since 1970 (or NaN) and its mode.
+    """Answer rows, each `asked` with its time and mode. Return how many `events` were written.
 
-    `LEARN` takes a row as normal, `WATCH` judges it first, and `SCORE` judges it by itself and
-    learns nothing. An event is a copy of an alert as it opens or ends. Return how many were
-    written; those that find no room are left out.
+    An event is a copy of an alert as it opens or ends. Those that find no room are left out.
     """
-    # The steps are called from here, since Numba optimises all below a function once more for it.
+    state, written = view(buffer, STATE_AT, STATE, 1)[0], 0
+    for at in range(len(rows)):
+        was_open, raised, alarm_rows = state["open"], state["raised"], state["alarm_rows"]
+        answers[at]["score"] = watch_row(buffer, rows[at], asked[at, 0], int(asked[at, 1]))
+        answers[at]["alarm"] = state["alarm_rows"] > alarm_rows
+        changes = 2 * (state["raised"] - raised) + was_open - state["open"]
+        for change in range(min(changes, len(events) - written)):
+            events[written] = latest_alert(buffer)
+            if change < changes - 1:  # it opened and settled on one row
+                events[written]["status"] = Status.OPEN.value
+            written += 1
+    return written
+
+
+@helper
+def watch_row(buffer: Buffer, row: Floats, seconds: float, mode: int) -> F:
+    """Return a row's score. Afterwards `open` in the state tells whether an alert is.
+
+    `LEARN` takes the row as normal, `WATCH` judges it first, and `SCORE` judges it by itself and
+    learns nothing. `seconds` counts from 1970, or is NaN.
+    """
+    # All steps are called from here, since Numba optimises all below a function once more for it.
     states, columns = view(buffer, STATE_AT, STATE, 1), view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
-    state, control, written = states[0], view(buffer, CONTROL_AT, CONTROL, 1)[0], 0
-    for at in range(len(rows)):
-        row, seconds, mode = rows[at], asked[at, 0], int(asked[at, 1])
-        judging = mode == WATCH and is_ready(states)
-        learning = mode != SCORE and not (judging and _is_frozen(states))
-        if state["stale"] or (learning and control["rows"] % _RENEWAL == 0):
-            fading = F(_RENEWAL * (1 - state["stale"]))
-            renew_columns(buffer, fading)
-            if not state["open"]:
-                if _is_time_to_refit(states, control["rows"], len(columns)):
-                    refit(buffer)
-                renew_row(buffer, fading)
-            state["stale"] = 0
+    state, control = states[0], view(buffer, CONTROL_AT, CONTROL, 1)[0]
+    judging = mode == WATCH and is_ready(states)
+    learning = mode != SCORE and not (judging and _is_frozen(states))
+    if state["stale"] or (learning and control["rows"] % _RENEWAL == 0):
+        fading = F(_RENEWAL * (1 - state["stale"]))
+        renew_columns(buffer, fading)
+        if not state["open"]:
+            if _is_time_to_refit(states, control["rows"], len(columns)):
+                refit(buffer)
+            renew_row(buffer, fading)
+        state["stale"] = 0
 
-        read_row(buffer, row, mode == WATCH and not judging)
-        place, stuck, score = F(-1), F(0), F(0)
-        if mode != SCORE:
-            if abs(seconds) < _LATEST:
-                place = follow_clock(states, columns, hours, seconds, learning)
-            stuck = follow_columns(buffer, place, judging)
-        mahalanobis = relate(buffer, mode != SCORE, judging)
-        measure_row(buffer, mahalanobis)
-        if judging or mode == SCORE:
-            score = score_row(buffer, stuck)
-        alarm = judging and (state["open"] > 0 or score >= state["threshold"])
-        if alarm and learning and not state["open"] and has_recurred(buffer, place):
-            alarm, score, state["stale"] = False, F(0), 1
-        answers[at]["score"], answers[at]["alarm"] = score, alarm
-        if mode == SCORE:
-            continue
+    read_row(buffer, row, mode == WATCH and not judging)
+    place, stuck, score = F(-1), F(0), F(0)
+    if mode != SCORE:
+        if abs(seconds) < _LATEST:
+            place = follow_clock(states, columns, hours, seconds, learning)
+        stuck = follow_columns(buffer, place)
+    mahalanobis = relate(buffer, mode != SCORE)
+    measure_row(buffer, mahalanobis)
+    if judging or mode == SCORE:
+        score = score_row(buffer, stuck)
+    alarm = judging and (state["open"] > 0 or score >= state["threshold"])
+    if alarm and learning and not state["open"] and has_recurred(buffer, place):
+        alarm, score, state["stale"] = False, F(0), 1
+    if mode == SCORE:
+        return score
 
-        if alarm:
-            opening = open_alert(buffer)
-            follow_alert(buffer, row, score, blame_columns(buffer, row))
-            if opening:
-                written = _tell(buffer, events, written)
-        record(buffer, score)
-        if learning:
-            learn_columns(buffer, bool(place >= 0))
-            state["learnt"] = min(state["learnt"] + 1, 1 << 29)
-            state["taught"] |= mode == LEARN and state["learnt"] >= LEAST_TAUGHT
-        if state["open"]:
-            withhold_signals(buffer)
-        elif learning and not np.isnan(mahalanobis):
-            keep_row(buffer, learn_rarity(buffer, mahalanobis))
-        learn_signals(gauges, learning)
-        status = ending(buffer, alarm)
-        if status != Status.OPEN.value:
-            end_alert(buffer, status)
-            written = _tell(buffer, events, written)
-        control["rows"] += 1
-        if end_of_interval(buffer):
-            integrate(buffer)
-    return written
+    if alarm:
+        open_alert(buffer)
+        follow_alert(buffer, row, score, blame_columns(buffer, row))
+    record(buffer, score)
+    if learning:
+        learn_columns(buffer, bool(place >= 0))
+        state["learnt"] = min(state["learnt"] + 1, 1 << 29)
+        state["taught"] |= mode == LEARN and state["learnt"] >= LEAST_TAUGHT
+    if state["open"]:
+        withhold_signals(buffer)
+    elif learning and not np.isnan(mahalanobis):
+        keep_row(buffer, learn_rarity(buffer, mahalanobis))
+    learn_signals(gauges, learning)
+    status = ending(buffer, alarm)
+    if status != Status.OPEN.value:
+        end_alert(buffer, status)
+    control["rows"] += 1
+    if end_of_interval(buffer):
+        integrate(buffer)
+    return score
 
 
 @inline
@@ -136,10 +145,3 @@ def _is_time_to_refit(states: Records, rows: int, width: int) -> bool:
     """Refit at each renewal while rows are few, and later the less often the more it costs."""
     young = states[0]["stale"] or states[0]["offered"] < FIRST_WATCHED
     return bool(young or rows // _RENEWAL % (8 + width // 2) == 0)
-
-
-@helper
-def _tell(buffer: Buffer, events: Records, written: int) -> int:
-    if written < len(events):
-        events[written] = latest_alert(buffer)
-    return min(written + 1, len(events))

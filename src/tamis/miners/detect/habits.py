@@ -1,0 +1,192 @@
+"""What each column is usually like, and the scales that follow for the gauges of its signals."""
+
+import numpy as np
+
+from tamis.core.buffer import Buffer, view
+from tamis.jit import helper, inline
+from tamis.miners.detect.gauges import HORIZON, TINY, doubt, forget, renew, tamed
+from tamis.miners.detect.signals import SEEDING_ROWS, ignored_rows, is_hourly, is_relation, reach_of
+from tamis.miners.detect.state import (
+    COLUMN,
+    COLUMNS_AT,
+    COUNT,
+    COUNTS_AT,
+    DOWNWARD,
+    GAUGES_AT,
+    HIGH,
+    HOURS_AT,
+    JUMP,
+    LAST,
+    LEVEL,
+    LOW,
+    MEAN,
+    NOISE,
+    POINT,
+    RATES,
+    SHIFT,
+    SIGNAL,
+    STATE,
+    STATE_AT,
+    STEP_VARIANCE,
+    UPWARD,
+    VARIANCE,
+    VECTORS_AT,
+    F,
+    Floats,
+    Records,
+)
+
+SHARES = np.array([0.023, 0.16, 0.5, 0.84, 0.977], F)
+_GAINS = np.array([16, 2.5, 1.5, 2.5, 16], F)  # about 1 / density, in gaps between neighbours
+_PLAIN = F(1.8)  # the variance of steps over that of values, which is 2 for independent rows
+# Plain noise keeps its records long. A series with a memory changes, and its old ones say less.
+_RECORD_FADING, _SERIES_FADING = F(1 / 50_000), F(1 / 10_000)
+_STEP_NOISE = F(0.4)  # the least deviation of a stepped column, in steps
+_SURPRISE_STEP = F(3)  # nats
+_SKEW_FREE, _SKEW_MARGIN = F(1.2), F(0.5)
+_NOISE_WEIGHT = F(0.85)  # its tail is longer than a normal law's
+_ROWS_A_COLUMN = F(1.5)  # a fit to so few sampled rows counts for half
+_DAYS_BEFORE_HOURS = 2
+_RELEARNT = F(128)  # rows before a column that has settled is judged again
+
+
+@helper
+def learn_columns(buffer: Buffer, timed: bool) -> None:
+    """Learn the quantiles, steps, names and hours of the columns that are not to blame."""
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, width = view(buffer, GAUGES_AT, F, 2), len(columns)
+    for at in range(width):
+        column, value = columns[at], gauges[SIGNAL, at]
+        if np.isnan(value):
+            continue
+        if timed:
+            reach = reach_of(columns, at, state["numbers"])
+            tame = tamed(gauges, LEVEL * width + at, value, reach)
+            column["hour_sum"] += value if column["displaced_rows"] > 2 else tame
+            column["hour_rows"] += F(1)
+        if column["blamed"]:
+            continue
+        if at >= state["numbers"]:
+            code = view(buffer, VECTORS_AT, F, 1)[POINT * width + at]
+            _count_name(view(buffer, COUNTS_AT, F, 2)[at - state["numbers"]], int(code))
+            continue
+        rows, step = max(gauges[COUNT, at], F(0)), abs(value - gauges[LAST, at])
+        if rows > 0:
+            column["changes"] += (F(step > 0) - column["changes"]) / rows
+            if step > 0 and (step < column["step"] or column["step"] < 0):
+                column["step"] = step
+        _follow_quantiles(columns, gauges, at, value, rows)
+
+
+@helper
+def renew_columns(buffer: Buffer, rows: F) -> None:
+    """Renew the scales of the columns' signals after so many rows, but those an alert holds."""
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, width, widest = view(buffer, GAUGES_AT, F, 2), len(columns), F(1)
+    early = not abs(state["time"] - state["first_time"]) >= _DAYS_BEFORE_HOURS * 86400
+    fit = F(1) / (F(1) + _ROWS_A_COLUMN * F(state["numbers"]) / F(state["sampled"] + 1))
+    for at in range(width):
+        column = columns[at]
+        widest = max(widest, column["margin"])
+        if column["blamed"]:
+            continue
+        step, plateaus = _SURPRISE_STEP, F(0)
+        if at < state["numbers"]:
+            step, plateaus = abs(column["step"]), _plateau_floor(columns, gauges, at)
+            column["margin"] = _skew_margin(columns, gauges, at)
+        plain = gauges[STEP_VARIANCE, at] > _PLAIN * gauges[VARIANCE, at]
+        fading = rows * (_RECORD_FADING if plain else _SERIES_FADING)
+        known = F(column["settlings"] == 0 or gauges[COUNT, at] >= _RELEARNT)
+        for signal in range(state["signals"]):
+            gauge, rate, margin = signal * width + at, RATES[signal], column["margin"]
+            weight = known * (_NOISE_WEIGHT if signal == NOISE else F(1))
+            if is_relation(signal):
+                if state["relations_held"]:
+                    continue
+                # Any two columns that wander seem related for a while.
+                weight *= fit / np.sqrt(min(doubt(gauges, at, F(1)), F(16)))
+                margin = state["margin"]
+            elif (is_hourly(signal) and early) or (signal == JUMP and plain):
+                weight = F(0)
+            elif (1 << JUMP | 1 << SHIFT) >> signal & 1:  # what goes up must come down
+                gauges[HIGH, gauge] = max(gauges[HIGH, gauge], -gauges[LOW, gauge])
+                gauges[LOW, gauge] = -gauges[HIGH, gauge]
+            floor = step * max(_STEP_NOISE * np.sqrt(rate), plateaus)
+            renew(gauges, gauge, rate, floor, step * rate, margin, fading)
+            gauges[UPWARD, gauge] *= weight
+            gauges[DOWNWARD, gauge] *= weight * F(signal != NOISE)
+    state["margin"] = widest
+
+
+@helper
+def forget_column(buffer: Buffer, at: int) -> None:
+    """Make a column start afresh, in the scale that it has."""
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
+    column = columns[at]
+    column["seeded"], column["changes"], column["margin"], column["hour_rows"] = 0, 0, 1, 0
+    column["hour_sum"], column["former"] = 0, gauges[MEAN, at]
+    column["settlings"] = min(column["settlings"] + 1, 2)
+    for signal in range(state["signals"]):
+        forget(gauges, signal * len(columns) + at, ignored_rows(signal))
+    for hour in range(hours.shape[1]):
+        hours[at, hour] = np.nan
+    if at >= state["numbers"]:
+        names = view(buffer, COUNTS_AT, F, 2)[at - state["numbers"]]
+        for code in range(len(names)):
+            names[code] = 0
+
+
+@inline
+def _count_name(names: Floats, code: int) -> None:
+    names[code] += F(1)
+    names[len(names) - 1] += F(1)
+    if names[len(names) - 1] > F(8) * HORIZON:
+        for other in range(len(names)):
+            names[other] *= F(0.5)
+
+
+@inline
+def _follow_quantiles(columns: Records, gauges: Floats, at: int, value: F, rows: F) -> None:
+    """Move each quantile by stochastic approximation. With no first rows, a normal law seeds it."""
+    column, spread = columns[at], np.sqrt(gauges[VARIANCE, at])
+    quantiles, rate = column["quantiles"], F(1) / min(max(rows, F(128)), F(4096))
+    if not column["seeded"]:
+        for place in range(5):
+            quantiles[place] = gauges[MEAN, at] + F(place - 2) * spread if rows > 0 else value
+        column["seeded"] = rows >= SEEDING_ROWS
+        return
+    for place in range(5):
+        gap = abs(quantiles[min(place + 1, 4)] - quantiles[max(place - 1, 0)])
+        move = rate * (_GAINS[place] * gap + F(0.05) * spread)
+        quantiles[place] += move * (SHARES[place] - F(value < quantiles[place]))
+
+
+@inline
+def _skew_margin(columns: Records, gauges: Floats, at: int) -> F:
+    """Return a wider margin for noise whose quantiles spread as those of a log-normal law do.
+
+    Its records are broken by more. Both gaps must grow, which they do not between two states.
+    """
+    quantiles, variance = columns[at]["quantiles"], gauges[VARIANCE, at] + TINY
+    least = F(0.02) * np.sqrt(variance)
+    first, second = abs(quantiles[1] - quantiles[0]), abs(quantiles[2] - quantiles[1])
+    third, fourth = abs(quantiles[3] - quantiles[2]), abs(quantiles[4] - quantiles[3])
+    upward = min(third / (second + least), fourth / (third + least))
+    downward = min(second / (third + least), first / (second + least))
+    noisy = min(gauges[STEP_VARIANCE, at] / variance, F(1))
+    return F(F(1) + min(_SKEW_MARGIN * noisy * max(max(upward, downward) - _SKEW_FREE, F(0)), F(1)))
+
+
+@inline
+def _plateau_floor(columns: Records, gauges: Floats, at: int) -> F:
+    """Return a floor, in steps, under which a reading that seldom changes may move by one step.
+
+    A flag gets none, since one step is all that it can do.
+    """
+    column = columns[at]
+    high = column["origin"] + gauges[HIGH, at] / max(column["unit"], TINY)
+    low = column["origin"] + gauges[LOW, at] / max(column["unit"], TINY)
+    if low > -0.01 and high < 1.01 and abs(column["step"]) > F(0.99) * column["unit"]:
+        return F(0)
+    return F(F(0.3) * (F(1) - F(8) * column["changes"]))
