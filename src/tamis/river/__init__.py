@@ -1,10 +1,11 @@
-"""The classifier, the clusterer and the regressor as River estimators."""
+"""The miners as River estimators."""
 
 from tamis.core.extras import need
 
 need("river", "river")
 
+from tamis.river.detector import Detector  # noqa: E402
 from tamis.river.estimators import Classifier, Clusterer  # noqa: E402
 from tamis.river.regressor import Regressor  # noqa: E402
 
-__all__ = ["Classifier", "Clusterer", "Regressor"]
+__all__ = ["Classifier", "Clusterer", "Detector", "Regressor"]

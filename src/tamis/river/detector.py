@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from river import anomaly
+from river import base
 
 from tamis.miners.detect import model as detect
-from tamis.river.estimators import Row, to_learn
+from tamis.river.estimators import Row, _to_learn
 
 
-class Detector(anomaly.base.AnomalyDetector):
+class Detector(base.AnomalyDetector):
     """Scores the rows of a stream inside a memory budget, with nothing to tune or scale.
 
     A row to score is the stream's next, and a fault is not learnt. The parameters are those of
@@ -38,7 +38,7 @@ class Detector(anomaly.base.AnomalyDetector):
 
     def learn_one(self, x: Row) -> None:
         """Learn one row, unless it is part of a fault."""
-        self.model.watch_one(to_learn(self.model, x))
+        self.model.watch_one(_to_learn(self.model, x))
 
     def score_one(self, x: Row) -> float:
         """Return s, where about one normal row in 10 ** s is as unusual; 0 before any learning."""

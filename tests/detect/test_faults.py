@@ -1,0 +1,185 @@
+"""Each kind of fault gives one alert that names it, and what is no fault gives none."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import tamis
+from tests.detect.streams import ROWS, STEPS, alerts_of, blamed, noise, watched
+
+
+@pytest.mark.parametrize("memory", ["4KiB", "64KiB"])
+@pytest.mark.parametrize("size", [1.5, 4, 1000])
+def test_a_shift_is_one_alert_for_as_long_as_it_lasts(size, memory):
+    rows = 50 + noise(6)
+    rows[2000:2400, 1] += size
+    detector = tamis.Detector(memory)
+    alarm = detector.watch(rows)["alarm"].to_numpy()
+    (alert,) = detector.result()["alerts"]
+    assert 2000 <= alert["start"] < 2030
+    assert 2400 <= alert["end"] < 2480
+    assert np.flatnonzero(alarm).tolist() == list(range(alert["start"], alert["end"] + 1))
+    (column,) = alert["columns"]
+    assert column["column"] == "x1"
+    assert column["usual"] == pytest.approx(50, abs=0.3)
+    assert column["seen"] == pytest.approx(50 + size, abs=min(size * 0.7, 3.5))
+
+
+def test_a_far_row_is_never_learnt_however_often_it_comes():
+    rows = noise()
+    rows[1000::150, 2] = 9
+    alerts = alerts_of(rows)
+    assert [alert["start"] for alert in alerts] == list(range(1000, ROWS, 150))
+    assert all(blamed(alert) == [("x2", "far")] for alert in alerts)
+    assert alerts[-1]["columns"][0]["seen"] == 9
+
+
+def test_a_rare_group_stays_unusual():
+    rows = noise()
+    rows[1000::100] = 4 + 0.3 * noise(rows=30, seed=1)
+    assert [alert["start"] for alert in alerts_of(rows)] == list(range(1000, ROWS, 100))
+
+
+def test_a_group_that_was_there_from_the_start_ranks_first():
+    rows, odd = noise(8), np.random.default_rng(1).random(ROWS) < 0.05
+    rows[odd] = 2.5 + 0.2 * rows[odd]
+    detector = tamis.Detector()
+    scores = detector.watch(rows)["score"].to_numpy()
+    assert roc_auc_score(odd[256:], scores[256:]) > 0.98
+    assert roc_auc_score(odd, detector.score(rows)) > 0.98
+
+
+def test_a_broken_relation_says_what_the_others_imply():
+    rows = noise()
+    rows[:, 1] = 2 * rows[:, 0] + 0.1 * rows[:, 1]
+    rows[3000, :2] = 1, -2
+    (alert,) = alerts_of(rows)
+    assert sorted(blamed(alert)) == [("x0", "relation"), ("x1", "relation")]
+    usual = {one["column"]: one["usual"] for one in alert["columns"]}
+    assert usual == pytest.approx({"x0": -1, "x1": 2}, abs=0.15)
+
+
+def test_a_row_in_a_hole_is_found():
+    angles = np.random.default_rng(1).random(ROWS) * 2 * np.pi
+    rows = np.column_stack([np.cos(angles), np.sin(angles)]) + 0.03 * noise(2)
+    rows[3000] = 0
+    assert [(one["start"], one["reason"]) for one in alerts_of(rows)] == [(3000, "combination")]
+
+
+@pytest.mark.parametrize("value", [0.0, 0.3])
+def test_a_stuck_sensor(value):
+    rows = noise()
+    rows[2000:2300, 3] = value
+    (alert,) = alerts_of(rows)
+    assert alert["start"] < 2020
+    assert alert["message"].endswith(f"x3 is stuck at {value:g}")
+
+
+def test_a_sensor_that_turns_noisy():
+    rows = noise()
+    rows[2000:2300, 3] *= 3
+    (alert,) = alerts_of(rows)
+    assert alert["columns"][0]["column"] == "x3"
+    assert alert["end"] >= 2300
+
+
+def test_a_usual_value_at_an_unusual_hour():
+    rows = 0.3 * noise(2)
+    rows[:, 0] += 5 * np.sin(STEPS * 2 * np.pi / 288)
+    night = slice(288 * 12 + 200, 288 * 12 + 230)
+    rows[night, 0] += 8
+    (alert,) = alerts_of(rows, STEPS * 300)
+    assert (alert["start"], alert["reason"]) == ("1970-01-13T16:40:00Z", "hour")
+    assert alert["end_row"] >= night.stop
+    assert alert["columns"][0]["usual"] < -2
+
+
+def test_a_new_name_and_a_run_of_a_rare_one():
+    names = np.random.default_rng(0).choice(["ok", "idle", "retry"], ROWS, p=[0.7, 0.29, 0.01])
+    names[2000], names[3000:3100] = "fire", "retry"
+    detector = watched({"load": noise(1)[:, 0], "state": names})
+    seen = [alert["columns"][0] for alert in detector.result()["alerts"]]
+    assert [(one["column"], one["seen"], one["usual"]) for one in seen] == [
+        ("state", "fire", "ok"),
+        ("state", "retry", "ok"),
+    ]
+    assert detector.alerts()["columns"][0][0]["seen_name"].as_py() == "fire"
+
+
+def test_a_column_of_logarithms_is_blamed_in_its_own_units():
+    sizes = 1000 * np.exp(0.3 * noise(1)[:, 0])
+    sizes[3000] = 1e6
+    (column,) = alerts_of({"size": sizes}, roles={"size": "log"})[0]["columns"]
+    assert (column["column"], column["seen"]) == ("size", pytest.approx(1e6))
+
+
+def test_a_wild_value_among_the_first_rows_does_not_blind_its_column():
+    rows = noise()
+    rows[[3, 2000], 0] = -9999, 8
+    assert [alert["start"] for alert in alerts_of(rows)] == [2000]
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(1e9, 1), (0, 1e-25), (0, 1e25)])
+def test_units_and_offsets_do_not_matter(offset, unit):
+    rows = noise()
+    rows[2000:2100, 1] += 5
+    plain, moved = (alerts_of(each) for each in (rows, offset + unit * rows))
+    assert [one["start"] for one in moved] == [one["start"] for one in plain] != []
+
+
+def _stepped_with_flags_and_gaps(random, rows):
+    cells = [random.normal(230, 1, rows).round(), random.normal(20, 0.03, rows).round(1)]
+    cells = np.column_stack([*cells, *(random.random(rows) < share for share in (0.5, 0.005))])
+    return np.where(random.random(cells.shape) < 0.05, np.nan, cells)
+
+
+def _cycle(rows):
+    return 10 * np.sin(np.arange(rows)[:, np.newaxis] * 2 * np.pi / 1440)
+
+
+@pytest.mark.parametrize(
+    ("make", "most"),
+    [
+        (lambda random, rows: random.normal(size=(rows, 6)), 2),
+        (_stepped_with_flags_and_gaps, 2),
+        (lambda random, rows: random.lognormal(size=(rows, 1)), 10),
+        (lambda random, rows: random.normal(size=(rows, 2)).cumsum(axis=0), 2),
+        (lambda random, rows: random.normal(size=(rows, 2)) + _cycle(rows), 2),
+        (lambda random, rows: np.maximum(random.normal(0, 0.1, (rows, 1)) + _cycle(rows), 0), 2),
+    ],
+    ids=["normal", "stepped", "log-normal", "wander", "daily", "off at night"],
+)
+def test_false_alerts_in_100_000_rows(make, most):
+    streams = (make(np.random.default_rng(seed), 50_000) for seed in (7, 8))
+    assert sum(len(alerts_of(rows, np.arange(50_000) * 60)) for rows in streams) <= most
+
+
+def test_a_fault_in_one_column_leaves_others_free_to_wander():
+    rows = noise(3)
+    rows[:, 0] += STEPS * 0.003
+    rows[:, 1] += 0.1 * noise(1, seed=1)[:, 0].cumsum()
+    rows[2000:2600, 2] += 5
+    assert [blamed(alert) for alert in alerts_of(rows)] == [[("x2", "shift")]]
+
+
+def test_a_machine_that_runs_each_day_is_known_from_the_second():
+    rows = noise(2)
+    rows[:, 0] += 20 * (abs(STEPS % 1440 - 750) < 250)
+    starts = [alert["start_row"] for alert in alerts_of(rows[:2880], STEPS[:2880] * 60)]
+    assert starts == [501]
+
+
+@pytest.mark.parametrize("columns", [1, 3, 20])
+@pytest.mark.parametrize("law", ["normal", "uniform", "lognormal"])
+def test_a_score_means_the_same_on_every_stream(law, columns):
+    rows = getattr(np.random.default_rng(0), law)(size=(12_000, columns))
+    scores = tamis.Detector().watch(rows)["score"].to_numpy()[2000:]
+    assert (scores > 1).mean() == pytest.approx(0.1, rel=0.2)
+    assert (scores > 2).mean() == pytest.approx(0.01, rel=0.5)
+
+
+def test_sensitivity_is_about_the_rate_of_false_alerts():
+    rows = noise(rows=50_000)
+    raised = [watched(rows, sensitivity=one).result()["alerts_raised"] for one in (1e-3, 1e-7)]
+    assert 10 <= raised[0] <= 75
+    assert raised[1] == 0
