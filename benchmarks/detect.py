@@ -1,7 +1,8 @@
 """The detector: ranking in tables, alerts in series, false alerts on noise, and speed.
 
-Its constants were chosen on generated streams, on the tables in `TUNED_TABLES`, and on every other
-NAB series and SKAB run, starting with the first. The rest are held out.
+The method and most constants were chosen on generated streams, on the tables in `TUNED_TABLES`, and
+on every other NAB series and SKAB run, starting with the first. The second half was then scored,
+and showed faults that were mended, so it is not strictly held out. The noise here has fresh seeds.
 """
 
 import time
@@ -14,8 +15,8 @@ import tamis
 from benchmarks.harness import aimed, race, ratio, table
 
 TUNED_TABLES = ("annthyroid", "mammography", "pendigits", "cardio")
-HELD_OUT_TABLES = ("satimage2", "pageblocks", "vowels", "shuttle")
-HALVES = {"tuned on": slice(0, None, 2), "held out": slice(1, None, 2), "all": slice(None)}
+LATER_TABLES = ("satimage2", "pageblocks", "vowels", "shuttle")
+HALVES = {"first half": slice(0, None, 2), "second half": slice(1, None, 2), "all": slice(None)}
 UNJUDGED, TAUGHT = 256, 400
 
 
@@ -45,8 +46,8 @@ def tables(data):
         peer = (m(anomalous[UNJUDGED:], forest) for m in (roc_auc_score, average_precision_score))
         return [*ranking(rows, anomalous), *peer]
 
-    found = {name: figures(name) for name in (*TUNED_TABLES, *HELD_OUT_TABLES)}
-    groups = {"tuned on": TUNED_TABLES, "held out": HELD_OUT_TABLES, "all": found}
+    found = {name: figures(name) for name in (*TUNED_TABLES, *LATER_TABLES)}
+    groups = {"first half": TUNED_TABLES, "second half": LATER_TABLES, "all": found}
     means = {
         f"mean, {part}": np.mean([found[n] for n in names], 0) for part, names in groups.items()
     }
@@ -160,7 +161,7 @@ NOISES = {
 }
 
 
-def noise(_data, rows=50_000, seeds=range(100, 106)):
+def noise(_data, rows=50_000, seeds=range(200, 206)):
     def line(name, make, aim):
         alerts = 0
         for seed in seeds:

@@ -5,7 +5,7 @@ import numpy as np
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
 from tamis.miners.detect.gauges import HORIZON, TINY, doubt, forget, renew, tamed
-from tamis.miners.detect.signals import SEEDING_ROWS, ignored_rows, is_hourly, is_relation, reach_of
+from tamis.miners.detect.signals import SEEDING_ROWS, ignored_rows, is_hourly, is_relation
 from tamis.miners.detect.state import (
     COLUMN,
     COLUMNS_AT,
@@ -16,6 +16,7 @@ from tamis.miners.detect.state import (
     HIGH,
     HOURS_AT,
     JUMP,
+    LARGEST,
     LAST,
     LEVEL,
     LOW,
@@ -41,6 +42,10 @@ _GAINS = np.array([16, 2.5, 1.5, 2.5, 16], F)  # about 1 / density, in gaps betw
 _PLAIN = F(1.8)  # the variance of steps over that of values, which is 2 for independent rows
 # Plain noise keeps its records long. A series with a memory changes, and its old ones say less.
 _RECORD_FADING, _SERIES_FADING = F(1 / 50_000), F(1 / 10_000)
+_DAILY_FADING = 0.03  # at the most, so that what comes each day is never forgotten
+_JUMP_MARGIN = F(1.2)  # the steps of a series are often larger at some hours than at others
+_REACH = F(1.5)  # times the longer tail of the central 95%: 3 deviations of a normal law
+_THINNED_FROM = 2048  # rows, after which the quantiles learn from one in four
 _STEP_NOISE = F(0.4)  # the least deviation of a stepped column, in steps
 _SURPRISE_STEP = F(3)  # nats
 _SKEW_FREE, _SKEW_MARGIN = F(1.2), F(0.5)
@@ -55,13 +60,13 @@ def learn_columns(buffer: Buffer, timed: bool) -> None:
     """Learn the quantiles, steps, names and hours of the columns that are not to blame."""
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, width = view(buffer, GAUGES_AT, F, 2), len(columns)
+    drawn = state["learnt"] * 40503 & 0xFFFF < 0x4000  # by the golden ratio, which fits no cycle
     for at in range(width):
         column, value = columns[at], gauges[SIGNAL, at]
         if np.isnan(value):
             continue
         if timed:
-            reach = reach_of(columns, at, state["numbers"])
-            tame = tamed(gauges, LEVEL * width + at, value, reach)
+            tame = tamed(gauges, LEVEL * width + at, value, column["reach"])
             column["hour_sum"] += value if column["displaced_rows"] > 2 else tame
             column["hour_rows"] += F(1)
         if column["blamed"]:
@@ -75,7 +80,8 @@ def learn_columns(buffer: Buffer, timed: bool) -> None:
             column["changes"] += (F(step > 0) - column["changes"]) / rows
             if step > 0 and (step < column["step"] or column["step"] < 0):
                 column["step"] = step
-        _follow_quantiles(columns, gauges, at, value, rows)
+        if rows < _THINNED_FROM or drawn:
+            _follow_quantiles(columns, gauges, at, value, rows)
 
 
 @helper
@@ -84,18 +90,22 @@ def renew_columns(buffer: Buffer, rows: F) -> None:
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, width, widest = view(buffer, GAUGES_AT, F, 2), len(columns), F(1)
     early = not abs(state["time"] - state["first_time"]) >= _DAYS_BEFORE_HOURS * 86400
+    most_fading = fastest_fading(buffer)
     fit = F(1) / (F(1) + _ROWS_A_COLUMN * F(state["numbers"]) / F(state["sampled"] + 1))
     for at in range(width):
         column = columns[at]
         widest = max(widest, column["margin"])
         if column["blamed"]:
             continue
-        step, plateaus = _SURPRISE_STEP, F(0)
+        step, plateaus, column["reach"] = _SURPRISE_STEP, F(0), LARGEST
         if at < state["numbers"]:
             step, plateaus = abs(column["step"]), _plateau_floor(columns, gauges, at)
-            column["margin"] = _skew_margin(columns, gauges, at)
+            column["margin"], column["reach"] = (
+                _skew_margin(columns, gauges, at),
+                _reach(columns, at),
+            )
         plain = gauges[STEP_VARIANCE, at] > _PLAIN * gauges[VARIANCE, at]
-        fading = rows * (_RECORD_FADING if plain else _SERIES_FADING)
+        fading = rows * min(_RECORD_FADING if plain else _SERIES_FADING, most_fading)
         known = F(column["settlings"] == 0 or gauges[COUNT, at] >= _RELEARNT)
         for signal in range(state["signals"]):
             gauge, rate, margin = signal * width + at, RATES[signal], column["margin"]
@@ -111,11 +121,22 @@ def renew_columns(buffer: Buffer, rows: F) -> None:
             elif (1 << JUMP | 1 << SHIFT) >> signal & 1:  # what goes up must come down
                 gauges[HIGH, gauge] = max(gauges[HIGH, gauge], -gauges[LOW, gauge])
                 gauges[LOW, gauge] = -gauges[HIGH, gauge]
+                margin *= _JUMP_MARGIN if signal == JUMP else F(1)
             floor = step * max(_STEP_NOISE * np.sqrt(rate), plateaus)
-            renew(gauges, gauge, rate, floor, step * rate, margin, fading)
+            renew(
+                gauges, gauge, rate, floor, step * rate * F(at < state["numbers"]), margin, fading
+            )
             gauges[UPWARD, gauge] *= weight
             gauges[DOWNWARD, gauge] *= weight * F(signal != NOISE)
     state["margin"] = widest
+
+
+@inline
+def fastest_fading(buffer: Buffer) -> F:
+    """Return the most that a record may lose in one row, at the pace at which rows have come."""
+    state = view(buffer, STATE_AT, STATE, 1)[0]
+    days = (state["time"] - state["first_time"]) / 86400
+    return F(_DAILY_FADING * days / (state["learnt"] + 1) if days > 0 else 1)
 
 
 @helper
@@ -126,6 +147,7 @@ def forget_column(buffer: Buffer, at: int) -> None:
     column = columns[at]
     column["seeded"], column["changes"], column["margin"], column["hour_rows"] = 0, 0, 1, 0
     column["hour_sum"], column["former"] = 0, gauges[MEAN, at]
+    column["reach"] = LARGEST
     column["settlings"] = min(column["settlings"] + 1, 2)
     for signal in range(state["signals"]):
         forget(gauges, signal * len(columns) + at, ignored_rows(signal))
@@ -150,7 +172,7 @@ def _count_name(names: Floats, code: int) -> None:
 def _follow_quantiles(columns: Records, gauges: Floats, at: int, value: F, rows: F) -> None:
     """Move each quantile by stochastic approximation. With no first rows, a normal law seeds it."""
     column, spread = columns[at], np.sqrt(gauges[VARIANCE, at])
-    quantiles, rate = column["quantiles"], F(1) / min(max(rows, F(128)), F(4096))
+    quantiles, rate = column["quantiles"], F(1) / min(max(rows, F(128)), F(_THINNED_FROM))
     if not column["seeded"]:
         for place in range(5):
             quantiles[place] = gauges[MEAN, at] + F(place - 2) * spread if rows > 0 else value
@@ -160,6 +182,14 @@ def _follow_quantiles(columns: Records, gauges: Floats, at: int, value: F, rows:
         gap = abs(quantiles[min(place + 1, 4)] - quantiles[max(place - 1, 0)])
         move = rate * (_GAINS[place] * gap + F(0.05) * spread)
         quantiles[place] += move * (SHARES[place] - F(value < quantiles[place]))
+
+
+@inline
+def _reach(columns: Records, at: int) -> F:
+    """Return a reach under which a lone spike is not also a shift, however wild the tails are."""
+    column, quantiles = columns[at], columns[at]["quantiles"]
+    tail = max(quantiles[4] - quantiles[2], quantiles[2] - quantiles[0])
+    return F(max(_REACH * tail, F(2) * abs(column["step"])) if column["seeded"] else LARGEST)
 
 
 @inline

@@ -29,7 +29,8 @@ from tamis.miners.detect.state import ALERT, COUNT, LEARN, SCORE, F, Records, Se
 from tamis.miners.detect.watching import ANSWER, is_ready, watch_rows
 from tamis.miners.features.model import Model
 
-_MOST_KEPT, _BYTES_A_KEPT_ROW = 2048, 128
+# Each row is compared with all that are kept, and more than these would cost more than they help.
+_MOST_KEPT, _BYTES_A_KEPT_ROW, _BYTES_A_CELL = 2048, 128, 16
 _TESTS_A_COLUMN = 10
 _LEAST_SEEDS = 16
 NO_EVENTS = np.empty(0, ALERT)
@@ -71,7 +72,7 @@ class Learner(Model[Settings]):
         return state.shapes(self.memory, self.encoding.numbers, slots, capacity)
 
     def most_entries(self) -> int:
-        return min(self.memory // _BYTES_A_KEPT_ROW, _MOST_KEPT)
+        return min(self.memory // max(_BYTES_A_KEPT_ROW, _BYTES_A_CELL * self.width), _MOST_KEPT)
 
     def least_entries(self) -> int:
         return 2 * LANES

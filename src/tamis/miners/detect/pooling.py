@@ -59,7 +59,8 @@ def move(old: Learner, new: Learner) -> None:
     new.arrays["columns"][mine] = old.arrays["columns"][theirs]
     signals = min(old.state["signals"], new.state["signals"])
     by_column(new)[:, :signals, mine] = by_column(old)[:, :signals, theirs]
-    if len(mine) == new.width == old.width:
+    # Distances grow with more columns or fewer kept rows, so they are then learnt afresh.
+    if len(mine) == new.width == old.width and new.capacity >= old.capacity:
         of_rows(new)[...] = of_rows(old)
     hours = min(old.arrays["hours"].shape[1], new.arrays["hours"].shape[1])
     new.arrays["hours"][mine, :hours] = old.arrays["hours"][theirs, :hours]

@@ -9,6 +9,7 @@ import numpy as np
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
 from tamis.miners.detect.gauges import forget, largest_deviation, renew
+from tamis.miners.detect.habits import fastest_fading
 from tamis.miners.detect.neighbours import distances
 from tamis.miners.detect.signals import ignored_rows, is_relation
 from tamis.miners.detect.state import (
@@ -45,7 +46,6 @@ _DEPTH_FLOOR, _FLOOR = F(0.02), F(0.05)
 _ROW_FADING = F(1 / 50_000)
 _LN_10 = F(np.log(10))
 _EVEN_TO = F(12)
-_DEPTH_POWER, _NEAR_POWER = F(3), F(0.5)  # the other three measures have a power of 1
 _ROW_FLOOR, _STEP_FLOOR = F(0.1), F(0.4)
 
 
@@ -66,11 +66,11 @@ def measure_row(buffer: Buffer, mahalanobis: F) -> None:
             depth += min(F(2) * gauges[SIGNAL, at], F(12))
     nearest, near, middle, wide = distances(buffer)
     floor = _FLOOR * np.sqrt(F(width))
-    logs = _NEAR_POWER * np.log(near + floor) + np.log(mahalanobis + floor)
-    logs += np.log((middle + floor) * (wide + floor))
-    logs += _DEPTH_POWER * np.log(np.sqrt(depth) + floor)
-    powers = F(3) + _NEAR_POWER + _DEPTH_POWER
-    gauges[SIGNAL, state["signals"] * width + RARITY] = np.exp(logs / powers)
+    # Of eight parts the depth has three, the wide reach two, and each of the others one.
+    depth = np.sqrt(depth) + floor
+    rest = np.sqrt((near + floor) * (middle + floor)) * np.sqrt((mahalanobis + floor) * depth)
+    rarity = np.sqrt(np.sqrt((wide + floor) * depth) * np.sqrt(rest))
+    gauges[SIGNAL, state["signals"] * width + RARITY] = rarity
     gauges[SIGNAL, state["signals"] * width + NOVELTY] = nearest
 
 
@@ -135,7 +135,8 @@ def learn_rarity(buffer: Buffer, mahalanobis: F) -> bool:
                 rarities[place] = gauges[MEAN, first + RARITY] + F(1.4) * F(place) * spread
             else:
                 below = F(rarity < rarities[place])
-                rarities[place] += rate * _GAINS[place] * spread * (_SHARES[place] - below)
+                gap = max(spread, rarities[place] - rarities[max(place - 1, 0)])
+                rarities[place] += rate * _GAINS[place] * gap * (_SHARES[place] - below)
         if rows >= _CENTRAL_FROM:
             return bool(rarity <= rarities[1])
     return bool(mahalanobis <= state["central"])
@@ -146,9 +147,10 @@ def renew_row(buffer: Buffer, rows: F) -> None:
     """Renew the scales of the row's signals, which only count upwards."""
     state, gauges = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, GAUGES_AT, F, 2)
     first = state["signals"] * len(view(buffer, COLUMNS_AT, COLUMN, 1))
+    fading = min(_ROW_FADING, fastest_fading(buffer))
     floor = max(_ROW_FLOOR, _STEP_FLOOR * state["coarsest"])
     for at in range(first, first + 2):
-        renew(gauges, at, F(1), floor, F(0), state["margin"], rows * _ROW_FADING)
+        renew(gauges, at, F(1), floor, F(0), state["margin"], rows * fading)
         gauges[DOWNWARD, at] = 0
     gauges[UPWARD, first + RARITY] *= _RARITY_WEIGHT
     gauges[UPWARD, first + NOVELTY] *= _NOVELTY_WEIGHT

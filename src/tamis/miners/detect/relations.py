@@ -10,7 +10,6 @@ from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
 from tamis.jit.lanes import LANES, load, multiply_add, splat, store, total
 from tamis.miners.detect.gauges import TINY, doubt, smooth_gaps
-from tamis.miners.detect.signals import reach_of
 from tamis.miners.detect.state import (
     CENTRE,
     COLUMN,
@@ -90,7 +89,7 @@ def relate(buffer: Buffer, in_order: bool) -> F:
             gap = pulls[at] / (precision[at * numbers + at] * weight)
             gauges[SIGNAL, RELATION * width + at] = gap
             if state["signals"] > RELATION_LEVEL and in_order:
-                mean, reach = RELATION_LEVEL * width + at, reach_of(columns, at, numbers)
+                mean, reach = RELATION_LEVEL * width + at, columns[at]["reach"]
                 smooth_gaps(gauges, mean, RELATION * width + at, gap, RATES[RELATION_LEVEL], reach)
     return F(np.sqrt(min(max(square, F(0)), F(1e30))))
 

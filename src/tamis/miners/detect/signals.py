@@ -51,7 +51,6 @@ from tamis.miners.detect.state import (
 )
 
 _BASELINE_RATE = F(1 / 128)
-_REACH = F(1.5)  # times the longer tail of the central 95%: 3 deviations of a normal law
 _MOST_STEP = F(1.5)  # of the reach
 _FENCE = F(10)  # in widths of the central 95%
 _YOUNG_ROWS = F(500)  # with fewer, a column has not yet shown its longest runs
@@ -88,7 +87,7 @@ def read_row(buffer: Buffer, row: Floats, fenced: bool) -> None:
         elif raw >= 0:
             names, total = counts[at - state["numbers"]], counts.shape[1] - 1
             value = F(int(min(raw, total - 1)))
-            gauges[SIGNAL, at] = np.log((names[total] + F(1)) / (names[int(value)] + F(0.5)))
+            gauges[SIGNAL, at] = np.log(np.float64(names[total] + 1) / (names[int(value)] + 0.5))
         vectors[POINT * width + at] = value
 
 
@@ -112,7 +111,7 @@ def follow_columns(buffer: Buffer, place: F) -> F:
         column, value = columns[at], gauges[SIGNAL, at]
         if np.isnan(value):
             continue
-        reach = reach_of(columns, at, state["numbers"])
+        reach = column["reach"]
         tame = tamed(gauges, LEVEL * width + at, value, reach)
         rows = max(gauges[COUNT, at], F(0)) + F(1)
         step, newest = value - gauges[LAST, at] if rows > 1 else F(0), F(1) / rows
@@ -167,19 +166,6 @@ def has_recurred(buffer: Buffer, place: F) -> bool:
         if place >= 0 and gap_from_hours_around(hours, at, place, value) < near:
             return True
     return False
-
-
-@inline
-def reach_of(columns: Records, at: int, numbers: int) -> F:
-    """Return how far from a column's level one value may pull its means.
-
-    So a lone spike is not also a shift, however wild the column's tails are.
-    """
-    column, quantiles = columns[at], columns[at]["quantiles"]
-    if at >= numbers or not column["seeded"]:
-        return LARGEST
-    tail = max(quantiles[4] - quantiles[2], quantiles[2] - quantiles[0])
-    return F(max(_REACH * tail, F(2) * abs(column["step"])))
 
 
 @inline

@@ -94,7 +94,7 @@ STATE = np.dtype(
         ("hour", "<i4"),
         ("signals", "<i4"),
         ("numbers", "<i4"),
-        ("learnt", "<i4"),  # this count and the next stop at a ceiling
+        ("learnt", "<i4"),  # this count and the next do not grow without end
         ("offered", "<i4"),
         ("sampled", "<i4"),
         ("entries", "<i4"),
@@ -116,6 +116,7 @@ COLUMN = np.dtype(
         ("unit", "<f4"),  # 0 until it has had a value
         ("quantiles", "<f4", (5,)),  # those that are 2 and 1 deviations out in a normal law
         ("baseline", "<f4"),
+        ("reach", "<f4"),  # how far from its level one value may pull its means
         ("step", "<f4"),  # the least change seen; negative while that is only a guess
         ("changes", "<f4"),  # the share of rows that differ from the one before
         ("run", "<f4"),

@@ -112,7 +112,7 @@ def watch_row(buffer: Buffer, row: Floats, seconds: float, mode: int) -> F:
     record(buffer, score)
     if learning:
         learn_columns(buffer, bool(place >= 0))
-        state["learnt"] = min(state["learnt"] + 1, 1 << 29)
+        state["learnt"] = state["learnt"] + 1 if state["learnt"] < 1 << 29 else 1 << 28
         state["taught"] |= mode == LEARN and state["learnt"] >= LEAST_TAUGHT
     if state["open"]:
         withhold_signals(buffer)
