@@ -108,7 +108,8 @@ class Block:
     @cached_property
     def is_sound(self) -> bool:
         """Whether every line can be decoded, and none has a NUL byte."""
-        return b"\0" not in self.data and (is_ascii(self.data) or _is_utf8(self.data))
+        is_plain = self.codes.view(np.int8).min(initial=1) > 0  # one pass tells both, for ASCII
+        return bool(is_plain) or (b"\0" not in self.data and _is_utf8(self.data))
 
     def decodable(self) -> tuple["Block", list[Reject]]:
         """Empty and reject the lines that are not sound."""

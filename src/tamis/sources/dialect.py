@@ -69,17 +69,21 @@ class Dialect:
 
 def find_dialect(head: Block, delimiter: str | None, but: str = "") -> Dialect:
     """Ask CleverCSV for the dialect of a file's first lines, with any delimiter `but` one."""
-    from clevercsv import Sniffer
-
     lines = _sniffed_lines(head)
     if delimiter is None and lines and (said := re.fullmatch(r'"?sep=([ -~\t])"?', lines[0])):
         delimiter = said[1]
     if delimiter is None and (hint := _FIELDS.search(head.data)):
         delimiter = hint[1].decode()
     text = "\n".join(lines) + "\n"
-    usual = ",;\t|".replace(but, "")
-    found = Sniffer().sniff(text, delimiters=delimiter or usual) if lines else None
-    delimiter = delimiter or (found and found.delimiter)
+    offered = delimiter or "".join(mark for mark in ",;\t|" if mark in text and mark != but)
+    found = None
+    # Importing CleverCSV takes a fifth of a command's start, so it is asked only given a choice.
+    if len(offered) > 1 or _is_quoting_open(text) or any(offered not in line for line in lines):
+        from clevercsv import Sniffer
+
+        found = Sniffer().sniff(text, delimiters=offered or _ABSENT)
+        offered = found.delimiter if found else ""
+    delimiter = delimiter or offered
     if not delimiter:
         numeric = sum(map(_is_aligned, lines))
         delimiter = _ABSENT if but else " " if 2 * numeric > len(lines) else ","
@@ -94,6 +98,11 @@ def find_dialect(head: Block, delimiter: str | None, but: str = "") -> Dialect:
     mark = re.escape(delimiter)
     padded = delimiter + " " in body and not re.search(rf'{mark}[^\s"{mark}]', body)
     return Dialect(delimiter, quote, escaped, padded)
+
+
+def _is_quoting_open(text: str) -> bool:
+    """Tell whether text could be quoted in another way than the usual one."""
+    return "'" in text or "\\" in text or ("\t" in text and '"' in text)
 
 
 def _is_aligned(line: str) -> bool:

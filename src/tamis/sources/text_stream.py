@@ -27,6 +27,7 @@ from tamis.sources.text import TextParser, lines_before_rows
 LIVE_HEAD_BYTES = 256 << 10
 _HEAD_BYTES = 2 * MAX_LINE_BYTES
 _MOST_HEAD_BYTES = 10 * MAX_LINE_BYTES  # three lines, which UTF-8 can make three times as long
+_USUAL_HEAD_BYTES = 1 << 17
 _PATIENCE_SECONDS = 2
 _KEY_AND_KIND = re.compile(rb'"([^"\n]*)"\s*:\s*(?:(["\[{n])|([tf]))?')
 _Nanos = Annotated[int, msgspec.Meta(gt=-(2**63), lt=2**63 - 1)]
@@ -105,7 +106,7 @@ class TextStream:
             self._extend_head(lines, last, bool(idle))
         if self._deciding or not (self.parsers or last or self.messages):
             self._held += lines
-            self._held_lines += lines.count(b"\n")
+            self._held_lines += len(Block(lines))
             if self._deciding:
                 self._look_ahead(enough=last or self.live or idle >= _PATIENCE_SECONDS)
             if self._deciding or not self.parsers:
@@ -199,7 +200,8 @@ class TextStream:
 
     def _head_of(self, data: bytes) -> tuple[Block, bool]:
         """Return a stream's head, and whether it is complete."""
-        block, most = Block(data), self._head_lines(data)
+        most, start = self._head_lines(data), data[: data.rfind(b"\n", 0, _USUAL_HEAD_BYTES) + 1]
+        block = Block(start if len(Block(start)) > most else data)
         room = LIVE_HEAD_BYTES if self.live else _HEAD_BYTES
         fitting = max(int(block.edges.searchsorted(room, "right")) - 1, len(self._head), 3)
         head = block.part(0, min(fitting, most))
