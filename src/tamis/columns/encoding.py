@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tamis.columns import raw
-from tamis.columns.buffers import array_of, frozen, values_of, whole
+from tamis.columns.buffers import frozen, values_of, whole
 from tamis.columns.categories import OBJECT_BYTES_A_SLOT, TEXT_BYTES_A_SLOT, Categories
 from tamis.columns.numbers import to_numbers
 from tamis.columns.roles import FEATURES, NUMERIC, Role
@@ -357,7 +357,7 @@ class Encoding:
         features, numeric = np.empty((stop - start, self.width)), places[: self._numeric]
         if numeric:
             if (numbers := rows.numbers(numeric, start, stop)) is None:
-                columns = [array_of(_numbers_of(_column(rows, at, start, stop))) for at in numeric]
+                columns = [pa.array(_numbers_of(_column(rows, at, start, stop))) for at in numeric]
                 numbers = matrix_of(pa.Table.from_arrays(columns, position_names(len(columns))))
             if self._plain:
                 features[:, : self.numbers] = numbers
@@ -431,7 +431,7 @@ def _column(rows: Rows, place: int | None, start: int, stop: int) -> pa.Array:
     if place is None:
         return pa.nulls(stop - start)
     if rows.matrix is not None:
-        return array_of(rows.matrix[start:stop, place].astype(np.float64))
+        return pa.array(rows.matrix[start:stop, place].astype(np.float64))
     return whole(rows.table.column(place).slice(start, stop - start))
 
 

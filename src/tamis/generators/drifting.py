@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import array_of, text_array
+from tamis.columns.buffers import text_array
 from tamis.columns.tables import position_names
 from tamis.core.errors import InputError, unknown_name
 from tamis.generators.numbered import Dice, Numbered, Numbers, bounded
@@ -78,4 +78,4 @@ def _width(features: int) -> int:
 
 def _columns(points: NDArray[np.float64]) -> dict[str, pa.Array]:
     columns = np.ascontiguousarray(points.round(3).T)
-    return dict(zip(position_names(len(columns)), map(array_of, columns), strict=True))
+    return dict(zip(position_names(len(columns)), map(pa.array, columns), strict=True))

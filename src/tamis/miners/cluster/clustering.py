@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import array_of
 from tamis.columns.encoding import Encoding
 from tamis.columns.neighbours import from_blocks, to_blocks
 from tamis.columns.rows import Rows
@@ -128,7 +127,7 @@ class Clustering:
         """Return `cluster`, `outlier_score` and `outlier` for each row."""
         ids, scores = self._measure(Rows(rows), scored=True)
         columns = {"cluster": ids, "outlier_score": scores, "outlier": scores > OUTLIER_SCORE}
-        return pa.RecordBatch.from_arrays(list(map(array_of, columns.values())), list(columns))
+        return pa.RecordBatch.from_arrays(list(map(pa.array, columns.values())), list(columns))
 
     def _measure(self, rows: Rows, scored: bool) -> tuple[Labels, NDArray[np.float64]]:
         self.require_clusters()

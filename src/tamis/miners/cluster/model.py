@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tamis.columns import scaler as scaling
 from tamis.columns.encoding import Encoding, NewColumns
 from tamis.columns.rows import Rows
-from tamis.columns.tables import find_column, unique_name
+from tamis.columns.tables import find_column, in_parts, unique_name
 from tamis.columns.times import NO_TIME, nanos_of, to_nanos
 from tamis.core.dealt import Arguments, Dealt
 from tamis.core.errors import BudgetError, InputError
@@ -232,8 +232,8 @@ class Clusterer(FeatureMiner[Learner]):
 
     @atomic
     def _feed_batch(self, X: Any, time: Any) -> None:
-        rows = Rows(X)
-        self._feed(rows, self._seconds(rows, time))
+        for rows in map(Rows, in_parts(X, time)):
+            self._feed(rows, self._seconds(rows, time))
 
     @atomic
     def _feed_one(self, row: Any, time: Any) -> None:

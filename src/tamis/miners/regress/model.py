@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tamis.columns.buffers import frozen
 from tamis.columns.encoding import NewColumns
 from tamis.columns.rows import Rows
+from tamis.columns.tables import in_parts
 from tamis.core.budget import fields_of, parse_budget, require
 from tamis.core.dealt import Arguments, Dealt
 from tamis.core.errors import InputError
@@ -248,7 +249,8 @@ class Regressor(Supervised[Learner]):
 
     @atomic
     def _take_batch(self, X: Any, y: Any) -> None:
-        self._take(*self._with_targets(X, y), answer=False)
+        for part in in_parts(X, y):
+            self._take(*self._with_targets(part, y), answer=False)
 
     @atomic
     def _take_one(self, row: Any, target: Any) -> None:
