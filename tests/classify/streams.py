@@ -33,3 +33,13 @@ def trained(X, y, memory="64KiB", **options):
 
 def accuracy(classifier, X, y):
     return np.mean(classifier.predict(X) == y)
+
+
+def faults(rows, rate, signal, seed=0):
+    """Return rows, faults at this rate that the first feature foretells, and their chances."""
+    random = np.random.default_rng(seed)
+    y = (random.random(rows) < rate).astype(int)
+    X = random.normal(size=(rows, 4))
+    X[:, 0] += signal * y
+    odds = rate / (1 - rate) * np.exp(signal * X[:, 0] - signal**2 / 2)
+    return X, y, odds / (1 + odds)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tamis.columns.neighbours import nearest_in_lanes
@@ -10,7 +10,7 @@ from tamis.columns.scaler import FACTOR, OFFSET
 from tamis.jit import lean
 from tamis.jit.lanes import store
 from tamis.miners.classify import state as s
-from tamis.miners.classify.prototypes import integrate
+from tamis.miners.classify.rehearsal import compact
 from tamis.miners.classify.resizing import prototypes_of, recent_rows, set_prototypes
 from tests.classify.streams import blobs, trained
 
@@ -33,9 +33,33 @@ def by_class(labels, values, classes, combine=np.sum):
     return np.array([combine(values[labels == label], initial=0) for label in range(classes)])
 
 
+def softmax(logits):
+    odds = np.exp(logits - logits.max())
+    return odds / odds.sum()
+
+
+def naive_inputs(model, row):
+    """Return the features, a constant, and for each rule its centred value."""
+    point, inputs = np.nan_to_num(scaled(model, row)), np.zeros(model.weights.shape[2])
+    inputs[: len(row) + 1], regions = np.append(point.clip(-4, 4), 1), [True]
+    for rule, (region, feature, low, high, share) in enumerate(
+        model.rules.T[: model.state[0]["rules"]]
+    ):
+        reached, inside = regions[int(region)], low <= point[int(feature)] < high
+        regions += [reached and inside, reached and not inside]
+        inputs[model.relevance.shape[1] + rule] = reached * (inside - share)
+    return inputs
+
+
+def regression_votes(weights, inputs, log_mass):
+    logits = weights[0, : len(log_mass)] @ inputs + log_mass
+    return (np.maximum(logits - logits.max(), -12) - log_mass + log_mass[logits.argmax()]) / 4
+
+
 def naive_votes(model, row):
-    state, width = model.state[0], len(row)
-    classes, votes = int(state["classes"]), {}
+    state = model.state[0]
+    classes = int(state["classes"])
+    votes, log_mass = np.zeros((16, classes)), np.log(model.classes["mass"][:classes])
     points, entries = prototypes_of(model)
     distances = squared_distances(model, points, row)
     won = lane_winners(distances, np.arange(len(points)))
@@ -44,14 +68,15 @@ def naive_votes(model, row):
     broad = np.sqrt((near.min() + margin) / (near + margin)) * entries["weight"][won]
     votes[s.SHARP] = by_class(labels, sharp / sharp.sum(), classes)
     votes[s.BROAD] = by_class(labels, broad / broad.sum(), classes)
+    votes[s.LIFT] = votes[s.SHARP] * model.classes["lift"][:classes]
+    votes[s.RATE] = (log_mass - log_mass.max()) / 4
 
-    inputs = np.append(np.nan_to_num(scaled(model, row)).clip(-4, 4), 1)
-    hidden = np.maximum(inputs @ model.network[: width + 1], 0)
-    for expert, logits in (
-        (s.LINEAR, model.linear[:classes, : width + 1] @ inputs),
-        (s.NETWORK, model.network[width + 1 :][:classes] @ hidden),
-    ):
-        votes[expert] = np.maximum(logits - logits.max(), -4.6) / 2
+    inputs = naive_inputs(model, row)
+    votes[s.RULES] = regression_votes(model.weights, inputs, log_mass)
+    if len(model.trend):
+        changes = inputs[: model.levels.shape[1]] - model.levels[s.SEEN]
+        changes[: len(row)][np.isnan(row)] = 0
+        votes[s.TREND] = regression_votes(model.trend, changes, log_mass)
 
     points, entries = recent_rows(model)
     slots = (np.arange(len(points)) + state["newest"] + 1) % len(points)
@@ -65,46 +90,60 @@ def naive_votes(model, row):
     votes[s.NEWEST] = by_class(entries["label"][-16:], closeness, classes, np.max)
 
     last = model.classes[state["last"]]
-    votes[s.LAST] = np.eye(classes)[state["last"]]
-    votes[s.SUCCESSOR] = np.eye(classes)[last["successor"]] * last["successor_trust"]
-    votes[s.RESIDUAL] = model.classes["residual"][:classes]
-    return np.array([votes[expert] for expert in range(s.EXPERTS)])
+    votes[s.LAST, state["last"]] = 1
+    votes[s.SUCCESSOR, last["successor"]] = last["successor_trust"]
+    return votes
 
 
-def naive_shares(weights, votes):
-    costs = np.max(weights @ votes) - weights @ votes
-    odds = (1 - np.minimum(costs, 16) / 64) ** 64
-    return odds / odds.sum()
+def unsure(classifier):
+    """Return a model's arrays, once it asks every voter about every row."""
+    model = classifier._model.named
+    model.state["unanimous_error"], model.state["repeats"] = 1, 0
+    return model
 
 
 @given(st.integers(2, 20), st.integers(1, 35), st.integers(0, 1000), st.booleans())
-def test_probabilities_are_the_mixed_votes(classes, features, seed, gap):
+def test_probabilities_are_the_mixed_votes_and_the_base_rates(classes, features, seed, gap):
     X, y = blobs(401 + seed, classes, features, seed, spread=3.0 * features**0.5)
+    y = np.where(np.abs(X[:, 0]) < features**0.5, 0, y)  # something for the rules
     classifier, row = trained(X[:-1], y[:-1], "128KiB"), X[-1]
     if gap and features > 1:
         row[0] = np.nan
-    model = classifier._model.named
-    model.state["unanimous_error"], model.state["repeats"] = 1, 0
+    model = unsure(classifier)
+    rates = model.classes["mass"][: len(classifier.classes)] / (len(y) - 1)
     for in_stream, mixer in ((False, s.TIMELESS), (True, s.FIRST_DELAY)):
         shares = list(classifier.predict_proba_one(row, next_in_stream=in_stream).values())
-        expected = naive_shares(model.mixers["weights"][mixer], naive_votes(model, row))
-        assert shares == pytest.approx(expected, abs=0.01)
+        weights = model.mixers[mixer, 0]
+        mixed = softmax(weights @ naive_votes(model, row))
+        assert shares == pytest.approx(rates + weights[s.TRUST] * (mixed - rates), abs=0.002)
 
 
 @given(st.integers(0, 1000))
-def test_a_mixer_steps_down_the_log_loss(seed):
-    X, y = blobs(601, seed=seed, spread=4.0)
+def test_the_mixer_and_the_weights_step_down_the_log_loss(seed):
+    X, y = blobs(601, seed=seed, spread=8.0)
     classifier = trained(X[:-1], y[:-1])
-    model = classifier._model.named
-    model.state["unanimous_error"] = 1
-    before, votes = model.mixers[s.FIRST_DELAY].copy(), naive_votes(model, X[-1])
-    label = classifier.classes.index(y[-1])
-    shares = naive_shares(before["weights"], votes)
-    energy = 0.999 * before["energy"] + (1 - shares[label]) ** 2
-    step = 0.5 / np.sqrt(energy + 1) * (votes[:, label] - votes @ shares)
+    model, label = unsure(classifier), classifier.classes.index(y[-1])
+    (weights, energy), votes = model.mixers[s.FIRST_DELAY].copy(), naive_votes(model, X[-1])
+    shares = softmax(weights @ votes)
+    slopes = votes[:, label] - votes @ shares
+    energy = energy * (1 - 0.012 * (1 - shares[label]) ** 2) + slopes**2
+
+    mass, inputs = model.classes["mass"][:3].copy(), naive_inputs(model, X[-1])
+    linear, curvature = model.weights[:, label].copy()
+    share = softmax(model.weights[0, :3] @ inputs + np.log(mass))[label]
+    curvature += (1 - share) / 2 * inputs**2 * (1 - 0.002 * curvature)
+    rate = (0.25 + 6 / 4) * (1 + 3 / (1 + 200 * mass[label] / mass.sum()))
+    linear += (
+        np.where(np.arange(len(inputs)) < 4, rate, 2.2) * (1 - share) * inputs / (curvature + 4)
+    )
+
+    assume(max(share, shares[label]) < 0.97)
     classifier.update_one(X[-1], y[-1])
-    after = model.mixers["weights"][s.FIRST_DELAY]
-    assert after == pytest.approx(before["weights"] + step, abs=1e-3)
+    stepped = weights + 0.5 * slopes / np.sqrt(energy + 0.3)
+    assert model.mixers[s.FIRST_DELAY, 0, : s.VOTERS] == pytest.approx(
+        stepped[: s.VOTERS], abs=1e-3
+    )
+    assert model.weights[0, label, :5] == pytest.approx(linear[:5], abs=1e-3)
 
 
 @given(st.integers(0, 1000), st.floats(0.01, 2.0))
@@ -140,7 +179,7 @@ def test_integration_frees_an_eighth_by_merit_but_spares_a_rare_class():
     entries["label"][:5], entries["weight"] = 1, np.arange(room - 1)
     entries["merit"][5:] = np.where(np.arange(room - 6) % 4, 2000, 100)
     set_prototypes(model, np.repeat(entries["weight"][:, None], 4, axis=1), entries)
-    integrate(model.state, model.points, model.entries, model.classes)
+    compact(model.buffer)
     points, kept = prototypes_of(model)
     assert len(kept) == room - room // 8
     assert (points[:, 0] == kept["weight"]).all()

@@ -83,7 +83,10 @@ def test_an_idle_stretch_past_two_to_the_32_is_still_a_long_delay():
     classifier = trained(X[:1000], y[:1000])
     classifier._pending.idle = 2**32 - 500
     classifier = tamis.from_bytes(classifier.to_bytes())
-    assert classifier.observe(X[1000:]).tolist() == classifier.predict(X[1000:]).tolist()
+    twin = classifier.copy()
+    twin._pending.idle = 10**6
+    assert classifier.observe(X[1000:]).tolist() == twin.observe(X[1000:]).tolist()
+    assert np.mean(twin.observe(X[1000:]) == twin.predict(X[1000:])) > 0.98
 
 
 def test_merged_counts_pass_two_to_the_32():

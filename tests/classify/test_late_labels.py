@@ -56,8 +56,14 @@ def test_stale_labels_are_not_leant_on():
 def test_when_labels_stop_it_falls_back_on_the_features():
     X, y = runs(9000, length=200, signal=2.5)
     classifier = trained(X[:6000], y[:6000])
-    expected = classifier.predict(X[6001:])
-    assert (classifier.observe(X[6000:])[1:] == expected).all()
+    rates = np.array([np.mean(y[:6000] == label) for label in classifier.classes])
+    timeless = classifier.predict_proba(X[6001:]) - rates
+    in_stream = classifier.observe(X[6000:], proba=True)[1:] - rates
+    telling = np.abs(timeless[:, 0]) > 0.1
+    trust = in_stream[telling, 0] / timeless[telling, 0]
+    assert trust[0] == pytest.approx(1, abs=0.01)
+    assert (np.diff(trust) < 1e-4).all()
+    assert trust[-1] > 0.5
     assert classifier.waiting == 0
 
 

@@ -161,7 +161,7 @@ def test_a_merged_model_is_near_one_that_saw_all(split):
         merged.merge(trained(X[np.sort(shard)], y[np.sort(shard)]))
     unseen = blobs(4000, classes=8, features=6, seed=1, spread=0.9)
     assert merged.rows == 8000
-    assert accuracy(merged, *unseen) > accuracy(trained(X, y), *unseen) - 0.015
+    assert accuracy(merged, *unseen) > accuracy(trained(X, y), *unseen) - 0.01
 
 
 def test_merges_other_column_orders_categories_and_classes():

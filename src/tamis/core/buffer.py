@@ -10,12 +10,13 @@ address, so a copy of its bytes is a whole copy of the arrays.
 """
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.extending import lower_builtin, type_callable
 from numpy.typing import NDArray
 
@@ -51,6 +52,11 @@ def directory_entry(offset: int, shape: tuple[int, ...]) -> list[int]:
     return [offset, *shape, 0, 0, 0][:_ENTRY]
 
 
+def buffer_bytes(shapes: Shapes) -> int:
+    """Return the bytes that `allocate` takes."""
+    return _layout(tuple(shapes.values()))[2] + _CACHE_LINE
+
+
 def address_of(buffer: Buffer) -> int:
     """Return where a buffer starts in memory."""
     return int(buffer.__array_interface__["data"][0])
@@ -60,6 +66,30 @@ def view(buffer: Buffer, place: int, dtype: Any, ndim: int) -> NDArray[Any]:
     """Return the array at this place among the shapes. In a kernel, `ndim` must be a constant."""
     offset, *lengths = np.ndarray(_ENTRY, np.uint32, buffer, 4 * _ENTRY * place).tolist()
     return np.ndarray(lengths[:ndim], dtype, buffer, offset)
+
+
+def accessor(place: int, dtype: np.dtype[Any], ndim: int) -> Callable[[Buffer], Any]:
+    """Return a function of a buffer that gives one of its arrays, in kernels too.
+
+    With an `ndim` of 0, it gives the array's first record. A kernel that calls it is compiled
+    for size: work on one row has short loops, which only lose by being unrolled.
+    """
+
+    def read(buffer: Buffer) -> Any:
+        array = view(buffer, place, dtype, max(ndim, 1))
+        return array if ndim else array[0]
+
+    kind = types.Array(from_dtype(dtype), max(ndim, 1), "C")
+    type_callable(read)(lambda _context: lambda buffer: kind if ndim else kind.dtype)
+
+    @lower_builtin(read, types.Array)  # type: ignore[untyped-decorator]
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.function.attributes.add("optsize")
+        at = context.get_constant(types.intp, place)
+        array = _lower_view(context, builder, kind(signature.args[0], types.intp), [values[0], at])
+        return array if ndim else context.make_array(kind)(context, builder, array).data
+
+    return read
 
 
 @lru_cache(64)

@@ -3,14 +3,17 @@
 Kernels import what they call as `from tamis.… import …`, which is how the cache follows edits.
 """
 
+import inspect
 import pickle
 from collections.abc import Callable
+from functools import cache as once
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numba
+from numba import types
 from numba.core import event
-from numba.extending import overload
+from numba.extending import lower_builtin, type_callable
 
 from tamis.jit import cache
 
@@ -66,8 +69,25 @@ def pinned(compiled: _F) -> _F:
 
 def _offer(name: Callable[..., Any], function: Callable[..., Any], **options: bool) -> None:
     """Let kernels call `name`. It is compiled for types, where `njit` would for each constant."""
-    jit_options = {"error_model": "numpy", "no_cfunc_wrapper": True, **options}
-    overload(name, jit_options, strict=False)(lambda *_, **__: function)
+
+    @once
+    def callee() -> Any:
+        only_kernels = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+        return numba.njit(error_model="numpy", **only_kernels, **options)(function)
+
+    def typer_for(context: Any) -> Any:
+        def typer(*given: Any, **named: Any) -> Any:
+            plain = tuple(map(types.unliteral, (*given, *named.values())))
+            return context.resolve_function_type(numba.typeof(callee()), plain, {})
+
+        typer.pysig = inspect.signature(function)  # type: ignore[attr-defined]
+        return typer
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_function(numba.typeof(callee()), signature)(builder, values)
+
+    type_callable(name)(typer_for)
+    lower_builtin(name, types.VarArg(types.Any))(lower)
 
 
 def _callable(function: _F, **options: bool) -> _F:

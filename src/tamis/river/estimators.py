@@ -7,6 +7,7 @@ from typing import Any
 from river import base
 
 from tamis.miners.classify import model as classify
+from tamis.miners.classify.settings import ClassWeights
 from tamis.miners.cluster import model as cluster
 from tamis.miners.cluster.clustering import Clustering
 from tamis.miners.features.miner import FeatureMiner
@@ -37,23 +38,31 @@ class Classifier(base.Classifier):
         memory: int | str = "64KiB",
         *,
         in_order: bool = True,
+        threshold: float | None = None,
+        class_weights: ClassWeights = None,
         published: bool = False,
         columns: Sequence[str] | None = None,
         roles: Mapping[str, str] | None = None,
     ) -> None:
         self.memory, self.in_order, self.published = memory, in_order, published
+        self.threshold, self.class_weights = threshold, class_weights
         self.columns, self.roles = columns, roles
         self.model: classify.Classifier = classify.Classifier(
-            memory, published=published, columns=columns, roles=roles
+            memory,
+            threshold=threshold,
+            class_weights=class_weights,
+            published=published,
+            columns=columns,
+            roles=roles,
         )
 
     @property
     def _multiclass(self) -> bool:
         return True
 
-    def learn_one(self, x: Row, y: Any) -> None:
+    def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
         """Learn one row."""
-        self.model.update_one(_to_learn(self.model, x), y)
+        self.model.update_one(_to_learn(self.model, x), y, None if w == 1 else w)
 
     def predict_one(self, x: Row, **_: Any) -> Any:
         """Return the likeliest class, or None before any learning."""

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tamis.core.errors import InputError
 from tamis.miners.classify import model as classify
+from tamis.miners.classify.settings import ClassWeights
 from tamis.sklearn.inputs import checked_rows, roles_for
 
 _JUDGED_LABELS = 2048
@@ -31,18 +32,21 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self,
         memory: int | str = "64KiB",
         *,
+        threshold: float | None = None,
+        class_weight: ClassWeights = None,
         published: bool = False,
         roles: Mapping[str, str] | None = None,
     ) -> None:
         self.memory, self.published, self.roles = memory, published, roles
+        self.threshold, self.class_weight = threshold, class_weight
 
     def fit(self, X: Any, y: Any) -> Self:
         """Start afresh, and learn the rows."""
-        return self._learn(X, y, None, afresh=True)
+        return self._learn(X, y, None, True, None)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn further rows. New classes may come at any time; `classes` only lists them early."""
-        return self._learn(X, y, classes, afresh=not hasattr(self, "model_"))
+        return self._learn(X, y, classes, not hasattr(self, "model_"), sample_weight)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return each row's class. The rows may be in any order."""
@@ -66,7 +70,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
-    def _learn(self, X: Any, y: Any, classes: Any, afresh: bool) -> Self:
+    def _learn(self, X: Any, y: Any, classes: Any, afresh: bool, weights: Any) -> Self:
         if y is None:
             raise InputError("Classifier requires y to be passed, but the target y is None")
         rows = checked_rows(self, X, reset=afresh)
@@ -76,7 +80,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             # Sorting every label would take longer than learning it.
             check_classification_targets(labels[:: len(labels) // _JUDGED_LABELS + 1])
         model = self._new(rows) if afresh else self.model_
-        model.update(rows, labels)
+        model.update(rows, labels, weights=weights)
         known = [] if afresh else [self.classes_]
         known += [] if classes is None else [np.asarray(classes)]
         known += [np.array(model.classes, None if labels.dtype.kind == "U" else labels.dtype)]
@@ -86,4 +90,10 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _new(self, rows: Any) -> classify.Classifier:
         roles = roles_for(rows, self.roles)
-        return classify.Classifier(self.memory, published=self.published, roles=roles)
+        return classify.Classifier(
+            self.memory,
+            threshold=self.threshold,
+            class_weights=self.class_weight,
+            published=self.published,
+            roles=roles,
+        )

@@ -18,8 +18,9 @@ Label = str | int | float | bool
 MOST_CLASSES = 4096
 _OBJECT_BYTES = 48
 _FEW = 32  # labels that Python codes sooner than Arrow does
+_CODES = np.arange(MOST_CLASSES, dtype=np.int16)
 _PLAIN = ({int}, {str})
-_ADVICE = "is the label a measurement or an id?"
+_ADVICE = "is the label a measurement or an id? For a measurement, use `tamis regress`"
 
 
 def to_label(value: Any) -> Label | None:
@@ -51,11 +52,12 @@ class Labels:
     Labels that read the same, such as 7 and "7", are one class.
     """
 
-    __slots__ = ("_bytes", "values")
+    __slots__ = ("_bytes", "_met", "values")
 
     def __init__(self, values: Iterable[Label] = ()) -> None:
         self.values = tuple(values)
         self._bytes = sum(map(_size, self.values))
+        self._met: dict[tuple[type, Any], Codes] = {}
 
     def __len__(self) -> int:
         return len(self.values)
@@ -80,6 +82,17 @@ class Labels:
         """Return a value's code, or `NO_CLASS` if it is missing or new."""
         label = value if type(value) in (int, str, bool) else to_label(value)
         return NO_CLASS if label is None else _look_up(self).codes.get(str(label), NO_CLASS)
+
+    def code_of(self, value: Any) -> Codes:
+        """Return a value's code as the labels of one row. Raise `KeyError` if it has none."""
+        try:
+            return self._met[type(value), value]
+        except (KeyError, TypeError):
+            if (code := self.known_code(value)) == NO_CLASS:
+                raise KeyError(value) from None
+        if len(self._met) < _FEW:
+            self._met[type(value), value] = _CODES[code : code + 1]
+        return _CODES[code : code + 1]
 
     def code(self, values: Iterable[Any]) -> tuple[Codes, list[Label]]:
         """Return the code of each value, and the labels that are new, whose codes follow on."""

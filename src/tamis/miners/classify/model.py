@@ -20,34 +20,35 @@ from tamis.core.snapshot import Arrays
 from tamis.core.units import parse_count
 from tamis.jit import pinned
 from tamis.miners import pending_labels
-from tamis.miners.classify import prototypes, results
-from tamis.miners.classify.ballots import blank_ballots, check_ballots, from_extras, to_extra
-from tamis.miners.classify.labels import MOST_CLASSES, Label, Labels, to_label
-from tamis.miners.classify.learner import DEFAULT_WAITING, Forecast, Learner, Settings
-from tamis.miners.classify.mixing import ANY_ORDER
-from tamis.miners.classify.prequential import learn_rows, predict_rows
-from tamis.miners.classify.resizing import follow_scale
-from tamis.miners.classify.scratch import scratch_for
-from tamis.miners.classify.state import (
-    BALLOT,
+from tamis.miners.classify import rehearsal, results, upgrade
+from tamis.miners.classify.ballots import (
     NO_BALLOTS,
-    NO_CLASS,
-    NO_SHARES,
-    Codes,
-    Floats,
-    Records,
+    blank_ballots,
+    check_ballots,
+    from_extras,
+    to_extra,
 )
+from tamis.miners.classify.labels import Label, Labels, to_label
+from tamis.miners.classify.learner import NO_ANSWERS, NO_WEIGHTS, Learner, Lessons, blank_answers
+from tamis.miners.classify.mixing import ANY_ORDER, LONG_DELAY
+from tamis.miners.classify.prequential import ASKING, GUESS, SHARES, run_rows
+from tamis.miners.classify.settings import (
+    DEFAULT_WAITING,
+    LIGHTEST,
+    ClassWeights,
+    Settings,
+    row_weights,
+)
+from tamis.miners.classify.state import BALLOT, NO_CLASS, Codes, Floats, Records
 from tamis.miners.features.columns import Extra
 from tamis.miners.features.first_rows import FIRST_ROWS, FirstRows
-from tamis.miners.features.miner import FeatureMiner
-from tamis.miners.pending_labels import Delayed, Pending, PendingLabels, id_texts, plain_values
+from tamis.miners.features.supervised import Supervised
+from tamis.miners.pending_labels import Delayed, Pending, plain_values
 
 MOST_DELAY = 1_000_000
 _STEP = 16_384  # rows at a time, which bounds the ballots in hand
-_SCRATCH_SHARES = 2**18
-_predict_one, _learn_one = pinned(predict_rows), pinned(learn_rows)
-_CODES = np.arange(MOST_CLASSES, dtype=np.int16)
-_UNREAD = np.empty(1, np.int16)
+_run_one = pinned(run_rows)
+_NO_LABEL = np.full(1, NO_CLASS, np.int16)
 
 
 class _Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -55,18 +56,20 @@ class _Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     labels: list[Label] = []
     idle: int = 0
     late: pending_labels.Stored = msgspec.field(default_factory=pending_labels.Stored)
+    format: int = 1
 
 
-class Classifier(FeatureMiner[Learner]):
+class Classifier(Supervised[Learner]):
     """Classifies a drifting stream inside a memory budget, with nothing to tune.
 
     It is LWClass (Gaber, Krishnaswamy and Zaslavsky): weighted prototypes under a threshold that
     follows the free memory. When they fill it, the eighth that has mattered least goes. By
-    default their vote is mixed with those of the latest rows and labels and of two small
-    networks; `published=True` is the paper's rule alone.
+    default their vote is mixed with those of boosted rules and of the latest rows and labels,
+    into calibrated probabilities; `published=True` is the paper's rule alone.
 
-    `columns` and `roles` override which columns are features. `target` names the label's column
-    for tables that carry it. Rows that wait for a label have the separate budget `waiting`.
+    `threshold` and `class_weights` are those of `decide_by`. `columns` and `roles` override which
+    columns are features. `target` names the label's column for tables that carry it. Rows that
+    wait for a label have the separate budget `waiting`.
 
     >>> classifier = Classifier(memory="16KiB")
     >>> classifier.update([[1, 20], [2, 25], [8, 70], [9, 75]], ["cold", "cold", "hot", "hot"])
@@ -80,13 +83,15 @@ class Classifier(FeatureMiner[Learner]):
 
     kind = "classify"
     _model_type = Learner
-    _pending: PendingLabels
+    _record = BALLOT
     _first_labels: Labels
 
     def __init__(
         self,
         memory: int | str = "64KiB",
         *,
+        threshold: float | None = None,
+        class_weights: ClassWeights = None,
         published: bool = False,
         waiting: int | str = DEFAULT_WAITING,
         target: str | None = None,
@@ -95,7 +100,7 @@ class Classifier(FeatureMiner[Learner]):
     ) -> None:
         name = None if target is None else str(target)
         settings = Settings(bool(published), parse_budget(waiting), name)
-        super().__init__(memory, settings, columns, roles)
+        super().__init__(memory, settings.deciding(threshold, class_weights), columns, roles)
 
     @property
     def settings(self) -> Settings:
@@ -105,91 +110,112 @@ class Classifier(FeatureMiner[Learner]):
 
     @property
     def classes(self) -> list[Label]:
-        """The labels in order of first appearance, which is that of `predict_proba`'s columns."""
+        """The labels in order of first appearance, which is that of the probabilities' columns."""
         return list(self._labels.values)
 
-    @property
-    def waiting(self) -> int:
-        """How many rows wait for their labels."""
-        return len(self._pending.rows)
+    @atomic
+    def decide_by(
+        self, *, threshold: float | None = None, class_weights: ClassWeights = None
+    ) -> None:
+        """Say how probabilities become predictions from now on. With neither, the likeliest wins.
 
-    @property
-    def waiting_nbytes(self) -> int:
-        """The bytes that waiting rows hold. They add at most this to a snapshot."""
-        return self._pending.nbytes
-
-    @property
-    def expired(self) -> int:
-        """How many waiting rows were dropped for lack of room, or for a row with their id."""
-        return self._pending.expired
+        With `threshold`, any class but the commonest is predicted once its probability reaches
+        it. `class_weights` gives what it costs to miss a row of each class, such as
+        `{"fault": 50}`; "balanced" makes all classes count alike. Probabilities do not change.
+        """
+        settings, model = self.settings.deciding(threshold, class_weights), self._model
+        if model is None and self._first.count:
+            model = self._settled()  # the first rows' scores are of the earlier decisions
+        self._first = FirstRows(Learner, settings, self.memory, self._first.columns)
+        if model is not None:
+            model.settings = settings
+            model.set_decision()
+            self._go_on(model if model.nbytes <= model.memory else model.resized(model.memory))
 
     @atomic
-    def update(self, X: Any, y: Any = None) -> None:
-        """Learn the stream's next rows. A row whose label is None or NaN is not learnt."""
-        self._take(*self._labelled(X, y), answer=False)
+    def update(self, X: Any, y: Any = None, *, weights: Any = None) -> None:
+        """Learn the stream's next rows. A row whose label is None or NaN is not learnt.
 
-    def update_one(self, row: Any, label: Any) -> None:
+        A row of weight 2 counts as two, in the probabilities too, and one of 0 is not learnt.
+        """
+        self._take(*self._labelled(X, y, weights))
+
+    def update_one(self, row: Any, label: Any, weight: float | None = None) -> None:
         """Learn one row: a dict, or a flat sequence."""
         with self._lock:
             model, pending = self._model, self._pending
-            if model is None or (code := model.labels.known_code(label)) == NO_CLASS:
-                self._take_one(row, label)
-                return
-            try:
-                arrays, features = model.bound, model.encoding.one(row, True)
-            except NewColumns:
-                self._take_one(row, label)
-                return
-            codes, scratch = _CODES[code : code + 1], scratch_for(arrays)
-            due = _learn_one(arrays, scratch, features, codes, NO_BALLOTS, _UNREAD, pending.idle)[2]
-            pending.idle = 0
-            pending.clock += 1
-            if due:
-                self._follow_scale()
+            if model is not None and weight is None and model.stored_shapes is None:
+                try:
+                    code, features = model.labels.code_of(label), model.encoding.one(row, True)
+                except (KeyError, NewColumns):
+                    pass
+                else:
+                    _run_one(
+                        model.buffer,
+                        features,
+                        code,
+                        NO_WEIGHTS,
+                        NO_BALLOTS,
+                        NO_ANSWERS,
+                        pending.idle,
+                        0,
+                    )
+                    pending.idle = 0
+                    pending.clock += 1
+                    return
+            self._take_one(row, label, weight)
 
     @atomic
-    def test_then_train(self, X: Any, y: Any = None, *, delay: int = 0) -> NDArray[Any]:
+    def test_then_train(
+        self, X: Any, y: Any = None, *, delay: int = 0, proba: bool = False, weights: Any = None
+    ) -> NDArray[Any]:
         """Like `update`, and return each row's prediction, made before its label was learnt.
 
-        Rows before the first label get None, or -1 where labels are integers. With `delay`, each
-        label is held back until that many more rows are predicted; `flush` learns the last ones.
+        Rows before the first label get None, or -1 where labels are integers. With `proba`, return
+        probabilities, with a column for each of `classes`. With `delay`, each label is held back
+        until that many more rows are predicted; `flush` learns the last ones.
         """
-        guesses, _ = self._test_then_train(X, y, delay)
-        return self._labels.to_numpy(guesses)
+        answers, _ = self._test_then_train(X, y, weights, delay, proba)
+        return answers[:, SHARES:].astype(np.float64) if proba else self._predictions(answers)
 
     @atomic
-    def test_then_train_table(self, X: Any, y: Any = None, *, delay: int = 0) -> pa.RecordBatch:
-        """Like `test_then_train`, as the columns `prediction` and `labelled`."""
-        guesses, codes = self._test_then_train(X, y, delay)
-        columns = [self._labels.to_arrow(guesses), array_of(codes != NO_CLASS)]
-        return pa.RecordBatch.from_arrays(columns, ["prediction", "labelled"])
+    def test_then_train_table(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        delay: int = 0,
+        weights: Any = None,
+        probability_of: Any = None,
+    ) -> pa.RecordBatch:
+        """Like `test_then_train`, as the columns of `predict_table` and `labelled`."""
+        answers, codes = self._test_then_train(X, y, weights, delay, probability_of is not None)
+        table = results.answers_table(answers, self._labels, probability_of)
+        return table.append_column("labelled", array_of(codes != NO_CLASS))
 
     @locked
     def predict(self, X: Any) -> NDArray[Any]:
         """Return a label for each row. Rows may be in any order: no use is made of recency."""
         self._check_learnt()
-        return self._labels.to_numpy(self._forecast(self._unlabelled(X), ANY_ORDER).guesses)
+        return self._predictions(self._forecast(self._unlabelled(X), ANY_ORDER, 0))
 
     @locked
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Return each row's probabilities, with a column for each of `classes`."""
         self._check_learnt()
-        shares = self._forecast(self._unlabelled(X), ANY_ORDER, shares=True).shares
-        probabilities: NDArray[np.float64] = shares / shares.sum(1, np.float64, keepdims=True)
-        return probabilities
+        answers = self._forecast(self._unlabelled(X), ANY_ORDER, len(self._labels))
+        return results.normalised(answers[:, SHARES:])
 
     @locked
-    def predict_table(self, X: Any) -> pa.RecordBatch:
-        """Like `predict`, as the columns `prediction` and `probability`."""
+    def predict_table(self, X: Any, *, probability_of: Any = None) -> pa.RecordBatch:
+        """Like `predict`, as the columns `prediction` and `probability`.
+
+        The probability is that of the prediction, or of the class `probability_of`.
+        """
         self._check_learnt()
-        rows, step = self._unlabelled(X), _SCRATCH_SHARES // len(self._labels)
-        guesses, sureness = np.empty(rows.count, np.int16), np.empty(rows.count)
-        for at in range(0, rows.count, step):
-            part = rows.part(at, min(at + step, rows.count))
-            guesses[at : at + step], shares, _ = self._forecast(part, ANY_ORDER, shares=True)
-            sureness[at : at + step] = shares.max(axis=1)
-        columns = [self._labels.to_arrow(guesses), array_of(sureness.round(4))]
-        return pa.RecordBatch.from_arrays(columns, ["prediction", "probability"])
+        columns = 0 if probability_of is None else self._labels.known_code(probability_of) + 1
+        answers = self._forecast(self._unlabelled(X), ANY_ORDER, columns)
+        return results.answers_table(answers, self._labels, probability_of)
 
     def predict_one(self, row: Any, *, next_in_stream: bool = False) -> Label | None:
         """Predict one row as `predict` does, or None before any learning.
@@ -197,34 +223,46 @@ class Classifier(FeatureMiner[Learner]):
         With `next_in_stream`, predict it as `observe` would; the model still does not change.
         """
         with self._lock:
-            guess = self._forecast_one(row, self._pending.idle if next_in_stream else ANY_ORDER)[0]
-            return None if guess == NO_CLASS else self._labels.values[guess]
+            if (model := self._model) is None:
+                if not self._first.count:
+                    return None
+                model = self._reader()
+            idle, answer = (
+                self._pending.idle if next_in_stream else ANY_ORDER,
+                model.answer,
+            )
+            _run_one(
+                model.buffer,
+                model.encoding.one(row, False),
+                _NO_LABEL,
+                NO_WEIGHTS,
+                NO_BALLOTS,
+                answer,
+                idle,
+                ASKING,
+            )
+            return model.labels.values[int(answer.item(GUESS))]
 
     @locked
     def predict_proba_one(self, row: Any, *, next_in_stream: bool = False) -> dict[Label, float]:
         """Like `predict_one`, with the probability of each class."""
-        idle = self._pending.idle if next_in_stream else ANY_ORDER
-        shares = self._forecast_one(row, idle, shares=True)[1].ravel().tolist()
+        if self.predict_one(row, next_in_stream=next_in_stream) is None:
+            return {}
+        shares = (self._model or self._reader()).last_shares()
         total = sum(shares)
         return {label: s / total for label, s in zip(self._labels.values, shares, strict=True)}
 
     @atomic
-    def observe(self, X: Any, ids: Any = None) -> NDArray[Any]:
+    def observe(self, X: Any, ids: Any = None, *, proba: bool = False) -> NDArray[Any]:
         """Predict the stream's next rows. With `ids`, they wait for `label` to learn them.
 
         The latest rows and labels count as far as they have paid at the present label delay.
+        With `proba`, return probabilities, with a column for each of `classes`.
         """
-        rows = self._unlabelled(X)
-        keys = None if ids is None else id_texts(ids)
-        if keys is not None and len(keys) != rows.count:
-            raise InputError(f"there are {rows.count:,} rows but {len(keys):,} ids")
-        guesses = np.empty(rows.count, np.int16)
-        for at in range(0, rows.count, _STEP):
-            stop = min(at + _STEP, rows.count)
-            guesses[at:stop], kept = self._predict_next(rows.part(at, stop), keep=keys is not None)
-            for key, row in zip((keys or [])[at:stop], kept, strict=True):
-                self._pending.add(key, row)
-        return self._labels.to_numpy(guesses)
+        answers = self._observe(
+            X, ids, partial(self._answer_next, columns=proba * len(self._labels))
+        )
+        return results.normalised(answers[:, SHARES:]) if proba else self._predictions(answers)
 
     @atomic
     def label(self, ids: Any, y: Any) -> int:
@@ -235,6 +273,28 @@ class Classifier(FeatureMiner[Learner]):
         rows, labels = self._pending.claim(ids, list(map(to_label, plain_values(y))))
         self._learn_late(rows, labels)
         return len(rows)
+
+    @atomic
+    def learn_late(self, X: Any, y: Any, predicted: Any, *, weights: Any = None) -> None:
+        """Learn earlier rows that the caller kept, and score them by what was `predicted` then.
+
+        Their probabilities are scored, and calibrated, as the model gives them before it learns
+        any of these rows.
+        """
+        rows, lessons, new = self._labelled(X, y, weights)
+        if len(guesses := plain_values(predicted)) != rows.count:
+            raise InputError(f"there are {rows.count:,} rows but {len(guesses):,} predictions")
+        ballots = blank_ballots(rows.count)
+        self._forecast(rows, LONG_DELAY, 0, ballots)
+        ballots["rows"], ballots["guess"] = 0, list(map(self._labels.known_code, guesses))
+        labelled = np.flatnonzero(lessons.codes != NO_CLASS)
+        for run in (
+            np.split(labelled, np.flatnonzero(np.diff(labelled) > 1) + 1) if len(labelled) else ()
+        ):
+            start, stop = int(run[0]), int(run[-1]) + 1
+            part = lessons._replace(ballots=ballots).part(start, stop)
+            new = self._mine(rows.part(start, stop), part, new)
+        self._pending.idle = 1  # how late the labels are is not known, only that they are
 
     @locked
     def explain(self, row: Any) -> pa.Table:
@@ -251,20 +311,25 @@ class Classifier(FeatureMiner[Learner]):
     def result(self) -> dict[str, Any]:
         """Return its scores beside the baselines, their history, drift events and confusion."""
         reader = self._reader() if self.rows else None
-        return self._summary() | {
-            **results.scores(reader.named if reader else None, self._labels),
+        summary, scores = (
+            self._summary(),
+            results.scores(reader.named if reader else None, self._labels),
+        )
+        return summary | {
+            **scores,
+            "notes": [*summary.get("notes", ()), *results.notes(scores, self.settings)],
+            "label": self.settings.target,
+            "threshold": self.settings.threshold,
+            "class_weights": self.settings.class_weights,
             "roles": self.roles,
             "relevance": results.relevance(reader.named, reader.encoding) if reader else {},
-            "waiting": self.waiting,
-            "expired": self.expired,
-            "unmatched": self._pending.unmatched,
+            **self._waiting_summary(),
         }
 
     @atomic
     def compact(self) -> None:
         if self._model is not None:
-            model = self._model.named
-            prototypes.integrate(model.state, model.points, model.entries, model.classes)
+            rehearsal.compact(self._model.buffer)
 
     @atomic
     def flush(self) -> None:
@@ -277,144 +342,134 @@ class Classifier(FeatureMiner[Learner]):
     def _labels(self) -> Labels:
         return self._first_labels if self._model is None else self._model.labels
 
-    def _test_then_train(self, X: Any, y: Any, delay: int) -> tuple[Codes, Codes]:
-        if parse_count(delay, "the label delay", least=0) > MOST_DELAY:
-            raise InputError(f"the longest label delay is {MOST_DELAY:,} rows")
-        rows, codes, new = self._labelled(X, y)
-        if delay:
-            return self._take_delayed(rows, codes, new, int(delay)), codes
-        return self._take(rows, codes, new, answer=True), codes
-
-    def _check_learnt(self) -> None:
-        if not self.rows:
-            raise InputError("the model has not learnt from any labelled row yet")
-
-    def _unlabelled(self, X: Any) -> Rows:
-        rows, target = Rows(X), self.settings.target
-        return rows.without(target) if target in rows.names else rows
-
-    def _labelled(self, X: Any, y: Any) -> tuple[Rows, Any, list[Label]]:
-        column = y if isinstance(y, str) else self.settings.target
-        if y is None and column is None:
-            raise InputError("give the labels as y, or the name of their column")
-        if y is None or isinstance(y, str):
-            rows = Rows(X)
-            (place,) = rows.find([str(column)])
-            y = [None] * rows.count if place is None else rows.column(place)
-            rows = rows if place is None else rows.without(rows.names[place])
-        else:
-            rows = self._unlabelled(X)
-        return rows, *self._labels.code_column(y, rows.count)
+    def _labelled(self, X: Any, y: Any, weights: Any) -> tuple[Rows, Lessons, list[Label]]:
+        rows, labels = self._with_labels(X, y)
+        codes, new = self._labels.code_column(labels, rows.count)
+        if weights is None:
+            return rows, Lessons(codes), new
+        weights = row_weights(weights, rows.count)
+        if not weights.all():  # a class comes with its first row that is learnt
+            values = np.array([*self._labels.values, *new, None], object)
+            codes, new = self._labels.code(values[np.where(weights, codes, NO_CLASS)].tolist())
+        return rows, Lessons(codes, weights), new
 
     # Predicting
 
-    def _forecast(
-        self, rows: Rows, idle: int, shares: bool = False, ballots: bool = False
-    ) -> Forecast:
-        """Predict rows that follow `idle` unlabelled ones, changing nothing."""
-        forecast = Forecast(
-            np.full(rows.count, NO_CLASS, np.int16),
-            np.empty((rows.count, len(self._labels)), np.float32) if shares else NO_SHARES,
-            blank_ballots(rows.count) if ballots else NO_BALLOTS,
-        )
-        if self.rows:
-            self._reader().predict(rows, idle, forecast)
-        else:
-            forecast.ballots["rows"] = 0
-            forecast.ballots["idle"] = idle + np.arange(len(forecast.ballots))
-        return forecast
+    def _predictions(self, answers: Floats) -> NDArray[Any]:
+        return self._labels.to_numpy(answers[:, GUESS].astype(np.int16))
 
-    def _forecast_one(self, row: Any, idle: int, shares: bool = False) -> tuple[int, Floats]:
-        if self._model is None and not self._first.count:
-            return NO_CLASS, NO_SHARES
-        reader, guess = self._model or self._reader(), np.empty(1, np.int16)
-        out = np.empty((1, len(self._labels)), np.float32) if shares else NO_SHARES
-        arrays, features = reader.bound, reader.encoding.one(row, False)
-        _predict_one(arrays, scratch_for(arrays), features, idle, guess, out, NO_BALLOTS)
-        return guess.item(), out
+    def _forecast(
+        self,
+        rows: Rows,
+        idle: int,
+        columns: int,
+        ballots: Records = NO_BALLOTS,
+        passing: bool = False,
+    ) -> Floats:
+        """Answer rows that follow `idle` unlabelled ones, with this many probabilities each."""
+        answers = blank_answers(rows.count, columns)
+        if not self.rows:
+            ballots["rows"], ballots["idle"] = (
+                0,
+                (idle + np.arange(len(ballots))).clip(0, LONG_DELAY),
+            )
+            return answers
+        lessons = Lessons(np.full(rows.count, NO_CLASS, np.int16), NO_WEIGHTS, ballots, answers)
+        # The stand-in is made of the held rows alone, so others must leave no trace on it.
+        reader, at, delay = self._reader(), 0, 0 if passing and self._model else ASKING
+        for features in reader.encoding.chunks(rows, learn=False):
+            idle = reader.run(features, lessons.part(at, at := at + len(features)), [], idle, delay)
+        return answers
+
+    def _answer_next(
+        self, rows: Rows, keep: bool, columns: int = 0, weights: Floats = NO_WEIGHTS
+    ) -> tuple[Floats, Records]:
+        ballots = blank_ballots(rows.count) if keep else NO_BALLOTS
+        if len(weights):
+            ballots["weight"] = weights.clip(LIGHTEST)
+        answers = self._forecast(rows, self._pending.idle, columns, ballots, passing=True)
+        self._pending.idle += rows.count
+        return answers, ballots
 
     # Rows that come with their labels
 
-    def _take(self, rows: Rows, codes: Codes, new: list[Label], answer: bool) -> Codes:
+    def _test_then_train(
+        self, X: Any, y: Any, weights: Any, delay: int, proba: bool
+    ) -> tuple[NDArray[Any], Codes]:
+        """Return the answers, with all probabilities if `proba`, and the labels' codes."""
+        if parse_count(delay, "the label delay", least=0) > MOST_DELAY:
+            raise InputError(f"the longest label delay is {MOST_DELAY:,} rows")
+        (rows, lessons, new), learnt = self._labelled(X, y, weights), self.rows if proba else 0
+        held = {label for _, label in self._pending.delayed} if proba else ()
+        answers = blank_answers(rows.count, proba * (len(self._labels) + len(new) + len(held)))
+        if delay:
+            self._take_delayed(rows, lessons._replace(answers=answers), new, int(delay))
+        else:
+            self._take(rows, lessons._replace(answers=answers), new)
+        if not proba:
+            return answers, lessons.codes
+        # The rows that each prediction knew, more or less.
+        known = learnt + (np.cumsum(lessons.codes != NO_CLASS) - 1 - delay).clip(0)
+        shares = results.with_unseen(answers[:, SHARES : SHARES + len(self._labels)], known)
+        return np.column_stack([answers[:, :SHARES], shares]), lessons.codes
+
+    def _take(self, rows: Rows, lessons: Lessons, new: list[Label]) -> None:
         """Predict and learn the stream's next rows."""
-        guesses = self._mine(rows, codes, new, NO_BALLOTS, answer)
+        self._mine(rows, lessons, new)
         self._pending.clock += rows.count
-        return guesses
 
     @atomic
-    def _take_one(self, row: Any, label: Any) -> None:
-        rows, target = Rows.of_one(row), self.settings.target
-        rows = rows.without(target) if target in rows.names else rows
-        self._take(rows, *self._labels.code([label]), answer=False)
+    def _take_one(self, row: Any, label: Any, weight: float | None) -> None:
+        weights = NO_WEIGHTS if weight is None else row_weights([weight], 1)
+        codes, new = self._labels.code([label if weights.all() else None])
+        self._take(self._unlabelled(row, Rows.of_one), Lessons(codes, weights), new)
 
-    @atomic
-    def _follow_scale(self) -> None:
-        follow_scale(self._settled().named)
-
-    def _mine(
-        self, rows: Rows, codes: Codes, new: list[Label], ballots: Records, answer: bool
-    ) -> Codes:
-        guesses, at, pending = np.empty(rows.count, np.int16), 0, self._pending
+    def _mine(self, rows: Rows, lessons: Lessons, new: list[Label]) -> list[Label]:
+        """Return those of the `new` labels that no row has brought yet."""
+        at, pending = 0, self._pending
         if self._model is None:
             labels = [*self._labels.values, *new]
-            at = self._hold_labelled(rows, codes, labels, ballots, guesses if answer else None)
+            at = self._hold_labelled(rows, lessons, labels)
             new = labels[len(self._labels) :]
         if self._model is not None:
             self._model.check_room(new)
             for model, features, part in self._encoded(rows, at):
-                guesses[part], pending.idle = model.teach(
-                    features, codes[part], new, ballots[part], pending.idle
-                )
-        return guesses
+                some = lessons.part(part.start, part.stop)
+                pending.idle = model.run(features, some, new, pending.idle, 0)
+        return new
 
-    def _hold_labelled(
-        self, rows: Rows, codes: Codes, labels: list[Label], ballots: Records, guesses: Codes | None
-    ) -> int:
+    def _hold_labelled(self, rows: Rows, lessons: Lessons, labels: list[Label]) -> int:
         """Hold labelled rows until the columns have roles. Return how many rows that took."""
-        missing = codes == NO_CLASS
+        missing, pending = lessons.codes == NO_CLASS, self._pending
         ends = (missing[1:] != missing[:-1]).nonzero()[0][: 2 * FIRST_ROWS + 1].tolist()
         for start, stop in pairwise([0, *(end + 1 for end in ends), rows.count][: rows.count + 1]):
+            stop = stop if missing[start] else min(stop, start + FIRST_ROWS)
+            codes, weights, ballots, answers = lessons.part(start, stop)
+            columns = answers.shape[1] - SHARES
             if missing[start]:
-                if guesses is not None:
-                    guesses[start:stop] = self._forecast(
-                        rows.part(start, stop), self._pending.idle
-                    ).guesses
-                self._pending.idle += stop - start
+                if len(answers):
+                    answers[:] = self._forecast(rows.part(start, stop), pending.idle, columns)
+                pending.idle += stop - start
                 continue
-            stop = min(stop, start + FIRST_ROWS)
-            given = codes[start:stop].tolist()
-            extras: list[Extra] = [labels[code] for code in given]
+            if not len(ballots) and (len(weights) or pending.idle):
+                ballots = blank_ballots(len(codes))
+                ballots["idle"][0], pending.idle = min(pending.idle, LONG_DELAY), 0
+            extras: list[Extra] = [labels[code] for code in codes.tolist()]
+            if len(weights):
+                ballots["weight"] = weights
             if len(ballots):
-                extras = list(map(to_extra, extras, ballots[start:stop], count(self._first.count)))
-            elif self._pending.idle:
-                extras[0], self._pending.idle = [labels[given[0]], self._pending.idle], 0
-            taken, answers = self._hold(rows.part(start, stop), extras, guesses is not None)
-            if guesses is not None:
-                guesses[start : start + taken] = answers
+                extras = list(map(to_extra, extras, ballots, count(self._first.count)))
+            taken, found = self._hold(rows.part(start, stop), extras, len(answers) > 0)
+            if len(answers):
+                answers[:taken, : found.shape[1]] = found[:, : SHARES + columns]
             if self._model is not None:
                 self._first_labels = Labels()
                 return start + taken
-            if (known := max(given) + 1) > len(self._labels):
+            if (known := int(codes.max()) + 1) > len(self._labels):
                 self._first_labels = Labels(labels[:known])
         return rows.count
 
     # Rows whose labels come later
-
-    def _predict_next(self, rows: Rows, keep: bool) -> tuple[Codes, list[Pending]]:
-        """Predict the stream's next rows. With `keep`, pack them to be learnt later."""
-        pending, kept, model = self._pending, list[Pending](), self._model
-        # Encoded first, so that new categories have their slots when the rows are predicted.
-        encoded = list(model.encoding.chunks(rows, learn=True)) if keep and model else []
-        guesses, _, ballots = self._forecast(rows, pending.idle, ballots=keep)
-        for features in encoded:
-            at = len(kept)
-            kept += pending.of_features(pending.clock + at, ballots[at:][: len(features)], features)
-        if keep and rows.count and model is None:
-            columns, cells = self._first.columns.read(rows, 0, rows.count)
-            kept = pending.of_cells(pending.clock, ballots, columns.names, cells)
-        pending.idle += rows.count
-        pending.clock += rows.count
-        return guesses, kept
 
     def _learn_late(self, rows: Sequence[Pending], labels: Sequence[Label | None]) -> None:
         """Learn rows whose labels have come, scoring each by what was predicted at the time."""
@@ -425,38 +480,41 @@ class Classifier(FeatureMiner[Learner]):
         for raw, group in groupby(rows, lambda row: row.raw):
             run = list(group)
             part, new = slice(at, at := at + len(run)), values[len(self._labels) :]
+            lessons = Lessons(codes[part], NO_WEIGHTS, ballots[part])
             if raw:
-                self._mine(pending.rows_of(run), codes[part], new, ballots[part], answer=False)
+                self._mine(pending.rows_of(run), lessons, new)
             else:
-                features = pending.features_of(run)
-                self._settled().teach(features, codes[part], new, ballots[part], pending.idle)
+                self._settled().run(pending.features_of(run), lessons, new, pending.idle, 0)
         if rows:
             pending.idle = min(pending.idle, pending.clock - 1 - max(row.position for row in rows))
 
-    def _take_delayed(self, rows: Rows, codes: Codes, new: list[Label], delay: int) -> Codes:
+    def _take_delayed(self, rows: Rows, lessons: Lessons, new: list[Label], delay: int) -> None:
         """Replay labelled rows as if each label came `delay` rows late."""
         queue = self._pending.delayed
         values = [*self._labels.values, *new, None]
         if new and self._model is not None:
             coming = dict.fromkeys([*(label for _, label in queue), *new])
             self._model.check_room(self._labels.code(coming)[1])
-        guesses, at = np.empty(rows.count, np.int16), 0
+        at, columns = 0, lessons.answers.shape[1] - SHARES
         self._release(len(queue) - delay)
         while at < rows.count:
-            if self._model is not None and len(queue) == delay:
-                stop = min(at + _STEP, rows.count)
-                part = rows.part(at, stop)
-                guesses[at:stop] = self._alternate(part, codes[at:stop], values, delay)
-            else:
-                # As many rows as come before the next label is due.
-                first = islice(queue, min(_STEP, rows.count - at))
+            steady = self._model is not None and len(queue) == delay
+            stop = min(at + _STEP, rows.count)
+            if not steady:  # as many rows as come before the next label is due
+                first = islice(queue, stop - at)
                 unlabelled = len(list(takewhile(lambda pair: pair[1] is None, first)))
-                stop = min(at + (delay - len(queue) or max(unlabelled, 1)), at + _STEP, rows.count)
-                guesses[at:stop], kept = self._predict_next(rows.part(at, stop), keep=True)
-                queue.extend(_paired(kept, codes[at:stop], values))
-                self._release(len(queue) - delay)
+                stop = min(at + (delay - len(queue) or max(unlabelled, 1)), stop)
+            stretches = self._stretches(rows.part(0, stop), at) if self._model else [(at, stop)]
+            for start, end in stretches:
+                part, some = rows.part(start, end), lessons.part(start, end)
+                if steady:
+                    self._alternate(part, some, values, delay)
+                    continue
+                answer = partial(self._answer_next, columns=columns, weights=some.weights)
+                some.answers[:], kept = self._predict_next(part, True, answer)
+                queue.extend(_paired(kept, some.codes, values))
+            self._release(len(queue) - delay)
             at = stop
-        return guesses
 
     def _release(self, count: int) -> None:
         pending, queue = self._pending, self._pending.delayed
@@ -470,37 +528,38 @@ class Classifier(FeatureMiner[Learner]):
             rows = pending.of_features(rows[0].position, pending.records_of(rows), features)
             queue.extendleft(zip(rows[::-1], [label for _, label in raw[::-1]], strict=True))
 
-    def _alternate(self, rows: Rows, given: Codes, values: list[Any], delay: int) -> Codes:
-        """Predict each row, labelled `values[given]`, then learn the one that leaves the queue."""
+    def _alternate(self, rows: Rows, lessons: Lessons, values: list[Any], delay: int) -> None:
+        """Predict each row, then learn the one that leaves the queue. Codes index `values`."""
         model, pending, count = self._settled(), self._pending, rows.count
         arriving = list(model.encoding.chunks(rows, learn=True))
         leaving, labels_first = zip(*pending.release(min(delay, count)), strict=True)
-        lag = len(leaving)
+        lag, given = len(leaving), lessons.codes
         features = frozen(np.concatenate([pending.features_of(leaving), *arriving]))
         ballots = np.concatenate([pending.records_of(leaving), blank_ballots(count)])
         coded, new = model.labels.code([*labels_first, *values])
         codes = np.concatenate([coded[:lag], coded[lag:][given[: count - lag]]])
-        pending.idle = model.teach_late(features, codes, new, ballots, (lag, delay, pending.idle))
+        answers = blank_answers(lag + count, lessons.answers.shape[1] - SHARES)
+        if len(lessons.weights):
+            ballots["weight"][lag:] = lessons.weights.clip(LIGHTEST)
+        late = Lessons(codes, NO_WEIGHTS, ballots, answers)
+        pending.idle = model.run(features, late, new, pending.idle, delay)
         pending.clock += count
         kept = pending.of_features(pending.clock - lag, ballots[count:], features[count:])
         pending.delayed.extend(_paired(kept, given[count - lag :], values))
-        guesses: Codes = ballots["guess"][lag:]
-        return guesses
+        lessons.answers[:] = answers[lag:]
 
     # The contract
 
     def _start(self, first: FirstRows[Learner], model: Learner | None) -> None:
         super()._start(first, model)
         self._first_labels = Labels()
-        self._pending = PendingLabels(first.settings.waiting, BALLOT)
 
     def _checkpoint(self) -> Undo:
-        labels, undos = self._first_labels, (super()._checkpoint(), self._pending.checkpoint())
+        labels, undo_rest = self._first_labels, super()._checkpoint()
 
         def undo() -> None:
             self._first_labels = labels
-            for each in undos:
-                each()
+            undo_rest()
 
         return undo
 
@@ -508,7 +567,7 @@ class Classifier(FeatureMiner[Learner]):
         meta, arrays = super()._state()
         late, data = self._pending.stored()
         labels = [] if self._model is None else list(self._labels.values)
-        return _Meta(meta, labels, self._pending.idle, late), {**arrays, "waiting": data}
+        return _Meta(meta, labels, self._pending.idle, late, 2), {**arrays, "waiting": data}
 
     @classmethod
     def _restore(cls, meta: Any, arrays: Arrays) -> Self:
@@ -521,10 +580,12 @@ class Classifier(FeatureMiner[Learner]):
             values, ballots = from_extras([extra for _, extra in miner._first.rows()])
             codes, new = Labels().code(values)
             require((codes >= 0).all(), "a first row has no label")
-            check_ballots(ballots, np.maximum.accumulate(codes) + 1)
+            check_ballots(ballots, np.maximum.accumulate(codes)[: len(ballots)] + 1)
             miner._first_labels = Labels(new)
         pending, width = miner._pending, miner._model.encoding.width if miner._model else 0
-        pending.restore(stored.late, arrays["waiting"].tobytes(), width)
+        data = arrays["waiting"].tobytes()
+        data = upgrade.upgraded_waiting(stored.late, data) if stored.format == 1 else data
+        pending.restore(stored.late, data, width)
         pending.idle = stored.idle
         check_ballots(pending.records_of(pending.all_rows()), len(miner._labels))
         return miner

@@ -1,305 +1,317 @@
-"""Prequential learning: each row is predicted, then scored, then learnt."""
+"""Prequential learning: each row is predicted, then scored, then learnt.
 
-from typing import Any
+`run_rows` does all of that, and all the upkeep that falls between rows. It allocates nothing.
+"""
 
 import numpy as np
 
 from tamis.columns.encoding import Features
 from tamis.columns.scaler import observe, standardise
+from tamis.core.buffer import Buffer
 from tamis.core.granularity import end_frame, next_interval
-from tamis.jit import inline, lean
-from tamis.jit.lanes import LANES, splat, store
-from tamis.miners.classify import mixing, networks, prototypes, scoring, voting
-from tamis.miners.classify.scratch import (
-    BARRED,
-    FAR,
-    LINEAR_SHARES,
-    POINT,
-    SHARES,
-    Scratch,
-    Work,
-    begin_work,
-    widen,
-)
+from tamis.jit import helper, inline, lean
+from tamis.miners.classify import concepts, mixing, prototypes, rules, scoring, softmax, voting
+from tamis.miners.classify.mixing import ANY_ORDER, LONG_DELAY
+from tamis.miners.classify.scaling import follow_scale
+from tamis.miners.classify.softmax import f32
 from tamis.miners.classify.state import (
-    EXPERTS,
-    MIXERS,
+    BY_TREND,
+    CHANGE,
+    CLEAR,
+    FINAL,
+    FIXED,
+    LEARNT,
+    MIXED,
     NO_CLASS,
-    SHARP,
+    POINT,
+    PROTOTYPES_ASKED,
+    SEEN,
+    TIMELESS,
+    TIMELESS_ASKED,
+    UNASKED,
     UNCAST,
     Codes,
     Floats,
-    Model,
     Records,
+    control_of,
+    poll_of,
+    raw_of,
+    row_of,
+    scaler_of,
+    shares_of,
+    shelves_of,
+    state_of,
+    trace_of,
+    trend_of,
+    weights_of,
+    widen,
 )
 
-_CONTEST = 30.0  # past this ratio of distances to two classes, a row says little about features
-_FEW_ROWS = 256  # so early, a far row says nothing against the prototype nearest to it
+GUESS, SURENESS, SHARES = range(3)
+"""The columns of `answers`: the class, its probability, and as many probabilities as fit."""
+ASKING = -1
+"""As a delay: the rows are only asked about, and do not pass by in the stream."""
+Weighing = tuple[np.float32, np.float32]
+
 _NEAR = 4.0  # times the usual distance to the nearest prototype
 _CLEAR_ERROR = 0.008
-
-
-@inline
-def poll(model: Model, work: Work, rows: Features, row: int, idle: int) -> tuple[np.float32, int]:
-    """Gather the experts' votes on a row. Return what `poll_prototypes` does.
-
-    Where `is_clear`, only the prototypes are asked, which halves the time of an easy stream.
-    """
-    state, width, votes = model.state, rows.shape[1], work.votes
-    classes = widen(state[0]["classes"])
-    for at in range(0, EXPERTS * votes.shape[1], LANES):
-        store(votes, at, splat(0.0))
-    blank = standardise(model.scaler, rows, row, work.row[POINT]) == width
-    voting.prepare_row(work.row, model.relevance, width)
-    turned = (model.control[0]["rows"] + idle) % 2 == 1
-    points, entries = model.points, model.entries
-    nearest, unanimous = voting.poll_prototypes(state, points, entries, work, blank, turned)
-    if classes and nearest == np.float32(FAR):
-        votes[SHARP, state[0]["majority"]] = 0.25
-    if not classes or state[0]["published"] or is_clear(state, unanimous):
-        return nearest, unanimous
-    if len(model.linear):
-        networks.poll_linear(model.linear, work, classes)
-    if len(model.network):
-        networks.poll_network(model.network, work, width, classes)
-    if mixing.delay_mixer(state, idle) < MIXERS:
-        voting.poll_labels(state, model.classes, votes)
-        if not blank:
-            voting.poll_recent(state, points, entries, work, nearest)
-    return nearest, unanimous
-
-
-@inline
-def is_clear(state: Records, unanimous: int) -> bool:
-    """Tell whether the prototypes agree, at a time when such agreement is hardly ever wrong."""
-    return bool(unanimous != NO_CLASS and state[0]["unanimous_error"] < _CLEAR_ERROR)
+_HEAVIEST = 64.0  # times the mean weight
+_TREND_PACE = 0, 0.0, 2.0, 0.02
 
 
 @lean
-def predict_rows(
-    arrays: tuple[Any, ...],
-    scratch: Scratch,
-    rows: Features,
-    idle: int,
-    guesses: Codes,
-    shares: Floats,
-    ballots: Records,
-) -> None:
-    """Predict rows that follow `idle` unlabelled ones. `shares` and `ballots` may be empty."""
-    model = Model(*arrays)
-    state, classes = model.state, widen(model.state[0]["classes"])
-    work = begin_work(scratch, classes)
-    for row in range(len(rows)):
-        _, unanimous = poll(model, work, rows, row, idle + row)
-        clear = is_clear(state, unanimous)
-        guess = unanimous
-        if not clear:
-            mixer = mixing.mixer_to_use(state, model.mixers, idle + row)
-            guess = mixing.mix(work.votes, model.mixers, mixer, classes)
-        guesses[row] = guess
-        for label in range(classes if len(shares) else 0):
-            doubt = _CLEAR_ERROR / 2
-            sure = (label == guess) * (1 - doubt) + doubt / classes
-            shares[row, label] = sure if clear else work.votes[SHARES, label]
-        if len(ballots):
-            ballot = ballots[row]
-            ballot["rows"], ballot["idle"] = model.control[0]["rows"], idle + row
-            ballot["last"], ballot["majority"] = state[0]["last"], state[0]["majority"]
-            ballot["guess"], ballot["unanimous"] = guess, unanimous
-            mixing.keep_votes(work.votes, 0 if clear else classes, ballots, row)
-
-
-@lean
-def poll_first(arrays: tuple[Any, ...], scratch: Scratch, rows: Features) -> None:
-    """Leave the first row's voters in the scratch space."""
-    model = Model(*arrays)
-    work = begin_work(scratch, widen(model.state[0]["classes"]))
-    poll(model, work, rows, 0, mixing.ANY_ORDER)
-
-
-@lean
-def learn_rows(
-    arrays: tuple[Any, ...],
-    scratch: Scratch,
+def run_rows(
+    buffer: Buffer,
     rows: Features,
     labels: Codes,
+    weights: Floats,
     ballots: Records,
-    guesses: Codes,
+    answers: Floats,
     idle: int,
-) -> tuple[int, int, bool]:
-    """Predict, score and learn rows, until they end or the scale is due a look.
-
-    With `ballots`, rows are scored by those. Return how many rows were taken, `idle` after them,
-    and whether the scale is due.
-    """
-    model = Model(*arrays)
-    state = model.state
-    work, recalled = begin_work(scratch, widen(state[0]["classes"])), scratch[3]
-    row, scored = 0, False
-    while row < len(rows):
-        label, idle = widen(labels[row]), ballots[row]["idle"] if len(ballots) else idle
-        nearest, unanimous = poll(model, work, rows, row, idle)
-        clear = is_clear(state, unanimous)
-        if not scored:
-            if len(ballots) and UNCAST < ballots[row]["rows"] < model.control[0]["rows"]:
-                guess = _judge_late(state, model.mixers, recalled, ballots, row, label)
-            else:
-                guess = _judge(state, model.mixers, work.votes, idle, unanimous, label)
-            guesses[row] = guess
-            if label == NO_CLASS:
-                row, idle = row + 1, idle + 1
-                continue
-            _score(model, label, guess, nearest)
-            work.votes[BARRED, label] = 0
-            # A column that has only now begun to vary was left out of the poll.
-            scored = observe(model.scaler, rows, row, 1.0)
-            if scored:
-                continue
-        _learn(model, work, label, nearest, clear)
-        row, idle, scored = row + 1, 0, False
-        if model.control[0]["rows"] >= state[0]["next_scaling"]:
-            return row, idle, True
-    return row, idle, False
-
-
-@inline
-def _judge(
-    state: Records, mixers: Records, votes: Floats, idle: int, unanimous: int, label: int
+    delay: int,
 ) -> int:
-    """Return the prediction for a row that has just been polled, and learn how good it was."""
-    guess, classes = unanimous, widen(state[0]["classes"])
-    if classes and not is_clear(state, unanimous):
+    """Predict rows that follow `idle` unlabelled ones, learn those with labels, and return `idle`.
+
+    `weights`, `ballots` and `answers` may each be empty. A row with no label casts its ballot, and
+    one with a label is scored by its ballot, if that has been cast. With a `delay`, there are more
+    rows than labels: each label is learnt after the row that many more places on is predicted.
+    """
+    state, lag = state_of(buffer), len(rows) - len(labels)
+    for row in range(len(labels)):
+        label = widen(labels[row])
+        if lag or label == NO_CLASS:
+            take_row(buffer, rows, row + lag)
+            guess = _answer(buffer, idle, _poll(buffer, idle == 0 or idle >= ANY_ORDER), SEEN)[0]
+            _report(buffer, answers, row + lag, guess)
+            if len(ballots):
+                mixing.cast_ballot(buffer, ballots, row + lag, idle, guess)
+            if delay != ASKING:
+                voting.follow_level(buffer, SEEN)
+                poll_of(buffer)["depth"] = UNASKED
+            idle += 1
         if label == NO_CLASS:
-            return mixing.mix(votes, mixers, mixing.mixer_to_use(state, mixers, idle), classes)
-        guess = mixing.train_mixers(votes, state, mixers, idle, label, classes)
-    if label != NO_CLASS:
-        scoring.tally_rivals(state, label, state[0]["last"], state[0]["majority"], unanimous)
-    return guess
-
-
-@inline
-def _judge_late(
-    state: Records, mixers: Records, votes: Floats, ballots: Records, row: int, label: int
-) -> int:
-    """Like `_judge`, by the votes that the row got when it came. `votes` is scratch."""
-    late = ballots[row]
-    place, candidates = mixing.recall_votes(votes, ballots, row, label)
-    if place != NO_CLASS:
-        mixing.train_mixers(votes, state, mixers, late["idle"], place, candidates)
-    scoring.tally_rivals(state, label, late["last"], late["majority"], widen(late["unanimous"]))
-    return int(late["guess"])
-
-
-@inline
-def _score(model: Model, label: int, guess: int, nearest: np.float32) -> None:
-    state = model.state
-    model.control[0]["rows"] += 1
-    rows = model.control[0]["rows"]
-    state[0]["classes"] = max(state[0]["classes"], label + 1)
-    scoring.tally(state, model.classes, model.mistakes, label, guess)
-    scoring.mark_progress(state, model.marks, rows)
-    usual = state[0]["usual_distance"]
-    step = 1 + max(0.003, 1 / rows)  # it settles on the median
-    state[0]["usual_distance"] = min(
-        max(usual * step if nearest > usual else usual / step, 1e-9), 1e9
-    )
-    if guess == NO_CLASS:
-        return
-    drifted = scoring.watch_error(
-        state, model.drifts, guess != label, nearest < _NEAR * usual, rows
-    )
-    # Errors among the prototypes mean that labels have changed, not that rows have moved on.
-    overturned = state[0]["recent_near_error"] > state[0]["recent_error"] / 2
-    if drifted and overturned and not state[0]["published"]:
-        for slot in range(state[0]["recent_slots"], len(model.entries)):
-            model.entries[slot]["weight"] = prototypes.DOUBTED
-        state[0]["linear_energy"] = min(state[0]["linear_energy"], 5.0)
-        for mixer in range(MIXERS):
-            model.mixers[mixer]["energy"] = min(model.mixers[mixer]["energy"], 5.0)
-
-
-@inline
-def _learn(model: Model, work: Work, label: int, nearest: np.float32, clear: bool) -> None:
-    state, control = model.state, model.control[0]
-    if not state[0]["published"]:
-        if not clear:
-            _train_networks(model, work, label)
-        shares = work.votes[LINEAR_SHARES if len(model.linear) and not clear else SHARP]
-        voting.remember_label(state, model.classes, shares, label, control["rows"])
-    state[0]["last"] = label
-    if voting.has_cells(work.row, model.points.shape[1]):
-        voting.remember_row(state, model.points, model.entries, work.row, label)
-        _learn_prototypes(model, work, label, nearest > control["threshold"])
-    held, room = widen(state[0]["prototypes"]), len(model.entries) - state[0]["recent_slots"]
-    now = float(control["rows"])
-    if (held >= room or now >= control["frame_end"]) and end_frame(
-        model.control, model.trace, held, room, now
-    ):
-        prototypes.integrate(state, model.points, model.entries, model.classes)
-        next_interval(model.control, now, 2.0)
-
-
-@inline
-def _train_networks(model: Model, work: Work, label: int) -> None:
-    width, energy = model.points.shape[1], float(networks.input_energy(work.row))
-    if len(model.linear):
-        networks.train_linear(model.state, model.linear, work, label, energy / (width + 1))
-    if len(model.network):
-        classes = widen(model.state[0]["classes"])
-        networks.train_network(model.network, work, width, classes, label, energy)
-
-
-@inline
-def _learn_prototypes(model: Model, work: Work, label: int, novel: bool) -> None:
-    state, control = model.state, model.control[0]
-    points, entries = model.points, model.entries
-    pair = prototypes.friend_and_foe(work.near, label)
-    friend, to_friend, foe, to_foe = pair
-    agreed = friend >= 0 and to_friend <= to_foe
-    control["births"] += novel
-    stores = novel or (friend < 0 and foe < 0)
-    if state[0]["published"]:
-        if not stores:
-            prototypes.follow_paper(entries, friend if agreed else foe, label)
-    else:
-        # In a long run of one class, as in a sorted file, the others cannot answer back.
-        fair = not mixing.in_runs(state, prototypes.LONG_RUNS)
-        stores = not agreed or prototypes.is_unsafe(work.votes, label)
-        stores |= novel and not prototypes.is_inside(state, work.votes, label, control["rows"])
-        stores &= not (agreed and fair and prototypes.is_crowded(state, entries))
-        contested = max(to_friend, to_foe) < min(_CONTEST * min(to_friend, to_foe), FAR / 2)
-        if fair and contested:
-            prototypes.learn_relevance(state, points, model.relevance, work.row, pair)
-        if agreed:
-            prototypes.confirm(points, entries, work.row, friend, to_friend, to_foe, not stores)
-        elif fair and foe >= 0 and (not novel or control["rows"] > _FEW_ROWS):
-            prototypes.contradict(entries, work, foe, to_friend, label)
-    if not agreed:
-        prototypes.release_spent(state, points, entries, work)
-    if stores:
-        prototypes.store_row(state, points, entries, work.row, label)
-
-
-@lean
-def rehearse(
-    arrays: tuple[Any, ...], scratch: Scratch, rows: Features, labels: Codes, for_networks: bool
-) -> None:
-    """Go over prototypes again: to teach the networks, or to fold in those that had no room.
-
-    Each of these joins a neighbour, or is stored if the neighbours miss it.
-    """
-    model = Model(*arrays)
-    state, points, entries = model.state, model.points, model.entries
-    work = begin_work(scratch, widen(state[0]["classes"]))
-    for row in range(len(rows)):
-        poll(model, work, rows, row, mixing.ANY_ORDER)
-        if for_networks:
-            _train_networks(model, work, widen(labels[row]))
             continue
-        friend, to_friend, _, to_foe = prototypes.friend_and_foe(work.near, labels[row])
-        if friend >= 0 and to_friend <= to_foe:
-            prototypes.confirm(points, entries, work.row, friend, to_friend, to_foe, True)
-        else:
-            prototypes.store_row(state, points, entries, work.row, labels[row])
-        if state[0]["recent_slots"] + state[0]["prototypes"] == len(entries):
-            prototypes.integrate(state, points, entries, model.classes)
+
+        learnt, waited, given, cast, late = (
+            control_of(buffer)[0]["rows"],
+            idle,
+            f32(1),
+            False,
+            False,
+        )
+        if len(ballots):
+            waited, given = widen(ballots[row]["idle"]), ballots[row]["weight"]
+            cast = ballots[row]["rows"] != UNCAST
+            late = cast and ballots[row]["rows"] < learnt
+        given = weights[row] if len(weights) else given
+        weight = given * f32(learnt) / f32(state["mass"]) if learnt else f32(1)
+        weighing = min(weight, f32(_HEAVIEST)), softmax.draw_boost(buffer)
+        if late:
+            _judge_ballot(buffer, ballots, row, label, weighing)
+
+        # A late row is polled again, for what the voters would say of it now.
+        take_row(buffer, rows, row)
+        clear, level = _poll(buffer, waited == 0 and not late), LEARNT if cast else SEEN
+        fresh, mixer = _answer(buffer, ANY_ORDER if late else waited, clear, level)
+        guess = widen(ballots[row]["guess"]) if late else fresh
+        if not lag:
+            _report(buffer, answers, row, guess)
+        if not late:
+            scoring.tally_poll(buffer, label)
+        if label < state["classes"] and not state["published"]:
+            _train_mixers(buffer, mixer, ANY_ORDER if late else waited, label, weighing)
+            if not clear:
+                _train_voters(buffer, label, waited, late, weighing)
+        if not cast:
+            voting.follow_level(buffer, SEEN)
+        _learn(buffer, label, guess, given, weighing[0])
+
+        if state["recalling"]:
+            _try_shelves(buffer, label, fresh == label)
+        _watch_drift(buffer, label, fresh)
+        _follow_budget(buffer)
+        if learnt + 1 >= state["next_scaling"]:
+            follow_scale(buffer, False)
+        poll_of(buffer)["depth"] = UNASKED
+        idle = min(idle, delay) if lag else idle if len(ballots) else 0
+    return idle
+
+
+@helper
+def take_row(buffer: Buffer, rows: Features, row: int) -> None:
+    """Make this the row in hand. If it has just been asked about, its votes are kept."""
+    raw, same = raw_of(buffer), True
+    for feature in range(np.uint64(rows.shape[1])):
+        same &= raw[0, feature] == rows[np.uint64(row), feature]
+        raw[0, feature] = rows[np.uint64(row), feature]
+    poll_of(buffer)["depth"] *= same
+
+
+@inline
+def _report(buffer: Buffer, answers: Floats, row: int, guess: int) -> None:
+    if len(answers):
+        shares = shares_of(buffer)
+        answers[row, GUESS] = guess
+        answers[row, SURENESS] = f32(np.nan) if guess == NO_CLASS else shares[FINAL, guess]
+        for label in range(min(widen(state_of(buffer)["classes"]), answers.shape[1] - SHARES)):
+            answers[row, SHARES + label] = shares[FINAL, label]
+
+
+@helper
+def _judge_ballot(
+    buffer: Buffer, ballots: Records, row: int, label: int, weighing: Weighing
+) -> None:
+    ballot = ballots[row]
+    if ballot["candidates"][0] != NO_CLASS:
+        mixing.learn_from_ballot(buffer, ballots, row, label, weighing[0], weighing[1])
+        scoring.tally_probabilities(buffer, label)
+    last, majority = widen(ballot["last"]), widen(ballot["majority"])
+    scoring.tally_rivals(buffer, label, last, majority, widen(ballot["unanimous"]))
+    poll_of(buffer)["depth"] = UNASKED
+
+
+@inline
+def _train_voters(buffer: Buffer, label: int, idle: int, late: bool, weighing: Weighing) -> None:
+    """Train the rules and the trend. Of the rows that all together got right, few are needed."""
+    (weight, boost), miss = weighing, f32(1) - shares_of(buffer)[FINAL, label]
+    sampled = softmax.thinned(miss, weight, boost)
+    if sampled == 0:
+        return
+    boost = boost if sampled == weight else f32(1)
+    if len(weights_of(buffer)):
+        rules.learn(buffer, label, sampled, boost)
+    if idle < LONG_DELAY and len(trend_of(buffer)):
+        if late:
+            voting.poll_trend(buffer, LEARNT)
+        changes, trend = row_of(buffer)[CHANGE], trend_of(buffer)
+        softmax.train(
+            buffer, trend, changes, len(changes), BY_TREND, label, (sampled, boost), _TREND_PACE
+        )
+
+
+@helper
+def ask_prototypes(buffer: Buffer, first_slot: int, count: int) -> None:
+    """Scale the row in hand, and let some prototypes vote on it."""
+    raw = raw_of(buffer)
+    blank = standardise(scaler_of(buffer), raw, 0, row_of(buffer)[POINT]) == raw.shape[1]
+    voting.prepare_row(buffer)
+    voting.poll_prototypes(buffer, first_slot, 0 if blank else count)
+    poll_of(buffer)["depth"] = PROTOTYPES_ASKED
+
+
+@helper
+def ask_rules(buffer: Buffer) -> None:
+    """Let the rules vote, if the budget has room for them."""
+    if len(weights_of(buffer)):
+        rules.vote(buffer)
+    poll_of(buffer)["depth"] = TIMELESS_ASKED
+
+
+@helper
+def _poll(buffer: Buffer, may_be_clear: bool) -> bool:
+    """Gather the timeless votes that the row in hand lacks. Return whether it is clear.
+
+    It is if the prototypes agree, at a time when such agreement is hardly ever wrong about any
+    class. No one else is asked then, which halves the time of an easy stream.
+    """
+    state, polled = state_of(buffer), poll_of(buffer)
+    if polled["depth"] == UNASKED:
+        ask_prototypes(buffer, widen(state["recent_slots"]), widen(state["prototypes"]))
+    reliable = state["unanimous_error"] < _CLEAR_ERROR and not state["neglected"]
+    if may_be_clear and reliable and polled["unanimous"] != NO_CLASS:
+        return True
+    if polled["depth"] == PROTOTYPES_ASKED and not state["published"]:
+        ask_rules(buffer)
+    return False
+
+
+@helper
+def _answer(buffer: Buffer, idle: int, clear: bool, level: int) -> tuple[int, int]:
+    """Decide on a row that has been polled. Return the guess, and the mixer that was used."""
+    state = state_of(buffer)
+    mixer = CLEAR if clear else mixing.mixer_to_use(buffer, idle)
+    if not state["classes"]:
+        return NO_CLASS, FIXED
+    if not clear and idle < LONG_DELAY and not state["published"]:
+        voting.poll_stream(buffer, level)
+    return mixing.decide(buffer, mixer, idle), mixer
+
+
+@helper
+def _train_mixers(buffer: Buffer, used: int, idle: int, label: int, weighing: Weighing) -> None:
+    """Train the mixer of the row's delay, and the timeless one. `MIXED` is that of `used`."""
+    classes, base = widen(state_of(buffer)["classes"]), mixing.base_rate(buffer, label)
+    weight, boost = weighing
+    for turn in range(1 if used == CLEAR or idle >= ANY_ORDER else 2):
+        mixer = CLEAR if used == CLEAR else mixing.timeless_mixer(buffer)
+        if turn == 0 and used != CLEAR and idle < ANY_ORDER:
+            mixer = mixing.delay_mixer(buffer, idle)
+            mixing.begin_mixer(buffer, mixer)
+        if mixer != FIXED:
+            if turn or mixer != used:
+                mixing.mix(buffer, mixer, classes)
+            mixing.train_trust(buffer, mixer, shares_of(buffer)[MIXED, label], base, weight)
+            mixing.train_weights(buffer, mixer, label, classes, weight, boost)
+
+
+@helper
+def _learn(buffer: Buffer, label: int, guess: int, given: np.float32, weight: np.float32) -> None:
+    """Count the row, and let the scaler, the ring and the prototypes learn it."""
+    state = state_of(buffer)
+    voting.follow_level(buffer, LEARNT)
+    scoring.tally(buffer, label, guess, given)
+    scoring.mark_progress(buffer)
+    if not state["published"]:
+        voting.remember_label(buffer, label)
+    state["last"] = label
+    if observe(scaler_of(buffer), raw_of(buffer), 0, 1.0):
+        # A column that has only now begun to vary was left out of the poll.
+        ask_prototypes(buffer, widen(state["recent_slots"]), widen(state["prototypes"]))
+    # Prototypes cannot learn a part of a row, so a light one is only sometimes taken.
+    taken = weight > 0.99 or softmax.draw(buffer, 1024) < f32(1024) * weight
+    if taken and voting.has_cells(buffer):
+        voting.remember_row(buffer, label)
+        prototypes.learn(buffer, label, max(weight, f32(1)))
+
+
+@helper
+def _watch_drift(buffer: Buffer, label: int, guess: int) -> None:
+    state, nearest = state_of(buffer), poll_of(buffer)["nearest"]
+    usual, step = state["usual_distance"], f32(1) / f32(control_of(buffer)[0]["rows"])
+    step = f32(1) + max(f32(0.003), step)  # it settles on the median
+    usual = usual * step if nearest > usual else usual / step
+    state["usual_distance"] = min(max(usual, f32(1e-9)), f32(1e9))
+    if guess != NO_CLASS and scoring.watch_error(
+        buffer, guess != label, nearest < f32(_NEAR) * usual
+    ):
+        # Errors among the prototypes mean that labels have changed, not that rows have moved on.
+        overturned = state["recent_near_error"] > state["recent_error"] / 2
+        if overturned and not state["published"]:
+            concepts.leave(buffer)
+
+
+@helper
+def _follow_budget(buffer: Buffer) -> None:
+    """End the frame if it is over or the room is full, and integrate if the controller says so."""
+    state, control = state_of(buffer), control_of(buffer)
+    held, room, now = widen(state["prototypes"]), widen(state["room"]), float(control[0]["rows"])
+    due = held >= room or now >= control[0]["frame_end"]
+    if due and end_frame(control, trace_of(buffer), held, room, now):
+        prototypes.integrate(buffer)
+        next_interval(control, now, 2.0)
+
+
+@helper
+def _try_shelves(buffer: Buffer, label: int, live_is_right: bool) -> None:
+    """Let each shelved concept predict the row, in the rows that follow a drift."""
+    state = state_of(buffer)
+    state["recalling"] -= 1
+    for shelf in range(len(shelves_of(buffer))):
+        if state["recalling"] > 0 and concepts.is_on_trial(buffer, shelf):
+            concepts.swap(buffer, shelf, False)
+            count = widen(shelves_of(buffer)[shelf]["prototypes"])
+            ask_prototypes(buffer, concepts.first_slot(buffer, shelf), count)
+            ask_rules(buffer)
+            guess = mixing.mix(buffer, TIMELESS, widen(state["classes"]))
+            concepts.swap(buffer, shelf, False)
+            concepts.judge(buffer, shelf, guess == label, live_is_right)

@@ -1,6 +1,4 @@
-"""Moving what a classifier knows to another scale, or into arrays of other sizes."""
-
-from typing import Any
+"""Moving what a classifier knows into arrays of other sizes."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,117 +6,103 @@ from numpy.typing import NDArray
 from tamis.columns import scaler as scaling
 from tamis.columns.buffers import frozen
 from tamis.columns.neighbours import EMPTY, from_blocks, to_blocks
+from tamis.core.budget import copy_into
 from tamis.core.granularity import start
 from tamis.core.trace import copy_trace
 from tamis.jit.lanes import LANES
+from tamis.miners.classify.concepts import shelf_slots
 from tamis.miners.classify.mixing import seed_mixers
-from tamis.miners.classify.networks import seed_network
-from tamis.miners.classify.prequential import rehearse
-from tamis.miners.classify.scratch import scratch_for
+from tamis.miners.classify.rehearsal import fold_in
 from tamis.miners.classify.state import (
-    LINEAR,
-    NETWORK,
     NO_CLASS,
-    PRIOR,
+    RULES,
+    TREND,
     Floats,
-    Model,
     Records,
+    State,
     recent_slots,
 )
 
-_SCALING_ROWS = 4096
-_SCALE_MEMORY = 2**16
+TOTALS = (
+    "right",
+    "majority_right",
+    "last_right",
+    "drifts",
+    "recalls",
+    "scored",
+    "loss",
+    "base_loss",
+)
 UNPROVEN = 0.015  # the error assumed of unanimous prototypes, until rows have shown it
-_MOST_WEIGHT = 100.0
-_FIRST_MARK = 32
+FIRST_MARK = 32
 _FIRST_THRESHOLD = 1e-3
 
 
-def begin(model: Model, published: bool) -> None:
+def begin(model: State, published: bool) -> None:
     """Prepare zeroed arrays."""
     state, (_, width, _) = model.state[0], model.points.shape
-    state["recent_slots"], state["published"] = recent_slots(len(model.entries)), published
-    state["last"] = state["majority"] = NO_CLASS
-    state["next_mark"] = state["mark_stride"] = _FIRST_MARK
+    state["published"], state["last"], state["majority"] = published, NO_CLASS, NO_CLASS
+    state["next_mark"] = state["mark_stride"] = FIRST_MARK
     state["usual_distance"], state["unanimous_error"] = 1.0, UNPROVEN
     model.points[:] = EMPTY
     model.relevance[1, :width] = 1
     seed_mixers(model.mixers, published)
-    seed_network(model.network, width)
-    start(
-        model.control,
-        _FIRST_THRESHOLD * width,
-        1e-6,
-        _room(model),
-        (2 if published else 6) * _room(model),
-    )
+    room = share_entries(model, recent_slots(len(model.entries)))
+    start(model.control, _FIRST_THRESHOLD * width, 1e-6, room, (2 if published else 6) * room)
 
 
-def follow_scale(model: Model, always: bool = False) -> None:
-    """Move to the running scale, if the stream has left the one that points are stored in."""
-    scaler, rows = model.scaler, int(model.control[0]["rows"])
-    model.state[0]["next_scaling"] = rows + min(2 * rows, _SCALING_ROWS)
-    if not scaler.size:
-        return
-    if scaler[scaling.COUNT].max() > _SCALE_MEMORY:
-        scaling.fade(scaler, 0.5)
-    offset, factor = scaling.running_scale(scaler)
-    old = scaler[scaling.FACTOR]
-    factor = np.where(factor > 0, factor, old)
-    slope = np.divide(factor, old, out=np.ones_like(old), where=old > 0)
-    shift = (scaler[scaling.OFFSET] - offset) * factor
-    if not always and ((np.abs(slope - 1) < 0.15) & (np.abs(shift) < 0.25)).all():
-        return
-    scaler[scaling.OFFSET], scaler[scaling.FACTOR] = offset, factor
-    numbers, width = len(slope), model.points.shape[1]
-    ring, recent, held = model.state[["recent_slots", "recent", "prototypes"]].item()
-    for first, count in ((0, recent), (ring, held)):
-        points = model.points[first // LANES : -(-(first + count) // LANES), :numbers]
-        moved = _within(points * slope[:, None] + shift[:, None], 1e6)
-        np.copyto(points, moved, where=points < EMPTY / 2)
-    # The networks go on as they were, unless the change is too great for that to make sense.
-    for weights in (model.linear, model.network[: width + 1].T):
-        if weights.size:
-            weights[:, :numbers] /= np.maximum(slope, 0.5)
-            weights[:, width] -= (weights[:, :numbers] * _within(shift, 4)).sum(axis=1)
-            weights[:] = _within(weights, _MOST_WEIGHT)
+def share_entries(model: State, ring: int) -> int:
+    """Give the ring its slots, and the prototypes all the rest. Return how many that is."""
+    state, room = model.state[0], len(model.entries) - ring
+    state["recent_slots"], state["room"], state["shelf"], state["recalling"] = ring, room, -1, 0
+    state["shelf_slots"], model.shelves["filled"] = shelf_slots(model), 0
+    return room
 
 
-def _within(values: NDArray[Any], limit: float) -> NDArray[Any]:
-    clipped: NDArray[Any] = np.minimum(np.maximum(values, -limit), limit)  # `clip` starts slowly
-    return clipped
+def refill(model: State, old: State, ring: int | None = None) -> None:
+    """Fill zeroed arrays from a model with the same features and no more classes.
 
-
-def refill(model: Model, old: Model) -> None:
-    """Fill zeroed arrays from a model with the same features and no more classes."""
+    Shelved concepts and the rules' trials are left behind.
+    """
     begin(model, bool(old.state[0]["published"]))
-    planned = model.control[0]["longest_interval"]
-    for name in ("control", "scaler", "state", "mixers", "relevance"):
-        getattr(model, name)[:] = getattr(old, name)
-    control = model.control[0]
+    planned, known = model.control[0]["longest_interval"], int(old.state[0]["classes"])
+    for name in ("control", "scaler", "state", "relevance"):
+        copy_into(getattr(model, name), getattr(old, name))
+    control, state = model.control[0], model.state[0]
     control["longest_interval"], control["interval"] = planned, min(control["interval"], planned)
     copy_trace(model.control, old.trace, model.trace)
-    model.state[0]["recent_slots"] = recent_slots(len(model.entries))
-    for name in ("classes", "linear", "network"):
-        new, known = getattr(model, name), getattr(old, name)
-        new[: len(known)] = known[: len(new)]
-    weights = model.mixers["weights"]
-    if len(old.linear) and not len(model.linear):
-        model.mixers[:] = model.mixers[PRIOR]
-    elif len(old.network) and not len(model.network):
-        weights[:, LINEAR], weights[:, NETWORK] = weights[:, LINEAR] + weights[:, NETWORK], 0
+    share_entries(model, recent_slots(len(model.entries)) if ring is None else ring)
+    copy_into(model.classes[:known], old.classes[:known])
+    model.mixers[: len(old.mixers)] = old.mixers[: len(model.mixers)]
+
+    # A rule comes after the one that it lies in, so the first ones can stand alone.
+    state["trials"], state["rules"] = 0, min(state["rules"], model.rules.shape[1])
+    used = model.relevance.shape[1] + state["rules"]
+    model.rules[:, : state["rules"]] = old.rules[:, : state["rules"]]
+    for voter, new, source in (
+        (RULES, model.weights, old.weights),
+        (TREND, model.trend, old.trend),
+    ):
+        if len(new) and len(source):
+            new[:, :known, :used] = source[:, :known, :used]
+        elif len(source):
+            model.mixers[:, :, voter] = 0
+    if len(model.levels) and len(old.levels):
+        model.levels[:] = old.levels
     copy_scores(model, old)
     set_recent(model, *recent_rows(old))
     set_prototypes(model, *prototypes_of(old))
 
 
-def copy_scores(model: Model, old: Model) -> None:
+def copy_scores(model: State, old: State) -> None:
     """Take over the record of how another model of the same rows has predicted."""
     state, known = model.state[0], old.state[0]
-    for name in ("right", "majority_right", "last_right", "next_mark", "mark_stride", "drifts"):
+    for name in (*TOTALS, "next_mark", "mark_stride", "origin"):
         state[name] = known[name]
     for name in ("predicted", "right"):
         model.classes[name][: known["classes"]] = old.classes[name][: known["classes"]]
+    model.ranks[:] = 0
+    add_ranks(model, old, np.arange(known["classes"]))
     set_mistakes(model, old.mistakes[: known["mistakes"]])
     marks = old.marks[: known["marks"]]
     while len(marks) >= len(model.marks):
@@ -131,34 +115,45 @@ def copy_scores(model: Model, old: Model) -> None:
     model.drifts[(state["drifts"] + np.arange(-len(drifts), 0)) % len(model.drifts)] = drifts
 
 
-def drift_events(model: Model) -> Records:
+def add_ranks(model: State, other: State, codes: NDArray[np.integer]) -> None:
+    """Add the counts behind average precision. Coarser bins are spread evenly over finer ones."""
+    if model.ranks.size and other.ranks.size:
+        counts, bins = other.ranks[: len(codes)].astype(np.int64), model.ranks.shape[2]
+        below = np.cumsum(counts.repeat(bins, axis=2), axis=2)[
+            :, :, counts.shape[2] - 1 :: counts.shape[2]
+        ]
+        sums = model.ranks[codes] + np.diff(below // bins, prepend=0)
+        model.ranks[codes] = sums >> max(int(sums.max(initial=0)).bit_length() - 31, 0)
+
+
+def drift_events(model: State) -> Records:
     """Return the latest drift events, oldest first."""
     order = (np.arange(len(model.drifts)) + model.state[0]["drifts"]) % len(model.drifts)
     drifts: Records = model.drifts[order[model.drifts["rows"][order] > 0]]
     return drifts
 
 
-def set_mistakes(model: Model, mistakes: Records) -> None:
+def set_mistakes(model: State, mistakes: Records) -> None:
     """Keep the commonest kinds of mistake that fit."""
     kept = mistakes[np.sort(np.argsort(-mistakes["rows"], kind="stable")[: len(model.mistakes)])]
     model.mistakes[:] = 0
     model.mistakes[: len(kept)], model.state[0]["mistakes"] = kept, len(kept)
 
 
-def prototypes_of(model: Model) -> tuple[Floats, Records]:
+def prototypes_of(model: State) -> tuple[Floats, Records]:
     """Return the prototypes, one a row, and their entries."""
     first, count = int(model.state[0]["recent_slots"]), int(model.state[0]["prototypes"])
     return from_blocks(model.points[first // LANES :], count), model.entries[first:][:count].copy()
 
 
-def recent_rows(model: Model) -> tuple[Floats, Records]:
+def recent_rows(model: State) -> tuple[Floats, Records]:
     """Return the ring's rows, oldest first, and their entries."""
     count = int(model.state[0]["recent"])
     order = (np.arange(count) + model.state[0]["newest"] + 1) % max(count, 1)
     return from_blocks(model.points, count)[order], model.entries[order]
 
 
-def set_recent(model: Model, points: Floats, entries: Records) -> None:
+def set_recent(model: State, points: Floats, entries: Records) -> None:
     """Fill the ring with the newest of these rows."""
     state = model.state[0]
     count = min(len(points), int(state["recent_slots"]))
@@ -167,9 +162,9 @@ def set_recent(model: Model, points: Floats, entries: Records) -> None:
     state["recent"], state["newest"] = count, max(count - 1, 0)
 
 
-def set_prototypes(model: Model, points: Floats, entries: Records) -> None:
+def set_prototypes(model: State, points: Floats, entries: Records) -> None:
     """Hold these prototypes. If they are too many, the best stay and take in the others."""
-    state, room = model.state[0], _room(model)
+    state, room = model.state[0], int(model.state[0]["room"])
     first, kept, others = int(state["recent_slots"]), np.arange(len(points)), None
     if len(points) >= room:
         kept, others = np.split(_best_first(entries, room), [room * 3 // 4])
@@ -178,7 +173,7 @@ def set_prototypes(model: Model, points: Floats, entries: Records) -> None:
     model.entries[first : first + len(kept)], state["prototypes"] = entries[kept], len(kept)
     if others is not None:
         rows = frozen(scaling.unscale(model.scaler, points[others[::-1]]))
-        rehearse(tuple(model), scratch_for(model), rows, entries["label"][others[::-1]], False)
+        fold_in(model.buffer, rows, entries["label"][others[::-1]])
 
 
 def _lay_out(points: Floats, blocks: Floats) -> None:
@@ -195,7 +190,3 @@ def _best_first(entries: Records, room: int) -> NDArray[np.intp]:
     fair_share = max(room // (4 * len(np.unique(labels))), 1)
     merit = entries["merit"][by_class].astype(int)
     return by_class[np.lexsort((rank, -merit, rank >= fair_share))]
-
-
-def _room(model: Model) -> int:
-    return len(model.entries) - int(model.state[0]["recent_slots"])

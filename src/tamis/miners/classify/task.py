@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tamis.core.errors import InputError
 from tamis.core.needs import Needs
@@ -27,6 +27,12 @@ if TYPE_CHECKING:
     from tamis.miners.classify.model import Classifier
 
 _ROOMY = 1 << 20
+_MEASURES = ("accuracy", "drifts", "log_loss", "precision", "recall", "average_precision")
+_FREE_OPTIONS = (
+    "threshold",
+    "class_weights",
+    "probability_of",
+)  # that the learning does not hang on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +46,14 @@ class ClassifyTask(FeatureTask["Classifier"]):
     """The column to predict. A row with no label is predicted and not learnt."""
     label_delay: int = 0
     """Learn each label only after this many more rows have been predicted."""
+    threshold: float | None = None
+    """Predict any class but the commonest once its probability reaches this, such as 0.05."""
+    class_weights: str | None = None
+    """What it costs to miss each class, as fault=50,warning=5; or `balanced`."""
+    weight: str | None = None
+    """A column of weights. A row of weight 2 counts as two."""
+    probability_of: str | None = None
+    """Write the probability of this class, and not that of each row's prediction."""
     published: bool = False
     """Follow the paper's rule as printed."""
 
@@ -50,18 +64,21 @@ class ClassifyTask(FeatureTask["Classifier"]):
         if self.label is None:
             raise InputError("name the column to predict with --label")
         parse_count(self.label_delay, "the label delay", least=0)
-        for option, names in super().named_columns().items():
+        for option, names in (super().named_columns() | {"weight": self.weight}).items():
             if fold_name(self.label) in map(fold_name, split_names(names)):
                 raise InputError(f"{self.label!r} is the label, so --{option} cannot name it")
+        options = self.column_options()
+        options["roles"] |= {self.weight: "ignore"} if self.weight else {}
         return Classifier(
             self.memory or DEFAULT_MEMORY,
+            **self._decision(),
             published=self.published,
             target=self.label,
-            **self.column_options(),
+            **options,
         )
 
     def named_columns(self) -> dict[str, str | None]:
-        return {"label": self.label, **super().named_columns()}
+        return {"label": self.label, "weight": self.weight, **super().named_columns()}
 
     def check_by_key(self) -> None:
         if self.label_delay:
@@ -70,13 +87,32 @@ class ClassifyTask(FeatureTask["Classifier"]):
             )
 
     def needs(self, miner: Classifier) -> Needs:
-        return self.feature_needs(miner, verbatim=[self._label(miner)])
+        needs = self.feature_needs(miner, verbatim=[self._label(miner)])
+        if (weight := self.weight) is None:
+            return needs
+        return replace(
+            needs,
+            numbers=[*needs.numbers, weight],
+            verbatim=[name for name in needs.verbatim if name != weight],
+            optional=[name for name in needs.optional if name != weight],
+            non_negative=[weight],
+        )
 
     def mine(self, miner: Classifier, batch: pa.RecordBatch) -> Mined:
-        label = self._label(miner)
-        answers = miner.test_then_train_table(batch, label, delay=self.label_delay)
+        answers = miner.test_then_train_table(
+            batch,
+            self._label(miner),
+            delay=self.label_delay,
+            weights=self._weights(batch),
+            probability_of=self.probability_of,
+        )
         unlabelled = answers["labelled"].false_count
-        return Mined(filtered=unlabelled, predictions=answers.select(["prediction"]))
+        return Mined(filtered=unlabelled, predictions=answers.drop_columns("labelled"))
+
+    def learn_late(self, miner: Classifier, batch: pa.RecordBatch, predicted: pa.Array) -> Mined:
+        before = miner.rows
+        miner.learn_late(batch, self._label(miner), predicted, weights=self._weights(batch))
+        return Mined(filtered=batch.num_rows - (miner.rows - before))
 
     @property
     def label_column(self) -> str | None:
@@ -86,6 +122,16 @@ class ClassifyTask(FeatureTask["Classifier"]):
         miner.flush()
         if not miner.rows:
             raise InputError(f"no row has a label in column {self._label(miner)!r}")
+
+    def resume(self, miner: Classifier) -> None:
+        super().resume(miner)
+        if self.threshold is not None or self.class_weights is not None:
+            miner.decide_by(**self._decision())
+
+    def adapt(self, miner: Classifier, option: str) -> Classifier:
+        if option in ("threshold", "class_weights"):
+            miner.decide_by(**self._decision())
+        return miner if option in _FREE_OPTIONS else super().adapt(miner, option)
 
     def conflicts(self, miner: Classifier) -> list[str]:
         from tamis.columns.tables import fold_name
@@ -104,7 +150,8 @@ class ClassifyTask(FeatureTask["Classifier"]):
         return needs, lambda batch: miner.predict_table(self.features_of(miner, batch))
 
     def measures(self, result: Result) -> list[Measure]:
-        return [Measure(name, result[name]) for name in ("accuracy", "drifts") if result["classes"]]
+        known = [name for name in _MEASURES if result["classes"] and result.get(name) is not None]
+        return [Measure(name, result[name]) for name in known]
 
     def merged_memory(self, first: Classifier, second: Classifier) -> int:
         """Those that saw unlike rows need all their prototypes, so budgets add, to a point."""
@@ -131,7 +178,28 @@ class ClassifyTask(FeatureTask["Classifier"]):
         miner.update_one(row, row["label"])
         miner.predict_proba(batch[:9])
         miner.predict_one(row)
+        miner.compact()
         miner.explain(row)
+
+    def _decision(self) -> dict[str, Any]:
+        weights: Any = self.class_weights
+        if weights not in (None, "balanced"):
+            pairs = [pair.rpartition("=") for pair in split_names(weights)]
+            if not all(name for name, _, _ in pairs):
+                raise InputError("--class-weights is `balanced`, or such as fault=50,warning=5")
+            weights = {name.strip(): weight for name, _, weight in pairs}
+        return {"threshold": self.threshold, "class_weights": weights}
+
+    def _weights(self, batch: pa.RecordBatch) -> pa.Array | None:
+        """Return the rows' weights. A row with none, as one with no label yet may be, has 1."""
+        from tamis.columns.buffers import array_of
+        from tamis.columns.numbers import to_numbers
+        from tamis.columns.tables import find_column
+
+        if self.weight is None:
+            return None
+        weights = to_numbers(batch.column(find_column(batch.schema.names, self.weight)))
+        return array_of(weights, weights == weights).fill_null(1.0)
 
     def _label(self, miner: Classifier) -> str:
         if (label := miner.settings.target or self.label) is None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _MOST_CLASSES, _MOST_WRITTEN = 16, 10
 _MANY_CLASSES = 12
 _PRINTED = range(20)
+_BY_CLASS = ("recall", "precision", "average_precision")
 _LINES: dict[str, dict[str, Any]] = {
     "accuracy": {"label": "model", "color": BLUE, "linewidth": 2.2, "zorder": 4},
     "last_label": {"label": "last label", "color": ORANGE, "linewidth": 1.2},
@@ -41,6 +42,13 @@ def view(result: Result) -> View:
         "balanced accuracy": f"{result['balanced_accuracy']:.2%}",
         "kappa": f"{result['kappa']:.3f}",
     }
+    if result.get("log_loss") is not None:
+        facts["log loss"] = f"{result['log_loss']:.3g}"
+        facts["baseline: log loss of the base rates"] = f"{result['base_rate_log_loss']:.3g}"
+    if len(result["classes"]) == 2:
+        for name in ("precision", "recall", "average precision"):
+            if (share := result.get(name.replace(" ", "_"))) is not None:
+                facts[f"{name} for {result['rarest']}"] = f"{share:.2%}"
     charts, traits = partial(_charts, result), {"accuracy": result["accuracy"]}
     spreads = {"accuracy": max(result["accuracy"] * (1 - result["accuracy"]), 0.01) ** 0.5}
     return View(
@@ -59,7 +67,8 @@ def _remarks(result: Result) -> Iterator[str]:
     yield from roles_lines(result["roles"])
     if not (classes := result["classes"]):
         return
-    yield "Each row was predicted before its label was learnt"
+    column = f" in column {result['label']!r}" if result.get("label") else ""
+    yield f"Each row was predicted before its label{column} was learnt"
     if result.get("parts", 1) > 1:
         yield (
             f"Scores pool {result['parts']} parts: each row was predicted by its own part's "
@@ -67,8 +76,16 @@ def _remarks(result: Result) -> Iterator[str]:
         )
     if unlabelled := result.get("account", {}).get("filtered"):
         yield f"Predicted but not learnt, for lack of a label: {unlabelled:,} rows"
-    if len(classes) > max(result["rows"] / 2, _MANY_CLASSES):
-        yield "Most labels come only once: is the label a measurement or an id?"
+    if result.get("threshold"):
+        yield f"Any class but the commonest is predicted from a chance of {result['threshold']:g}"
+    if (weights := result.get("class_weights")) == "balanced":
+        yield "Predictions treat all classes as equally common"
+    elif weights:
+        yield "Class weights: " + ", ".join(
+            f"{name} {weight:g}" for name, weight in weights.items()
+        )
+    if result.get("recalls"):
+        yield f"An earlier concept came back and was recalled {counted(result['recalls'], 'time')}"
     if events := result["events"]:
         latest = ", ".join(f"{event['rows']:,}" for event in events[-5:])
         yield f"Drift events: {result['drifts']:,}; the latest at rows {latest}"
@@ -90,8 +107,11 @@ def _charts(result: Result) -> list[Chart]:
     )
     if result["drifts"] > len(result["events"]):
         caption += f" The latest {len(result['events'])} of {result['drifts']:,} drifts are marked."
+    if result.get("history_start"):
+        caption += " The history starts where models were merged."
+    history = Chart("Accuracy over time", caption, partial(_draw_accuracy, result))
     return [
-        Chart("Accuracy over time", caption, partial(_draw_accuracy, result)),
+        *[history] * bool(result["history"]),
         _confusion(result),
         *budget.charts(result, "prototypes", _THRESHOLD),
         *_relevance(result),
@@ -100,7 +120,7 @@ def _charts(result: Result) -> list[Chart]:
 
 def _draw_accuracy(result: Result, axes: Axes) -> None:
     history = result["history"]
-    edges = [0, *(row["rows"] for row in history)]
+    edges = [result.get("history_start", 0), *(row["rows"] for row in history)]
     for name, look in _LINES.items():
         # Steps, since a score belongs to the whole stretch of rows that ends at its mark.
         axes.step(edges, [row[name] for row in [history[0], *history]], clip_on=False, **look)
@@ -154,7 +174,7 @@ def _relevance(result: Result) -> list[Chart]:
 
 def _tables(result: Result) -> list[Table]:
     classes = [
-        [str(row["label"]), row["rows"], _share(row, "rows"), _share(row, "predicted")]
+        [str(row["label"]), row["rows"], *(_percent(row.get(name)) for name in _BY_CLASS)]
         for row in sorted(result["classes"], key=lambda row: -row["rows"])
     ]
     mistakes = [[str(m["actual"]), str(m["predicted"]), m["rows"]] for m in _mistakes(result)]
@@ -163,7 +183,7 @@ def _tables(result: Result) -> list[Table]:
         for event in reversed(result["events"])
     ]
     few = len(classes) <= _MANY_CLASSES
-    by_class = ["class", "rows", "recall", "precision"]
+    by_class = ["class", "rows", *(name.replace("_", " ") for name in _BY_CLASS)]
     kinds = f"Confusion: the commonest of {counted(len(mistakes), 'kind')} of mistake"
     by_drift = ["at row", "error before", "error after"]
     return [
@@ -184,5 +204,5 @@ def _grid(result: Result) -> Table:
     return Table("Confusion", ["actual \\ predicted", *map(str, labels)], rows, (0,), _PRINTED)
 
 
-def _share(row: Result, whole: str) -> str | None:
-    return f"{row['right'] / row[whole]:.1%}" if row[whole] else None
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.1%}"

@@ -77,7 +77,8 @@ class StandIn(Generic[M]):
                 self.model = None
         if answers is None:
             answers = first.model_type.no_answers(len(new))
-        self.answers = np.concatenate([self.answers, answers]) if len(self.answers) else answers
+        join = first.model_type.joined_answers
+        self.answers = join(self.answers, answers) if len(self.answers) else answers
 
     def _rebuild(self, first: FirstRows[M], held: list[HeldRow]) -> None:
         seen = {at for cells, _ in held for at, cell in enumerate(cells) if cell is not None}

@@ -165,6 +165,11 @@ class Model(ABC, Generic[S]):
         """Return what stands for the answers to rows that came before any model."""
         return np.full(count, np.nan)
 
+    @classmethod
+    def joined_answers(cls, first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+        """Return the answers to rows that follow each other."""
+        return np.concatenate([first, second])
+
     def inherit(self, stand_in: Self) -> None:
         """Take over the record of the answers that a stand-in gave to the same rows."""
 

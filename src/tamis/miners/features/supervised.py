@@ -15,6 +15,8 @@ from tamis.miners.features.miner import FeatureMiner
 from tamis.miners.pending_labels import Pending, PendingLabels, Records, id_texts
 
 _STEP = 16_384  # rows at a time, which bounds the records in hand
+Answer = Callable[[Rows, bool], tuple[NDArray[Any], Records]]
+"""Stands in for `_answer_next`, to give it options."""
 
 
 class Supervised(FeatureMiner[M]):
@@ -63,7 +65,7 @@ class Supervised(FeatureMiner[M]):
             return rows, [None] * rows.count
         return rows.without(rows.names[place]), rows.column(place)
 
-    def _observe(self, X: Any, ids: Any) -> NDArray[Any]:
+    def _observe(self, X: Any, ids: Any, answer: Answer | None = None) -> NDArray[Any]:
         """Predict the stream's next rows. With `ids`, keep them for their labels."""
         rows, answers = self._unlabelled(X), []
         keys = None if ids is None else id_texts(ids)
@@ -73,18 +75,20 @@ class Supervised(FeatureMiner[M]):
         for start, end in self._stretches(rows) if learning else [(0, rows.count)]:
             for at in range(start, max(end, 1), _STEP):
                 stop = min(at + _STEP, end)
-                found, kept = self._predict_next(rows.part(at, stop), keep=keys is not None)
+                found, kept = self._predict_next(rows.part(at, stop), keys is not None, answer)
                 answers.append(found)
                 for key, row in zip((keys or [])[at:stop], kept, strict=True):
                     self._pending.add(key, row)
         return np.concatenate(answers)
 
-    def _predict_next(self, rows: Rows, keep: bool) -> tuple[NDArray[Any], list[Pending]]:
+    def _predict_next(
+        self, rows: Rows, keep: bool, answer: Answer | None = None
+    ) -> tuple[NDArray[Any], list[Pending]]:
         """Predict the stream's next rows. With `keep`, pack them to be learnt later."""
         pending, kept, model = self._pending, list[Pending](), self._model
         # Encoded first, so that new categories have their slots when the rows are predicted.
         encoded = list(model.encoding.chunks(rows, learn=True)) if keep and model else []
-        answers, records = self._answer_next(rows, keep)
+        answers, records = (answer or self._answer_next)(rows, keep)
         for features in encoded:
             at = len(kept)
             kept += pending.of_features(pending.clock + at, records[at:][: len(features)], features)
