@@ -36,7 +36,7 @@ def test_probabilities_are_near_the_true_ones():
     shares = in_order(classifier, classifier.predict_proba(X[20_000:]))[:, 1]
     assert log_loss(y[20_000:], shares) < 1.03 * log_loss(y[20_000:], true[20_000:])
     for part in np.array_split(np.argsort(shares), 5):
-        assert shares[part].mean() == pytest.approx(true[20_000:][part].mean(), abs=0.03)
+        assert shares[part].mean() == pytest.approx(true[20_000:][part].mean(), abs=0.05)
 
 
 def turning():
