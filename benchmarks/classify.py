@@ -1,24 +1,25 @@
 """The classifier beside River, MOA and scikit-learn.
 
-`peers` runs MOA's slow learners in full and takes many minutes, so it runs only when named.
+MOA's errors repeat exactly and take many minutes, so they are kept here; `peers` prints them afresh.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+import time
 from functools import partial
 from itertools import islice
 from statistics import geometric_mean, mean
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
-from river import datasets, neighbors, tree
+from river import datasets, tree
 from river.datasets import synth
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.metrics import average_precision_score, log_loss
 
 import tamis
 from benchmarks.classify_peers import MOA, as_dicts, moa, river_error
-from benchmarks.harness import race, ratio, table
+from benchmarks.harness import aimed, race, ratio, table
 
-# The least error in per cent of River's tree and of the learners in `MOA`, as `peers` prints it.
+# The least error in per cent of River's tree and of the learners in `MOA`, or in `LIGHTER`.
 BEST_PEER = {
     "chessboard": 6.52,
     "electricity": 11.92,
@@ -29,150 +30,23 @@ BEST_PEER = {
     "shuttle": 0.11,
     "weather": 20.47,
 }
-OTHER_BUDGETS = ["4KiB", "8KiB", "16KiB", "256KiB", "1MiB"]
-SLOW_PEER_ROWS = 4000
+BEST_ON_GENERATED = [14.41, 12.02, 4.19, 13.34, 11.29, 24.14, 6.57, 16.99, 11.52, 9.28]
+LIGHTER = {"SAM-kNN": "lazy.SAMkNN -w 1000", "forest": "meta.AdaptiveRandomForest -s 10"}
+# The mean error on the streams of `BEST_PEER`, by delay, of SAM-kNN and the forest in `MOA`.
+LATE_PEERS = {100: (20.49, 27.61), 1000: (28.44, 32.06)}
+# The errors of River's tree, then of the learners in `LIGHTER`.
+HELD_OUT_PEERS = {}
+SINGLE_ROWS = 20_000
 
 
-def stream(data, name):
-    rows = pq.read_table(data / "classify" / f"{name}.parquet")
-    features = [
-        rows[name].to_numpy() for name in rows.column_names if name not in ("time", "label")
-    ]
-    return np.column_stack(features).astype(float), rows["label"].to_numpy()
+def stream(path, label="label"):
+    rows = pq.read_table(path)
+    features = [rows[name].to_numpy() for name in rows.column_names if name not in ("time", label)]
+    return np.column_stack(features).astype(float), rows[label].to_numpy()
 
 
 def streams(data):
-    return {name: stream(data, name) for name in BEST_PEER}
-
-
-def error(X, y, memory="64KiB", delay=0, **options):
-    try:
-        guesses = tamis.Classifier(memory, **options).test_then_train(X, y, delay=delay)
-    except tamis.BudgetError:
-        return None
-    return 100 * float(np.mean(guesses != y))
-
-
-def error_table(title, columns):
-    """Print errors by stream, and their means. None is a budget that was refused."""
-    rows = [[name, *(errors[name] for errors in columns.values())] for name in BEST_PEER]
-    means = [None if None in e.values() else mean(e.values()) for e in columns.values()]
-    rows.append(["mean", *means])
-    cells = [
-        [name, *("too small" if e is None else f"{e:.2f}" for e in row)] for name, *row in rows
-    ]
-    table(title, ["stream", *columns], cells)
-
-
-def accuracy(data):
-    loaded = streams(data)
-
-    def errors(measure):
-        return {name: measure(X, y) for name, (X, y) in loaded.items()}
-
-    columns = {
-        "tamis, 64KiB": errors(error),
-        "best peer": BEST_PEER,
-        "last label": errors(lambda _, y: 100 - 100 * np.sum(y[1:] == y[:-1]) / len(y)),
-        "published rule": errors(partial(error, published=True)),
-    }
-    columns |= {size: errors(partial(error, memory=size)) for size in OTHER_BUDGETS}
-    columns |= {f"delay {rows:,}": errors(partial(error, delay=rows)) for rows in (100, 1000)}
-    error_table("Error in per cent", columns)
-
-
-def trained(X, y):
-    classifier = tamis.Classifier()
-    classifier.update(X, y)
-    return classifier
-
-
-def merged(X, y, shards):
-    classifier = tamis.Classifier()
-    for shard in shards:
-        classifier.merge(trained(X[shard], y[shard]))
-    return classifier
-
-
-def held_out(data):
-    features, labels = stream(data, "pendigits")
-    errors = {}
-    for seed in range(5):
-        order = np.random.default_rng(seed).permutation(len(labels))
-        seen, unseen = np.split(order, [len(order) * 7 // 10])
-        X, y = features[seen], labels[seen]
-        by_class = np.argsort(y, kind="stable")
-        models = {
-            "scikit-learn, 5 neighbours, every row": KNeighborsClassifier().fit(X, y),
-            "tamis": trained(X, y),
-            "tamis, rows sorted by class": trained(X[by_class], y[by_class]),
-            "merged from 4 shards": merged(X, y, np.array_split(np.arange(len(y)), 4)),
-            "merged from 8 shards of 2 or 3 classes": merged(
-                X, y, map(np.sort, np.array_split(by_class, 8))
-            ),
-        }
-        for name, model in models.items():
-            wrong = model.predict(features[unseen]) != labels[unseen]
-            errors.setdefault(name, []).append(100 * wrong.mean())
-    table(
-        "Error on the unseen 30% of shuffled pendigits, five shuffles",
-        ["model", "mean", "worst"],
-        [[name, f"{mean(found):.2f}", f"{max(found):.2f}"] for name, found in errors.items()],
-    )
-
-
-def row_by_row(rows, labels):
-    classifier = tamis.Classifier()
-    for row, label in zip(rows, labels, strict=True):
-        classifier.predict_one(row)
-        classifier.update_one(row, label)
-
-
-def batch_rates(X, y):
-    """Return the rows a second of `test_then_train`, and of River's tree."""
-    rows, labels = as_dicts(X), y.tolist()
-    contenders = {
-        "tamis": lambda: tamis.Classifier().test_then_train(X, y),
-        "tree": lambda: river_error(tree.HoeffdingTreeClassifier(), rows, labels),
-    }
-    return [len(y) / seconds for seconds in race(contenders).values()]
-
-
-def single_rates(X, y):
-    """Return the rows a second of `predict_one` with `update_one`, and of River's kNN."""
-    rows, labels = as_dicts(X[:SLOW_PEER_ROWS]), y[:SLOW_PEER_ROWS].tolist()
-    ours = race({"tamis": partial(row_by_row, rows, labels)}, repeats=2)
-    knn = race({"kNN": partial(river_error, neighbors.KNNClassifier(), rows, labels)}, repeats=0)
-    return [len(rows) / seconds for seconds in (ours | knn).values()]
-
-
-def speed(data):
-    found = {}
-    for name, (X, y) in streams(data).items():
-        sam = len(y) / moa(MOA["SAM-kNN"], X, y)[1]
-        found[name] = *batch_rates(X, y), sam, *single_rates(X, y)
-    found["geometric mean"] = map(geometric_mean, zip(*found.values(), strict=True))
-    rows = []
-    for name, (batch, hoeffding, sam, single, knn) in found.items():
-        batches = [batch / 1000, ratio(batch / hoeffding), ratio(batch / sam, 100)]
-        rows.append([name, *batches, single / 1000, ratio(single / knn, 20)])
-    header = ["stream", "`test_then_train`", "to River's tree", "to SAM-kNN (100×)", "single rows"]
-    table("Thousand rows a second, from a new model", [*header, "to River's kNN (20×)"], rows)
-
-
-def peer_errors(title, loaded, learners):
-    def errors(name):
-        X, y = loaded[name]
-        found = [river_error(tree.HoeffdingTreeClassifier(), as_dicts(X), y.tolist())]
-        found += [moa(learner, X, y)[0] for learner in learners.values()]
-        return [name, f"{error(X, y):.2f}", *(f"{100 * each:.2f}" for each in found)]
-
-    with ThreadPoolExecutor(2) as threads:  # nothing here is timed
-        table(title, ["stream", "tamis", "River tree", *learners], threads.map(errors, loaded))
-
-
-def peers(data):
-    peer_errors("Error of every peer, in per cent", streams(data), MOA)
+    return {name: stream(data / "classify" / f"{name}.parquet") for name in BEST_PEER}
 
 
 def joined(*concepts, rows=10_000):
@@ -181,8 +55,8 @@ def joined(*concepts, rows=10_000):
     return X, np.unique([label for _, label in pairs], return_inverse=True)[1]
 
 
-def generated(_data):
-    loaded = {
+def generated():
+    return {
         "SEA": joined(*(synth.SEA(variant, noise=0.1, seed=9) for variant in range(4))),
         "Agrawal": joined(*(synth.Agrawal(rule, 9, perturbation=0.05) for rule in (0, 3, 8))),
         "sine": joined(*(synth.Sine(rule, seed=rule + 9) for rule in (0, 1, 2, 0))),
@@ -194,8 +68,139 @@ def generated(_data):
         "image segments": joined(datasets.ImageSegments()),
         "phishing": joined(datasets.Phishing()),
     }
-    lighter = {"SAM-kNN": "lazy.SAMkNN -w 1000", "forest": "meta.AdaptiveRandomForest -s 10"}
-    peer_errors("Error on River's generators and bundled data, in per cent", loaded, lighter)
 
 
-PARTS = [accuracy, held_out, generated, speed]
+def held_out_streams(data):
+    """Return streams on which none of the classifier's constants was chosen."""
+    found = {
+        "bananas": joined(datasets.Bananas()),
+        "digits": stream(data / "cluster" / "tables" / "digits.parquet"),
+        "cardio": stream(data / "detect" / "cardio.parquet", "anomaly"),
+        "STAGGER": joined(*(synth.STAGGER(rule, seed=rule) for rule in (0, 1, 2, 0))),
+        "mixed": joined(*(synth.Mixed(rule, seed=rule) for rule in (0, 1, 0))),
+    }
+    for name in ("elevators", "pol", "protein"):
+        X, target = stream(data / "regress" / f"{name}.parquet", "target")
+        found[f"{name}, above its median"] = X, (target > np.median(target)).astype(int)
+    return found
+
+
+def error(X, y, memory="64KiB", delay=0, **options):
+    """Return the error in per cent. With a delay, the rows before the first label are left out."""
+    guesses = tamis.Classifier(memory, **options).test_then_train(X, y, delay=delay)
+    return 100 * float(np.mean((guesses != y)[delay + bool(delay) :]))
+
+
+def with_mean(rows):
+    rows = [*rows, ["mean", *map(mean, zip(*(row[1:] for row in rows), strict=True))]]
+    return [[name, *(f"{each:.2f}" for each in errors)] for name, *errors in rows]
+
+
+def repeating(y):
+    return 100 - 100 * np.sum(y[1:] == y[:-1]) / len(y)
+
+
+def held_out(data):
+    rows = [
+        [name, error(X, y), *HELD_OUT_PEERS[name]]
+        for name, (X, y) in held_out_streams(data).items()
+    ]
+    header = ["stream", "tamis", "River tree", *LIGHTER]
+    table("Error in per cent on streams that no constant was chosen on", header, with_mean(rows))
+
+
+def accuracy(data):
+    rows = [
+        [name, error(X, y), BEST_PEER[name], repeating(y), error(X, y, published=True)]
+        + [error(X, y, memory) for memory in ("16KiB", "256KiB")]
+        for name, (X, y) in streams(data).items()
+    ]
+    header = ["stream", "tamis, 64KiB", "best peer", "last label", "published rule"]
+    table("Error in per cent", [*header, "16KiB", "256KiB"], with_mean(rows))
+    pairs = zip(generated().items(), BEST_ON_GENERATED, strict=True)
+    rows = [[name, error(X, y), best] for (name, (X, y)), best in pairs]
+    title = "Error on River's generators and bundled data, in per cent"
+    table(title, ["stream", "tamis", "best peer"], with_mean(rows))
+
+
+def late(data):
+    loaded, rows = streams(data).values(), []
+    for delay, peers in LATE_PEERS.items():
+        ours = mean(error(X, y, delay=delay) for X, y in loaded)
+        rows.append([delay, aimed(f"{ours:.1f}", ours <= 0.8 * min(peers)), *peers])
+    table("Mean error in per cent with late labels", ["rows late", "tamis", *LIGHTER], rows)
+
+
+def adult(data):
+    rows, found = pq.read_table(data / "classify" / "mixed" / "adult.parquet"), []
+    y = np.unique(rows["label"].to_numpy(zero_copy_only=False), return_inverse=True)[1]
+    rows, random = rows.drop_columns("label"), np.random.default_rng(0)
+    for noise, boosting in ((0, "0.840, 0.275"), (50, "0.833, 0.282")):
+        for column in range(noise):
+            rows = rows.append_column(f"noise {column}", pa.array(random.normal(size=len(y))))
+        classifier = tamis.Classifier()
+        classifier.update(rows[:24_000], y[:24_000])
+        shares = classifier.predict_proba(rows[24_000:])[:, classifier.classes.index(1)]
+        scores = (score(y[24_000:], shares) for score in (average_precision_score, log_loss))
+        found.append([noise, ", ".join(f"{score:.3f}" for score in scores), boosting])
+    header = ["columns of noise", "tamis, one pass in 64KiB", "scikit-learn's boosting"]
+    table("Average precision and log loss on census income", header, found)
+
+
+def row_by_row(rows, labels):
+    classifier = tamis.Classifier()
+    for row, label in zip(rows, labels, strict=True):
+        classifier.predict_one(row)
+        classifier.update_one(row, label)
+
+
+def rates(X, y):
+    """Return the rows a second of batches, of single rows, and of River's tree."""
+    rows, labels = as_dicts(X[:SINGLE_ROWS]), y[:SINGLE_ROWS].tolist()
+    contenders = {
+        "batch": lambda: tamis.Classifier().test_then_train(X, y),
+        "single": partial(row_by_row, rows, labels),
+        "tree": lambda: river_error(tree.HoeffdingTreeClassifier(), rows, labels),
+    }
+    seconds = race(contenders, 2, time.process_time).values()
+    return [
+        count / each for count, each in zip([len(y), len(rows), len(rows)], seconds, strict=True)
+    ]
+
+
+def speed(data):
+    found = {name: rates(X, y) for name, (X, y) in streams(data).items()}
+    found["geometric mean"] = map(geometric_mean, zip(*found.values(), strict=True))
+    rows = [
+        [name, batch / 1000, ratio(batch / peer), single / 1000, ratio(single / peer, 0.5)]
+        for name, (batch, single, peer) in found.items()
+    ]
+    header = ["stream", "one batch", "to River's tree", "row by row", "to River's tree"]
+    table("Thousand rows a second, from a new model", header, rows)
+
+
+def peer_errors(title, loaded, learners):
+    def errors(name, X, y):
+        river = 100 * river_error(tree.HoeffdingTreeClassifier(), as_dicts(X), y.tolist())
+        found = [river, *(moa(learner, X, y) for learner in learners.values())]
+        return [name, *(f"{each:.2f}" for each in found)]
+
+    rows = (errors(name, X, y) for name, (X, y) in loaded.items())
+    table(title, ["stream", "River tree", *learners], rows)
+
+
+def peers(data):
+    peer_errors("Peers on the held-out streams", held_out_streams(data), LIGHTER)
+    peer_errors("Peers on the generated streams", generated(), LIGHTER)
+    peer_errors("Peers on the eight streams", loaded := streams(data), MOA)
+    rows = (
+        [
+            delay,
+            *(mean(moa(MOA[name], *each, delay) for each in loaded.values()) for name in LIGHTER),
+        ]
+        for delay in LATE_PEERS
+    )
+    table("Peers with late labels", ["rows late", *LIGHTER], rows)
+
+
+PARTS = [held_out, accuracy, late, adult, speed]

@@ -39,8 +39,8 @@ def moa_jar():
     raise RuntimeError("MOA is missing: run `pip install --no-deps capymoa`, or set MOA_JAR")
 
 
-def moa(learner, X, y):
-    """Return MOA's error, and the CPU seconds that it reports for its own loop."""
+def _java(arguments, X, y, folder):
+    """Run Java with MOA in a folder that has the rows as `rows.arff`, and return what it prints."""
     classes, codes = np.unique(y, return_inverse=True)
     header = [
         "@relation stream",
@@ -48,15 +48,24 @@ def moa(learner, X, y):
         f"@attribute label {{{','.join(map(str, range(len(classes))))}}}",
         "@data",
     ]
+    rows, formats = np.column_stack([X, codes]), ["%.10g"] * X.shape[1] + ["%d"]
+    np.savetxt(f"{folder}/rows.arff", rows, formats, ",", header="\n".join(header), comments="")
+    java = ["java", "-XX:+UseSerialGC", "-cp", Path(moa_jar()).absolute(), *arguments]
+    return subprocess.run(java, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def moa(learner, X, y, delay=0):
+    """Return MOA's error in per cent. With a delay, the rows before the first label are left out."""
     with tempfile.TemporaryDirectory() as folder:
-        rows, formats = np.column_stack([X, codes]), ["%.10g"] * X.shape[1] + ["%d"]
-        np.savetxt(f"{folder}/rows.arff", rows, formats, ",", header="\n".join(header), comments="")
+        if delay and "SAMkNN" in learner:
+            driver = Path(__file__).with_name("LateLabels.java").absolute()
+            return 100 * float(_java([driver, learner, "rows.arff", str(delay)], X, y, folder))
+        late = f"EvaluatePrequentialDelayed -k {delay} -p {delay}"
         task = (
-            f"EvaluateInterleavedTestThenTrain -l ({learner}) -s (ArffFileStream -f rows.arff) "
+            f"{late if delay else 'EvaluateInterleavedTestThenTrain'} -l ({learner}) "
+            "-e BasicClassificationPerformanceEvaluator -s (ArffFileStream -f rows.arff) "
             f"-f {len(X)} -d scores.csv"
         )
-        java = ["java", "-XX:+UseSerialGC", "-cp", Path(moa_jar()).absolute(), "moa.DoTask", task]
-        subprocess.run(java, cwd=folder, check=True, capture_output=True)
+        _java(["moa.DoTask", task], X, y, folder)
         *_, last = csv.DictReader(Path(folder, "scores.csv").read_text().splitlines())
-    right = float(last["classifications correct (percent)"])
-    return 1 - right / 100, float(last["evaluation time (cpu seconds)"])
+    return 100 - float(last["classifications correct (percent)"])

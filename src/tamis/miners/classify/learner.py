@@ -195,6 +195,8 @@ class Learner(Model[Settings]):
 
     @classmethod
     def joined_answers(cls, first: Floats, second: Floats) -> Floats:
+        if first.shape[1] == second.shape[1]:
+            return np.concatenate([first, second])
         joined = blank_answers(
             len(first) + len(second), max(first.shape[1], second.shape[1]) - SHARES
         )

@@ -163,6 +163,13 @@ class Classifier(Supervised[Learner]):
                     pending.idle = 0
                     pending.clock += 1
                     return
+            elif model is None and weight is None and not pending.idle:
+                place = self._first_labels.known_code(label)
+                known = None if place == NO_CLASS else self._first_labels.values[place]
+                if known is not None and (first := self._first.plus_plain(row, known)):
+                    self._first = first
+                    pending.clock += 1
+                    return
             self._take_one(row, label, weight)
 
     @atomic

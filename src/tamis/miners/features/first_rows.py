@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from tamis.columns.encoding import Encoding
 from tamis.columns.roles import Role
-from tamis.columns.rows import Rows
+from tamis.columns.rows import Rows, to_cell
 from tamis.core import budget, snapshot
 from tamis.core.errors import BudgetError, InputError
 from tamis.core.snapshot import Arrays
 from tamis.jit.lanes import LANES
-from tamis.miners.features.columns import Columns, HeldRow, pack, pack_all, to_extras, unpack
+from tamis.miners.features.columns import Columns, Extra, HeldRow, pack, pack_all, to_extras, unpack
 from tamis.miners.features.model import Meta, Model
 
 FIRST_ROWS = 256
@@ -104,6 +104,8 @@ class FirstRows(Generic[M]):
     data: bytes = b""
     count: int = 0
     stand_in: StandIn[M] = field(default_factory=StandIn)
+    room: int = 0
+    """The bytes that the budget has for `data`, if they have been worked out."""
 
     @property
     def nbytes(self) -> int:
@@ -130,6 +132,22 @@ class FirstRows(Generic[M]):
             rest = rows.part(done, rows.count)
             first, model = first._plus_alike(rest, None if extras is None else extras[done:])
         return first, model
+
+    def plus_plain(self, row: Any, extra: Extra) -> FirstRows[M] | None:
+        """Like `plus`, and much quicker, for a dict of numbers like the rows before it.
+
+        Return None for any other row, and for one that would be the last.
+        """
+        columns = self.columns
+        if type(row) is not dict or tuple(row) != columns.names or columns.typed_text:
+            return None
+        if not 0 < self.count < FIRST_ROWS - 1 or not {*map(type, row.values())} <= {float, int}:
+            return None
+        data = self.data + pack((list(map(to_cell, row.values())), extra))
+        if len(data) > (room := self.room or self.memory - self._header_size(columns)):
+            return None
+        kept = self.model_type, self.settings, self.memory, columns
+        return FirstRows(*kept, data, self.count + 1, self.stand_in, room)
 
     def _plus_alike(self, rows: Rows, extras: Any) -> tuple[FirstRows[M], M | None]:
         """Stop before a row that brings a column, whose name takes room only from then on."""
