@@ -1,6 +1,6 @@
 """The classifier beside River, MOA and scikit-learn.
 
-MOA's errors repeat exactly and take many minutes, so they are kept here; `peers` prints them afresh.
+MOA's errors repeat exactly and take many minutes, so they are kept here. `peers` prints them.
 """
 
 import time

@@ -55,7 +55,7 @@ def _java(arguments, X, y, folder):
 
 
 def moa(learner, X, y, delay=0):
-    """Return MOA's error in per cent. With a delay, the rows before the first label are left out."""
+    """Return MOA's error in per cent. With a delay, rows before any label are left out."""
     with tempfile.TemporaryDirectory() as folder:
         if delay and "SAMkNN" in learner:
             driver = Path(__file__).with_name("LateLabels.java").absolute()

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import tamis
-from tests.classify.streams import blobs
+from tests.classify.streams import blobs, faults
 
 
 @pytest.fixture
@@ -121,3 +121,32 @@ def test_the_output_cannot_be_the_input(run, source):
     before = source.read_bytes()
     assert run("classify", source, "--label", "kind", "--out", source).status == 2
     assert source.read_bytes() == before
+
+
+def test_writes_probabilities_and_takes_a_threshold_and_weights(run, tmp_path):
+    X, y, _ = faults(6000, 0.05, 2.0)
+    source, out = tmp_path / "faults.csv", tmp_path / "out.csv"
+    table = pd.DataFrame({"a": X[:, 0], "w": np.where(y, 1, 2), "state": np.where(y, "bad", "ok")})
+    table.to_csv(source, index=False)
+    options = ["--threshold", "0.1", "--weight", "w", "--probability-of", "bad", "--out", out]
+    result = run("classify", source, "--label", "state", *options, "--json").json()
+    written = pd.read_csv(out)[1000:]
+    assert result["roles"] == {"a": "number", "w": "ignore"}
+    assert np.mean((written["probability"] >= 0.1) == (written["prediction"] == "bad")) > 0.999
+    assert np.average(written["probability"], weights=written["w"]) == pytest.approx(
+        0.026, abs=0.008
+    )
+    done = run("classify", source, "--label", "state", "--class-weights", "bda=5")
+    assert "average precision for bad" in done.out
+    assert "'bda' has a weight, but no row" in done.out
+
+
+@pytest.mark.parametrize("digits", [0, 1])
+def test_a_measurement_as_the_label_is_pointed_to_regress(run, tmp_path, digits):
+    X = np.random.default_rng(0).uniform(0, 60 / 10**digits, (3000, 2))
+    pd.DataFrame({"a": X[:, 0], "heat": X.sum(1).round(digits)}).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    assert "tamis regress" in " ".join(
+        run("classify", tmp_path / "a.csv", "--label", "heat").out.split()
+    )

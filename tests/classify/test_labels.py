@@ -157,3 +157,23 @@ def test_the_label_column_is_never_a_feature():
     for classifier in (trained(rows, "kind"), trained(rows, None, target="kind")):
         assert list(classifier.roles) == list("abcd")
         assert (classifier.predict(rows) == y).all()
+
+
+@pytest.mark.parametrize("rows", [5, 500])
+def test_a_huge_label_is_named_as_the_cause(rows):
+    classifier = tamis.Classifier(target="fault")
+    classifier.update(*blobs(rows))
+    with pytest.raises(tamis.BudgetError, match="column 'fault' has 100,000 characters"):
+        classifier.update_one([0, 0, 0, 0], "x" * 100_000)
+    assert classifier.rows == rows
+
+
+def test_first_rows_as_dicts_make_the_same_model_as_a_batch():
+    X, y = blobs(300)
+    rows = [{"a": a, "b": round(9 * b), "c": c if c < 3 else np.nan} for a, b, c, _ in X.tolist()]
+    whole, single = tamis.Classifier("8KiB"), tamis.Classifier("8KiB")
+    for at, row in enumerate(rows):
+        single.update_one(row, y[at])
+        if at in (100, 299):
+            whole.update(rows[whole.rows : at + 1], y[whole.rows : at + 1])
+            assert single.to_bytes() == whole.to_bytes()
