@@ -218,12 +218,12 @@ def _shell(line, path):
 def by_key(_):
     """DuckDB's query also lists each key's items, so the last column has tamis do that too."""
     rows, lines = 3_000_000, []
-    items = labelled(zipf(1.1, rows))
+    items = labelled(zipf(1.3, rows, distinct=100_000))  # on flatter streams DuckDB is far slower
     for keys in (100, 1000):
         devices = labelled(np.random.default_rng(1).integers(keys, size=rows), "device-")
         given = pa.table({"device": devices, "item": items})
         connection = duckdb.connect(config={"threads": 1})
-        connection.register("rows", given)
+        connection.execute("set enable_progress_bar = false").register("rows", given)
 
         def counted(size, given=given):
             keyed = tamis.PerKey(tamis.FrequentItems(), "device")
@@ -240,7 +240,7 @@ def by_key(_):
         contenders += [
             lambda connection=connection, query=query: connection.execute(query).fetchall()
         ]
-        *ours, theirs = race(dict(enumerate(contenders)), 2, time.process_time).values()
+        *ours, theirs = race(dict(enumerate(contenders)), 1, time.process_time).values()
         lines.append([keys, rows / 1e6 / ours[0], *(ratio(theirs / each) for each in ours)])
     header = [
         "keys",
