@@ -202,8 +202,8 @@ class Schema:
                 continue
             values, bad = kind.convert(written)
             columns.append(values)
-            if isinstance(kind, Mixed) and is_text(values.type):
-                notes.append(f"column {name!r} also holds words, which are never read as numbers")
+            if isinstance(kind, Mixed) and is_text(values.type) and not self._options.pivot:
+                notes.append(f"column {name!r} holds words as well as numbers")
             fields.append(pa.field(name, values.type, metadata=self._notice(name, values)))
             for where, fault in [(bad, kind.fault), *self._unwanted(name, values)]:
                 for row, reason in _reasons(name, written, where, fault):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tamis.columns.encoding import FEW_ROWS, NewColumns
 from tamis.columns.roles import Role
 from tamis.columns.rows import Rows
-from tamis.columns.tables import find_column
+from tamis.columns.tables import find_column, in_parts
 from tamis.columns.times import NO_TIME, nanos_of, to_nanos
 from tamis.core.dealt import Arguments, Dealt, plain_key
 from tamis.core.errors import InputError
@@ -248,7 +248,8 @@ class Detector(FeatureMiner[Learner]):
 
     @atomic
     def _teach(self, X: Any, time: Any) -> None:
-        self._run(Rows(X), time, LEARN)
+        for part in in_parts(X, time):
+            self._run(Rows(part), time, LEARN)
 
     @atomic
     def _run_slowly(self, row: Any, time: Any, mode: int) -> Records:
