@@ -44,6 +44,17 @@ def interrupted(call, miner, at):
     return steps
 
 
+def at_once(*works):
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(len(works)) as pool:
+            for job in [pool.submit(work) for work in works]:
+                job.result()
+    finally:
+        sys.setswitchinterval(interval)
+
+
 def after_interrupts(miner, call):
     """Yield twins of a miner in which `call` was cut short, each loaded from its snapshot."""
     call(miner.copy())  # compiles
@@ -109,12 +120,24 @@ def test_threads_take_turns(subject):
         for _ in range(20):
             tamis.from_bytes(miner.to_bytes())
 
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(3) as pool:
-            for job in [pool.submit(work) for work in (in_batches, by_row, saving)]:
-                job.result()
-    finally:
-        sys.setswitchinterval(interval)
+    at_once(in_batches, by_row, saving)
     assert miner.rows == tamis.from_bytes(miner.to_bytes()).rows == 1200
+
+
+@pytest.mark.parametrize(
+    ("make", "row"), [(tamis.Clusterer, lambda at: [at % 97, at % 5]), (tamis.FrequentItems, str)]
+)
+def test_no_row_is_lost_that_is_queued_without_the_lock(make, row):
+    miner = make(MEMORY)
+
+    def by_row():
+        for at in range(20_000):
+            miner.update_one(row(at))
+
+    def meddling():
+        for turn in range(30):
+            miner.update([row(at) for at in range(300)])
+            miner.resize(24_000 + turn % 2 * 8000)
+
+    at_once(by_row, by_row, meddling)
+    assert miner.rows == tamis.from_bytes(miner.to_bytes()).rows == 49_000

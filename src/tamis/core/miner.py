@@ -1,5 +1,6 @@
 """What every miner offers."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from functools import wraps
@@ -22,6 +23,12 @@ if TYPE_CHECKING:
     from tamis.export import Exported
 
 Undo = Callable[[], None]
+HAS_GIL = sys.version_info < (3, 13) or sys._is_gil_enabled()
+"""Whether threads switch only at calls and loops, so that a test and an append are one step.
+
+The lock costs more than a row that is only queued. So a queue can be `open` to rows that come
+without it: whoever holds the lock shuts the queue first, and only a locked single row reopens it.
+"""
 _M = TypeVar("_M", bound="Miner")
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

@@ -77,6 +77,7 @@ class Learner(Model[Settings]):
     timed: bool = field(init=False)
     waiting: bytearray = field(init=False)  # each row's features, then its time if `timed`
     most_waiting: int = field(init=False)
+    open: bool = field(init=False, default=False)  # to rows that join `waiting` without the lock
     hints: Hints | None = field(init=False)
     columns: Labels = field(init=False)  # the place of each column's first feature
     fewest: int = field(init=False)  # centres before a row joins one that it does not equal
@@ -167,6 +168,7 @@ class Learner(Model[Settings]):
                 skip_gaps = not self._keep_presence()
 
     def flush(self) -> None:
+        self.open = False
         if not self.waiting:
             return
         data, row_cells = bytes(self.waiting), self.encoding.width + self.timed
@@ -198,6 +200,7 @@ class Learner(Model[Settings]):
         return not self.waiting
 
     def checkpoint(self) -> Undo:
+        self.open = False
         waiting, undo_arrays = bytes(self.waiting), super().checkpoint()
 
         def undo() -> None:

@@ -17,7 +17,7 @@ from tamis.columns.tables import find_column, in_parts, unique_name
 from tamis.columns.times import NO_TIME, nanos_of, to_nanos
 from tamis.core.dealt import Arguments, Dealt
 from tamis.core.errors import BudgetError, InputError
-from tamis.core.miner import Undo, atomic, locked
+from tamis.core.miner import HAS_GIL, Undo, atomic, locked
 from tamis.core.units import parse_count, parse_span
 from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.clustering import Clustering
@@ -106,6 +106,11 @@ class Clusterer(FeatureMiner[Learner]):
 
     def update(self, X: Any, *, time: Any = None) -> None:
         """Learn from rows. `time` is a column's name or a time for each row, for timed options."""
+        if (model := self._model) is not None and model.open:
+            cells = model.encoding.few(X)
+            if cells and len(model.waiting) + len(cells) < model.most_waiting and model.open:
+                model.waiting += cells
+                return
         with self._lock:
             model = self._model
             if model is None or model.timed or not (cells := model.encoding.few(X)):
@@ -117,23 +122,19 @@ class Clusterer(FeatureMiner[Learner]):
             model.waiting += cells
             if len(model.waiting) >= model.most_waiting:
                 model.flush()
+            model.open = HAS_GIL
 
     def update_one(self, row: Any, *, time: Any = None) -> None:
         """Learn from one row: a dict, or a flat sequence."""
-        with self._lock:
-            model = self._model
-            if model is None or (time is not None) != model.timed or type(time) is str:
-                self._feed_one(row, time)
-                return
-            try:
+        try:
+            if (model := self._model) is not None and model.open and time is None:
                 cells = model.encoding.packed(row, True)
-            except NewColumns:
-                self._feed_one(row, time)
-                return
-            waiting, self._answer = model.waiting, None
-            waiting += cells if time is None else cells + _SECONDS.pack(_seconds_of(time))
-            if len(waiting) >= model.most_waiting:
-                model.flush()
+                if len(model.waiting) + len(cells) < model.most_waiting and model.open:
+                    model.waiting += cells
+                    return
+            self._queue_one(row, time)
+        except NewColumns:
+            self._feed_one(row, time)
 
     @locked
     def clustering(self, k: int | None = None) -> Clustering:
@@ -229,6 +230,19 @@ class Clusterer(FeatureMiner[Learner]):
             twin._model = replace(old, settings=settings).allocated()
             twin._model.refill(old)
         return twin
+
+    def _queue_one(self, row: Any, time: Any) -> None:
+        with self._lock:
+            model = self._model
+            if model is None or (time is not None) != model.timed or isinstance(time, str):
+                self._feed_one(row, time)
+                return
+            cells, self._answer = model.encoding.packed(row, True), None
+            cells += b"" if time is None else _SECONDS.pack(_seconds_of(time))
+            model.waiting += cells
+            if len(model.waiting) >= model.most_waiting:
+                model.flush()
+            model.open = HAS_GIL and model.encoding.all_numbers and not model.timed
 
     @atomic
     def _feed_batch(self, X: Any, time: Any) -> None:

@@ -12,7 +12,7 @@ from tamis.columns.times import NO_TIME
 from tamis.core.budget import parse_budget
 from tamis.core.dealt import Arguments, Dealt
 from tamis.core.errors import InputError
-from tamis.core.miner import Miner, Undo, locked
+from tamis.core.miner import HAS_GIL, Miner, Undo, locked
 from tamis.core.snapshot import Arrays
 from tamis.core.trace import read_trace
 from tamis.core.units import parse_count, parse_share
@@ -33,6 +33,8 @@ from tamis.miners.frequent.updating import (
     read_weights,
     split_columns,
 )
+
+_PACKED = 9  # the most bytes of a packed number, or of the length before text
 
 
 class FrequentItems(Miner):
@@ -162,18 +164,24 @@ class FrequentItems(Miner):
 
     def update_one(self, item: Any, time: Any = None, weight: float | None = None) -> None:
         """Count one item: a value, a tuple or dict of columns, or a basket."""
+        buffer, kind = self._buffer, type(item)
+        most = 4 * len(item) + _PACKED if kind is str else _PACKED
+        if len(buffer.packed) + most <= buffer.room and weight is None and kind is buffer.open:
+            try:  # written out here, since one more call would take a third longer
+                pack_into(item, buffer.packed, -1)
+            except UNPACKABLE:
+                pass
+            else:
+                return
         with self._lock:
-            buffer = self._buffer
-            if weight is None and type(item) is buffer.bare:
-                try:  # written out here, since one more call would take a third longer
-                    pack_into(item, buffer.packed, -1)
-                    if len(buffer.packed) <= buffer.room:
-                        return
-                    buffer.take_back(item)
-                except UNPACKABLE:
-                    pass
+            if (buffer := self._buffer).open and len(
+                buffer.packed
+            ) + most > buffer.room >= 2 * most:
+                buffer.flush()
             if not buffer.add(item, time, weight):
                 self.update([item], time, weight)
+            elif HAS_GIL:
+                buffer.open = buffer.bare
 
     @locked
     def add_unseen(self, weights: Any, time: Any = None) -> None:

@@ -33,7 +33,7 @@ _LONG_LIST = b"\xdd"
 
 
 class RowBuffer:
-    """`update_one` adds to `packed` itself, while an item's type is `bare`."""
+    """`update_one` adds to `packed` itself, while an item's type is `open`."""
 
     __slots__ = (
         "_baskets",
@@ -43,6 +43,7 @@ class RowBuffer:
         "_times",
         "_weights",
         "bare",
+        "open",
         "packed",
         "room",
     )
@@ -56,14 +57,12 @@ class RowBuffer:
         # msgspec grows its buffer by half.
         self.room = min(sketch.sizes.buffer * 2 // 3, sketch.sizes.geometry.longest)
         self.packed, self.bare = bytearray(), None if settings.timed else self._kind
+        self.open: type | None = None
         self._baskets, self._times, self._weights = 0, array("d"), array("d")
-
-    def take_back(self, item: Any) -> None:
-        """Remove the last item, which did not fit."""
-        del self.packed[-len(msgspec.msgpack.encode(item)) :]
 
     def add(self, item: Any, time: Any, weight: Any) -> bool:
         """Let a row wait, with its time and weight, if it can."""
+        self.open = None
         if self._of_baskets:
             return time is None and weight is None and self._add_basket(item)
         if isinstance(item, np.integer | np.str_):
@@ -133,7 +132,7 @@ class RowBuffer:
         kind = type(values)
         if kind not in _FEW or not 0 < len(values) <= _FEW[kind]:
             return False
-        bare, packed = self.bare, self.packed
+        bare, packed, self.open = self.bare, self.packed, None
         size = len(packed)
         try:
             items = values if kind is list else values.to_pylist()
@@ -153,6 +152,7 @@ class RowBuffer:
 
     def flush(self) -> None:
         """Count the rows that wait."""
+        self.open = None
         if not self.packed:
             return
         mend = self._sketch.before_counting()
