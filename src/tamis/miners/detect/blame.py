@@ -6,6 +6,7 @@ import numpy as np
 
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
+from tamis.jit.lanes import LANES
 from tamis.miners.detect.gauges import deviation, heaviness
 from tamis.miners.detect.neighbours import gap_to, nearest_slot
 from tamis.miners.detect.signals import is_hourly, is_mean, is_relation, stuckness
@@ -24,7 +25,10 @@ from tamis.miners.detect.state import (
     MEAN,
     MOST_BLAMED,
     NOISE,
+    NOVELTY,
+    POINT,
     RELATION,
+    ROW_WEIGHT,
     SHIFT,
     SIGNAL,
     STATE,
@@ -38,6 +42,7 @@ from tamis.miners.detect.state import (
     Floats,
 )
 
+_NEW = F(0.8)  # of the limit
 _LEAST_TAIL, _TAIL = F(1.15), F(1.5)
 
 
@@ -90,19 +95,27 @@ def _excess(gauges: Floats, at: int, limit: F) -> F:
 
 @helper
 def blame_combination(buffer: Buffer, row: Floats) -> None:
-    """Blame the columns in which the row differs most from the nearest kept one."""
+    """Blame the columns in which the row differs most from the nearest kept one.
+
+    If it is rare rather than new, that one is near, and the columns' medians say more.
+    """
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     kept, vectors = view(buffer, KEPT_AT, F, 3), view(buffer, VECTORS_AT, F, 1)
+    gauges, width = view(buffer, GAUGES_AT, F, 2), len(columns)
     slot, most = nearest_slot(buffer), F(0)
-    for at in range(len(columns)):
-        most = max(most, gap_to(kept, vectors, slot, at, state["numbers"]))
-    for at in range(len(columns)):
+    is_new = deviation(gauges, state["signals"] * width + NOVELTY) >= _NEW * state["limit"]
+    for turn in range(2 * width):  # the first round finds the widest gap
+        at, cause = turn % width, COMBINATION
+        usual = kept[slot // LANES, at, slot % LANES]
         gap = gap_to(kept, vectors, slot, at, state["numbers"])
-        if gap >= F(0.5) * most and abs(row[at]) < np.inf:
+        if not is_new and at < state["numbers"]:
+            usual, cause = columns[at]["quantiles"][2], VALUE
+            gap = abs(vectors[POINT * width + at] - usual) * vectors[ROW_WEIGHT * width + at]
+        most = max(most, gap)
+        if turn >= width and gap >= F(0.5) * most and abs(row[at]) < np.inf:
             columns[at]["blamed"] |= 1 << COMBINATION
             strength = F(0.5) + min(gap / (most + F(1e-30)), F(1)) / F(2)
-            usual = kept[slot // kept.shape[2], at, slot % kept.shape[2]]
-            _note(buffer, at, COMBINATION, strength, row[at], _raw(buffer, at, usual))
+            _note(buffer, at, cause, strength, row[at], _raw(buffer, at, usual))
 
 
 @inline

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.core.budget import copy_into
-from tamis.core.errors import InputError
 from tamis.core.granularity import count_merged
 from tamis.core.trace import copy_trace
 from tamis.jit.lanes import LANES
@@ -73,8 +72,6 @@ def move(old: Learner, new: Learner) -> None:
 
 def pool(other: Learner, model: Learner) -> None:
     """Make what is normal to `other` normal to `model` too. Alerts stay with their own stream."""
-    if odd := set(model.encoding.names) ^ set(other.encoding.names):
-        raise InputError(f"the models have different columns: only one has {min(odd)!r}")
     places, own = _places(other, model), model.state
     share = other.rows / max(model.rows + other.rows, 1)
     with np.errstate(all="ignore"):
@@ -126,11 +123,7 @@ def kept_rows(model: Learner) -> tuple[_Reals, _Reals]:
 def _places(other: Learner, model: Learner) -> NDArray[np.intp]:
     """Return where the other has each of the model's columns, or -1."""
     theirs = {name: place for place, name in enumerate(other.encoding.features)}
-    places = np.array([theirs.get(name, -1) for name in model.encoding.features])
-    for at, (name, place) in enumerate(zip(model.encoding.features, places, strict=True)):
-        if place >= 0 and (at < model.encoding.numbers) != (place < other.encoding.numbers):
-            raise InputError(f"column {name!r} is numbers in one model and text in the other")
-    return places
+    return np.array([theirs.get(name, -1) for name in model.encoding.features])
 
 
 def _rescaling(theirs: Any, mine: Any) -> tuple[float, float]:

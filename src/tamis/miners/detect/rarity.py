@@ -35,10 +35,10 @@ from tamis.miners.detect.state import (
 )
 
 _SHARES = np.array([0.5, 0.9, 0.99], F)
-_GAINS = np.array([2.5, 6, 24], F)
+_GAINS = np.array([2.5, 6, 48], F)
 _CENTRAL_SHARE = F(0.9)
 IGNORED_ROWS = F(48)
-_RARITY_WEIGHT, _NOVELTY_WEIGHT = F(0.7), F(0.6)  # their tails are far longer than a normal law's
+_RARITY_WEIGHT, _NOVELTY_WEIGHT = F(0.6), F(0.6)  # their tails are far longer than a normal law's
 _CENTRAL_FROM = F(64)  # before so many rows, the Mahalanobis distance says which are central
 _NOTABLE = F(5)  # a lower score of a column's signal is mere chance, and would blur the ranking
 _TAIL_SCORE = F(2.9)
