@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 # Commands that wait or need a server are run by tests/agent, tests/server and tests/scale.
 COMMAND = re.compile(
     r"^tamis (?:cluster|classify|regress|forecast|"
-    r"frequent|sieve|predict|inspect|merge|generate|demo) "
+    r"detect|frequent|sieve|predict|inspect|merge|generate|demo) "
     r"(?!.*(?:--scheduler|\||\{)).*",
     re.MULTILINE,
 )
@@ -114,7 +114,7 @@ def _expanded(word):
 
 
 @with_blocks("python")
-def test_python_runs(page, folder, frame):
+def test_python_runs(page, folder, frame, run):
     from distributed import Client, LocalCluster
     from matplotlib.figure import Figure
     from sklearn.ensemble import HistGradientBoostingRegressor
@@ -133,6 +133,8 @@ def test_python_runs(page, folder, frame):
         "make_pipeline": make_pipeline,
         "HistGradientBoostingRegressor": HistGradientBoostingRegressor,
     }
+    if page.name == "pump.md":  # its Python opens the model that its commands save
+        test_commands_run(page, folder, run)
     code = compile("\n".join(blocks(page, "python")), page.name, "exec")
     if "client" not in code.co_names:
         exec(code, given)

@@ -175,6 +175,7 @@ def shapes(memory: int, numbers: int, slots: list[int], capacity: int) -> Shapes
     width, spare = numbers + len(slots), max(memory - _FIXED_BYTES, 0)
     related = 1 < numbers <= _MOST_RELATED and 4 * numbers**2 <= memory // 8
     hours = next(h for h in (DAY + WEEK, DAY, 0) if 4 * h * width <= spare // 8)
+    hours *= signals_for(memory, width) > HOUR
     stretches = min(spare // 10 // (16 * (width + 2)) * 2, _MOST_STRETCHES)
     return {
         **control_shapes(memory),
