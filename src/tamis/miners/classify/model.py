@@ -14,7 +14,8 @@ from tamis.columns.buffers import array_of, frozen
 from tamis.columns.encoding import NewColumns
 from tamis.columns.rows import Rows
 from tamis.core.budget import parse_budget, require
-from tamis.core.errors import InputError
+from tamis.core.dealt import Arguments, Dealt
+from tamis.core.errors import BudgetError, InputError
 from tamis.core.miner import Undo, atomic, locked
 from tamis.core.snapshot import Arrays
 from tamis.core.units import parse_count
@@ -28,6 +29,7 @@ from tamis.miners.classify.ballots import (
     from_extras,
     to_extra,
 )
+from tamis.miners.classify.by_key import SharedLabels
 from tamis.miners.classify.labels import Label, Labels, to_label
 from tamis.miners.classify.learner import NO_ANSWERS, NO_WEIGHTS, Learner, Lessons, blank_answers
 from tamis.miners.classify.mixing import ANY_ORDER, LONG_DELAY
@@ -42,6 +44,7 @@ from tamis.miners.classify.settings import (
 from tamis.miners.classify.state import BALLOT, NO_CLASS, Codes, Floats, Records
 from tamis.miners.features.columns import Extra
 from tamis.miners.features.first_rows import FIRST_ROWS, FirstRows
+from tamis.miners.features.many_keys import in_row_order, served
 from tamis.miners.features.supervised import Supervised
 from tamis.miners.pending_labels import Delayed, Pending, plain_values
 
@@ -132,13 +135,14 @@ class Classifier(Supervised[Learner]):
             model.set_decision()
             self._go_on(model if model.nbytes <= model.memory else model.resized(model.memory))
 
-    @atomic
     def update(self, X: Any, y: Any = None, *, weights: Any = None) -> None:
         """Learn the stream's next rows. A row whose label is None or NaN is not learnt.
 
         A row of weight 2 counts as two, in the probabilities too, and one of 0 is not learnt.
         """
-        self._take(*self._labelled(X, y, weights))
+        with self._lock:
+            if weights is not None or not self._took_few(X, y):
+                self._take_batch(X, y, weights)
 
     def update_one(self, row: Any, label: Any, weight: float | None = None) -> None:
         """Learn one row: a dict, or a flat sequence."""
@@ -426,6 +430,27 @@ class Classifier(Supervised[Learner]):
         self._pending.clock += rows.count
 
     @atomic
+    def _take_batch(self, X: Any, y: Any, weights: Any) -> None:
+        self._take(*self._labelled(X, y, weights))
+
+    def _took_few(self, X: Any, y: Any) -> bool:
+        """Learn a short NumPy batch of known classes in one kernel call, if this is one."""
+        model, pending = self._model, self._pending
+        if model is None or model.stored_shapes is not None or type(y) is not np.ndarray:
+            return False
+        if (few := self._few(X)) is None or y.shape != few.shape[:1]:
+            return False
+        try:
+            each = list(map(model.labels.code_of, y.tolist()))
+        except KeyError:
+            return False
+        codes = each[0] if len(each) == 1 else np.concatenate(each)
+        _run_one(model.buffer, few, codes, NO_WEIGHTS, NO_BALLOTS, NO_ANSWERS, pending.idle, 0)
+        pending.idle = 0
+        pending.clock += len(each)
+        return True
+
+    @atomic
     def _take_one(self, row: Any, label: Any, weight: float | None) -> None:
         weights = NO_WEIGHTS if weight is None else row_weights([weight], 1)
         codes, new = self._labels.code([label if weights.all() else None])
@@ -596,6 +621,39 @@ class Classifier(Supervised[Learner]):
         pending.idle = stored.idle
         check_ballots(pending.records_of(pending.all_rows()), len(miner._labels))
         return miner
+
+    @classmethod
+    def _update_keys(cls, dealt: Dealt[Self], given: Arguments) -> None:
+        labels = [*given.values, *given.named.values(), None]
+        usual = len(labels) <= 2 and given.named.keys() <= {"y"}
+        if not usual or cls._take_keys(dealt, labels[0], answer=False) is None:
+            super()._update_keys(dealt, given)
+
+    @classmethod
+    def _take_keys(
+        cls, dealt: Dealt[Self], y: Any, answer: bool
+    ) -> tuple[Floats, SharedLabels] | None:
+        """Like `_take`, for many keys. Return None, with nothing learnt, to serve them in turn."""
+        rows, column = dealt.miners[0]._with_labels(dealt.batch, y)
+        try:
+            labels = SharedLabels(column, rows.count)
+        except BudgetError:  # all keys together may have more classes than one can
+            return None
+        by_key, answers = labels.codes[dealt.order], blank_answers(rows.count * answer, 0)
+        for miner, own, span in served(dealt, rows):
+            codes, new = labels.own(miner._labels, by_key[span])
+            lessons = Lessons(codes, NO_WEIGHTS, NO_BALLOTS, answers[span])
+            if isinstance(own, Rows):
+                miner._take(own, lessons, new)
+            else:
+                model, pending = miner._settled(), miner._pending
+                model.check_room(new)
+                pending.idle = model.run(own, lessons, new, pending.idle, 0)
+                pending.clock += len(own)
+            if answer:
+                guesses = answers[span, GUESS]
+                guesses[:] = labels.shared(miner._labels, guesses.astype(np.int16))
+        return in_row_order(dealt, answers) if answer else answers, labels
 
     def _answers(self, rows: pa.RecordBatch, /) -> pa.RecordBatch:
         return self.predict_table(rows)

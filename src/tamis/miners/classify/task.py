@@ -24,6 +24,7 @@ from tamis.miners.features.task import FeatureTask
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tamis.core.dealt import Dealt
     from tamis.miners.classify.model import Classifier
 
 _ROOMY = 1 << 20
@@ -108,6 +109,18 @@ class ClassifyTask(FeatureTask["Classifier"]):
         )
         unlabelled = answers["labelled"].false_count
         return Mined(filtered=unlabelled, predictions=answers.drop_columns("labelled"))
+
+    def mine_keys(self, dealt: Dealt[Classifier]) -> Mined | None:
+        from tamis.miners.classify.labels import Labels
+        from tamis.miners.classify.results import answers_table
+
+        first = dealt.miners[0]
+        plain = self._weights(dealt.batch) is None and self.probability_of is None
+        if not (taken := plain and first._take_keys(dealt, self._label(first), answer=True)):
+            return None
+        answers, labels = taken
+        predictions = answers_table(answers, Labels(labels.values), None)
+        return Mined(filtered=int((labels.codes < 0).sum()), predictions=predictions)
 
     def learn_late(self, miner: Classifier, batch: pa.RecordBatch, predicted: pa.Array) -> Mined:
         before = miner.rows
