@@ -14,7 +14,7 @@ from tamis.agent.feeds.base import Chunk, Feed
 from tamis.agent.feeds.commits import CommitSchedule
 from tamis.agent.feeds.payloads import DUPLICATE, FILTERED, RESPONSE, Payloads, chunk_of
 from tamis.agent.feeds.spool import Spool
-from tamis.agent.feeds.subscriber import Subscriber
+from tamis.agent.feeds.subscriber import Received, Subscriber
 from tamis.agent.job import Job
 from tamis.agent.log import Complaints, log
 from tamis.agent.mqtt_client import check_filter, overlap
@@ -215,16 +215,13 @@ class MqttFeed(Feed):
         self._unacknowledged, self._seen_ids = [], bytearray(len(self._seen_ids))
         self._was_subscribed = _matcher(self._subscriber.held)
 
-    def _take(self, messages: list[Any]) -> None:
+    def _take(self, messages: list[Received]) -> None:
         now, lines, last, to_lines = time.time(), list[bytes](), self._last, self._payloads.lines
-        for message in messages:
-            payload, number = message.payload, message.mid
-            try:
-                topic = message.topic
-            except UnicodeDecodeError:
-                topic = "\ufffd"
-            is_repeat = (message.dup or message.retain) and self._is_repeat(message, topic)
-            if message.qos:
+        for topic, payload, number, is_resent, is_retained in messages:
+            is_repeat = (is_resent and self._has_come(number, payload)) or (
+                is_retained and self._was_retained(topic, payload)
+            )
+            if number:
                 self._unacknowledged.append((number, payload))
                 self._seen_ids[number] = 1
             if self._is_own(topic) or (self._is_asked and payload.startswith(RESPONSE)):
@@ -238,18 +235,14 @@ class MqttFeed(Feed):
         self._spool.append(lines)
         self._schedule.received(time.monotonic(), len(self._unacknowledged))
 
-    def _is_repeat(self, message: Any, topic: str) -> bool:
-        if message.dup and message.qos:
-            # Within one connection nothing is lost, so a 3.1.1 broker only grew impatient.
-            if self._seen_ids[message.mid]:
-                return True
-            if self._owed.pop(message.mid, None) == message.payload:
-                return True
+    def _has_come(self, number: int, payload: bytes) -> bool:
+        # Within one connection nothing is lost, so a 3.1.1 broker only grew impatient.
+        return bool(self._seen_ids[number]) or self._owed.pop(number, None) == payload
+
+    def _was_retained(self, topic: str, payload: bytes) -> bool:
         # In 3.1.1 each subscription brings the retained messages, which the session has had.
-        return bool(message.retain) and (
-            (topic in self._last and self._was_subscribed(topic))
-            or _checksum(self._last.get(topic, 0)) == _checksum(message.payload)
-        )
+        is_known = topic in self._last and self._was_subscribed(topic)
+        return is_known or _checksum(self._last.get(topic, 0)) == _checksum(payload)
 
 
 def _matcher(filters: list[str]) -> Callable[[str], bool]:

@@ -32,6 +32,10 @@ _READ_MESSAGES, _READ_BYTES = 256, 1 << 16
 _REFUSED_LOGIN, _TAKEN_OVER = (134, 135), 142
 
 
+Received = tuple[str, bytes, int, bool, bool]
+"""A topic; a payload; an id, or 0 at QoS 0; whether it is sent again; and whether it was retained."""
+
+
 class Subscriber:
     """Subscribes on each connection. It retries all but a login that never worked."""
 
@@ -57,7 +61,7 @@ class Subscriber:
         self._complaints, self._refusal = Complaints(), ""
         self._retry_at = self._connected_at = 0.0
         self._pause = self._pause_after_loss = _RETRY_SECONDS[0]
-        self._messages: list[Any] = []
+        self._messages: list[Received] = []
 
     def open(self, client_id: str, on_connect: Callable[[bool], None]) -> None:
         """Connect at the next `receive`. `on_connect` hears whether the broker kept the session."""
@@ -65,15 +69,15 @@ class Subscriber:
         self._client_id, self._on_connect = client_id, on_connect
         client.on_connect, client.on_disconnect = self._connected, self._disconnected
         client.on_subscribe, client.on_unsubscribe = self._subscribed, self._unsubscribed
-        client.on_message = lambda client, userdata, message: self._messages.append(message)
+        client.on_message = self._hear
 
     @property
     def connected(self) -> bool:
         """Whether the broker has accepted this connection."""
         return self._client.socket() is not None and bool(self._client.is_connected())
 
-    def receive(self, wait: float, hungry: bool) -> list[Any]:
-        """Keep the connection, and if `hungry` wait for messages. Return paho's, in order."""
+    def receive(self, wait: float, hungry: bool) -> list[Received]:
+        """Keep the connection, and if `hungry` wait for messages. Return them in order."""
         client, start, self._messages = self._client, time.monotonic(), []
         if client.socket() is None and start >= self._retry_at:
             self._connect()
@@ -126,8 +130,16 @@ class Subscriber:
         messages, read, size = self._messages, self._client.loop_read, 0
         for count in range(_READ_MESSAGES):
             read()
-            if len(messages) <= count or (size := size + len(messages[-1].payload)) > _READ_BYTES:
+            if len(messages) <= count or (size := size + len(messages[-1][1])) > _READ_BYTES:
                 return
+
+    def _hear(self, client: Any, userdata: Any, message: Any) -> None:
+        # Each of paho's messages is some hundred objects, and holding a few doubles their cost.
+        try:
+            topic = message.topic
+        except UnicodeDecodeError:
+            topic = "\ufffd"
+        self._messages.append((topic, message.payload, message.mid, message.dup, message.retain))
 
     def _send_at_once(self, wanted: bool) -> None:
         if stream := self._client.socket():
