@@ -78,9 +78,7 @@ def account(folder):
 class Clock(ExitStack):
     """Stands for the module `time` in an agent, bar the threads that wait on a network."""
 
-    _MODULES = (
-        "runner saving history alerts alerting ingest governor pacing feeds.mqtt fleet.member"
-    )
+    _MODULES = "runner saving history alerts.incidents alerts.delivery ingest governor pacing feeds.mqtt fleet.member"
     skipped = wrong = 0.0
 
     def __enter__(self):

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from tamis.agent.silence import Silences, Watched
+from tamis.agent.alerts.silence import Silences, Watched
 from tests.agent.rig import AgentProcess, account, json_lines, read_lines, until, write_job
 
 DETECT = {"task": "detect", "sensitivity": 1e-8}  # delivery is on trial here, not the detector

@@ -1,4 +1,5 @@
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -287,6 +288,28 @@ def test_a_wrong_password_or_certificate_is_an_error(guarded, run, tmp_path, ca,
     assert done.status == 2
     assert cause in done.err
     assert "hunter" not in done.err
+
+
+def test_a_certificate_that_python_3_13_refuses_comes_with_its_mending(
+    start_broker, run, tmp_path, monkeypatch
+):
+    def strict(**options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    new = "req -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
+    for line in (  # the recipe of mosquitto-tls(7)
+        f"{new} -x509 -subj /CN=ca -extensions v3_ca -keyout ca.key -out ca.crt",
+        f"{new} -subj /CN=localhost -keyout server.key -out server.csr",
+        "x509 -req -in server.csr -CA ca.crt -CAkey ca.key -CAcreateserial -out server.crt",
+    ):
+        subprocess.run(["openssl", *line.split()], cwd=tmp_path, check=True, capture_output=True)
+    broker = start_broker(f"certfile {tmp_path}/server.crt\nkeyfile {tmp_path}/server.key")
+    create = ssl.create_default_context
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    job = {"mqtt": f"mqtts://localhost:{broker.port}", "topic": "#", "ca": "ca.crt"}
+    assert "keyUsage" in run("agent", write_job(tmp_path, source=job, mine=DOORS)).err
 
 
 def test_a_checkpoint_carries_the_unmined_rows_to_another_folder(broker, tmp_path):

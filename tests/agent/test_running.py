@@ -2,6 +2,7 @@
 
 import os
 import pty
+import socket
 import time
 import urllib.request
 
@@ -104,7 +105,8 @@ def test_the_throttle_sleeps_off_what_is_owed(monkeypatch):
     assert clock["cpu"] / clock["wall"] == pytest.approx(0.25, abs=0.005)
 
 
-def test_results_events_and_metrics(running, tmp_path, caplog):
+def test_results_events_and_metrics(running, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("tamis.agent.metrics._SILENT_SECONDS", 2)
     source = LABELLED | {"rate": 20_000, "options": {"every": 3000}}
     output = {"results": "out/r.jsonl", "events": "out/e.jsonl", "every": "50ms", "metrics": 0}
     with running(name='a "job"', source=source, mine=CLASSIFY, output=output) as agent:
@@ -112,6 +114,10 @@ def test_results_events_and_metrics(running, tmp_path, caplog):
         port = caplog.text.partition("metrics on port ")[2].split()[0]
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         page = opener.open(f"http://127.0.0.1:{port}/metrics").read().decode()
+        with socket.create_connection(("127.0.0.1", port), timeout=30) as silent:
+            assert silent.recv(1) == b""
+    assert "# TYPE tamis_rows_total counter" in page
+    assert 'tamis_accuracy{job_name="a \\"job\\"",miner="classify"' in page
     assert 'tamis_rows_total{fate="mined",job_name="a \\"job\\"",miner="classify"}' in page
     events, final = read_lines(tmp_path / "out/e.jsonl"), inspect(tmp_path)["miners"][0]
     assert [event["rows"] for event in events if event["event"] == "drift"] == [

@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from tamis import TamisError
-from tamis.agent.alerts import Alerts
+from tamis.agent.alerts.incidents import Alerts
+from tamis.agent.alerts.silence import Silences, Watched
 from tamis.agent.changes import carry_over
 from tamis.agent.job import job_of, load_job
 from tamis.agent.runner import Agent
-from tamis.agent.silence import Silences, Watched
 from tamis.agent.state import Checkpoint, Header, summary
 from tamis.pipeline.recipe import Recipe
 from tamis.pipeline.stages.base import Tick

@@ -29,7 +29,7 @@ JOBS = [
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr("tamis.agent.alerting._LONGEST_TICK", HOURS * 3600)
+    monkeypatch.setattr("tamis.agent.alerts.delivery._LONGEST_TICK", HOURS * 3600)
     with Clock() as clock:
         yield clock
 

@@ -130,6 +130,7 @@ class Ingest:
             room := size - max(branch.nbytes for branch in self.branches)
         ) > 0 and not self.feed.ended:
             asked = max(min(int(room * k), self.feed.most_bytes), 4096)
+            before = time.thread_time()
             if (chunk := self.feed.read(asked, wait)) is None:
                 break
             self._take(chunk)
@@ -137,7 +138,8 @@ class Ingest:
             dry = self.feed.live and size_of(chunk.rows) < asked / 8
             if time.thread_time() > enough or (not wait and dry):
                 break
-            if dry:  # reading each row as it comes would cost more than mining it
+            # Reading each row as it comes would cost more than mining it.
+            if dry and time.thread_time() - before < _GATHER_SECONDS:
                 time.sleep(pause := min(wait, _GATHER_SECONDS))
                 self.paused, wait = self.paused + pause, wait - pause
         if self.feed.ended:

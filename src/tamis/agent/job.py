@@ -201,12 +201,12 @@ class Job:
     def output_topics(self) -> list[str]:
         """Filters for the topics that the agent itself publishes to."""
         output, topics = self.output, []
-        for kind in ("results", "events", "predictions", "alerts", "requests"):
-            if (target := getattr(output, kind) or "").startswith(("mqtt://", "mqtts://")):
+        for key in ("results", "events", "predictions", "alerts", "requests"):
+            if (target := getattr(output, key) or "").startswith(("mqtt://", "mqtts://")):
                 topics.append(topic := parse_broker(target)[1])
-                topics += [f"{topic}/response"] * (kind == "requests")
+                topics += [f"{topic}/response"] * (key == "requests")
                 topics += [
-                    self.results_topic(topic, n) for n in self.recipe.names if kind == "results"
+                    self.results_topic(topic, n) for n in self.recipe.names if key == "results"
                 ]
         return topics
 

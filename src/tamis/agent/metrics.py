@@ -11,6 +11,7 @@ from tamis.core.extras import need
 from tamis.core.task import Measure
 from tamis.pipeline.step import Pipeline
 
+_SILENT_SECONDS = 10
 _GAUGES = {
     "cpu_used_ratio": ("cpu", "The share of a core that the process used in the last frame."),
     "cpu_allowed_ratio": ("cpu_allowed", "The share of a core that the plan allows."),
@@ -77,6 +78,15 @@ class Metrics:
             raise InputError(
                 f"cannot serve metrics on {self._host}:{self._port}: {error}"
             ) from error
+
+        class Impatient(self._server.RequestHandlerClass):  # type: ignore[misc, name-defined]
+            timeout = _SILENT_SECONDS  # each connection holds a thread
+
+            def handle(self) -> None:
+                with suppress(OSError):
+                    super().handle()
+
+        self._server.RequestHandlerClass = Impatient
         return int(self._server.server_port)
 
     def close(self) -> None:

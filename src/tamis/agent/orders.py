@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from tamis.agent.alerts import Alerts
+from tamis.agent.alerts.incidents import Alerts
 from tamis.agent.changes import adapted
 from tamis.agent.history import History
 from tamis.agent.state import StateFolder, require_checkpoint

@@ -22,7 +22,7 @@ from tamis.core.task import Mined
 from tamis.core.units import parse_duration, parse_size
 from tamis.pipeline.settings import within
 
-_KINDS = ("results", "events", "predictions")
+_KEYS = ("results", "events", "predictions")
 _LONG_PARTS = ("trace", "history", "events", "map")
 _ROWS_A_WRITE = 2048
 
@@ -36,11 +36,11 @@ class Outputs:
         with within("[output]"):
             self._results_timer = Periodic(parse_duration(job.output.every))
             by_target: dict[object, Sink] = {}
-            for kind in _KINDS:
-                if (target := getattr(job.output, kind)) is not None:
+            for key in _KEYS:
+                if (target := getattr(job.output, key)) is not None:
                     place = target if "://" in target else (job.folder / target).resolve()
-                    with within(kind):
-                        self._sinks[kind] = by_target.setdefault(place, self._sink(kind, target))
+                    with within(key):
+                        self._sinks[key] = by_target.setdefault(place, self._sink(key, target))
             self.alerts: Receiver | None = None
             if job.output.has_alerts:
                 with within("alerts"):
@@ -138,8 +138,8 @@ class Outputs:
             if seen <= event["rows"] < rows + last:
                 self._write("events", {"miner": branch.name} | event)
 
-    def _write(self, kind: str, record: dict[str, Any], topic: Callable[[str], str] = str) -> None:
-        if sink := self._sinks.get(kind):
+    def _write(self, key: str, record: dict[str, Any], topic: Callable[[str], str] = str) -> None:
+        if sink := self._sinks.get(key):
             now = datetime.now(UTC).isoformat(timespec="milliseconds")
             sink.write(
                 msgspec.json.encode({"at": now, "job": self._job.name} | record) + b"\n", topic
@@ -153,19 +153,19 @@ class Outputs:
             raise InputError("give alerts or alerts_env, not both")
         target = output.alerts or read_secret(output.alerts_env, None, job.folder, "alerts") or ""
         if output.alerts is None or target.lower().startswith(("http:", "https:")):
-            from tamis.agent.webhook import Webhook
+            from tamis.agent.alerts.webhook import Webhook
 
             token = read_secret(output.token_env, output.token_file, job.folder, "token")
             return Webhook(target, token, job.folder / output.ca if output.ca else None)
         sink = self._sink("alerts", target)
         return sink if "://" in target else shared.get((job.folder / target).resolve(), sink)
 
-    def _sink(self, kind: str, target: str) -> Sink:
+    def _sink(self, key: str, target: str) -> Sink:
         job = self._job
         if target == "-":
             return StandardOutput()
         if "://" in target:
-            return MqttSink(*publisher_for(job, target), retain=kind == "results")
+            return MqttSink(*publisher_for(job, target), retain=key == "results")
         if (cap := parse_size(job.output.max_size)) < 4096:
             raise InputError("max_size is 4KiB or more")
         sink = RotatingFile((job.folder / target).resolve(), cap)

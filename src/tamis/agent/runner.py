@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace as replace_fields
 
-from tamis.agent.alerting import Alerting
-from tamis.agent.alerts import Alerts
+from tamis.agent.alerts.delivery import Alerting
+from tamis.agent.alerts.incidents import Alerts
 from tamis.agent.branch import Branch
 from tamis.agent.changes import Changes
 from tamis.agent.governor import Governor

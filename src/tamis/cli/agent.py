@@ -90,7 +90,7 @@ def inspect_state(
     folder: Path, as_json: bool, task_options: Mapping[str, Any], report: Path | None
 ) -> None:
     """Print a state folder's last checkpoint. `task_options` go to the tasks that have them."""
-    from tamis.agent.alerts import Alerts
+    from tamis.agent.alerts.incidents import Alerts
     from tamis.agent.fleet.fleet_models import FleetModels
     from tamis.agent.state import require_checkpoint, summary
 

@@ -25,7 +25,7 @@ def accept(
     *alert: Annotated[str, Parameter(help="The ids of open alerts. With none, they are listed.")],
 ) -> None:
     """Accept alerts as normal. A device that was silent is no longer expected."""
-    from tamis.agent.alerts import Alerts
+    from tamis.agent.alerts.incidents import Alerts
     from tamis.agent.orders import Accept, give
     from tamis.agent.state import require_checkpoint
     from tamis.cli.agent import show_alerts

@@ -33,7 +33,7 @@ _REFUSED_LOGIN, _TAKEN_OVER = (134, 135), 142
 
 
 Received = tuple[str, bytes, int, bool, bool]
-"""A topic; a payload; an id, or 0 at QoS 0; whether it is sent again; and whether it was retained."""
+"""A topic; a payload; an id, or 0 at QoS 0; whether it is resent; and whether it is retained."""
 
 
 class Subscriber:

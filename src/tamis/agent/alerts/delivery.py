@@ -6,13 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from tamis.agent.alerts import Alerts, Outbox
+from tamis.agent.alerts.incidents import Alerts, Outbox
+from tamis.agent.alerts.silence import Silences, Watched
 from tamis.agent.branch import Branch
 from tamis.agent.job import Job
 from tamis.agent.log import Complaints, log
 from tamis.agent.outputs import Outputs
 from tamis.agent.publisher import Undelivered
-from tamis.agent.silence import Silences, Watched
 from tamis.agent.sinks import Receiver
 from tamis.columns.times import NO_TIME, to_nanos
 from tamis.core.task import split_names

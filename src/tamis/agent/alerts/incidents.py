@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from tamis.agent.silence import Silences, Watched
+from tamis.agent.alerts.silence import Silences, Watched
 from tamis.core.errors import SnapshotError, unknown_name
 from tamis.core.task import Event
 from tamis.pipeline.step import Pipeline

@@ -1,0 +1,1 @@
+"""Telling people: incidents, silent devices, and delivery at least once."""
