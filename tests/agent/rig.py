@@ -78,11 +78,14 @@ def account(folder):
 class Clock(ExitStack):
     """Stands for the module `time` in an agent, bar the threads that wait on a network."""
 
-    _MODULES = "runner saving history alerts.incidents alerts.delivery ingest governor pacing feeds.mqtt fleet.member"
+    _MODULES = (
+        "runner", "saving", "history", "alerts.incidents", "alerts.delivery", "ingest", "governor",
+        "pacing", "feeds.mqtt", "fleet.member",
+    )  # fmt: skip
     skipped = wrong = 0.0
 
     def __enter__(self):
-        for name in self._MODULES.split():
+        for name in self._MODULES:
             self.enter_context(patch(f"tamis.agent.{name}.time", self))
         return self
 

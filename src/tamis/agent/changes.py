@@ -57,7 +57,7 @@ def carry_over(
 def adapted(miner: Miner, old: Recipe, place: int, new: Recipe, task: Task) -> Miner:
     """Return the miner at a place of an old recipe as a new task has it, or raise the cause."""
     before = old.tasks[place]
-    if (before.kind, before.by) != (task.kind, task.by):
+    if (type(before), before.by) != (type(task), task.by):
         raise InputError("its task or its key has changed")
     needs = per_key(before).needs(miner)
     features = [*needs.numbers, *needs.texts]
@@ -84,7 +84,7 @@ def _matched(old: Recipe, new: Recipe) -> dict[int, int]:
     """Return the old place of each miner that had one: by its name, else by its likeness."""
     ranked = []
     for (place, task), (before, was) in product(enumerate(new.tasks), enumerate(old.tasks)):
-        if task.kind == was.kind:
+        if type(task) is type(was):
             names = new.mine[place].get("name"), old.mine[before].get("name")
             is_named, changed = names[0] == names[1] is not None, len(_changed(was, task))
             if is_named or not changed or None in names:

@@ -20,6 +20,7 @@ from tamis.columns.tables import beside
 from tamis.columns.text_forms import json_lines
 from tamis.core.errors import InputError, TamisError
 from tamis.pipeline.settings import within
+from tamis.pipeline.stages.base import RECEIVED_AT
 
 _MOST_WAITING = 100
 _MOST_ROWS = 256
@@ -101,7 +102,9 @@ class Requests:
         if not branch.pipeline.miner.rows:
             raise InputError("the model has not learnt from any row yet")
         needs, predict = branch.pipeline.predictor(branch.pipeline.stages)
-        lines = Payloads(self._job.source, [needs], set()).lines(self._topic, payload, time.time())
+        lines = Payloads(self._job.source, [needs], {RECEIVED_AT} & {*needs.times}).lines(
+            self._topic, payload, time.time()
+        )
         if not 0 < len(lines) <= _MOST_ROWS:
             raise InputError(f"a request holds 1 to {_MOST_ROWS} rows")
         chunk = chunk_of(b"\n".join([*lines, b""]))
