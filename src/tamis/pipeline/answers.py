@@ -9,13 +9,13 @@ import pyarrow as pa
 from tamis.core.errors import InputError
 from tamis.core.task import Mined, Predictor, Task
 
-_MOST_ROWS_APART = 4096
+_ROWS_APART = (256, 4096)  # at most: for a model of 64 KiB or less, and for one of 1 MiB or more
 
 
 class Answers:
     """Answers from a reading of the model, which costs far more than a row and so is kept.
 
-    It is renewed at fixed counts of rows, at least eight times as the count doubles. So the
+    It is renewed at fixed counts of rows, at least four times as the count doubles. So the
     answers are the same however the rows are batched, and no row has shaped its own.
     """
 
@@ -49,7 +49,8 @@ class Answers:
         """Return the count of rows at which a reading ends, and the reading."""
         rows, reading = miner.rows, self._readings.get(miner)
         if reading is None or rows >= reading[0]:
-            step, answer = min(1 << max(rows.bit_length() - 4, 0), _MOST_ROWS_APART), None
+            most = min(max(1 << (miner.nbytes >> 9).bit_length(), _ROWS_APART[0]), _ROWS_APART[1])
+            step, answer = min(1 << max(rows.bit_length() - 3, 0), most), None
             with suppress(InputError):
                 answer = task.predictor(miner)[1] if rows else None
             reading = self._readings[miner] = rows - rows % step + step, answer
