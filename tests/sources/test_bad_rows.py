@@ -47,6 +47,13 @@ def test_an_agent_names_the_line(saved, run, tmp_path, caplog, bad, pack):
     assert "rejected line 702: a weight" in done.err + caplog.text
 
 
+def test_a_label_too_long_for_the_budget_costs_its_row(saved, run):
+    rows = "".join(f"{row % 7},{'x' * 100_000 if row == 400 else row % 2}\n" for row in range(800))
+    done = run("classify", saved("a,y\n" + rows), "--label", "y", "--json")
+    assert (done.status, done.json()["rows"], done.json()["rejected"]) == (0, 799, 1)
+    assert "line 402 rejected" in done.err
+
+
 def test_strict_stops_at_a_row_that_the_miner_refuses(saved, run):
     done = run("frequent", saved("item,qty\ntea,1\njam,1e300\n"), *COUNT, "--strict")
     assert (done.status, done.out) == (2, "")

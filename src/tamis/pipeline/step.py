@@ -287,11 +287,11 @@ class Pipeline:
         try:
             return self._give(batch)._replace(rows=batch)
         except (InputError, BudgetError) as error:
-            # A budget that fails on the first rows is the job's fault, and no row's.
-            hopeless = isinstance(error, BudgetError) and self.miner.rows < _SETTLED_ROWS
-            if self.on_refusal is None or hopeless:
+            if self.on_refusal is None:
                 raise
             if not (halves := _halves(batch, error)):
+                if isinstance(error, BudgetError) and self.miner.rows < _SETTLED_ROWS:
+                    raise  # a budget that fails on the first rows is the job's fault
                 self.on_refusal(error, batch)
                 return Mined(rejected=batch.num_rows)
         return Mined.joined([self._mine(half) for half in halves])
