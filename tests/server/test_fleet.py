@@ -131,8 +131,9 @@ def test_a_bad_snapshot_never_touches_the_fleet(server, job, refused):
 def test_a_model_that_cannot_merge_is_refused_with_the_cause(server, job, refused):
     rows = {"x": np.arange(300.0) % 7, "y": np.arange(300.0) % 5}
     Puppet(server, job, {"task": "cluster"}).mine(pa.record_batch(rows)).upload()
-    with refused(409, "only one has 'y'"):
-        Puppet(server, job, {"task": "cluster"}).mine(pa.record_batch({"x": rows["x"]})).upload()
+    texts = pa.record_batch(rows | {"y": ["on", "off"] * 150})
+    with refused(409, "'y' is .* in one model"):
+        Puppet(server, job, {"task": "cluster"}).mine(texts).upload()
     with refused(409, "their tasks are cluster"):
         Puppet(server, job).mine(doors("A")).upload()
     assert server.rows(job) == 300
