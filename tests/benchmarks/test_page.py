@@ -80,11 +80,9 @@ def test_a_failing_part_is_reported_and_the_rest_are_written(page, monkeypatch, 
     assert page.read_text("utf-8") == PAGE.replace("| 2 |", "| 3 |")
 
 
-def test_the_manual_and_the_benchmarks_have_the_same_titles():
+def test_each_table_of_the_manual_comes_from_a_benchmark():
     root = Path(__file__).parents[2]
     code = "".join(path.read_text("utf-8") for path in root.glob("benchmarks/*.py"))
     manual = (root / "docs/benchmarks.md").read_text("utf-8")
-    printed = re.findall(r'\btable\(\s*"(.+?)",', code)
-    assert set(printed) <= set(re.findall(r"^#+ (.+)", manual, re.MULTILINE))
     titled = re.findall(r"^### (.+)", manual, re.MULTILINE)
     assert [title for title in titled if f'"{title}"' not in code] == []

@@ -64,7 +64,7 @@ def test_a_kafka_group_counts_each_row_once_as_members_come_and_go(device, serve
 
 
 def test_a_members_upload_holds_no_row_past_its_checkpoint(device, server, job, monkeypatch):
-    monkeypatch.setattr("tamis.agent.runner._UPTIME_PER_CHECKPOINT", 1e-9)
+    monkeypatch.setattr("tamis.agent.saving._UPTIME_PER_CHECKPOINT", 1e-9)
     kafka = Kafka(os.environ.get("TAMIS_TEST_KAFKA"))
     kafka.publish(job, openings(50))
     member = device("a", source={"kafka": kafka.servers, "topic": job, "group": job}, mine=DOORS)
