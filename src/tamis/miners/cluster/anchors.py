@@ -29,10 +29,10 @@ from tamis.jit import inline, lean
 from tamis.jit.lanes import (
     LANES,
     Lanes,
+    fused_multiply_add,
     load,
     lowest,
     minimum,
-    multiply_add,
     splat,
     tag_of,
     tagged,
@@ -199,13 +199,13 @@ def route(anchors: Blocks, points: NDArray[np.float32], row: int, out: NDArray[n
             one, two = load(anchors, at), load(anchors, at + size)
             at += LANES
             value = splat(row_a[feature])
-            a, a2 = multiply_add(one, value, a), multiply_add(two, value, a2)
+            a, a2 = fused_multiply_add(one, value, a), fused_multiply_add(two, value, a2)
             value = splat(row_b[feature])
-            b, b2 = multiply_add(one, value, b), multiply_add(two, value, b2)
+            b, b2 = fused_multiply_add(one, value, b), fused_multiply_add(two, value, b2)
             value = splat(row_c[feature])
-            c, c2 = multiply_add(one, value, c), multiply_add(two, value, c2)
+            c, c2 = fused_multiply_add(one, value, c), fused_multiply_add(two, value, c2)
             value = splat(row_d[feature])
-            d, d2 = multiply_add(one, value, d), multiply_add(two, value, d2)
+            d, d2 = fused_multiply_add(one, value, d), fused_multiply_add(two, value, d2)
         best_a, best_b = _better(best_a, a, a2, block), _better(best_b, b, b2, block)
         best_c, best_d = _better(best_c, c, c2, block), _better(best_d, d, d2, block)
     length_a = length_b = length_c = length_d = np.float32(0)

@@ -13,7 +13,17 @@ from tamis.columns.neighbours import Blocks, Point, better, nearest
 from tamis.columns.scaler import Scaler, scale_of, scaled, standardise
 from tamis.jit import inline, lean, pinned
 from tamis.jit.bytewise import LINE, prefetch
-from tamis.jit.lanes import LANES, Lanes, divide, lane, load, multiply_add, splat, store, where_less
+from tamis.jit.lanes import (
+    LANES,
+    Lanes,
+    divide,
+    fused_multiply_add,
+    lane,
+    load,
+    splat,
+    store,
+    where_less,
+)
 from tamis.miners.cluster.centres import Labels
 
 Reals = NDArray[np.float64]
@@ -111,10 +121,10 @@ def _nearest_in_stage(stage: Blocks, blocks: Blocks, count: int) -> tuple[Lanes,
         one, two, at = splat(0.0), splat(0.0), 0
         for feature in range(width):
             values, minus_present = load(stage, at), load(stage, size + at)
-            gap = multiply_add(minus_present, splat(mean[feature]), values)
-            one = multiply_add(gap, gap, one)
-            gap = multiply_add(minus_present, splat(other_mean[feature]), values)
-            two = multiply_add(gap, gap, two)
+            gap = fused_multiply_add(minus_present, splat(mean[feature]), values)
+            one = fused_multiply_add(gap, gap, one)
+            gap = fused_multiply_add(minus_present, splat(other_mean[feature]), values)
+            two = fused_multiply_add(gap, gap, two)
             at += LANES
         best, slots = better(best, slots, one, slot)
         best, slots = better(best, slots, two, other)
