@@ -75,7 +75,7 @@ def place_anchors(anchors: Blocks, centres: Centres, widest_first: Labels, k: in
         branches, gated = _branches(centres, starts, widest_first[: k - 1], stride)
         if branches.weights @ ~gated < _UNGATED * branches.weights.sum():
             _write(anchors, branches, np.flatnonzero(starts), gated)
-            return stride
+            return min(2 * stride, _LONGEST_STRIDE)  # a sampled row now searches every centre
     starts = np.zeros(len(widest_first) + 2, np.bool_)
     # One anchor stays unused, so that its first slot marks the end of the last branch.
     _split_branches(widest_first, starts, len(anchors) * LANES - 1)
