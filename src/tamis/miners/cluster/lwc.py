@@ -338,7 +338,7 @@ def _move_present(
         first = np.uint64(columns[column])
         there = point[first] == point[first]
         shares[column] += (np.float32(there) - shares[column]) * share
-        step = share / shares[column]
+        step = share / max(shares[column], share)
         for feature in range(first, stop):
             old = centres[block, feature, lane]
             centres[block, feature, lane] = old + (point[feature] - old) * step if there else old
