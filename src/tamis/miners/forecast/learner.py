@@ -1,10 +1,9 @@
 """The forecaster's state: sizing it, reviewing its sieves, resizing, merging and loading."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tamis.columns.buffers import frozen
 from tamis.core import budget
@@ -141,7 +140,7 @@ class Learner:
         """Choose the sieves and the scale again. If any has changed, learn the window again."""
         state, arrays, plan = self.state, self.arrays, self.plan
         observed, kept = int(state["observed"][0]), self.kept()
-        wait = observed // 2 if observed < _LATEST else min(observed, 4 * _LATEST)
+        wait = observed // 2 if observed < _LATEST else min(2 * observed, 4 * _LATEST)
         state["due"] = observed + (_FIRST_REVIEW if observed < 4 * _FIRST_REVIEW else wait)
         if (steps := np.flatnonzero(kept[0] == kept[0])).size < 2:
             if anew:
@@ -152,10 +151,11 @@ class Learner:
         target = kept[0]
         before = self.seasons, arrays["columns"][LEAD].tolist()
         # Far values are drawn in, not left out: spikes that recur make a season.
-        tamed = target.clip(*_range_of(target, (1,)))
+        usual = _range_of(target, 1)
+        tamed = target.clip(*_bounds([usual]))
         seasons = sieves.find_seasons(tamed, plan.seasons, self.calendar, before[0])
         state["seasons"] = [*seasons, 0, 0][:2]
-        state["lowest"], state["highest"] = _range_of(target, (1, *seasons))
+        state["lowest"], state["highest"] = _bounds([usual, *(_range_of(target, k) for k in seasons)])
         if plan.seasons and len(steps) >= 20 * MOST_SIEVE:
             latest = tamed[-max(_LATEST, 3 * max(seasons, default=0)) :]
             arrays["sieve_errors"][:] = errors = sieves.recent_errors(latest, seasons, plan.horizon)
@@ -328,22 +328,20 @@ class Learner:
         )  # fmt: skip
 
 
-def _range_of(values: NDArray[Any], lags: Sequence[int]) -> tuple[float, float]:
-    """Return the bounds past which a value is wild: far outside those that come twice running.
+def _range_of(values: Numbers, lag: int) -> tuple[float, ...]:
+    """Return the extremes that come twice, a step or a season apart. A few such pairs are chance."""
+    lesser, greater = (pick(values[lag:], values[:-lag]) for pick in (np.minimum, np.maximum))
+    if not (count := np.count_nonzero(lesser == lesser)):
+        return ()
+    rank = count // (200 if lag == 1 else 2 * lag)
+    greater.partition(rank)  # gaps sort last
+    lesser.partition(count - 1 - rank)
+    return greater[rank], lesser[count - 1 - rank]
 
-    A lag of one step or of a season gives the pairs. A few pairs are chance, and do not count.
-    """
-    lowest, highest = np.inf, -np.inf
-    for lag in lags:
-        ends = []
-        for pick, sign in ((np.minimum, -1), (np.maximum, 1)):
-            pairs = sign * pick(values[lag:], values[:-lag])
-            if len(pairs := pairs[pairs == pairs]):
-                rank = len(pairs) // (200 if lag == 1 else 2 * lag)
-                ends.append(sign * np.partition(pairs, rank)[rank])
-        if ends:
-            lowest, highest = min(lowest, *ends), max(highest, *ends)
-    if not highest > lowest:
+
+def _bounds(ranges: Sequence[tuple[float, ...]]) -> tuple[float, float]:
+    """Return the bounds past which a value is wild: far outside all these ranges."""
+    ends = [end for found in ranges for end in found]
+    if not ends or not (margin := _WILD_RANGES * (max(ends) - min(ends))) > 0:
         return -np.inf, np.inf
-    margin = _WILD_RANGES * (highest - lowest)
-    return lowest - margin, highest + margin
+    return min(ends) - margin, max(ends) + margin

@@ -256,13 +256,21 @@ def _learn(buffer: Buffer, back: int, replaying: bool) -> None:
         return
     share = max(Float(2) / Float(state["learnt"] + 4), Float(0.01))
     state["turn"] = (state["turn"] + 1) & 0xFFFFFF
+    # Once they have had many steps, the nearer fits take turns, in an order that slips so that none
+    # misses a phase. Neighbouring steps are so alike that they lose little.
+    turns = max(len(fits) - 1, 1) if state["learnt"] > _MANY_STEPS else 1
+    own_turn = state["turn"] // turns
+    chosen = (state["turn"] + own_turn // 7) % turns
     # Inputs are written one by one and read many at once, which is slow if it follows too soon.
     for at in range(len(fits)):
-        ahead, notes = _drawn_horizon(fits, at, state["turn"]), fits[at, GAIN]
+        notes = fits[at, GAIN]
+        notes[_SCATTER] = _NAN
+        if turns > 1 and at != chosen and at != turns:
+            continue
+        ahead = _drawn_horizon(fits, at, state["turn"])
         origin = origins[ring_place(state["origin_at"], -ahead, len(origins))]
         fits[at, INPUTS, _DISTANCE], notes[_CHANGE] = ahead, value - origin[BASE]
-        notes[_SCATTER] = _NAN
-        if origin[AGE] <= ahead // 2 and not _rests(state, at, len(fits)):
+        if origin[AGE] <= ahead // 2:
             notes[_SCATTER] = gather(buffer, back, ahead, ahead, fits[at, INPUTS])
     for at in range(len(fits)):
         weights, inputs, gain = fits[at, WEIGHTS], fits[at, INPUTS, :-2], fits[at, GAIN]
@@ -273,15 +281,14 @@ def _learn(buffer: Buffer, back: int, replaying: bool) -> None:
                 intervals.count(misses[at], error / _width(usual, gain[_SCATTER]))
             weights[USUAL] = usual_error(weights[USUAL], error * weights[USUAL] / usual, share)
             noise = absolute_noise(error, usual) / (own * own)
-            turn = state["turn"] >> _is_between(at, len(fits))
+            turn = state["turn"] if at == turns else own_turn
             least_squares.learn(
                 weights, inverses[at], inputs, gain, error / own, noise, _PACE, turn
             )
-        if state["turn"] % intervals.REFRESHED_EVERY == 1:
-            if at < len(fits) - 1:
+            if turn % intervals.REFRESHED_EVERY == 1 and at < len(fits) - 1:
                 intervals.fade(misses[at])
-            else:
-                state["low"], state["high"] = intervals.refresh(misses[at])
+    if state["turn"] % intervals.REFRESHED_EVERY == 1:
+        state["low"], state["high"] = intervals.refresh(misses[-1])
 
 
 @helper
@@ -305,22 +312,6 @@ def _blend(fits: Floats, fit: int, distance: Float, inputs: Floats) -> tuple[Flo
     share = (distance - weights[AHEAD]) / (other[AHEAD] - weights[AHEAD])
     change += share * (dot(inputs, other) - change)
     return change, usual + share * (other[USUAL] - usual), ONE - share
-
-
-@helper
-def _is_between(fit: int, fits: int) -> int:
-    return int(0 < fit < fits - 1)
-
-
-@helper
-def _rests(state: Any, fit: int, fits: int) -> bool:
-    """A fit between the first and the last learns one of every two steps, once it has had many.
-
-    The errors of neighbouring steps overlap so much that it loses little.
-    """
-    turn = state["turn"]
-    chosen = (turn + fit + turn // 14) & 1  # the parity changes, so that no phase is left out
-    return bool(_is_between(fit, fits) and state["learnt"] > _MANY_STEPS and chosen)
 
 
 @helper

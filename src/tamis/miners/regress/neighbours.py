@@ -30,6 +30,7 @@ _STEPS = np.float32(5400)  # of an int16, to a standard deviation
 _FAR = np.float32(1e30)
 _WILD = np.float32(6)  # spreads of the target
 _NEAR, _BEYOND = np.float32(0.02), np.float32(1.5)
+_NEGLIGIBLE = np.float32(0.08)  # of the largest relevance: a 2,000th of its weight
 _TINY = np.float32(1e-9)
 
 
@@ -79,13 +80,19 @@ def nearest(
     the cube of its relevance. `scratch` has two rows.
     """
     columns, factors, offsets = points.shape[1], scratch[0], scratch[1]
+    least_relevance = ZERO
     for column in range(columns):
-        weight = relevance[column] * np.sqrt(relevance[column])
+        least_relevance = max(least_relevance, _NEGLIGIBLE * relevance[column])
+    for column in range(columns):
+        size = relevance[column]
+        weight = size * np.sqrt(size) if size > least_relevance else ZERO
         factors[column], offsets[column] = weight / _STEPS, -weight * point[column]
     least, blocks = splat(_FAR), splat(0)
     for block in range(len(points)):
         sums = load(residuals, block * LANES) * splat(0)  # NaN for a free place
         for column in range(columns):
+            if not factors[column]:
+                continue
             values = load_shorts(points, (block * columns + column) * LANES)
             gaps = multiply_add(values, splat(factors[column]), splat(offsets[column]))
             sums = multiply_add(gaps, gaps, sums)

@@ -64,7 +64,7 @@ PREDICTION, WIDTH, PLAIN, LAST, MIX, HINTS = range(6)
 ANSWER_SIZE = HINTS + 3
 """An answer's numbers, in the target's units. An interval is `WIDTH` times the usual misses."""
 
-_REHEARSALS = 5
+_REHEARSALS = 4
 _SETTLED_EVERY = 4
 _LINEAR_PACE = Pace(np.float32(1.002), np.float32(0.05))
 _MIX_PACE = Pace(np.float32(1.003), np.float32(0.02))

@@ -4,6 +4,8 @@ After a small change the models are adjusted, and predict as they did. A jump is
 units or a new zero, and the models are left as they are in the new scale.
 """
 
+import math
+
 import numpy as np
 
 from tamis.columns.scaler import COUNT, FACTOR, GAPS, OFFSET, SQUARES, fade, running_scale_of
@@ -152,9 +154,9 @@ def _spread(targets: Floats, newest: int, kept: int, median: Float) -> Float:
     for age in range(0, count * stride, stride):
         gap = abs(targets[place_of(newest, age, len(targets))] - median)
         if gap > 0:
-            logs += np.log(gap)
+            logs += Float(math.log(np.float64(gap)))  # the float32 forms vary by library
             differing += ONE
-    limit = _WILD * np.exp(logs / max(differing, ONE))
+    limit = _WILD * Float(math.exp(np.float64(logs / max(differing, ONE))))
     for age in range(0, count * stride, stride):
         gaps += min(abs(targets[place_of(newest, age, len(targets))] - median), limit)
     return Float(_BELL * gaps / Float(count))
