@@ -20,7 +20,11 @@ def _target(name):
         subject.update(miner, rows[:count])
         if isinstance(miner, tamis.Classifier) and count:
             miner.test_then_train(more[:9], delay=5)
+        if isinstance(miner, tamis.Classifier | tamis.Regressor) and count:
             miner.observe(more[:3], ids=["a", "b", "c"])
+        seeds.append(miner.to_bytes())
+    if name == "forecaster-timed":  # one that still waits to learn its step
+        subject.update(miner := tamis.Forecaster(small, horizon=2, target="load"), rows[200:205])
         seeds.append(miner.to_bytes())
 
     def case(random):
@@ -43,6 +47,8 @@ def _target(name):
         ]
         if isinstance(miner, tamis.Classifier):
             uses += [lambda: miner.label(["a", "c"], ["ant", "eel"]), lambda: miner.flush()]
+        if isinstance(miner, tamis.Regressor):
+            uses += [lambda: miner.label(["a", "c"], [1.0, 2.0])]
         for use in random.sample(uses, 4):
             with suppress(tamis.TamisError):
                 use()

@@ -75,6 +75,7 @@ def model(name):
     drifting = np.where((noise[:, 0] > 0) ^ (np.arange(6000) > 3000), "up", "down")
     hostile = np.array(HOSTILE, object)[many % len(HOSTILE)].tolist()
     baskets = [["tea", "milk"] if each else ["tea", "jam"] for each in group]
+    daily = np.where(many < 3, np.nan, 5 * np.sin(np.arange(6000) * np.pi / 12) + noise[:, 0])
     fault = 30.0 * (np.arange(6000) // 50 == 80)
     sites = {"site": [f"site-{each % 30}" for each in many]}
     return {
@@ -123,6 +124,13 @@ def model(name):
         "sieve by key": lambda: tamis.sieve(sites | pumps, window=8, query="avg(rpm)", by="site"),
         "regress": lambda: fed(tamis.Regressor(), noise, noise[:, 0] + group),
         "no targets": tamis.Regressor,
+        "forecast": lambda: fed(tamis.Forecaster(), daily, 1.7e9 + 3600 * np.arange(6000)),
+        "one value": lambda: fed(tamis.Forecaster(horizon=1), [1.0]),
+        "no values": tamis.Forecaster,
+        "hostile predictors": lambda: fed(
+            tamis.Forecaster(horizon=2, target=HOSTILE[0], predictors=HOSTILE[1:]),
+            dict(zip(HOSTILE, noise[:300].T, strict=True)),
+        ),
         "detect": lambda: watched(dict(zip("ab", (noise[:, :2] + fault[:, None]).T, strict=True))),
         "hostile alerts": lambda: watched(
             dict(zip(HOSTILE, (noise + fault[:, None]).T, strict=True))
@@ -135,19 +143,20 @@ def model(name):
     }[name]()
 
 
-JOBS = ["cluster", "classify", "regress", "detect", "frequent", "sieve"]
-EMPTY = ["no clusters", "no classes", "no targets", "nothing watched", "no items", "no keys"]
+JOBS = ["cluster", "classify", "regress", "forecast", "detect", "frequent", "sieve"]
+EMPTY = ["no clusters", "no classes", "no targets", "no values", "nothing watched", "no items", "no keys"]
 BY_KEY = ["cluster by key", "classify by key", "frequent by key"]
 UNTRUSTED = [
     "hostile columns",
     "hostile categories",
     "hostile labels",
+    "hostile predictors",
     "hostile items",
     "hostile keys",
 ]
 AWKWARD = [
     "two columns", "one column", "one cluster", "one row", "256 clusters", "many columns",
-    "categories", "taken names", "one label", "100 classes", "few items", "window", "rules",
+    "categories", "taken names", "one label", "one value", "100 classes", "few items", "window", "rules",
     "long window", "one step", "close means", "hypotheses", "sieve by key", "odd mean",
     "hostile alerts",
 ]  # fmt: skip

@@ -85,7 +85,7 @@ class Learner(Model[Settings]):
         """`extras` are targets. Among the first rows, a late one is paired with its prediction."""
         if not isinstance(extras, list):
             return self.run(features, extras, LEARN)[:, 0]
-        if not any(isinstance(extra, list) for extra in extras):
+        if list not in set(map(type, extras)):
             return self.run(features, frozen(np.array(extras, np.float64)), LEARN)[:, 0]
         return np.array([self._learn_held(features[at:][:1], e) for at, e in enumerate(extras)])
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.jit import helper
+from tamis.jit import helper, inline
 from tamis.jit.lanes import LANES, load, multiply_add, splat, store, total
 
 Floats = NDArray[np.float32]
@@ -49,7 +49,7 @@ def add_outer(matrix: Floats, keep: Float, left: Floats, right: Floats, factor: 
             matrix[row, column] = matrix[row, column] * keep + left[row] * right[column] * factor
 
 
-@helper
+@inline
 def dot(left: Floats, right: Floats) -> Float:
     """Return the inner product, over the length of `left`."""
     whole, sums = len(left) & -LANES, splat(0)
