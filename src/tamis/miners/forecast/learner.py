@@ -155,7 +155,9 @@ class Learner:
         tamed = target.clip(*_bounds([usual]))
         seasons = sieves.find_seasons(tamed, plan.seasons, self.calendar, before[0])
         state["seasons"] = [*seasons, 0, 0][:2]
-        state["lowest"], state["highest"] = _bounds([usual, *(_range_of(target, k) for k in seasons)])
+        state["lowest"], state["highest"] = _bounds(
+            [usual, *(_range_of(target, k) for k in seasons)]
+        )
         if plan.seasons and len(steps) >= 20 * MOST_SIEVE:
             latest = tamed[-max(_LATEST, 3 * max(seasons, default=0)) :]
             arrays["sieve_errors"][:] = errors = sieves.recent_errors(latest, seasons, plan.horizon)

@@ -27,7 +27,7 @@ from tamis.miners.forecast.state import AGGREGATES, LEAST_WINDOW, MOST_WINDOW, P
 from tamis.miners.forecast.stepping import Numbers
 from tamis.miners.forecast.steps import Ints, Scale, Step, given_step, read_times
 from tamis.miners.regress import intervals, scores
-from tamis.miners.regress.targets import to_targets
+from tamis.miners.regress.targets import is_plain, to_targets
 
 MOST_HORIZON, MOST_PREDICTORS, MOST_FULL_WINDOW = 10_000, 100, 2048
 _FIRST_TIMES = 8  # from which the step is found
@@ -159,7 +159,7 @@ class Forecaster(Miner):
         """Learn one value, or a dict with the target and the predictors."""
         with self._lock:
             step, learner = self._step, self._learner
-            if step and learner and type(value) is float and self._takes_plain_values:
+            if step and learner and is_plain(value) and self._takes_plain_values:
                 tick = NO_TIME
                 if step.scale == "rows" and time is None:
                     tick = learner.state["clock"][0]

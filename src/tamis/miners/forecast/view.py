@@ -10,6 +10,7 @@ import numpy as np
 
 from tamis.core.view import Chart, Result, Table, View
 from tamis.core.wording import counted, format_cell
+from tamis.miners.regress.view import across_keys as across_keys
 from tamis.miners.regress.view import error_chart, error_facts, error_findings
 from tamis.pictures import style
 from tamis.pictures.names import literal, tell_apart

@@ -37,7 +37,7 @@ from tamis.miners.regress.prequential import (
     Numbers,
     run_rows,
 )
-from tamis.miners.regress.targets import LARGEST_TARGET, to_targets
+from tamis.miners.regress.targets import LARGEST_TARGET, is_plain, to_targets
 
 _run_one = pinned(run_rows)
 
@@ -109,7 +109,7 @@ class Regressor(Supervised[Learner]):
     def update_one(self, row: Any, target: Any) -> None:
         """Learn one row: a dict, or a flat sequence."""
         with self._lock:
-            if (model := self._model) is None or not isinstance(target, float):
+            if (model := self._model) is None or not is_plain(target):
                 self._take_one(row, target)
                 return
             try:
@@ -254,7 +254,7 @@ class Regressor(Supervised[Learner]):
 
     @atomic
     def _take_one(self, row: Any, target: Any) -> None:
-        plain = isinstance(target, int | float) and abs(target) < LARGEST_TARGET
+        plain = is_plain(target) and abs(target) < LARGEST_TARGET
         targets = frozen(np.array([float(target)])) if plain else to_targets([target])
         self._take(self._unlabelled(row, Rows.of_one), targets, answer=False)
 

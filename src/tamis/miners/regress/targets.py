@@ -17,6 +17,11 @@ LARGEST_TARGET = 1e140
 """A larger value counts as missing, as it does in a column."""
 
 
+def is_plain(value: Any) -> bool:
+    """Tell whether a kernel can take one value as it is."""
+    return isinstance(value, float) or (type(value) in (int, np.int64) and -(2**62) < value < 2**62)
+
+
 def to_targets(values: Any, name: str | None = None) -> NDArray[np.float64]:
     """Return read-only numbers, NaN where one is missing or infinite. Other text is refused."""
     if getattr(values, "ndim", 1) == 2 and values.shape[1] == 1:

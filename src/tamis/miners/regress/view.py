@@ -45,6 +45,11 @@ def view(result: Result) -> View:
     )
 
 
+def across_keys(result: Result) -> View:
+    """Describe the error over all keys."""
+    return View("", "", {} if result.get("mae") is None else {"error": format_cell(result["mae"])})
+
+
 def error_facts(result: Result, baselines: Mapping[str, str]) -> dict[str, str]:
     """Return the error beside those of the baselines, and how often the intervals held."""
     errors = result["baselines"]
