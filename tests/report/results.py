@@ -144,7 +144,15 @@ def model(name):
 
 
 JOBS = ["cluster", "classify", "regress", "forecast", "detect", "frequent", "sieve"]
-EMPTY = ["no clusters", "no classes", "no targets", "no values", "nothing watched", "no items", "no keys"]
+EMPTY = [
+    "no clusters",
+    "no classes",
+    "no targets",
+    "no values",
+    "nothing watched",
+    "no items",
+    "no keys",
+]
 BY_KEY = ["cluster by key", "classify by key", "frequent by key"]
 UNTRUSTED = [
     "hostile columns",
@@ -156,7 +164,8 @@ UNTRUSTED = [
 ]
 AWKWARD = [
     "two columns", "one column", "one cluster", "one row", "256 clusters", "many columns",
-    "categories", "taken names", "one label", "one value", "100 classes", "few items", "window", "rules",
+    "categories", "taken names", "one label", "one value", "100 classes", "few items",
+    "window", "rules",
     "long window", "one step", "close means", "hypotheses", "sieve by key", "odd mean",
     "hostile alerts",
 ]  # fmt: skip

@@ -118,7 +118,12 @@ class Learner:
         age = self.arrays["origins"][self.state["origin_at"][0], AGE]
         aheads = np.arange(1, len(values) + 1) + age
         ends = intervals.ends(self.arrays["misses"], level)
-        low, high = (np.interp(aheads, self.plan.aheads, end) for end in ends)
+        # The fits between have learnt steps that overlap the one that they are judged on, so their
+        # misses flatter them. The first and the last are judged on true forecasts.
+        places = np.log(self.plan.aheads)
+        outer = (np.interp(places, places[[0, -1]], end[[0, -1]]) for end in ends)
+        wider = np.minimum(ends[0], next(outer)), np.maximum(ends[1], next(outer))
+        low, high = (np.interp(aheads, self.plan.aheads, end) for end in wider)
         floor = 0 if self.state["zeros"][0] >= FLOOR_EVIDENCE else -np.inf
         return values.copy(), np.maximum(values + low * widths, floor), values + high * widths
 
@@ -331,7 +336,7 @@ class Learner:
 
 
 def _range_of(values: Numbers, lag: int) -> tuple[float, ...]:
-    """Return the extremes that come twice, a step or a season apart. A few such pairs are chance."""
+    """Return the extremes that come twice, a step or a season apart. A few pairs are chance."""
     lesser, greater = (pick(values[lag:], values[:-lag]) for pick in (np.minimum, np.maximum))
     if not (count := np.count_nonzero(lesser == lesser)):
         return ()

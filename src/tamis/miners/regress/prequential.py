@@ -70,6 +70,7 @@ _LINEAR_PACE = Pace(np.float32(1.002), np.float32(0.05))
 _MIX_PACE = Pace(np.float32(1.003), np.float32(0.02))
 _WIDEST = np.float32(16)  # standard deviations, up to which the linear model follows a column
 _CLIP = np.float32(1.2)  # usual errors, past which the network takes no larger a step
+_USUAL_SHARE = np.float32(0.005)  # the same for all usual errors, so that their ratios are steady
 _BOOST = np.float32(2)
 _SHRINKAGE, _DECAY = np.float32(0.01), np.float32(2e-5)
 _USUAL_EXCESS, _MOST_EXCESS, _DRIFT = np.float32(2), np.float32(3), np.float32(40)
@@ -245,7 +246,7 @@ def _learn_mixes(buffer: Buffer, target: Float, plain: Float, followed: Float, a
             missed, absolute_noise(missed, usual), _MIX_PACE, int(turn),
         )  # fmt: skip
     _watch(state, target - plain)
-    state["error"] = usual_error(state["error"], target - plain, _share(state["age"], Float(0.01)))
+    state["error"] = usual_error(state["error"], target - plain, _share(state["age"], _USUAL_SHARE))
 
 
 @helper
@@ -264,7 +265,7 @@ def _watch(state: Any, error: Float) -> None:
 @helper
 def _learn_row(buffer: Buffer, target: Float, base: Float, linear: Float, miss: Float) -> None:
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS, np.float32, 2)
-    share, misses = _share(state["age"], Float(0.005)), view(buffer, MISSES, np.float32, 1)
+    share, misses = _share(state["age"], _USUAL_SHARE), view(buffer, MISSES, np.float32, 1)
     state["age"] += 1
     intervals.count(misses, miss)
     if state["age"] % intervals.REFRESHED_EVERY == 1:
