@@ -258,7 +258,7 @@ def _learn(buffer: Buffer, back: int, replaying: bool) -> None:
     state["turn"] = (state["turn"] + 1) & 0xFFFFFF
     # Once they have had many steps, the nearer fits take turns, in an order that slips so that none
     # misses a phase. Neighbouring steps are so alike that they lose little.
-    turns = max(len(fits) - 1, 1) if state["learnt"] > _MANY_STEPS else 1
+    turns = max(len(fits) - 1, 1) if state["learnt"] > _MANY_STEPS * len(fits) else 1
     own_turn = state["turn"] // turns
     chosen = (state["turn"] + own_turn // 7) % turns
     # Inputs are written one by one and read many at once, which is slow if it follows too soon.
