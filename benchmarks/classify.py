@@ -1,6 +1,6 @@
 """The classifier beside River, MOA and scikit-learn.
 
-MOA's errors repeat exactly and take many minutes, so they are kept here. `peers` prints them.
+Most of MOA's errors take many minutes, so they are kept here. `peers` prints them afresh.
 """
 
 import time
@@ -34,8 +34,6 @@ BEST_ON_GENERATED = [14.41, 12.02, 4.19, 13.34, 11.29, 24.14, 6.57, 16.99, 11.52
 LIGHTER = {"SAM-kNN": "lazy.SAMkNN -w 1000", "forest": "meta.AdaptiveRandomForest -s 10"}
 # The mean error on the streams of `BEST_PEER`, by delay, of SAM-kNN and the forest in `MOA`.
 LATE_PEERS = {100: (20.49, 27.61), 1000: (28.44, 32.06)}
-# The errors of River's tree, then of the learners in `LIGHTER`.
-HELD_OUT_PEERS = {}
 SINGLE_ROWS = 20_000
 
 
@@ -100,9 +98,14 @@ def repeating(y):
     return 100 - 100 * np.sum(y[1:] == y[:-1]) / len(y)
 
 
+def errors_of_peers(X, y, learners):
+    river = 100 * river_error(tree.HoeffdingTreeClassifier(), as_dicts(X), y.tolist())
+    return [river, *(moa(learner, X, y) for learner in learners.values())]
+
+
 def held_out(data):
     rows = [
-        [name, error(X, y), *HELD_OUT_PEERS[name]]
+        [name, error(X, y), *errors_of_peers(X, y, LIGHTER)]
         for name, (X, y) in held_out_streams(data).items()
     ]
     header = ["stream", "tamis", "River tree", *LIGHTER]
@@ -180,17 +183,11 @@ def speed(data):
 
 
 def peer_errors(title, loaded, learners):
-    def errors(name, X, y):
-        river = 100 * river_error(tree.HoeffdingTreeClassifier(), as_dicts(X), y.tolist())
-        found = [river, *(moa(learner, X, y) for learner in learners.values())]
-        return [name, *(f"{each:.2f}" for each in found)]
-
-    rows = (errors(name, X, y) for name, (X, y) in loaded.items())
-    table(title, ["stream", "River tree", *learners], rows)
+    rows = [[name, *errors_of_peers(X, y, learners)] for name, (X, y) in loaded.items()]
+    table(title, ["stream", "River tree", *learners], with_mean(rows))
 
 
 def peers(data):
-    peer_errors("Peers on the held-out streams", held_out_streams(data), LIGHTER)
     peer_errors("Peers on the generated streams", generated(), LIGHTER)
     peer_errors("Peers on the eight streams", loaded := streams(data), MOA)
     rows = (

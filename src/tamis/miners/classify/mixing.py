@@ -80,7 +80,7 @@ def seed_mixers(mixers: Floats, published: bool) -> None:
         weights[:, SHARP], weights[:, TRUST] = 5, 1
         return
     weights[:, [SHARP, BROAD, LIFT, RATE, TRUST]] = 4, 1, 0.5 / LOG_VOTE, 0.5 / LOG_VOTE, 0.98
-    weights[TIMELESS, [SHARP, BROAD, LIFT, RATE, RULES, TRUST]] = 2.5, 1, 3, 4, 2.5, 0.9
+    weights[TIMELESS, [SHARP, BROAD, LIFT, RATE, RULES, TRUST]] = 2, 0.5, 2, 3, 3, 0.9
     weights[CLEAR, [RATE, TRUST]] = 1 / LOG_VOTE, _MOST_TRUST
 
 
