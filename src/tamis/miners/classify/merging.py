@@ -13,13 +13,17 @@ from tamis.miners.classify.mixing import seed_mixers
 from tamis.miners.classify.rehearsal import adopt_scale, rehearse
 from tamis.miners.classify.scoring import NEGLECT
 from tamis.miners.classify.state import (
+    BROAD,
     FAR,
     FEATURE,
-    FIXED,
     HIGH,
+    LIFT,
     LOW,
     MISTAKE,
+    RATE,
     REGION,
+    RULES,
+    SHARP,
     TIMELESS,
     TRUST,
     Codes,
@@ -30,6 +34,8 @@ from tamis.miners.classify.state import (
 
 _SAMPLE = 192
 _LESSONS = 6000
+_SPOILT = 0.005
+_EVEN_TRUST = {SHARP: 2, BROAD: 3, LIFT: 0, RATE: 2, RULES: 1.5, TRUST: 0.98}
 _MEANS = ("claims", "hits", "lift", "overlooked")
 Matrix = NDArray[np.float64]
 
@@ -58,7 +64,7 @@ def merge(model: State, encoding: Encoding, other: State, theirs: Encoding, code
     entries = np.concatenate([own_entries, entries])
     if not model.state[0]["published"]:
         model.state[0]["unanimous_error"] = resizing.UNPROVEN
-        if together > 1.2 * apart + 0.02 * len(rows) and len(points):
+        if together > 1.1 * apart + _SPOILT * len(rows) and len(points):
             _retrain(model, points, entries)
     resizing.share_entries(model, int(model.state[0]["recent_slots"]))
     resizing.set_prototypes(model, points, entries)
@@ -170,7 +176,7 @@ def _retrain(model: State, points: Floats, entries: Records) -> None:
     model.weights[:], model.state["rules"], model.state["trials"] = 0, 0, 0
     rehearse(model.buffer, rows, entries["label"][drawn], True)
     seed_mixers(model.mixers, published=False)
-    model.mixers[TIMELESS, 0, TRUST] = model.mixers[FIXED, 0, TRUST]
+    model.mixers[TIMELESS, 0, list(_EVEN_TRUST)] = list(_EVEN_TRUST.values())
 
 
 def _sample(model: State) -> tuple[Features, Codes]:

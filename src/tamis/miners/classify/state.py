@@ -287,7 +287,7 @@ def planned(width: int, classes: int, memory: int, spare: int) -> Sizes:
     """
     spare = max(spare - 3072 - 150 * width - 150 * classes, 0)
     linear, rule = 8 * classes * _inputs(width), 32 + 8 * classes
-    left = spare - linear if linear <= spare * 0.8 else -1
+    left = spare - linear if linear <= (spare - 40 * width) * 0.8 else -1
     rules = min(
         max(left // 16 // rule // LANES, 8 * LANES * rule <= left) * LANES, _MOST_RULES, 32 * width
     )
