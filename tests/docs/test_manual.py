@@ -89,6 +89,7 @@ def folder(frame, tmp_path, monkeypatch):
     frame.rename(columns={"load": "value", "time": "timestamp"}).to_csv("taxi.csv", index=False)
     Path("february.csv.gz").write_bytes(gzip.compress(text.encode()))
     Path("events.jsonl").write_text(f"{json.dumps({'request': {'path': '/'}})}\n" * 9)
+    frame[["load", "bytes"]].to_csv("healthy.csv", index=False)
     Path("days").mkdir()
     for name in ("flights", "days/1", "days/2"):
         frame.to_parquet(f"{name}.parquet")
