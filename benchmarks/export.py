@@ -8,11 +8,13 @@ import numpy as np
 import tamis
 from benchmarks.agent_rig import scratch
 from benchmarks.classify import streams
-from benchmarks.harness import table
+from benchmarks.harness import aimed, table
+from tamis.export import export_each
 from tests.export.rig import STEPS, replay
 from tests.export.streams import case
 
-ROWS = 2500
+ROWS = 1000
+MICROCONTROLLERS = ("cortex-m4", "cortex-m0", "rv32imc")
 _NODE_BYTES = 8
 _DRIFTING = ("chessboard", "electricity", "moving_squares", "occupancy", "outdoor", "weather")
 
@@ -20,22 +22,19 @@ _DRIFTING = ("chessboard", "electricity", "moving_squares", "occupancy", "outdoo
 def costs(data):
     """Count the instructions that answering and learning a row of 6 columns take."""
 
-    def line(kind, memory, target):
-        model, rows, given, *_ = case(kind, memory, ROWS)
-        with scratch() as folder:
-            needs = model.export(target, folder)
-            played = replay(folder, target, STEPS[kind], rows, given, counted=True)
-        sizes = (f"{size / 1024:.1f}" for size in (needs.code, needs.ram + needs.stack))
-        return [kind, memory, target, *sizes, played.instructions / 1000]
+    def lines():
+        for kind, memory in {"detect": "6KiB", "classify": "16KiB", "regress": "16KiB"}.items():
+            model, rows, given, *_ = case(kind, memory, ROWS)
+            with scratch() as folder:
+                folders = {target: folder / target for target in MICROCONTROLLERS}
+                for target, needs in export_each(model, folders).items():
+                    played = replay(folders[target], target, STEPS[kind], rows, given, counted=True)
+                    code = aimed(f"{needs.code / 1024:.1f}", needs.code <= 65536)
+                    ram = f"{(needs.ram + needs.stack) / 1024:.1f}"
+                    yield [kind, memory, target, code, ram, played.instructions / 1000]
 
-    budgets = {"detect": "6KiB", "classify": "16KiB", "regress": "16KiB"}
-    cases = [
-        (*pair, target)
-        for pair in budgets.items()
-        for target in ("cortex-m4", "cortex-m0", "rv32imc")
-    ]
     header = ["miner", "budget", "target", "code, KiB", "RAM, KiB", "thousand instructions a row"]
-    table("On emulated processors", header, (line(*one) for one in cases))
+    table("On emulated processors", header, lines())
 
 
 def process(data):

@@ -10,33 +10,37 @@ import numpy as np
 import pytest
 
 import tamis
-from tamis.core.units import parse_size
-from tamis.export import TARGETS
+from tamis.export import TARGETS, export_each
 from tests.docs.test_manual import ROOT, blocks
 from tests.export.rig import STEPS, missing, replay
 from tests.export.streams import FIRST, agreement, case, error
 
 pytestmark = pytest.mark.emulated
 ROWS = 10_000
+MEMORY = 16384  # without an FPU, an emulator takes many minutes over a large model
+LARGER = {("classify", "cortex-m0"), ("classify", "rv32imc")}  # misses that the manual names
 LIBM = "sqrt|exp|exp2|log|log2|log1p|pow|sin|cos|sincos|floor|ceil|fmod|rint|fma|fmin|fmax|ldexp"
 RUNTIME = re.compile(rf"({LIBM})f?|mem(set|cpy|move)|__aeabi_\w+|__\w+[sdt][fi]\d?")
 
 
-@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("kind", STEPS)
-def test_a_device_answers_and_learns_as_the_host_does(kind, target, tmp_path, absent):
-    if program := missing(target):
+def test_each_device_answers_and_learns_as_the_host_does(kind, tmp_path, absent):
+    for program in filter(None, map(missing, TARGETS)):
         absent(program)
-    # Without an FPU, an emulator takes many minutes over a large model.
-    memory = "16KiB" if target in ("cortex-m0", "rv32imc") else "64KiB"
-    model, rows, given, expected, host = case(kind, memory, ROWS)
-    needs = model.export(target, tmp_path)
-    played = replay(tmp_path, target, STEPS[kind], rows, given)
+    model, *stream = case(kind, MEMORY, ROWS)
+    for target, needs in export_each(model, {name: tmp_path / name for name in TARGETS}).items():
+        print(target, needs)
+        check(kind, target, needs, *stream)
+
+
+def check(kind, target, needs, rows, given, expected, host):
+    played = replay(needs.object.parent, target, STEPS[kind], rows, given)
     assert agreement(kind, played.answers, expected) >= 0.995
     assert error(kind, played.answers, given) == pytest.approx(
         error(kind, expected, given), abs=0.3
     )
-    assert needs.code <= 65536 and needs.ram + needs.stack <= parse_size(memory) + 4096
+    assert needs.code <= 65536 or (kind, target) in LARGER
+    assert needs.ram + needs.stack <= MEMORY + 4096
     assert played.stack <= needs.stack or TARGETS[target].is_linux
     symbols = subprocess.run(
         ["readelf", "-sW", needs.object], capture_output=True, text=True

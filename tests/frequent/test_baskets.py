@@ -134,6 +134,7 @@ def test_rules_are_filtered_and_the_best_supported_come_first():
 
 def test_rules_by_hour_and_weekday_follow_the_time_zone():
     times = MONDAY + np.arange(7 * 24 * 4) * np.timedelta64(15, "m")
+    times = pa.array(times.astype("M8[s]"), pa.timestamp("s", "UTC"))
     evening = (np.arange(len(times)) // 4 % 24) == 23
     baskets = [["beer", "crisps"] if late else ["beer"] for late in evening]
     by_hour = counted(baskets, time=times, per="hour", timezone="Asia/Tokyo")

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
@@ -18,7 +19,7 @@ from tamis.core.miner import Miner
 from tamis.core.registry import KINDS
 from tamis.export.header import header, identifier
 from tamis.export.image import image_of
-from tamis.export.order import Call, Compiled, Order
+from tamis.export.order import NEXT_TARGET, Call, Compiled, Order
 from tamis.export.targets import TARGETS
 from tamis.miners.features.device import Function, Program
 from tamis.miners.features.miner import FeatureMiner
@@ -47,36 +48,47 @@ class Exported(NamedTuple):
 
 def export(model: Miner, target: str, out: StrPath, name: str = "model") -> Exported:
     """Write NAME.h and NAME.o into a folder. Each name in them starts with NAME."""
-    if target not in TARGETS:
-        raise unknown_name("target", target, TARGETS)
+    return export_each(model, {target: out}, name)[target]
+
+
+def export_each(
+    model: Miner, folders: Mapping[str, StrPath], name: str = "model"
+) -> dict[str, Exported]:
+    """Like `export`, with a folder for each target. Several take little longer than one."""
+    if unknown := folders.keys() - TARGETS.keys():
+        raise unknown_name("target", min(unknown), TARGETS)
     prefix = identifier(name)
     prefix = prefix if prefix[:1].isalpha() else f"model_{prefix}".rstrip("_")
     miner, program = _program_of(model)
-    encoding = miner._settled().encoding
-    image = image_of(miner, program)
-    folder = Path(out)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make {folder}: {error.strerror}") from error
-    calls = list(map(_call, program.functions))
+    encoding, image = miner._settled().encoding, image_of(miner, program)
+    for folder in folders.values():
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot make {folder}: {error.strerror}") from error
     plan = encoding.plan if program.plan is None else program.plan
-    compiled, stack = _compile(Order(prefix, target, image, plan.tobytes(), calls))
-    files = folder / f"{prefix}.h", folder / f"{prefix}.o"
-    found = Exported(*files, compiled.code, compiled.code + len(image.data), len(image.data), stack)
+    order = Order(prefix, list(folders), image, plan.tobytes(), list(map(_call, program.functions)))
+    found, ram = {}, len(image.data)
+    for target, (compiled, stack) in zip(folders, _compile(order), strict=True):
+        files = Path(folders[target], f"{prefix}.h"), Path(folders[target], f"{prefix}.o")
+        found[target] = Exported(*files, compiled.code, compiled.code + ram, ram, stack)
+        about = _about(miner, target, found[target])
+        text = header(prefix, about, program, encoding, image.end - image.start)
+        for path, data in zip(files, (text.encode(), compiled.data), strict=True):
+            with replacing(path) as file:
+                file.write(data)
+    return found
+
+
+def _about(miner: Miner, target: str, found: Exported) -> str:
     options = " ".join(filter(None, (TARGETS[target].c_options, found.object.name, "-lm")))
-    about = (
+    return (
         f"A model of 'tamis {miner.kind}' for {target}, exported by tamis {tamis.__version__} "
         f"after {miner.rows:,} rows. Link with: {options}\n\n"
         f"It needs {found.flash:,} bytes of flash beside libm, {found.ram:,} of RAM and "
         f"{found.stack:,} of stack, and no heap. It is ready without a call to set it up. "
         "Make one call at a time: none may interrupt another."
     )
-    text = header(prefix, about, program, encoding, image.end - image.start)
-    for path, data in zip(files, (text.encode(), compiled.data), strict=True):
-        with replacing(path) as file:
-            file.write(data)
-    return found
 
 
 def _program_of(model: Miner) -> tuple[FeatureMiner[Any], Program]:
@@ -105,8 +117,8 @@ def _call(function: Function) -> Call:
     )
 
 
-def _compile(order: Order) -> tuple[Compiled, int]:
-    """Return the object file, and the stack that its deepest chain of calls takes."""
+def _compile(order: Order) -> list[tuple[Compiled, int]]:
+    """Return each target's object file, and the stack that it needs."""
     environment = {name: value for name, value in os.environ.items() if "NUMBA_" not in name}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     done = subprocess.run(
@@ -118,12 +130,17 @@ def _compile(order: Order) -> tuple[Compiled, int]:
     )
     said = done.stderr.decode(errors="replace")
     if done.returncode:
-        raise TamisError(f"the model could not be compiled for {order.target}: {said[-2000:]}")
-    compiled = msgspec.msgpack.decode(done.stdout, type=Compiled)
+        raise TamisError(f"the model could not be compiled: {said[-2000:]}")
+    compiled = msgspec.msgpack.decode(done.stdout, type=list[Compiled])
+    return list(zip(compiled, map(_deepest, compiled, said.split(NEXT_TARGET)[1:]), strict=True))
+
+
+def _deepest(compiled: Compiled, said: str) -> int:
+    """Return the stack of the deepest chain of calls, from what LLVM said of each function."""
     frames = {function: int(size) for size, function in _FRAME.findall(said)}
 
     def stack(function: str) -> int:
         callees = (stack(one) for one in compiled.calls[function] if one in compiled.calls)
         return frames[function] + max([_LIBRARY_STACK, *callees])
 
-    return compiled, max(map(stack, compiled.calls))
+    return max(map(stack, compiled.calls))

@@ -20,7 +20,7 @@ from tamis.columns.raw import STEP
 from tamis.core import buffer
 from tamis.export import entries
 from tamis.export.image import ALIGNMENT
-from tamis.export.order import Call, Compiled, Order
+from tamis.export.order import NEXT_TARGET, Call, Compiled, Order
 from tamis.export.targets import TARGETS, Target
 
 _POINTER, _INT, _DOUBLE = ir.PointerType(), ir.IntType(32), ir.DoubleType()
@@ -31,15 +31,20 @@ _KERNEL = ir.FunctionType(_INT, [_POINTER, _POINTER, _POINTER, _DOUBLE, _POINTER
 
 
 def main() -> None:
-    """Answer an `Order` with a `Compiled`. LLVM tells each function's stack on standard error."""
+    """Answer an `Order` with a `Compiled` for each target. LLVM tells of stacks on stderr."""
     order = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Order)
     buffer.fixed_directory[:] = order.image.directory
     llvm.add_symbol(buffer.FIXED_BUFFER, 1)  # Numba also links for this machine, but nothing runs
-    target = TARGETS[order.target]
     module, public = _linked(order)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.set_option("tamis", "-pass-remarks-analysis=prologepilog")
+    compiled = [_compiled(module.clone(), public, TARGETS[name]) for name in order.targets]
+    sys.stdout.buffer.write(msgspec.msgpack.encode(compiled))
+
+
+def _compiled(module: llvm.ModuleRef, public: set[str], target: Target) -> Compiled:
+    print(NEXT_TARGET, file=sys.stderr, flush=True)
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu,
         target.features,
@@ -53,7 +58,7 @@ def main() -> None:
     data = machine.emit_object(module)
     file = llvm.ObjectFileRef.from_data(data)
     code = sum(s.size() for s in file.sections() if s.is_text() or b".rodata" in (s.name() or b""))
-    sys.stdout.buffer.write(msgspec.msgpack.encode(Compiled(data, code, calls)))
+    return Compiled(data, code, calls)
 
 
 def _linked(order: Order) -> tuple[llvm.ModuleRef, set[str]]:
@@ -126,13 +131,16 @@ def _optimise(
             value.linkage = "internal"
     for function in module.functions:
         if not function.name.startswith("llvm."):
-            for attribute in ("nounwind", *target.attributes):
+            for attribute in ["nounwind"] + ["optsize", "minsize"] * (not target.is_linux):
                 function.add_function_attribute(attribute)
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_unrolling = tuning.loop_interleaving = False
     tuning.loop_vectorization = tuning.slp_vectorization = target.is_linux
-    builder = llvm.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(module, builder)
+    for _ in range(2):  # the second round finds constants that inlining has laid bare
+        builder = llvm.create_pass_builder(machine, tuning)
+        passes = builder.getModulePassManager()
+        passes.add_merge_functions_pass()
+        passes.run(module, builder)
     module.verify()
 
 

@@ -5,6 +5,9 @@ from msgspec import Struct
 from tamis.export.image import Image
 from tamis.miners.features.device import CType
 
+NEXT_TARGET = "-- next target --"
+"""Parts what LLVM says of each target on standard error."""
+
 
 class Call(Struct):
     """A miner's C function. `kernel` is MODULE:NAME."""
@@ -19,10 +22,10 @@ class Call(Struct):
 
 
 class Order(Struct):
-    """All that decides an object file."""
+    """All that decides an object file for each target."""
 
     name: str
-    target: str
+    targets: list[str]
     image: Image
     plan: bytes
     calls: list[Call]

@@ -11,7 +11,6 @@ class Target(NamedTuple):
     c_options: str
     features: str = ""
     abi: str = ""
-    attributes: tuple[str, ...] = ()
 
     @property
     def is_linux(self) -> bool:
@@ -19,25 +18,20 @@ class Target(NamedTuple):
         return "linux" in self.triple
 
 
-_SMALLEST = ("optsize", "minsize")  # without an FPU, the time goes to the runtime's arithmetic
 TARGETS = {
     # An ARM triple needs all four parts, or LLVM passes floats in the wrong registers.
     "cortex-m4": Target(
         "thumbv7em-unknown-none-eabihf",
         "cortex-m4",
         "-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16",
-        attributes=("optsize",),
     ),
-    "cortex-m0": Target(
-        "thumbv6m-unknown-none-eabi", "cortex-m0", "-mcpu=cortex-m0 -mthumb", attributes=_SMALLEST
-    ),
+    "cortex-m0": Target("thumbv6m-unknown-none-eabi", "cortex-m0", "-mcpu=cortex-m0 -mthumb"),
     "rv32imc": Target(
         "riscv32-unknown-none-elf",
         "generic-rv32",
         "-march=rv32imc -mabi=ilp32",
         "+m,+c,+relax",
         "ilp32",
-        _SMALLEST,
     ),
     "linux-x86_64": Target("x86_64-unknown-linux-gnu", "x86-64", ""),
     "linux-aarch64": Target("aarch64-unknown-linux-gnu", "generic", ""),
