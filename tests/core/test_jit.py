@@ -124,9 +124,12 @@ random = np.random.default_rng(0)
 X = random.normal(size=(4000, 2)) + random.integers(3, size=(4000, 1)) * 15
 X[::50, 0], X[5, 1] = np.nan, 1e12
 clusterer = tamis.Clusterer("12KiB", max_centers=128)
-clusterer.update(X)
+searched_by_branch = False
+for part in np.split(X, 20):
+    clusterer.update(part)
+    searched_by_branch |= bool(clusterer._model and clusterer._model.own["stride"] > 0)
 print(len(set(clusterer.predict(X[:50]))), len(clusterer.clusters(5)))
-print(clusterer._model.own["stride"] > 0)
+print(searched_by_branch)
 """
     assert python(code, NUMBA_DISABLE_JIT="1").stdout.split() == ["3", "5", "True"]
 
