@@ -121,15 +121,12 @@ def test_the_clusterer_runs_with_the_jit_off():
     code = """
 import numpy as np, tamis
 random = np.random.default_rng(0)
-X = random.normal(size=(4000, 2)) + random.integers(3, size=(4000, 1)) * 15
+X = random.normal(size=(6000, 2)) + random.integers(3, size=(6000, 1)) * 15
 X[::50, 0], X[5, 1] = np.nan, 1e12
-clusterer = tamis.Clusterer("12KiB", max_centers=128)
-searched_by_branch = False
-for part in np.split(X, 20):
-    clusterer.update(part)
-    searched_by_branch |= bool(clusterer._model and clusterer._model.own["stride"] > 0)
+clusterer = tamis.Clusterer("24KiB", max_centers=320)
+clusterer.update(X)
 print(len(set(clusterer.predict(X[:50]))), len(clusterer.clusters(5)))
-print(searched_by_branch)
+print(clusterer._model.own["stride"] > 0)
 """
     assert python(code, NUMBA_DISABLE_JIT="1").stdout.split() == ["3", "5", "True"]
 
