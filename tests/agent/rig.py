@@ -223,10 +223,10 @@ class Kafka:
         brokers = self._producer.list_topics(timeout=10).brokers.values()
         self.servers = servers or ",".join(f"{each.host}:{each.port}" for each in brokers)
 
-    def publish(self, topic, payloads, partition=0):
+    def publish(self, topic, payloads, partition=0, **options):
         for payload in payloads:
             data = payload if isinstance(payload, bytes | None) else json.dumps(payload)
-            self._producer.produce(topic, data, partition=partition)
+            self._producer.produce(topic, data, partition=partition, **options)
         assert self._producer.flush(30) == 0
 
     def close(self):

@@ -120,9 +120,9 @@ def test_results_events_and_metrics(running, tmp_path, caplog, monkeypatch):
     assert 'tamis_accuracy{job_name="a \\"job\\"",miner="classify"' in page
     assert 'tamis_rows_total{fate="mined",job_name="a \\"job\\"",miner="classify"}' in page
     events, final = read_lines(tmp_path / "out/e.jsonl"), inspect(tmp_path)["miners"][0]
-    assert [event["rows"] for event in events if event["event"] == "drift"] == [
-        event["rows"] for event in final["events"]
-    ]
+    drifts = [event["rows"] for event in events if event["event"] == "drift"]
+    latest = [event["rows"] for event in final["events"]]  # a model keeps only so many
+    assert drifts == sorted(set(drifts)) and drifts[-len(latest) :] == latest
     assert read_lines(tmp_path / "out/r.jsonl")[-1]["account"] == final["account"]
 
 

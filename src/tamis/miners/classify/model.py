@@ -289,22 +289,17 @@ class Classifier(Supervised[Learner]):
     def learn_late(self, X: Any, y: Any, predicted: Any, *, weights: Any = None) -> None:
         """Learn earlier rows that the caller kept, and score them by what was `predicted` then.
 
-        Their probabilities are scored, and calibrated, as the model gives them before it learns
-        any of these rows.
+        Their probabilities are scored, and calibrated, as the model gives them just before it
+        learns each, so that batches do not change it.
         """
         rows, lessons, new = self._labelled(X, y, weights)
         if len(guesses := plain_values(predicted)) != rows.count:
             raise InputError(f"there are {rows.count:,} rows but {len(guesses):,} predictions")
-        ballots = blank_ballots(rows.count)
-        self._forecast(rows, LONG_DELAY, 0, ballots)
-        ballots["rows"], ballots["guess"] = 0, list(map(self._labels.known_code, guesses))
-        labelled = np.flatnonzero(lessons.codes != NO_CLASS)
-        for run in (
-            np.split(labelled, np.flatnonzero(np.diff(labelled) > 1) + 1) if len(labelled) else ()
-        ):
-            start, stop = int(run[0]), int(run[-1]) + 1
-            part = lessons._replace(ballots=ballots).part(start, stop)
-            new = self._mine(rows.part(start, stop), part, new)
+        for at in np.flatnonzero(lessons.codes != NO_CLASS).tolist():
+            row, ballot = rows.part(at, at + 1), blank_ballots(1)
+            self._forecast(row, LONG_DELAY, 0, ballot)
+            ballot["rows"], ballot["guess"] = 0, self._labels.known_code(guesses[at])
+            new = self._mine(row, lessons.part(at, at + 1)._replace(ballots=ballot), new)
         self._pending.idle = 1  # how late the labels are is not known, only that they are
 
     @locked
