@@ -11,7 +11,7 @@ settings.register_profile(
     "quick",
     derandomize=True,
     deadline=None,
-    max_examples=40,
+    max_examples=3 if os.environ.get("NUMBA_DISABLE_JIT") else 40,  # kernels are slow as Python
     database=None,
     suppress_health_check=list(HealthCheck),
 )

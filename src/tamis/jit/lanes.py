@@ -274,7 +274,7 @@ def at_most(lanes: Lanes, limit: float | np.float32) -> int:
 @_lowered(types.int64, (types.int64,), lambda b, bits: b.cttz(bits, ir.IntType(1)(0)))
 def first_bit(bits: int) -> int:
     """Return the position of the lowest set bit, or 64 if there is none."""
-    return (bits & -bits).bit_length() - 1 if bits else 64
+    return int(bits & -bits).bit_length() - 1 if bits else 64
 
 
 @_lowered(_V, (_V, types.int32, types.int32), _tagged)
