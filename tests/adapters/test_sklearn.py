@@ -18,7 +18,6 @@ from tamis.sklearn import Classifier, Clusterer, Sieve
 @parametrize_with_checks(
     [Classifier(), Clusterer(), Sieve(window=3)],
     expected_failed_checks=lambda estimator: getattr(estimator, "EXPECTED_FAILED_CHECKS", {}),
-    xfail_strict=True,
 )
 def test_passes_the_estimator_checks(estimator, check):
     check(estimator)

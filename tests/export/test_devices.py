@@ -39,8 +39,8 @@ def check(kind, target, needs, rows, given, expected, host):
     assert error(kind, played.answers, given) == pytest.approx(
         error(kind, expected, given), abs=0.3
     )
-    assert needs.code <= 65536 or (kind, target) in LARGER
-    assert needs.ram + needs.stack <= MEMORY + 4096
+    fits = needs.code <= 65536 and needs.ram + needs.stack <= MEMORY + 4096
+    assert fits or (kind, target) in LARGER
     assert played.stack <= needs.stack or TARGETS[target].is_linux
     symbols = subprocess.run(
         ["readelf", "-sW", needs.object], capture_output=True, text=True

@@ -22,9 +22,7 @@ from tamis.export import entries
 from tamis.export.image import ALIGNMENT
 from tamis.export.order import NEXT_TARGET, Call, Compiled, Order
 from tamis.export.targets import TARGETS, Target
-from tamis.jit.lanes import LANES
 
-_MANY_LANES = 60
 _POINTER, _INT, _DOUBLE = ir.PointerType(), ir.IntType(32), ir.DoubleType()
 _C_TYPES = {"void": ir.VoidType(), "int": _INT, "float": ir.FloatType(), "double": _DOUBLE}
 _FLOATS, _BYTES = types.CPointer(types.float32), types.CPointer(types.uint8)
@@ -135,9 +133,6 @@ def _optimise(
         if not function.name.startswith("llvm."):
             for attribute in ["nounwind"] + ["optsize", "minsize"] * (not target.is_linux):
                 function.add_function_attribute(attribute)
-        # Its lanes lie on the stack, and would stay there while its caller calls others.
-        if not target.is_linux and str(function).count(f"<{LANES} x float>") > _MANY_LANES:
-            function.add_function_attribute("noinline")
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_unrolling = tuning.loop_interleaving = False
     tuning.loop_vectorization = tuning.slp_vectorization = target.is_linux

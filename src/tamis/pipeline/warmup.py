@@ -34,9 +34,10 @@ def made_up_rows(needs: Needs, rows: int) -> pa.RecordBatch:
     """
     random = np.random.default_rng(0)
     skewed = random.zipf(1.2, rows) % 5000
+    season = 9 * np.sin(np.arange(rows) * np.pi / 6)
     names = ["a", "b"] if needs.columns is None else []
     columns = {
-        name: pa.array(random.normal(9, 1, rows) + skewed % 3 * 9)
+        name: pa.array(random.normal(9, 1, rows) + skewed % 3 * 9 + season)
         for name in (*names, *needs.named)
     }
     words = text_array(f"word {number}" for number in range(5000))
