@@ -34,7 +34,7 @@ def made_up_rows(needs: Needs, rows: int) -> pa.RecordBatch:
     """
     random = np.random.default_rng(0)
     skewed = random.zipf(1.2, rows) % 5000
-    season = 9 * np.sin(np.arange(rows) * np.pi / 6)
+    season = 9 + 9 * np.sin(np.arange(rows) * np.pi / 6)
     names = ["a", "b"] if needs.columns is None else []
     columns = {
         name: pa.array(random.normal(9, 1, rows) + skewed % 3 * 9 + season)
