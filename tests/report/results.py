@@ -128,8 +128,8 @@ def model(name):
         "one value": lambda: fed(tamis.Forecaster(horizon=1), [1.0]),
         "no values": tamis.Forecaster,
         "hostile predictors": lambda: fed(
-            tamis.Forecaster(horizon=2, target=HOSTILE[0], predictors=HOSTILE[1:]),
-            dict(zip(HOSTILE, noise[:300].T, strict=True)),
+            tamis.Forecaster(horizon=2, target="$a_b$ <b>", predictors=HOSTILE),
+            dict(zip(HOSTILE, noise[:300].T, strict=True)) | {"$a_b$ <b>": noise[:300].sum(axis=1)},
         ),
         "detect": lambda: watched(dict(zip("ab", (noise[:, :2] + fault[:, None]).T, strict=True))),
         "hostile alerts": lambda: watched(
