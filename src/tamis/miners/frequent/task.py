@@ -241,6 +241,8 @@ class FrequentTask(Task["FrequentItems"]):
             return
         if not miner.settings.span:
             PerKey(miner, batch.schema.names[0]).update(batch[:9])
+        if self.item == "text" and not miner.settings.span:
+            miner.update(batch["text"].to_pylist())
         miner.estimate(row)
         for _ in range(3):
             miner.update_one(row.get(self.item, row), time=row.get("time"))
