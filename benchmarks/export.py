@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from contextlib import chdir
 
 import numpy as np
 
@@ -65,7 +66,9 @@ def frozen(data):
         ours = tamis.Classifier("64KiB").test_then_train(X.astype(float), y)[first:]
         return [float(100 * np.mean(found != y[first:])) for found in (ours, theirs)]
 
-    found = {name: errors(*stream) for name, stream in streams(data).items()}
+    loaded = streams(data)
+    with scratch() as folder, chdir(folder):  # emlearn compiles in the working folder
+        found = {name: errors(*stream) for name, stream in loaded.items()}
     means = np.mean([found[name] for name in _DRIFTING], axis=0).tolist()
     rows = [[name, *pair] for name, pair in found.items() if name not in _DRIFTING]
     rows.insert(0, ["mean of the six that drift", *means])
