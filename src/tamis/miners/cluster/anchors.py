@@ -1,14 +1,14 @@
 """The index with which a stream is mined without searching every centre for every row.
 
 Centres lie in the order of their tree, so neighbours share blocks. An anchor is the mean of a
-branch. A row goes to its nearest anchor, which names two blocks to search beside those of
+branch. A row goes to its nearest anchor, which names the blocks to search beside those of
 the newborn centres.
 
 On a steady stream most rows need not search even those. Of the rows inside an anchor's gate,
 one in `stride` joins a centre and stands for `stride` rows. The anchor's pool keeps the sum and the
 count by which that is off, and `empty_pools` gives them back, so a branch's weight and mean are
 exact and only their split among its centres is estimated. Once nearly all rows are pooled, the
-anchors are `COARSE`: so few that they are quicker to search, and only serve as gates.
+anchors are `COARSE`: so few that they are quicker to search, and each names more blocks.
 
 `anchors[block, :, lane]` holds -2 times the anchor, then its `LENGTH`, `START` and `GATE`.
 """
@@ -36,6 +36,7 @@ from tamis.jit.lanes import (
     splat,
     tag_of,
     tagged,
+    total,
 )
 from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.state import GATE, LENGTH, START
@@ -50,8 +51,8 @@ _SAMPLED_PRESENCE = 0.9  # a pool corrects a mean as if every row had every cell
 _LONGEST_STRIDE = 128
 _COARSE_STRIDE = 16
 _UNGATED = 0.01  # of the weight
-_SAMPLES = 2048  # for all centres together, and within the bounds below for each
-_SAMPLES_A_CENTRE = 4, 8
+_SAMPLES = 1024  # for all centres together, and within the bounds below for each
+_SAMPLES_A_CENTRE = 2, 8
 _SAMPLES_A_BRANCH = 16
 _GATE_RADII = 2.0
 _LUMPY = 3.0  # an even branch of n centres in a plane has about n times their own spread
@@ -75,7 +76,7 @@ def place_anchors(anchors: Blocks, centres: Centres, widest_first: Labels, k: in
         branches, gated = _branches(centres, starts, widest_first[: k - 1], stride)
         if branches.weights @ ~gated < _UNGATED * branches.weights.sum():
             _write(anchors, branches, np.flatnonzero(starts), gated)
-            return min(2 * stride, _LONGEST_STRIDE)  # a sampled row now searches every centre
+            return min(2 * stride, _LONGEST_STRIDE)  # a sampled row now searches more centres
     starts = np.zeros(len(widest_first) + 2, np.bool_)
     # One anchor stays unused, so that its first slot marks the end of the last branch.
     _split_branches(widest_first, starts, len(anchors) * LANES - 1)
@@ -107,7 +108,9 @@ def _write(
     used[:, :LENGTH] = -2 * branches.points
     used[:, LENGTH] = np.square(branches.points).sum(axis=1)
     used[:, START] = starts[:-1]
-    used[gated, GATE] = _GATE_RADII**2 * branches.spreads[gated] + 1e-12
+    # In few columns a bell's rows reach farther, in radii. Each row outside costs a full search.
+    reach = max(_GATE_RADII**2, 2 + 8 / branches.points.shape[1])
+    used[gated, GATE] = reach * branches.spreads[gated] + 1e-12
     to_blocks(table, out=anchors)
 
 
@@ -132,21 +135,21 @@ def empty_pools(centres: Blocks, tallies: NDArray[Any], anchors: Blocks, pools: 
         after = max(before + rows, before / 2)
         unpaid += after - (before + rows)
         for feature in range(np.uint64(width)):
-            total = 0.0
+            moment = 0.0
             for slot in range(first, stop):
-                total += tallies[slot]["weight"] * centres[slot >> _FOUR, feature, slot & _LANE]
-            shift = (pools[anchor, feature] - rows * total / before) / max(after, abs(rows))
+                moment += tallies[slot]["weight"] * centres[slot >> _FOUR, feature, slot & _LANE]
+            shift = (pools[anchor, feature] - rows * moment / before) / max(after, abs(rows))
             for slot in range(first, stop):
                 centres[slot >> _FOUR, feature, slot & _LANE] += np.float32(shift)
             pools[anchor, feature] = 0
         pools[anchor, width] = 0
         for slot in range(first, stop):
             tallies[slot]["weight"] *= after / before
-    total = 1e-30
+    weight = 1e-30
     for tally in tallies:
-        total += tally["weight"]
+        weight += tally["weight"]
     for tally in tallies:
-        tally["weight"] *= max(1 - unpaid / total, 0.0)
+        tally["weight"] *= max(1 - unpaid / weight, 0.0)
 
 
 @inline
@@ -191,25 +194,25 @@ def route(anchors: Blocks, points: NDArray[np.float32], row: int, out: NDArray[n
     size = anchors.shape[1] * LANES
     row_a, row_b, row_c, row_d = points[row], points[row + 1], points[row + 2], points[row + 3]
     best_a = best_b = best_c = best_d = splat(np.inf)
-    for block in range(0, len(anchors), 2):
+    # One block at a time, so that the sums fit sixteen registers.
+    for block in range(len(anchors)):
         at = block * size
         a = b = c = d = load(anchors, at + size + LENGTH * LANES)
-        a2 = b2 = c2 = d2 = load(anchors, at + 2 * size + LENGTH * LANES)
         for feature in range(width):
-            one, two = load(anchors, at), load(anchors, at + size)
+            cells = load(anchors, at)
             at += LANES
-            value = splat(row_a[feature])
-            a, a2 = fused_multiply_add(one, value, a), fused_multiply_add(two, value, a2)
-            value = splat(row_b[feature])
-            b, b2 = fused_multiply_add(one, value, b), fused_multiply_add(two, value, b2)
-            value = splat(row_c[feature])
-            c, c2 = fused_multiply_add(one, value, c), fused_multiply_add(two, value, c2)
-            value = splat(row_d[feature])
-            d, d2 = fused_multiply_add(one, value, d), fused_multiply_add(two, value, d2)
-        best_a, best_b = _better(best_a, a, a2, block), _better(best_b, b, b2, block)
-        best_c, best_d = _better(best_c, c, c2, block), _better(best_d, d, d2, block)
+            a = fused_multiply_add(cells, splat(row_a[feature]), a)
+            b = fused_multiply_add(cells, splat(row_b[feature]), b)
+            c = fused_multiply_add(cells, splat(row_c[feature]), c)
+            d = fused_multiply_add(cells, splat(row_d[feature]), d)
+        best_a, best_b = _better(best_a, a, block), _better(best_b, b, block)
+        best_c, best_d = _better(best_c, c, block), _better(best_d, d, block)
     length_a = length_b = length_c = length_d = np.float32(0)
-    for feature in range(width):
+    whole = points.shape[1] // LANES * LANES
+    if whole:
+        length_a, length_b = _squared_length(row_a, whole), _squared_length(row_b, whole)
+        length_c, length_d = _squared_length(row_c, whole), _squared_length(row_d, whole)
+    for feature in range(np.uint64(whole), width):
         length_a += row_a[feature] * row_a[feature]
         length_b += row_b[feature] * row_b[feature]
         length_c += row_c[feature] * row_c[feature]
@@ -227,26 +230,37 @@ def route_with_gaps(anchors: Blocks, point: Point, room: Present) -> int:
 
 @inline
 def is_coarse(anchors: Blocks) -> bool:
-    """Tell whether only the first anchors are in use, so that they name no blocks to search."""
+    """Tell whether only the first anchors are in use."""
     return len(anchors) > COARSE and bool(anchors[COARSE, LENGTH, 0] > 1e29)
 
 
 @inline
-def first_block(anchors: Blocks, anchor: int, blocks: int) -> int:
-    """Return the first of the two blocks that an anchor names."""
-    return min(int(anchors[anchor >> 4, START, anchor & 15]) >> 4, blocks - 2)
+def slots_of(anchors: Blocks, anchor: int, blocks: int) -> tuple[int, int]:
+    """Return where an anchor's branch starts and stops, widened to two blocks at least."""
+    first = min(int(anchors[anchor >> 4, START, anchor & 15]) >> 4, blocks - 2) * LANES
+    following = min(anchor + 1, len(anchors) * LANES - 1)
+    return first, max(int(anchors[following >> 4, START, following & 15]), first + 2 * LANES)
 
 
 @inline
-def _better(best: Lanes, one: Lanes, two: Lanes, block: int) -> Lanes:
-    one = tagged(one, block * LANES, _ANCHOR_BITS)
-    return minimum(best, minimum(one, tagged(two, (block + 1) * LANES, _ANCHOR_BITS)))
+def _better(best: Lanes, costs: Lanes, block: int) -> Lanes:
+    return minimum(best, tagged(costs, block * LANES, _ANCHOR_BITS))
+
+
+@inline
+def _squared_length(point: Point, features: int) -> np.float32:
+    """Sum the squares of the first features, which fill whole lanes."""
+    squares = splat(0.0)
+    for at in range(0, features, LANES):
+        squares = fused_multiply_add(load(point, at), load(point, at), squares)
+    return total(squares)
 
 
 @inline
 def _route(anchors: Blocks, best: Lanes, length: np.float32) -> int:
     least = lowest(best)
-    if not abs(least) + length < 1e29:  # a missing cell, or a wild one
+    if not abs(least) + length < np.float32(1e29):  # a missing cell, or a wild one
         return NO_ROUTE
     anchor = tag_of(least, _ANCHOR_BITS)
-    return 2 * anchor + int(least + length <= anchors[anchor >> 4, GATE, anchor & 15])
+    gate = anchors[np.uint64(anchor) >> _FOUR, GATE, np.uint64(anchor) & _LANE]
+    return 2 * anchor + int(least + length <= gate)

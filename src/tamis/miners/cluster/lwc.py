@@ -10,7 +10,6 @@ from tamis.columns.neighbours import (
     Blocks,
     Point,
     Present,
-    distances,
     nearest,
     nearest_on,
 )
@@ -19,15 +18,15 @@ from tamis.core.buffer import Buffer, view
 from tamis.core.granularity import CONTROL
 from tamis.jit import inline, lean
 from tamis.jit.bytewise import LINE, prefetch
-from tamis.jit.lanes import LANES, lowest, minimum, tag_of, tagged
+from tamis.jit.lanes import LANES
 from tamis.miners.cluster.anchors import (
     COARSE,
     NO_ROUTE,
     ROWS_AT_ONCE,
-    first_block,
     is_coarse,
     route,
     route_with_gaps,
+    slots_of,
 )
 from tamis.miners.cluster.state import (
     ANCHORS_AT,
@@ -49,7 +48,6 @@ ALL_MINED, FRAME_OVER, FIRST_GAP = range(3)
 LEAST_THRESHOLD = 1e-5
 
 _GOLDEN = 0x61C88647  # spreads the sampled rows evenly, with no period of its own
-_WINDOW_BITS = 2 * LANES - 1
 # Past the first rows, a sample of those that fit a centre is enough to follow the scale.
 _ROWS_OBSERVED_WHOLE = 8192
 _FEW_VALUES = 256
@@ -100,8 +98,7 @@ def absorb(
     own, seen, width = state[0], control[0]["rows"], rows.shape[1]
     stride, stop = own["stride"], min(len(rows), max(own["due"] - seen, 1))
     threshold = np.float32(min(control[0]["threshold"], 1e16) ** 2)
-    coarse = is_coarse(anchors)
-    gates = anchors[: COARSE if coarse else len(anchors)]
+    gates = anchors[: COARSE if is_coarse(anchors) else len(anchors)]
     # Rows are scaled and routed a stage at a time, which no row's result depends on.
     stage, routes[0] = len(scale) // 2 if stride else 1, NO_ROUTE
     features = routes[len(points) :]
@@ -134,7 +131,7 @@ def absorb(
             slot, squared = -1, np.float32(np.inf)
             if stride and 0 < 2 * missing <= width:  # with fewer cells, the anchor is often wrong
                 routed = route_with_gaps(anchors, point, features)
-            if routed >= 0 and not coarse:
+            if routed >= 0:
                 slot, squared = _nearest_by_anchor(
                     state, centres, anchors, routed >> 1, point, seen + row
                 )
@@ -257,11 +254,9 @@ def _pool_rows(
 def _nearest_by_anchor(
     state: Records, centres: Blocks, anchors: Blocks, anchor: int, point: Point, seen: int
 ) -> tuple[int, np.float32]:
-    """Search the anchor's two blocks, and the newborn centres, which no anchor covers."""
-    block = first_block(anchors, anchor, len(centres))
-    one, two = distances(centres, block, block + 1, point)
-    squared = lowest(minimum(tagged(one, 0, _WINDOW_BITS), tagged(two, LANES, _WINDOW_BITS)))
-    slot = block * LANES + tag_of(squared, _WINDOW_BITS)
+    """Search the anchor's blocks, and the newborn centres, which no anchor covers."""
+    first, stop = slots_of(anchors, anchor, len(centres))
+    slot, squared = nearest(centres, first, stop, point)
     first, count = state[0]["kept"], state[0]["count"]
     if seen > _ROWS_A_CENTRE * state[0]["limit"]:
         first = max(first, count - LANES - 1)

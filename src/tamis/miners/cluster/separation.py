@@ -98,14 +98,16 @@ def separations(centres: Centres, labels: Labels) -> NDArray[np.float64]:
     """Return the separation of each two pieces."""
     pieces = centres.pooled(labels)
     means, width = pieces.points.astype(np.float64), centres.points.shape[1]
-    members = (labels == np.arange(pieces.size)[:, np.newaxis]) * centres.weights
-    members /= pieces.weights[:, np.newaxis] + 1e-300
     along = (centres.points - means.take(labels, 0)) @ means.T
     along -= along[np.arange(len(labels)), labels, np.newaxis]
     lengths = np.square(means).sum(axis=1)
     squared = np.maximum(lengths + lengths[:, np.newaxis] - 2 * means @ means.T, 0)
     np.fill_diagonal(squared, 0)
-    own = THINNEST * (members @ centres.spreads) / width
-    deviations = np.sqrt(members @ np.square(along) + squared * own[:, np.newaxis])
+    # Counted and not multiplied, since BLAS would wait for its threads on a busy machine.
+    shares = centres.weights / (pieces.weights[labels] + 1e-300)
+    pairs = labels[:, np.newaxis] * pieces.size + np.arange(pieces.size)
+    variances = np.bincount(pairs.ravel(), (shares[:, np.newaxis] * np.square(along)).ravel())
+    own = THINNEST * np.bincount(labels, shares * centres.spreads) / width
+    deviations = np.sqrt(variances.reshape(squared.shape) + squared * own[:, np.newaxis])
     apart: NDArray[np.float64] = 2 * squared / (deviations + deviations.T + 1e-30)
     return apart
