@@ -215,7 +215,7 @@ class Counted(NamedTuple):
     """Count, lower and upper, one column a key."""
 
     def take(self, indices: Indices) -> "Counted":
-        return Counted(self.keys.take(indices), self.figures[:, indices])
+        return Counted(self.keys.take(pa.array(indices)), self.figures.take(indices, 1))
 
 
 def union(parts: Sequence[Part]) -> Counted:
@@ -223,13 +223,15 @@ def union(parts: Sequence[Part]) -> Counted:
     tables = [
         (counters.entries(index), shares[:, index])
         for counters, shares in parts
-        for index in np.flatnonzero(shares[2] * counters.heads["entries"]).tolist()
+        for index in (shares[2] * counters.heads["entries"]).nonzero()[0].tolist()
     ]
-    keys = pa.concat_arrays([keys_of([]).binary(), *(held.keys.binary() for held, _ in tables)])
+    each = [held.keys.binary() for held, _ in tables] or [keys_of([]).binary()]
+    keys = each[0] if len(each) == 1 else pa.concat_arrays(each)
     if not parts[0][0].tolerance or not tables:
         keys = keys.unique() if len(tables) > 1 else keys
-        measured = [counters.measure(Keys.of_binary(keys), shares) for counters, shares in parts]
-        return Counted(keys, np.sum(measured, axis=0))
+        listed = tables[0][0].keys if len(tables) == 1 else Keys.of_binary(keys)
+        first, *others = (counters.measure(listed, shares) for counters, shares in parts)
+        return Counted(keys, sum(others, first))
     figures = np.hstack([shares[:, None] * held.counts for held, shares in tables])
     if sum(np.count_nonzero(shares[2]) for _, shares in parts) == 1:
         held, shares = tables[0]

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tamis.columns.buffers import values_of
 from tamis.core.budget import MOST_MEMORY
 from tamis.core.errors import BudgetError, InputError
 from tamis.core.units import format_size
@@ -104,7 +103,7 @@ class Estimates:
 
     def table(self, found: Counted, count: int | None = None) -> pa.Table:
         """Return the commonest items first."""
-        found = found.take(ranking(found, count))
+        found = best_first(found, count)
         near = bool(self.sketch.settings.tolerance)
         items = write_items(self.sketch.form, found.keys, near)
         return pa.Table.from_arrays([items, *self.columns(found.figures)], ["item", *FIGURES])
@@ -146,14 +145,13 @@ class Estimates:
         )
 
 
-def ranking(found: Counted, count: int | None = None) -> Any:
-    """Return the positions of the `count` best: by count, then upper bound, then key."""
-    counts, candidates = found.figures[0], np.arange(len(found.keys))
+def best_first(found: Counted, count: int | None = None) -> Counted:
+    """Return the `count` best: by count, then upper bound, then key."""
+    counts = found.figures[0]
     if count is not None and count < len(counts):
-        candidates = np.flatnonzero(counts >= np.partition(counts, -count)[-count])
-    keys, figures = found.take(candidates)
-    by_key = values_of(pc.sort_indices(keys), np.int64, 0)
-    return candidates[by_key[np.lexsort((-figures[2, by_key], -figures[0, by_key]))[:count]]]
+        found = found.take((counts >= np.partition(counts, -count)[-count]).nonzero()[0])
+    by_key = pc.sort_indices(found.keys).to_numpy().view(np.int64)
+    return found.take(by_key[np.lexsort(-found.figures[::-2, by_key])[:count]])
 
 
 def plain(value: Any) -> Any:

@@ -11,7 +11,7 @@ from tamis.core.errors import InputError
 from tamis.miners.frequent.baskets import alone, in_groups
 from tamis.miners.frequent.counters import Counted
 from tamis.miners.frequent.encoding import Indices, keys_of, split
-from tamis.miners.frequent.estimates import FIGURES, Estimates, ranking
+from tamis.miners.frequent.estimates import FIGURES, Estimates, best_first
 from tamis.miners.frequent.items import write_items
 from tamis.miners.frequent.table import Reals
 
@@ -36,7 +36,7 @@ class Pairs:
             raise InputError("pairs and rules need a model that counts baskets")
         held = estimates.held()
         held = Counted(held.keys, estimates.finished(held.figures))
-        held = held.take(ranking(held))
+        held = best_first(held)
         keys, groups = held.keys.to_pylist(), np.zeros(len(held.keys), np.int64)
         if self._settings.per:
             grouped = [split(key) for key in keys]
