@@ -12,7 +12,7 @@ from tamis.core.needs import Needs
 from tamis.core.task import DEFAULT_MEMORY, Comparison, Distance, Measure, Mined, Predictor
 from tamis.core.units import parse_span
 from tamis.core.view import Result
-from tamis.miners.features.task import FeatureTask
+from tamis.miners.features.task import TimedTask
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -24,7 +24,7 @@ _MEASURED_CLUSTERS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClusterTask(FeatureTask["Clusterer"]):
+class ClusterTask(TimedTask["Clusterer"]):
     """The options of `tamis cluster`."""
 
     kind: ClassVar[str] = "cluster"
@@ -59,27 +59,14 @@ class ClusterTask(FeatureTask["Clusterer"]):
             **self.column_options(),
         )
 
-    def column_options(self) -> dict[str, Any]:
-        options = super().column_options()
-        if self.time and not self.columns:
-            options["roles"][self.time] = "ignore"
-        return options
-
-    def named_columns(self) -> dict[str, str | None]:
-        return {"time": self.time, **super().named_columns()}
-
-    def needs(self, miner: Clusterer) -> Needs:
-        return self.feature_needs(miner, times=[self.time] if self.time else [])
-
     def mine(self, miner: Clusterer, batch: pa.RecordBatch) -> Mined:
-        miner.update(batch, time=batch.column(self.time) if self.time else None)
+        miner.update(batch, time=self.times_of(batch))
         return Mined()
 
     def mine_keys(self, dealt: Dealt[Clusterer]) -> Mined:
         from tamis.core.dealt import Arguments
 
-        time = dealt.batch.column(self.time) if self.time else None
-        dealt.miners[0]._update_keys(dealt, Arguments((), {"time": time}))
+        dealt.miners[0]._update_keys(dealt, Arguments((), {"time": self.times_of(dealt.batch)}))
         return Mined()
 
     def conflicts(self, miner: Clusterer) -> list[str]:

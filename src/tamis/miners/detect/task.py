@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from tamis.core.needs import Needs
 from tamis.core.task import DEFAULT_MEMORY, Comparison, Distance, Event, Measure, Mined, Predictor
 from tamis.core.view import Result
-from tamis.miners.features.task import FeatureTask
+from tamis.miners.features.task import TimedTask
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,7 +21,7 @@ _SENSITIVITY, _SETTLE = 1e-5, 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetectTask(FeatureTask["Detector"]):
+class DetectTask(TimedTask["Detector"]):
     """The options of `tamis detect`."""
 
     kind: ClassVar[str] = "detect"
@@ -41,21 +41,9 @@ class DetectTask(FeatureTask["Detector"]):
         given: dict[str, Any] = {name: one for name, one in options.items() if one is not None}
         return Detector(self.memory or DEFAULT_MEMORY, **given, **self.column_options())
 
-    def column_options(self) -> dict[str, Any]:
-        options = super().column_options()
-        if self.time and not self.columns:
-            options["roles"][self.time] = "ignore"
-        return options
-
-    def named_columns(self) -> dict[str, str | None]:
-        return {"time": self.time, **super().named_columns()}
-
-    def needs(self, miner: Detector) -> Needs:
-        return self.feature_needs(miner, times=[self.time] if self.time else [])
-
     def mine(self, miner: Detector, batch: pa.RecordBatch) -> Mined:
         events: list[Event] = []
-        answers = miner.watch(batch, batch.column(self.time) if self.time else None, events=events)
+        answers = miner.watch(batch, self.times_of(batch), events=events)
         return Mined(predictions=next(iter(answers.to_batches()), None), events=events)
 
     def mine_keys(self, dealt: Dealt[Detector]) -> Mined:
@@ -63,8 +51,7 @@ class DetectTask(FeatureTask["Detector"]):
         from tamis.miners.detect.state import WATCH
 
         events: list[Event] = []
-        time = dealt.batch.column(self.time) if self.time else None
-        answers = dealt.miners[0]._run_keys(dealt, time, WATCH, events)
+        answers = dealt.miners[0]._run_keys(dealt, self.times_of(dealt.batch), WATCH, events)
         return Mined(predictions=answer_columns(answers), events=events)
 
     @property

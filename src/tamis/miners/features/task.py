@@ -99,3 +99,26 @@ class FeatureTask(Task[M]):
 
     def _given_roles(self) -> dict[str, str | None]:
         return {"category": self.categories, "log": self.logs, "angle": self.angles}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimedTask(FeatureTask[M]):
+    """A task whose rows may have a time, which is no feature. Each says what it does with it."""
+
+    time: str | None = None
+
+    def column_options(self) -> dict[str, Any]:
+        options = super().column_options()
+        if self.time and not self.columns:
+            options["roles"][self.time] = "ignore"
+        return options
+
+    def named_columns(self) -> dict[str, str | None]:
+        return {"time": self.time, **super().named_columns()}
+
+    def needs(self, miner: M) -> Needs:
+        return self.feature_needs(miner, times=[self.time] if self.time else [])
+
+    def times_of(self, batch: pa.RecordBatch) -> pa.Array | None:
+        """Return the column of times, if there is one."""
+        return batch.column(self.time) if self.time else None
