@@ -1,9 +1,11 @@
 """Each quick way in, against the general one that it stands for."""
 
+from contextlib import suppress
 from datetime import UTC, timedelta, timezone
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -50,3 +52,31 @@ def test_short_batches_of_items_equal_one_long_one(items, size, as_arrays):
         in_parts.update(pa.array(part) if as_arrays else part)
     whole.update(pa.array(items).cast(pa.large_string()))
     assert in_parts.to_bytes() == whole.to_bytes()
+
+
+@pytest.mark.parametrize("kind", ["Clusterer", "Classifier", "Regressor", "Detector"])
+def test_a_copy_during_the_first_rows_goes_on_like_a_loaded_one(kind):
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    given = [X, (X[:, 0] > 0) + 2 * (X[:, 1] > 0)][: 1 + (kind in ("Classifier", "Regressor"))]
+    miner = getattr(tamis, kind)("16KiB")
+    miner.update(*(each[:40] for each in given))
+    before = miner.to_bytes()
+    twins = miner.copy(), tamis.from_bytes(before)
+    for twin in twins:
+        twin.update(*(each[40:] for each in given))
+    assert twins[0].to_bytes() == twins[1].to_bytes()
+    assert miner.to_bytes() == before
+
+
+def test_remembered_sizes_keep_a_gappy_clusterer_inside_the_least_budgets():
+    X = np.random.default_rng(0).normal(size=(600, 6))
+    X[::3, 0] = np.nan
+    clusterer, fitted = tamis.Clusterer("8KiB"), 0
+    clusterer.update(X)
+    for memory in np.repeat(range(2048, 4096, 64), 2).tolist():
+        twin = clusterer.copy()
+        with suppress(tamis.BudgetError):
+            twin.resize(memory)
+            fitted += 1
+            assert len(twin.to_bytes()) <= twin.nbytes <= memory
+    assert fitted

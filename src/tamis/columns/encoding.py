@@ -41,6 +41,7 @@ LETTERS = dict(zip(Role, "nclatruxe", strict=True))
 _SCRATCH_CELLS = 2**17
 FEW_ROWS = 16
 _DOUBLE = np.dtype(np.float64)
+_NOT_PLAIN = (KeyError, TypeError, OverflowError, struct.error)  # from a cell that is no number
 _HINTS = {"L": Role.LOG, "A": Role.ANGLE}
 _ROLES = {letter: role for role, letter in LETTERS.items()} | dict.fromkeys(_HINTS, Role.NUMBER)
 _KINDS = {Role.NUMBER: raw.AS_IS, Role.LOG: raw.LOGARITHM, Role.ANGLE: raw.DIRECTION}
@@ -215,8 +216,12 @@ class Encoding:
 
     def one(self, row: Any, learn: bool) -> Features:
         """Encode one row, into a buffer that the next call writes over."""
-        memory, features = self._buffer
-        memory[:] = self.packed(row, learn)
+        memory, features, pack, pick = self._one_row
+        try:  # the usual row is spared a further call, which is a third of its time
+            usual = pick and type(row) is dict and len(row) == self.width
+            memory[:] = pack(*pick(row)) if usual else self.packed(row, learn)
+        except _NOT_PLAIN:
+            memory[:] = self.packed(row, learn)
         return features
 
     def packed(self, row: Any, learn: bool) -> bytes:
@@ -228,8 +233,8 @@ class Encoding:
                     return pack(*pick(row))
             elif self._by_position and type(row) in (list, tuple, np.ndarray):
                 return pack(*(row.tolist() if type(row) is np.ndarray else row))
-        except (KeyError, TypeError, OverflowError, struct.error):
-            pass  # some cell is not a plain number
+        except _NOT_PLAIN:
+            pass
         return pack(*self._point(self._cells_of_one(row, learn), learn))
 
     def few(self, rows: Any) -> bytes | None:
@@ -245,12 +250,12 @@ class Encoding:
         """Encode the first rows, whose cells follow `names`."""
         at = {name: place for place, name in enumerate(names)}
         places = [at.get(name, len(names)) for name in self._read]
-        if held and self.all_numbers and min(map(len, held)) > max(places):
-            pick = itemgetter(*places, places[0])
-            flat = list(chain.from_iterable(map(pick, held)))
-            if set(map(type, flat)) <= {float, type(None)}:
-                cells = np.fromiter(flat, np.float64, len(flat)).reshape(len(held), -1)
-                return frozen(cells[:, :-1])
+        if held and self.all_numbers and min(lengths := {*map(len, held)}) > max(places):
+            whole_rows = max(lengths) == self.width and places == sorted(places)
+            cells = chain.from_iterable(held)
+            flat = list(cells) if whole_rows else [row[at] for row in held for at in places]
+            if {*map(type, flat)} <= {float, type(None)}:
+                return frozen(np.fromiter(flat, np.float64, len(flat)).reshape(len(held), -1))
         points = [
             self._point([cells[at] if at < len(cells) else None for at in places], learn=True)
             for cells in held
@@ -401,9 +406,9 @@ class Encoding:
         return np.array(steps, raw.STEP)
 
     @cached_property
-    def _buffer(self) -> tuple[memoryview, Features]:
+    def _one_row(self) -> tuple[memoryview, Features, Callable[..., bytes], Any]:
         buffer = np.empty((1, self.width))
-        return buffer.data.cast("B"), frozen(buffer)
+        return buffer.data.cast("B"), frozen(buffer), *self._packing[:2]
 
     @cached_property
     def _packing(self) -> tuple[Callable[..., bytes], Any, Callable[[Any], bool]]:

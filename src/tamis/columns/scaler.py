@@ -124,28 +124,37 @@ def scaled(value: float, offset: float, factor: float) -> float:
 def seed(scaler: Scaler, first: Features, each_column: bool) -> None:
     """Take the first scale, and what counts as a spike, from the bulk of the first rows."""
     scaler[:] = 0
-    if not len(first):
-        return
-    values = first[:, : scaler.shape[1]]
-    usable = np.abs(values) < LARGEST
-    counts = usable.sum(axis=0)
-    ranked = np.sort(np.where(usable, values, np.inf), axis=0)
-    cut = np.where(counts >= 8, np.ceil(_SEED_TRIM * counts), 0).astype(int)
-    ranks = np.array([cut, counts // 2, counts - 1 - cut])
-    low, middle, high = np.where(counts, ranked[ranks, np.arange(len(counts))], 0.0)
-    gaps = np.abs(np.where(usable, values, middle).clip(low, high) - middle)
-    scaler[MEAN] = middle
-    scaler[GAPS] = _SEED_WEIGHT * gaps.mean(axis=0)
-    scaler[SQUARES] = _SEED_WEIGHT * np.square(gaps).mean(axis=0)
-    trial = scaler.copy()
-    _observe_all(trial, frozen(first))
-    scaler[OFFSET], scaler[FACTOR] = running_scale(trial, each_column)
+    if len(first):
+        ranked = np.sort(first[:, : scaler.shape[1]].T)
+        _seed(scaler, frozen(first), frozen(ranked), np.zeros_like(scaler), each_column)
 
 
 @lean
-def _observe_all(scaler: Scaler, rows: Features) -> None:
-    for row in range(len(rows)):
-        observe(scaler, rows, row, 1.0)
+def _seed(
+    scaler: Scaler, first: Features, ranked: Features, trial: Scaler, each_column: bool
+) -> None:
+    for column in range(len(ranked)):
+        start = count = 0
+        for value in ranked[column]:
+            start += value <= -LARGEST
+            count += abs(value) < LARGEST
+        if not count:
+            continue
+        cut = math.ceil(_SEED_TRIM * count) if count >= 8 else 0
+        low, high = ranked[column, start + cut], ranked[column, start + count - 1 - cut]
+        middle, gaps, squares = ranked[column, start + count // 2], 0.0, 0.0
+        for value in first[:, column]:
+            gap = abs(min(max(value, low), high) - middle) if abs(value) < LARGEST else 0.0
+            gaps, squares = gaps + gap, squares + gap * gap
+        trial[MEAN, column] = scaler[MEAN, column] = middle
+        trial[GAPS, column] = scaler[GAPS, column] = _SEED_WEIGHT * (gaps / len(first))
+        trial[SQUARES, column] = scaler[SQUARES, column] = _SEED_WEIGHT * (squares / len(first))
+    for row in range(len(first)):
+        observe(trial, first, row, 1.0)
+    shared = -1.0 if each_column else shared_factor(trial)
+    for column in range(len(ranked)):
+        scaler[OFFSET, column], factor = running_scale_of(trial, column)
+        scaler[FACTOR, column] = factor if each_column else shared
 
 
 def check_scaler(scaler: Scaler) -> None:
@@ -153,24 +162,22 @@ def check_scaler(scaler: Scaler) -> None:
     require(np.isfinite(scaler).all() and (scaler[FACTOR] >= 0).all(), "its scale is out of range")
 
 
-def running_scale(scaler: Scaler, each_column: bool = True) -> tuple[_Column, _Column]:
-    """Return the offsets and factors that the rows so far call for. A constant's factor is 0.
-
-    Without `each_column`, all columns share one factor, so their units keep their weight.
-    """
-    spread = _spread(scaler)
-    spread[spread <= _ROUNDING * np.abs(scaler[MEAN])] = 0
-    if not each_column and len(spread):
-        spread[:] = np.sqrt(np.mean(spread**2))
-    return scaler[MEAN].copy(), np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-
-
 @inline
 def running_scale_of(scaler: Scaler, column: int) -> tuple[float, float]:
-    """Like `running_scale`, for one column and inside a kernel."""
+    """Return the offset and factor that the rows so far call for. A constant's factor is 0."""
     count, mean = scaler[COUNT, column], scaler[MEAN, column]
     spread = math.sqrt(abs(scaler[SQUARES, column]) / count) if count > 0 else 0.0
     return mean, 1 / spread if spread > _ROUNDING * abs(mean) else 0.0
+
+
+@inline
+def shared_factor(scaler: Scaler) -> float:
+    """Return the one factor under which columns keep the weight of their units."""
+    variance = 0.0
+    for column in range(np.uint64(scaler.shape[1])):
+        factor = running_scale_of(scaler, column)[1]
+        variance += 1 / (factor * factor * scaler.shape[1]) if factor else 0.0
+    return 1 / math.sqrt(variance) if variance else 0.0
 
 
 def unscale(scaler: Scaler, points: NDArray[np.floating]) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ address, so a copy of its bytes is a whole copy of the arrays.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -66,6 +66,15 @@ def view(buffer: Buffer, place: int, dtype: Any, ndim: int) -> NDArray[Any]:
     """Return the array at this place among the shapes. In a kernel, `ndim` must be a constant."""
     offset, *lengths = np.ndarray(_ENTRY, np.uint32, buffer, 4 * _ENTRY * place).tolist()
     return np.ndarray(lengths[:ndim], dtype, buffer, offset)
+
+
+def views(buffer: Buffer, forms: Sequence[tuple[np.dtype[Any], int]]) -> list[NDArray[Any]]:
+    """Like `view` outside a kernel, for the first arrays. Each has its `dtype` and `ndim`."""
+    directory = np.ndarray((len(forms), _ENTRY), np.uint32, buffer).tolist()
+    return [
+        np.ndarray(entry[1 : 1 + ndim], dtype, buffer, entry[0])
+        for entry, (dtype, ndim) in zip(directory, forms, strict=True)
+    ]
 
 
 def accessor(place: int, dtype: np.dtype[Any], ndim: int) -> Callable[[Buffer], Any]:

@@ -73,6 +73,11 @@ class PendingLabels:
         self.delayed: deque[Delayed] = deque()
         self._removed: Callable[[], _Removed | None] = type(None)
 
+    @property
+    def is_unused(self) -> bool:
+        """Whether a snapshot would hold nothing of it."""
+        return not (self.rows or self.delayed or self.expired or self.unmatched or self.idle)
+
     def add(self, key: str, row: Pending) -> None:
         """Keep a row. An earlier one with this id expires."""
         if key in self.rows:

@@ -18,7 +18,6 @@ Label = str | int | float | bool
 MOST_CLASSES = 4096
 _OBJECT_BYTES = 48
 _FEW = 32  # labels that Python codes sooner than Arrow does
-_CODES = np.arange(MOST_CLASSES, dtype=np.int16)
 _PLAIN = ({int}, {str})
 _ADVICE = "is the label a measurement or an id? For a measurement, use `tamis regress`"
 
@@ -57,7 +56,7 @@ class Labels:
     def __init__(self, values: Iterable[Label] = ()) -> None:
         self.values = tuple(values)
         self._bytes = sum(map(_size, self.values))
-        self._met: dict[tuple[type, Any], Codes] = {}
+        self._met: dict[tuple[type, Any], int] = {}
 
     def __len__(self) -> int:
         return len(self.values)
@@ -83,16 +82,16 @@ class Labels:
         label = value if type(value) in (int, str, bool) else to_label(value)
         return NO_CLASS if label is None else _look_up(self).codes.get(str(label), NO_CLASS)
 
-    def code_of(self, value: Any) -> Codes:
-        """Return a value's code as the labels of one row. Raise `KeyError` if it has none."""
+    def code_of(self, value: Any) -> int:
+        """Like `known_code`, and quicker for a value met before. Raise `KeyError` for no code."""
         try:
             return self._met[type(value), value]
         except (KeyError, TypeError):
             if (code := self.known_code(value)) == NO_CLASS:
                 raise KeyError(value) from None
         if len(self._met) < _FEW:
-            self._met[type(value), value] = _CODES[code : code + 1]
-        return _CODES[code : code + 1]
+            self._met[type(value), value] = code
+        return code
 
     def code(self, values: Iterable[Any]) -> tuple[Codes, list[Label]]:
         """Return the code of each value, and the labels that are new, whose codes follow on."""

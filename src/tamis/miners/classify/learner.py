@@ -80,13 +80,11 @@ class Learner(Model[Settings]):
 
     labels: Labels = field(default_factory=Labels)
     stored_shapes: Shapes | None = field(init=False, default=None)
-    answer: Floats = field(init=False)
-    """Where a single row's answer goes."""
 
     @property
     def named(self) -> State:
         """The arrays by name."""
-        return State(self.buffer, *map(self.arrays.__getitem__, STORED))
+        return state.named(self.buffer)
 
     # Learning and predicting
 
@@ -216,6 +214,9 @@ class Learner(Model[Settings]):
         sizes = state.planned(self.encoding.width, self.labels.slots, self.memory, spare)
         return self._shapes(sizes, capacity)
 
+    def sized_by(self) -> tuple[int, int]:
+        return self.labels.slots, self.labels.nbytes
+
     def _shapes(self, sizes: Sizes, capacity: int) -> Shapes:
         return {**self.usual_shapes(), **state.shapes(self.encoding.width, sizes, capacity)}
 
@@ -267,7 +268,6 @@ class Learner(Model[Settings]):
 
     def bind(self) -> None:
         self.arrays = state.Views(self.buffer)  # type: ignore[assignment]
-        self.answer = self.arrays["answer"]
 
     def checkpoint(self) -> Undo:
         own, undo_arrays = (self.settings, self.labels, self.stored_shapes), super().checkpoint()

@@ -33,6 +33,7 @@ from tamis.miners.classify.by_key import SharedLabels
 from tamis.miners.classify.labels import Label, Labels, to_label
 from tamis.miners.classify.learner import NO_ANSWERS, NO_WEIGHTS, Learner, Lessons, blank_answers
 from tamis.miners.classify.mixing import ANY_ORDER, LONG_DELAY
+from tamis.miners.classify.one_row import run_one
 from tamis.miners.classify.prequential import ASKING, GUESS, SHARES, run_rows
 from tamis.miners.classify.settings import (
     DEFAULT_WAITING,
@@ -50,8 +51,7 @@ from tamis.miners.pending_labels import Delayed, Pending, plain_values
 
 MOST_DELAY = 1_000_000
 _STEP = 16_384  # rows at a time, which bounds the ballots in hand
-_run_one = pinned(run_rows)
-_NO_LABEL = np.full(1, NO_CLASS, np.int16)
+_run_one, _run_few = pinned(run_one), pinned(run_rows)
 
 
 class _Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -154,16 +154,7 @@ class Classifier(Supervised[Learner]):
                 except (KeyError, NewColumns):
                     pass
                 else:
-                    _run_one(
-                        model.buffer,
-                        features,
-                        code,
-                        NO_WEIGHTS,
-                        NO_BALLOTS,
-                        NO_ANSWERS,
-                        pending.idle,
-                        0,
-                    )
+                    _run_one(model.buffer, features, code, pending.idle)
                     pending.idle = 0
                     pending.clock += 1
                     return
@@ -238,21 +229,9 @@ class Classifier(Supervised[Learner]):
                 if not self._first.count:
                     return None
                 model = self._reader()
-            idle, answer = (
-                self._pending.idle if next_in_stream else ANY_ORDER,
-                model.answer,
-            )
-            _run_one(
-                model.buffer,
-                model.encoding.one(row, False),
-                _NO_LABEL,
-                NO_WEIGHTS,
-                NO_BALLOTS,
-                answer,
-                idle,
-                ASKING,
-            )
-            return model.labels.values[int(answer.item(GUESS))]
+            idle = self._pending.idle if next_in_stream else ANY_ORDER
+            guess = _run_one(model.buffer, model.encoding.one(row, False), NO_CLASS, idle)
+            return model.labels.values[guess]
 
     @locked
     def predict_proba_one(self, row: Any, *, next_in_stream: bool = False) -> dict[Label, float]:
@@ -331,6 +310,12 @@ class Classifier(Supervised[Learner]):
             "relevance": results.relevance(reader.named, reader.encoding) if reader else {},
             **self._waiting_summary(),
         }
+
+    @locked
+    def copy(self) -> Self:
+        twin = super().copy()
+        twin._first_labels = self._first_labels
+        return twin
 
     @atomic
     def compact(self) -> None:
@@ -439,8 +424,8 @@ class Classifier(Supervised[Learner]):
             each = list(map(model.labels.code_of, y.tolist()))
         except KeyError:
             return False
-        codes = each[0] if len(each) == 1 else np.concatenate(each)
-        _run_one(model.buffer, few, codes, NO_WEIGHTS, NO_BALLOTS, NO_ANSWERS, pending.idle, 0)
+        codes = np.array(each, np.int16)
+        _run_few(model.buffer, few, codes, NO_WEIGHTS, NO_BALLOTS, NO_ANSWERS, pending.idle, 0)
         pending.idle = 0
         pending.clock += len(each)
         return True

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.core.budget import fields_of, require, within
-from tamis.core.buffer import Buffer, accessor, view
+from tamis.core.buffer import Buffer, accessor, view, views
 from tamis.core.granularity import CONTROL
 from tamis.core.snapshot import Arrays, Shapes
 from tamis.core.trace import TRACE
@@ -243,6 +243,14 @@ answer_of = _reader("answer", "f4", 2)
 label_of = _reader("label", "i2", 1)
 no_ballots_of = _reader("no_ballots", BALLOT, 1)
 reach_of = _reader("reach", "f4", 1)
+
+_STORED_FORMS = [_FORMS[name][1:] for name in STORED]
+
+
+def named(buffer: Buffer) -> State:
+    """Return a buffer's stored arrays by name."""
+    return State(buffer, *views(buffer, _STORED_FORMS))
+
 
 _MOST_RECENT = 320
 _MOST_RULES, _MOST_TRIALS, _MOST_SHELVES = 256, 60, 4

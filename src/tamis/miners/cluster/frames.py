@@ -1,12 +1,11 @@
 """What is done between two frames of rows: following the scale, and the clock."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.columns.scaler import FACTOR, FARTHEST, OFFSET, Scaler, running_scale_of
+from tamis.columns.scaler import FACTOR, FARTHEST, OFFSET, Scaler, running_scale_of, shared_factor
 from tamis.core.buffer import Buffer, view
 from tamis.jit import inline, lean
 from tamis.miners.cluster.anchors import empty_pools, refit_anchors
@@ -34,7 +33,7 @@ def settle(buffer: Buffer, each_column: bool, lazily: bool) -> None:
     own, scaler = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, SCALER_AT, np.float64, 2)
     centres, tallies = view(buffer, CENTRES_AT, np.float32, 3), view(buffer, TALLIES_AT, TALLY, 1)
     anchors, pools = view(buffer, ANCHORS_AT, np.float32, 3), view(buffer, POOLS_AT, np.float32, 2)
-    shared = -1.0 if each_column else _shared_factor(scaler)
+    shared = -1.0 if each_column else shared_factor(scaler)
     if lazily and not _has_moved(scaler, shared):
         return
     if own["stride"] > 1:
@@ -57,16 +56,6 @@ def settle(buffer: Buffer, each_column: bool, lazily: bool) -> None:
         tally["spread"] = min(tally["spread"] * stretch, 1e35)
     if lazily and own["stride"]:
         refit_anchors(anchors, centres, least * least)
-
-
-@inline
-def _shared_factor(scaler: Scaler) -> float:
-    """Return the one factor under which columns keep the weight of their units."""
-    variance = 0.0
-    for column in range(np.uint64(scaler.shape[1])):
-        factor = running_scale_of(scaler, column)[1]
-        variance += 1 / (factor * factor * scaler.shape[1]) if factor else 0.0
-    return 1 / math.sqrt(variance) if variance else 0.0
 
 
 @inline

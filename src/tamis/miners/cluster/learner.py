@@ -46,7 +46,7 @@ from tamis.miners.cluster.macro_clusters import MacroClusters, Sorted, search, s
 from tamis.miners.cluster.state import BORN, ID_LIMIT, MOST_CENTRES, NO_OWNER, Settings
 from tamis.miners.cluster.tracking import log_events, read_events
 from tamis.miners.cluster.ward import Tree, reduced
-from tamis.miners.features.model import Model
+from tamis.miners.features.model import EncodingFor, Model
 
 FEW_COLUMNS = 8
 _EXACT_ROWS = 64  # so that a small table can be cut into any number of clusters
@@ -100,6 +100,9 @@ class Learner(Model[Settings]):
             **self.usual_shapes(),
             **state.shapes(width, self.memory, capacity, published, gappy),
         }
+
+    def sized_by(self) -> bool:
+        return self.gappy
 
     def most_entries(self) -> int:
         # Integration takes time in the square of the centres, and more than these add little.
@@ -348,9 +351,9 @@ class Learner(Model[Settings]):
         super().check()
         state.check(self.arrays, self.settings)
 
-    def fitting_entries(self) -> int:
+    def allocated(self, encoding_for: EncodingFor | None = None) -> Self:
         self.gappy = self.gappy and self.fits()  # the least budgets have no room for it
-        return super().fitting_entries()
+        return super().allocated(encoding_for)
 
     def refill(self, old: Self) -> None:
         self._go_on_from(old, *old.up_to_date())

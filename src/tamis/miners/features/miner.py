@@ -1,6 +1,7 @@
 """What the miners of raw columns share: first rows, and then a model of the roles they give."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self
 
 import msgspec
@@ -17,7 +18,7 @@ from tamis.core.snapshot import Arrays
 from tamis.core.trace import TRACE
 from tamis.miners.features import late_columns, widening
 from tamis.miners.features.columns import Columns
-from tamis.miners.features.first_rows import FirstRows, M
+from tamis.miners.features.first_rows import FirstRows, M, StandIn
 from tamis.miners.features.model import Meta, Model
 from tamis.miners.pending_labels import PendingLabels
 
@@ -101,7 +102,10 @@ class FeatureMiner(Miner, Generic[M]):
         columns = self._first.columns if encoding is None else Columns.like(encoding)
         return self._of(self._first.emptied(self.memory, columns), None)
 
+    @locked
     def copy(self) -> Self:
+        if self._model is None and (self._pending is None or self._pending.is_unused):
+            return self._of(replace(self._first, stand_in=StandIn()), None)
         twin = super().copy()
         if self._first.columns.keyed:
             twin._take_one_key()

@@ -26,7 +26,7 @@ from tamis.miners.features.columns import Columns, Extra
 S = TypeVar("S", bound=msgspec.Struct)
 EncodingFor = Callable[[int], Encoding]
 """Gives the encoding that a budget would have, since categories get more slots in a larger one."""
-_FITTING: dict[Any, int] = {}
+_SIZINGS: dict[Any, tuple[int, Shapes]] = {}
 _MOST_REMEMBERED = 64
 
 
@@ -80,6 +80,9 @@ class Model(ABC, Generic[S]):
     def least_entries(self) -> int:
         """Return how many entries it cannot do without."""
         return self.step
+
+    def sized_by(self) -> Any:
+        """Return, as plain values, all of its own fields that its sizes depend on."""
 
     def bind(self) -> None:
         """Note whatever is quicker to keep than to look up, now that `arrays` are new."""
@@ -194,7 +197,7 @@ class Model(ABC, Generic[S]):
 
     def fits(self) -> bool:
         """Tell whether the budget holds its least entries."""
-        return self.size(self.least_entries()) <= self.memory
+        return self._sizing()[0] >= self.least_entries()
 
     def fitting_entries(self) -> int:
         """Return as many entries as fit and help."""
@@ -220,28 +223,22 @@ class Model(ABC, Generic[S]):
 
     def allocated(self, encoding_for: EncodingFor | None = None) -> Self:
         """Take zeroed arrays for as many entries as fit and help."""
-        if (capacity := self._remembered_entries()) < self.least_entries():
+        capacity, shapes = self._sizing()
+        if capacity < self.least_entries():
             raise self.too_small(encoding_for)
-        self.take(capacity, *allocate(self.shapes(capacity)))
+        self.take(capacity, *allocate(shapes))
         return self
 
-    def _remembered_entries(self) -> int:
-        """Return `fitting_entries`, which is alike for the models of most keys."""
-        least = self.least_entries()
-        options = msgspec.msgpack.encode(self.settings), self.encoding.layout
-        sizes = (
-            type(self),
-            self.memory,
-            options,
-            least,
-            self.size(least),
-            *self.shapes(least).values(),
-        )
-        if (entries := _FITTING.get(sizes)) is None:
-            if len(_FITTING) >= _MOST_REMEMBERED:
-                _FITTING.clear()
-            entries = _FITTING[sizes] = self.fitting_entries()
-        return entries
+    def _sizing(self) -> tuple[int, Shapes]:
+        """Return `fitting_entries` and their shapes, which are alike for most keys."""
+        options = msgspec.msgpack.encode([self.settings, self.encoding.arriving, self.sized_by()])
+        sizes = type(self), self.memory, self.encoding.layout, options
+        if (sizing := _SIZINGS.get(sizes)) is None:
+            if len(_SIZINGS) >= _MOST_REMEMBERED:
+                _SIZINGS.clear()
+            entries = self.fitting_entries()
+            sizing = _SIZINGS[sizes] = entries, self.shapes(max(entries, self.least_entries()))
+        return sizing
 
     def take(self, capacity: int, buffer: Buffer, arrays: dict[str, NDArray[Any]]) -> None:
         """Go on in these arrays."""
