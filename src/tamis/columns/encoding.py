@@ -246,6 +246,16 @@ class Encoding:
                 return rows.astype(_DOUBLE).tobytes()
         return None
 
+    def few_features(self, rows: Any) -> Features | None:
+        """Like `few`, as features. Those of one row go into the buffer of `one`."""
+        if not (cells := self.few(rows)):
+            return None
+        if len(rows) > 1:
+            return np.ndarray(rows.shape, _DOUBLE, cells)
+        memory, features, _, _ = self._one_row
+        memory[:] = cells
+        return features
+
     def of_held(self, held: Sequence[Sequence[Cell]], names: Sequence[str] = ()) -> Features:
         """Encode the first rows, whose cells follow `names`."""
         at = {name: place for place, name in enumerate(names)}

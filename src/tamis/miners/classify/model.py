@@ -52,6 +52,7 @@ from tamis.miners.pending_labels import Delayed, Pending, plain_values
 MOST_DELAY = 1_000_000
 _STEP = 16_384  # rows at a time, which bounds the ballots in hand
 _run_one, _run_few = pinned(run_one), pinned(run_rows)
+_NO_EXTRAS = NO_WEIGHTS, NO_BALLOTS, NO_ANSWERS
 
 
 class _Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -418,16 +419,18 @@ class Classifier(Supervised[Learner]):
         model, pending = self._model, self._pending
         if model is None or model.stored_shapes is not None or type(y) is not np.ndarray:
             return False
-        if (few := self._few(X)) is None or y.shape != few.shape[:1]:
+        if (few := model.encoding.few_features(X)) is None or y.shape != (len(few),):
             return False
         try:
-            each = list(map(model.labels.code_of, y.tolist()))
+            if len(few) == 1:
+                _run_one(model.buffer, few, model.labels.code_of(y.item()), pending.idle)
+            else:
+                codes = np.array(list(map(model.labels.code_of, y.tolist())), np.int16)
+                _run_few(model.buffer, few, codes, *_NO_EXTRAS, pending.idle, 0)
         except KeyError:
             return False
-        codes = np.array(each, np.int16)
-        _run_few(model.buffer, few, codes, NO_WEIGHTS, NO_BALLOTS, NO_ANSWERS, pending.idle, 0)
         pending.idle = 0
-        pending.clock += len(each)
+        pending.clock += len(few)
         return True
 
     @atomic

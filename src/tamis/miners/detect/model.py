@@ -105,8 +105,9 @@ class Detector(FeatureMiner[Learner]):
     def update(self, X: Any, *, time: Any = None) -> None:
         """Learn rows as normal. `time` is a column's name, or a time for each row."""
         with self._lock:
-            if time is None and (few := self._few(X)) is not None:
-                self._settled().learn(few, _TAUGHT[: len(few)])
+            model = self._model if time is None else None
+            if model is not None and (few := model.encoding.few_features(X)) is not None:
+                model.learn(few, _TAUGHT[: len(few)])
             else:
                 self._teach(X, time)
 

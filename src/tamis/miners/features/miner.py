@@ -155,12 +155,6 @@ class FeatureMiner(Miner, Generic[M]):
             return self._model_type.no_answers(0)
         return answers[0] if len(answers) == 1 else np.concatenate(answers)
 
-    def _few(self, rows: Any) -> Features | None:
-        """Return the features of a short NumPy batch that one kernel call can learn as it is."""
-        if (model := self._model) is None or not (cells := model.encoding.few(rows)):
-            return None
-        return np.ndarray(rows.shape, np.float64, cells)
-
     def _encoded(self, rows: Rows, start: int = 0) -> Iterator[tuple[M, Features, slice]]:
         """Yield chunks of rows to learn: the model by then, their features and their places."""
         for at, stop in self._stretches(rows, start):

@@ -93,11 +93,11 @@ class Regressor(Supervised[Learner]):
     def update(self, X: Any, y: Any = None) -> None:
         """Learn the stream's next rows. A row whose target is None or NaN is not learnt."""
         with self._lock:
-            plain = type(y) is np.ndarray and y.dtype.kind in "fiu"
-            if not plain or (few := self._few(X)) is None or y.shape != few.shape[:1]:
+            model, plain = self._model, type(y) is np.ndarray and y.dtype.kind in "fiu"
+            few = model.encoding.few_features(X) if plain and model is not None else None
+            if model is None or few is None or y.shape != (len(few),):
                 self._take_batch(X, y)
                 return
-            model = self._settled()
             if len(few) == 1:
                 model.one_target[0] = y.item()
                 targets, answers = model.one_target_frozen, model.one_answer
