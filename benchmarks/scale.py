@@ -45,6 +45,8 @@ def many_files():
 JOBS = {
     "cluster": {"columns": ",".join(NAMES), "k": GROUPS},
     "classify": {"columns": ",".join(NAMES), "label": "label"},
+    "regress": {"columns": ",".join(NAMES[1:]), "target": NAMES[0]},
+    "forecast": {"time": "time", "step": "1s", "target": NAMES[0]},
     "frequent": {"item": "page"},
     "sieve": {"time": "time", "step": "1m", "window": 60, "query": "avg(abs(x0))"},
 }
@@ -64,6 +66,13 @@ def quality(job, one, two, files):
         return "accuracy {:.2%} to {:.2%}".format(
             *((m.predict(rows) == y).mean() for m in (one, two))
         )
+    if job == "regress":
+        rows = dict(zip(NAMES[1:], X.T[1:], strict=True))
+        return "error {:.3f} to {:.3f}".format(
+            *(abs(m.predict(rows) - X[:, 0]).mean() for m in (one, two))
+        )
+    if job == "forecast":
+        return "error {:.3f} to {:.3f}".format(*(m.result()["mae"] for m in (one, two)))
     if job == "sieve":
         gap = np.abs(np.subtract(one.curve["error"], two.curve["error"])).max()
         return f"k {one.k} and {two.k}, curves within {gap:.0e}"
