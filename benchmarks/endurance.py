@@ -127,6 +127,7 @@ class Forecasting:
 
     def __init__(self):
         self.noise = np.random.default_rng(0).normal(size=(POOL, BATCH))
+        self.least_error = abs(self.noise).mean()  # later, its copy would look like growth
         self.season = 10 * np.sin(np.arange(BATCH) * np.pi / 10)
         self.miner = tamis.Forecaster("16KiB", horizon=1)
 
@@ -134,7 +135,7 @@ class Forecasting:
         return (self.season + self.noise[number % POOL],)
 
     def verdict(self, rows):
-        return f"error {self.miner.result()['mae'] / abs(self.noise).mean():.2f} of the noise"
+        return f"error {self.miner.result()['mae'] / self.least_error:.2f} of the noise"
 
 
 def endure(kind, rows):

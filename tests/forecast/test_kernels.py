@@ -81,7 +81,7 @@ def test_a_forecast_is_a_fit_times_what_stands_at_the_holes(horizon):
     model.update(values)
     assert model.seasons == [6]
     learner, last, steps = model._learner, values[-1], range(150, 150 + horizon)
-    learner.end_open_step()
+    learner.buffer.data[:] = learner.as_ended(lambda ended: ended.buffer.tobytes())
     profiles = np.array([naive_profile(values, step, 6, 149) for step in steps])
     echoes = values[[step - 6 * ((step - 144) // 6) for step in steps]]
     inputs = {

@@ -1,7 +1,7 @@
 """The forecaster's state: sizing it, reviewing its sieves, resizing, merging and loading."""
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from tamis.columns.buffers import frozen
 from tamis.core import budget
 from tamis.core.budget import fields_of, require, within
 from tamis.core.buffer import allocate
+from tamis.core.errors import InputError
 from tamis.core.snapshot import Arrays
 from tamis.jit import pinned
 from tamis.miners.forecast import sieves
@@ -23,16 +24,17 @@ from tamis.miners.forecast.state import (
     MOST_SIEVE,
     SEASON_INPUTS,
     SPREAD,
+    STATE,
     SUM,
     USUAL,
     WEIGHTS,
     Plan,
 )
 from tamis.miners.forecast.stepping import (
+    END,
     FEED,
     FLOOR_EVIDENCE,
     FORECAST,
-    MOVE_ON,
     REPLAY,
     Numbers,
     run,
@@ -40,6 +42,7 @@ from tamis.miners.forecast.stepping import (
 from tamis.miners.forecast.steps import Ints
 from tamis.miners.regress import intervals, least_squares, scores
 
+T = TypeVar("T")
 _run = pinned(run)
 _NO_VALUES, _NO_STEPS = frozen(np.empty((0, 0))), frozen(np.empty(0, np.int64))
 _FIRST_REVIEW = 12
@@ -48,6 +51,7 @@ _LATEST = 1024  # steps from which the scale and the recent sieve are taken
 _WILD_RANGES = 3
 _PLACES = ("newest", "kept", "issued_at", "origin_at", "outlook_at")
 _COUNTS = ("rows", "late", "clock", "parts", "observed", "gaps")
+_COUNT_AT = {name: field[1] // 8 for name, field in (STATE.fields or {}).items()}
 
 
 class Learner:
@@ -71,6 +75,7 @@ class Learner:
         arrays["columns"][CENTRE], arrays["columns"][LEAD] = np.nan, 1
         arrays["issued"][:] = np.nan
         scores.start(arrays["scores"])
+        self._counts = self.state.view(np.int64).data
         self._adds_up = aggregate != MEAN
         self._one = np.empty((1, 1)), np.empty(1, np.int64), np.empty((1, 1))
         self._one_frozen = frozen(self._one[0]), frozen(self._one[1])
@@ -81,33 +86,41 @@ class Learner:
         """The seasons in use, the shorter first."""
         return [season for season in self.state["seasons"][0].tolist() if season]
 
-    def feed(self, values: Numbers, steps: Ints, mode: int = FEED) -> Numbers:
+    def feed(self, values: Numbers, steps: Ints) -> Numbers:
         """Take rows of the target and the predictors. Return each one's forecast."""
         out = np.empty((len(steps), 1))
-        at = _run(self.buffer, values, steps, out, mode)
+        at = _run(self.buffer, values, steps, out, FEED)
         while at < len(steps):
             self.review()
-            at += _run(self.buffer, values[at:], steps[at:], out[at:], mode)
+            at += _run(self.buffer, values[at:], steps[at:], out[at:], FEED)
         return out[:, 0]
 
     def feed_one(self, value: float, step: int) -> bool:
         """Take a row in one call, unless a review may fall due. Return whether it did."""
-        now = self.state[0]
-        if now["observed"] + 1 >= now["due"] or self._adds_up:
+        if self.count("observed") + 1 >= self.count("due") or self._adds_up:
             return False
         self._one[0][0, 0], self._one[1][0] = value, step
         _run(self.buffer, *self._one_frozen, self._one[2], FEED)
         return True
 
-    def end_open_step(self) -> None:
-        """Take the stream to have ended. A sum or a count stays open, since it may be partial."""
-        now = self.state[0]
-        if now["open_rows"]:
-            following = now["open"] + (not self._adds_up)
-            self.feed(_NO_VALUES, frozen(np.array([following], np.int64)), MOVE_ON)
+    def count(self, name: str) -> int:
+        """Return one of the state's counts, in a fraction of the time that a record takes."""
+        return self._counts[_COUNT_AT[name]]
+
+    def as_ended(self, read: Callable[[Self], T]) -> T:
+        """Read the model as it would be if the stream ended here."""
+        data = self.buffer.tobytes()
+        try:
+            while not _run(self.buffer, _NO_VALUES, _NO_STEPS, self._one[2], END):
+                self.review()
+            return read(self)
+        finally:
+            self.buffer.data[:] = data
 
     def predict(self) -> Numbers:
         """Return the value and the width of each step up to the horizon."""
+        if not self.count("observed"):
+            raise InputError("the forecaster has no whole step with a value yet")
         out = np.empty((self.plan.horizon, 2))
         _run(self.buffer, _NO_VALUES, _NO_STEPS, out, FORECAST)
         return out

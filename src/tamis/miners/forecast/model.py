@@ -1,7 +1,6 @@
 """The public face of the forecaster."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import lru_cache
 from typing import Annotated, Any, Self
@@ -143,8 +142,7 @@ class Forecaster(Miner):
     @locked
     def seasons(self) -> list[int]:
         """The lengths in steps of the seasons that it has found."""
-        with self._ended() as (learner, _):
-            return learner.seasons
+        return self._settled()[0].as_ended(lambda learner: learner.seasons)
 
     @atomic
     def update(self, values: Any, time: Any = None) -> None:
@@ -162,7 +160,7 @@ class Forecaster(Miner):
             if step and learner and is_plain(value) and self._takes_plain_values:
                 tick = NO_TIME
                 if step.scale == "rows" and time is None:
-                    tick = learner.state["clock"][0]
+                    tick = learner.count("clock")
                 elif step.scale == "moments" and time is not None:
                     tick = nanos_of(time)
                 # A review is more than one call, so a row that may bring one takes the long way.
@@ -192,23 +190,20 @@ class Forecaster(Miner):
         `level` is the share of values that will fall between the two. If the rows had times,
         `time` is when each step starts. A sum or a count starts with the step under way.
         """
-        with self._ended() as (learner, step):
-            _check_learnt(learner)
-            return results.forecast_table(learner, step, intervals.parse_level(level))
+        (learner, step), level = self._settled(), intervals.parse_level(level)
+        return learner.as_ended(lambda ended: results.forecast_table(ended, step, level))
 
-    @locked
     def forecast_values(self) -> Numbers:
         """Return only the column `value` of `forecast`, which is much quicker."""
-        with self._ended() as (learner, _):
-            _check_learnt(learner)
-            return learner.predict()[:, 0].copy()
+        with self._lock:
+            return self._settled()[0].as_ended(Learner.predict)[:, 0].copy()
 
     @locked
     def result(self) -> dict[str, Any]:
         """Return the forecast, the latest steps, the holes chosen, and errors beside baselines."""
-        settings = self._settings
-        with self._ended() as (learner, step):
-            found = results.describe(learner, step, settings.target, settings.predictors)
+        settings, (learner, step) = self._settings, self._settled()
+        names = settings.target, settings.predictors
+        found = learner.as_ended(lambda ended: results.describe(ended, step, *names))
         asked = {"target": settings.target, "horizon": settings.horizon}
         return self._summary() | asked | {"aggregate": settings.aggregate} | found
 
@@ -296,24 +291,13 @@ class Forecaster(Miner):
     def _count(self, name: str) -> int:
         if self._learner is None and not len(self._first[0]):
             return 0
-        return int(self._settled()[0].state[name][0])
+        return self._settled()[0].count(name)
 
     def _settled(self) -> tuple[Learner, Step | None]:
         """Return the model and its step, or those that the rows so far would make."""
         if len(self._first[0]):
             return self._of_first_rows()[:2]
         return self._learner or self._new_learner(self._step), self._step
-
-    @contextmanager
-    def _ended(self) -> Iterator[tuple[Learner, Step | None]]:
-        """Lend the model as it would be if the stream ended here."""
-        learner, step = self._settled()
-        data = learner.buffer.tobytes()
-        try:
-            learner.end_open_step()
-            yield learner, step
-        finally:
-            learner.buffer.data[:] = data
 
     # The contract
 
@@ -454,8 +438,3 @@ def _is_flat(values: Any) -> bool:
 def _column(rows: Rows, name: str) -> Any:
     (place,) = rows.find([name])
     return [None] * rows.count if place is None else rows.column(place)
-
-
-def _check_learnt(learner: Learner) -> None:
-    if not learner.state["observed"][0]:
-        raise InputError("the forecaster has no whole step with a value yet")

@@ -53,8 +53,11 @@ from tamis.miners.regress.matrices import HALF, ONE, ZERO, Float, Floats, clear,
 from tamis.miners.regress.targets import LARGEST_TARGET
 
 Numbers = NDArray[np.float64]
-FEED, MOVE_ON, REPLAY, FORECAST = range(4)
-"""What `run` does: take rows; end the steps before one; learn the window again; or forecast."""
+FEED, END, REPLAY, FORECAST = range(4)
+"""What `run` does: take rows; take the stream to have ended; learn the window again; or forecast.
+
+At the end, a sum or a count stays open, since it may be partial.
+"""
 _PACE = Pace(np.float32(1.002), np.float32(0.01))
 _FARTHEST, _NAN = np.float32(1e9), np.float32(np.nan)
 _DISTANCE, _CHANGE, _SCATTER = -1, -2, -1  # spare places in a fit's scratch space
@@ -74,9 +77,10 @@ def run(buffer: Buffer, values: Numbers, steps: NDArray[np.int64], out: Numbers,
     state, row = view(buffer, STATE_AT, STATE, 1)[0], 0
     issued = view(buffer, ISSUED, np.float64, 2)
     while row < len(out) and (mode >= REPLAY or state["observed"] < state["due"]):
+        step = steps[row] if mode == FEED else state["open"] + (state["aggregate"] == MEAN)
         if mode == FORECAST:
             out[row, VALUE], out[row, WIDTH] = _predict(buffer, row + 1)
-        elif mode == REPLAY or _end_a_step(buffer, steps[row]):
+        elif mode == REPLAY or ((mode == FEED or state["open_rows"]) and _end_a_step(buffer, step)):
             back = len(out) - 1 - row if mode == REPLAY else 0
             look_ahead(buffer, back)
             note_origin(buffer, back)
@@ -88,7 +92,7 @@ def run(buffer: Buffer, values: Numbers, steps: NDArray[np.int64], out: Numbers,
             if mode != REPLAY:
                 continue
         elif mode == FEED:
-            out[row, VALUE] = _take_row(buffer, values[row], steps[row])
+            out[row, VALUE] = _take_row(buffer, values[row], step)
         row += 1
     fits = view(buffer, FITS, np.float32, 3)
     for fit in range(len(fits)):
