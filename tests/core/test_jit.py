@@ -21,7 +21,7 @@ def python(code, cwd=None, **environment):
     return done
 
 
-def every_operation(values, records, out):
+def every_operation(values, records, shorts, out):
     a, b = lanes.load(values, 0), lanes.load(values, 17)
     mixed = lanes.where_less(a, b, a * b - a, lanes.divide(a, b * b + lanes.splat(1)))
     lanes.store(out, 0, lanes.minimum(lanes.multiply_add(a, b, mixed), b))
@@ -32,6 +32,9 @@ def every_operation(values, records, out):
     blocks = lanes.where_less(a, b, lanes.splat(1), lanes.splat(0))
     both = lanes.picked(records["small"], blocks) + lanes.picked(records["real"], blocks)
     lanes.store(out, 21, lanes.with_lane(both, int(out[19]), 7.0))
+    sums = lanes.add_square(lanes.splat(0), shorts, 3, np.int16(32_767), np.int16(-16_000))
+    sums = lanes.add_square(sums, shorts, 17, np.int16(900), np.int16(5))
+    lanes.store(out, 37, lanes.as_floats(sums))
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +46,10 @@ def compiled():
 def test_compiled_lanes_equal_their_numpy_form(compiled, seed):
     values = np.random.default_rng(seed).normal(size=33).astype(np.float32)
     records = np.rec.fromarrays([(values * 99).astype("i2"), values], names="small,real")
-    fast, slow = np.zeros((2, 37), np.float32)
-    compiled(values, np.asarray(records), fast)
-    every_operation(values, records, slow)
+    fast, slow = np.zeros((2, 53), np.float32)
+    shorts = (np.tanh(values) * 32_400).astype(np.int16)
+    compiled(values, np.asarray(records), shorts, fast)
+    every_operation(values, records, shorts, slow)
     np.testing.assert_allclose(fast, slow, atol=1e-5)
 
 

@@ -18,7 +18,6 @@ from tests.export.streams import FIRST, agreement, case, error
 pytestmark = pytest.mark.emulated
 ROWS = 10_000
 MEMORY = 16384  # without an FPU, an emulator takes many minutes over a large model
-LARGER = {("classify", "cortex-m0"), ("classify", "rv32imc")}  # misses that the manual names
 LIBM = "sqrt|exp|exp2|log|log2|log1p|pow|sin|cos|sincos|floor|ceil|fmod|rint|fma|fmin|fmax|ldexp"
 RUNTIME = re.compile(rf"({LIBM})f?|mem(set|cpy|move)|__aeabi_\w+|__\w+[sdt][fi]\d?")
 
@@ -39,8 +38,8 @@ def check(kind, target, needs, rows, given, expected, host):
     assert error(kind, played.answers, given) == pytest.approx(
         error(kind, expected, given), abs=0.3
     )
-    fits = needs.code <= 65536 and needs.ram + needs.stack <= MEMORY + 4096
-    assert fits or (kind, target) in LARGER
+    assert needs.code <= 65536
+    assert needs.ram + needs.stack <= MEMORY + 4096
     assert played.stack <= needs.stack or TARGETS[target].is_linux
     symbols = subprocess.run(
         ["readelf", "-sW", needs.object], capture_output=True, text=True

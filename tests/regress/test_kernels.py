@@ -133,10 +133,14 @@ def test_the_nearest_row_of_each_lane_votes_unless_it_is_wild(seed, blocks, colu
     rows = neighbours.kept_points(points, np.arange(16 * blocks))
     distances = ((rows - point) ** 2 @ relevance**3).reshape(blocks, 16)
     lanes = np.arange(16) != 5
-    assert found[0, lanes] == pytest.approx(distances.min(axis=0)[lanes], abs=1e-4, rel=1e-4)
+    # The search counts in whole steps, and rounding moves a column's gap by under two of them.
+    rounding = 2 * float(columns * (relevance**3).sum()) ** 0.5 / 2700
+    assert found[0, lanes] ** 0.5 == pytest.approx(distances.min(0)[lanes] ** 0.5, abs=rounding)
+    chosen = distances[found[1].astype(int), np.arange(16)]
+    assert found[0, lanes] ** 0.5 == pytest.approx(chosen[lanes] ** 0.5, abs=rounding)
     places = (16 * found[1].astype(int) + np.arange(16))[lanes]
     places = places[targets[places] < 1e6]
-    near = distances.ravel()[places]
+    near = found[0, places % 16]
     weights = np.maximum(1 / (near / near.mean() + 0.02) - 1 / 1.5, 0) ** 2
     expected = [np.average(values[places], weights=weights) for values in (targets, residuals)]
     assert vote == pytest.approx([*expected, np.abs(residuals[places]).mean()], abs=2e-3)

@@ -7,7 +7,7 @@ Points are float32, in blocks of 16: `blocks[block, feature, lane]`. A slot's nu
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.jit import helper, inline
+from tamis.jit import ON_DEVICE, helper, inline
 from tamis.jit.lanes import (
     LANES,
     Lanes,
@@ -124,22 +124,17 @@ def winner(best: Lanes, best_block: Lanes) -> tuple[int, np.float32]:
 
 
 @inline
-def stretched_distances(
-    blocks: Blocks, four: tuple[int, int, int, int], stretch: Point, shift: Point
-) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """Like `distances`, for four blocks and with a weight for each feature.
+def stretched_distances(blocks: Blocks, block: int, stretch: Point, shift: Point) -> Lanes:
+    """Return squared distances to one block, with a weight for each feature.
 
     A feature's gap is `stored * stretch + shift`, which weighs it at no further cost.
     """
-    size = blocks.shape[1] * LANES
-    a = b = c = d = splat(0.0)
+    sums, first = splat(0.0), block * blocks.shape[1]
     for feature in range(blocks.shape[1]):
-        factor, term, at = splat(stretch[feature]), splat(shift[feature]), feature * LANES
-        a = _add_square(a, multiply_add(load(blocks, four[0] * size + at), factor, term))
-        b = _add_square(b, multiply_add(load(blocks, four[1] * size + at), factor, term))
-        c = _add_square(c, multiply_add(load(blocks, four[2] * size + at), factor, term))
-        d = _add_square(d, multiply_add(load(blocks, four[3] * size + at), factor, term))
-    return a, b, c, d
+        stored = load(blocks, (first + feature) * LANES)
+        gap = multiply_add(stored, splat(stretch[feature]), splat(shift[feature]))
+        sums = _add_square(sums, gap)
+    return sums
 
 
 @inline
@@ -157,13 +152,32 @@ def nearest_in_lanes(
     next few, and need no sorting. The direction does not change them. Turn it at each row, and a
     search begins with the blocks that the last one left in the processor's cache.
     """
-    best, best_block, last, steps = splat(np.inf), splat(start), stop - 1, (stop - start + 3) // 4
-    block, stride = (start + 4 * steps - 4, -4) if backwards else (start, 4)
+    fours = 0 if ON_DEVICE else (stop - start) // 4
+    best, best_block = _nearest_in_fours(blocks, start, fours, stretch, shift, backwards)
+    for block in range(start + 4 * fours, stop):
+        costs = stretched_distances(blocks, block, stretch, shift)
+        best, best_block = better(best, best_block, costs, block)
+    return best, best_block
+
+
+@inline
+def _nearest_in_fours(
+    blocks: Blocks, start: int, fours: int, stretch: Point, shift: Point, backwards: bool
+) -> tuple[Lanes, Lanes]:
+    """Search four blocks at a time, since one sum alone would wait for its own last addition."""
+    best, best_block, size = splat(np.inf), splat(start), blocks.shape[1] * LANES
+    block, stride = (start + 4 * fours - 4, -4) if backwards else (start, 4)
     first = splat(block)
-    for _ in range(steps):
-        four = block, min(block + 1, last), min(block + 2, last), min(block + 3, last)
-        a, b, c, d = stretched_distances(blocks, four, stretch, shift)
-        # The last block may be there twice; a tie goes to the earlier place.
+    for _ in range(fours):
+        a = b = c = d = splat(0.0)
+        for feature in range(blocks.shape[1]):
+            factor, term = splat(stretch[feature]), splat(shift[feature])
+            at = block * size + feature * LANES
+            a = _add_square(a, multiply_add(load(blocks, at), factor, term))
+            b = _add_square(b, multiply_add(load(blocks, at + size), factor, term))
+            c = _add_square(c, multiply_add(load(blocks, at + 2 * size), factor, term))
+            d = _add_square(d, multiply_add(load(blocks, at + 3 * size), factor, term))
+        # A tie goes to the earlier place.
         ab, cd = minimum(b, a), minimum(d, c)
         in_ab = where_less(b, a, splat(1.0), splat(0.0))
         place = first + where_less(cd, ab, where_less(d, c, splat(3.0), splat(2.0)), in_ab)

@@ -104,8 +104,7 @@ def _program_of(model: Miner) -> tuple[FeatureMiner[Any], Program]:
         )
     if not model.rows:
         raise InputError("the model has no rows yet, so its columns are not known")
-    miner = model.copy()
-    miner._start(miner._first.emptied(miner.memory), miner._settled())  # no row waits for a label
+    miner = model._settled_copy()
     return miner, resolve_name(f"{module}:program")(miner)
 
 

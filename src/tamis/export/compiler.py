@@ -21,6 +21,7 @@ from tamis.core import buffer
 from tamis.export import entries
 from tamis.export.image import ALIGNMENT
 from tamis.export.order import NEXT_TARGET, Call, Compiled, Order
+from tamis.export.rolling import rolled
 from tamis.export.targets import TARGETS, Target
 
 _POINTER, _INT, _DOUBLE = ir.PointerType(), ir.IntType(32), ir.DoubleType()
@@ -53,7 +54,12 @@ def _compiled(module: llvm.ModuleRef, public: set[str], target: Target) -> Compi
         abiname=target.abi,
     )
     module.triple, module.data_layout = target.triple, str(machine.target_data)
-    _optimise(module, public, machine, target)
+    # All but the C functions are hidden, so that two models can be linked into one program.
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name not in public:
+            value.linkage = "internal"
+    module = module if target.has_fpu else rolled(module, machine)
+    _optimise(module, machine, target)
     calls = {f.name: _callees(f) for f in module.functions if not f.is_declaration}
     data = machine.emit_object(module)
     file = llvm.ObjectFileRef.from_data(data)
@@ -106,7 +112,8 @@ def _linked(order: Order) -> tuple[llvm.ModuleRef, set[str]]:
     define("refused", entries.refusals(place), _INT, nothing, zero, nothing)
     if size:
         define("save", entries.saving(size), _POINTER, nothing, zero, saved)
-        restoring = entries.restoring(size, image.arrays_start - image.start)
+        scratch = image.directory[-4] - image.end  # all but the count of refusals
+        restoring = entries.restoring(size, image.arrays_start - image.start, scratch)
         define("restore", restoring, _INT, _POINTER, _INT, saved)
 
     public = {function.name for function in outer.functions if not function.is_declaration}
@@ -122,13 +129,7 @@ def _entry(call: Call, order: Order, place: int) -> entries.Entry:
     return entries.calling(resolve_name(call.kernel), plan, place, limits)
 
 
-def _optimise(
-    module: llvm.ModuleRef, public: set[str], machine: llvm.TargetMachine, target: Target
-) -> None:
-    """Hide all but the C functions, so that two models can be linked into one program."""
-    for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name not in public:
-            value.linkage = "internal"
+def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, target: Target) -> None:
     for function in module.functions:
         if not function.name.startswith("llvm."):
             for attribute in ["nounwind"] + ["optsize", "minsize"] * (not target.is_linux):

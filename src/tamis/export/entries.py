@@ -58,8 +58,11 @@ def saving(size: int) -> Entry:
     return entry
 
 
-def restoring(size: int, head: int) -> Entry:
-    """Return the entry that takes a snapshot, if it is whole and has this model's header."""
+def restoring(size: int, head: int, scratch: int) -> Entry:
+    """Return the entry that takes a snapshot, if it is whole and has this model's header.
+
+    It clears the `scratch` bytes after it, which may hold what the old model said of a row.
+    """
 
     def entry(saved: Any, given: float, state: Any) -> float:
         if given != size or crc32(saved, size) != _CRC_OF_WHOLE:
@@ -67,8 +70,8 @@ def restoring(size: int, head: int) -> Entry:
         for at in range(head):
             if saved[at] != state[at]:
                 return 0.0
-        for at in range(head, size):
-            state[at] = saved[at]
+        for at in range(head, size + scratch):
+            state[at] = saved[at] if at < size else 0
         return 1.0
 
     return entry

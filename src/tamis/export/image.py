@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tamis.core import snapshot
 from tamis.core.buffer import directory_entry
-from tamis.miners.features.device import SPARE_NUMBERS, Program
+from tamis.miners.features.device import Program
 from tamis.miners.features.miner import FeatureMiner
 
 ALIGNMENT = 8
@@ -44,7 +44,7 @@ def image_of(miner: FeatureMiner[Any], program: Program) -> Image:
     start = -head % ALIGNMENT
     offsets = dict(zip(stored, accumulate(sizes, initial=start + head), strict=False))
     width = model.encoding.width if program.plan is None else len(model.encoding.features)
-    extras = np.zeros((1, width)), np.zeros((1, SPARE_NUMBERS)), np.zeros(1, np.uint32)
+    extras = np.zeros((1, width)), np.zeros((1, program.numbers)), np.zeros(1, np.uint32)
     image, directory = bytearray(start) + data, []
     for name, array in [*(program.arrays or model.arrays).items(), *(("", one) for one in extras)]:
         if name in offsets:

@@ -11,6 +11,7 @@ class Target(NamedTuple):
     c_options: str
     features: str = ""
     abi: str = ""
+    has_fpu: bool = True
 
     @property
     def is_linux(self) -> bool:
@@ -25,13 +26,16 @@ TARGETS = {
         "cortex-m4",
         "-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16",
     ),
-    "cortex-m0": Target("thumbv6m-unknown-none-eabi", "cortex-m0", "-mcpu=cortex-m0 -mthumb"),
+    "cortex-m0": Target(
+        "thumbv6m-unknown-none-eabi", "cortex-m0", "-mcpu=cortex-m0 -mthumb", has_fpu=False
+    ),
     "rv32imc": Target(
         "riscv32-unknown-none-elf",
         "generic-rv32",
         "-march=rv32imc -mabi=ilp32",
         "+m,+c,+relax",
         "ilp32",
+        has_fpu=False,
     ),
     "linux-x86_64": Target("x86_64-unknown-linux-gnu", "x86-64", ""),
     "linux-aarch64": Target("aarch64-unknown-linux-gnu", "generic", ""),

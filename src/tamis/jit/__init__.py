@@ -20,6 +20,9 @@ from tamis.jit import cache
 _F = TypeVar("_F", bound=Callable[..., Any])
 _CACHE_FAULTS = (EOFError, pickle.UnpicklingError, OSError)  # no kernel raises these itself
 
+ON_DEVICE = numba.config.OPT == 0
+"""Whether `tamis export` is compiling. Kernels may then work in another order, to the same bit."""
+
 before_compiling: list[Callable[[str], None]] = []
 """Called with the name of each kernel that is not in the cache, so that the wait can be told."""
 
@@ -42,8 +45,8 @@ def helper(function: _F) -> _F:
 
 def inline(function: _F) -> _F:
     """Compile a `lean` helper into each kernel that calls it. From Python, it runs as Python."""
-    # Unoptimised code is for a device, whose own compilation weighs speed against size.
-    _offer(function, function, _nrt=False, forceinline=numba.config.OPT > 0)
+    # A device's own compilation weighs speed against size.
+    _offer(function, function, _nrt=False, forceinline=not ON_DEVICE)
     return function
 
 

@@ -23,7 +23,7 @@ Lanes = NDArray[np.float32]
 _F = TypeVar("_F", bound=Callable[..., Any])
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
-_INTS = ir.VectorType(_INT, LANES)
+_INTS, _SHORTS = ir.VectorType(_INT, LANES), ir.VectorType(ir.IntType(16), LANES)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -145,27 +145,47 @@ def store(array: NDArray[np.float32], at: int, lanes: Lanes) -> None:
     array.reshape(-1)[np.arange(at, at + LANES)] = lanes
 
 
-def load_shorts(array: NDArray[np.int16], at: int) -> Lanes:
-    """Like `load`, from int16."""
-    return array.reshape(-1)[np.arange(at, at + LANES)].astype(np.float32)
+def add_square(sums: Lanes, array: NDArray[np.int16], at: int, factor: int, offset: int) -> Lanes:
+    """Add the squares of `(short * factor >> 16) - offset`, for 16 shorts from position `at`.
+
+    This is work on integers, which is quick with no FPU too. The sums are the bits of whole numbers
+    below 2³¹: they begin as `splat(0)`, and `as_floats` reads them. Each gap must fit an int16.
+    """
+    shorts = array.reshape(-1)[np.arange(at, at + LANES)].astype(np.int32)
+    gaps: NDArray[np.int32] = (shorts * np.int32(factor) >> 16) - np.int32(offset)
+    return (sums.view(np.int32) + gaps * gaps).view(np.float32)
 
 
-def _emit_shorts(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, values[0])
-    at = context.cast(builder, values[1], signature.args[1], types.intp)
+def _emit_square(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[1])(context, builder, values[1])
+    at = context.cast(builder, values[2], signature.args[2], types.intp)
     if context.enable_boundscheck:
         cgutils.do_boundscheck(context, builder, at, builder.sub(array.nitems, at.type(LANES - 1)))
-    shorts = ir.VectorType(ir.IntType(16), LANES).as_pointer()
-    address = builder.bitcast(builder.gep(array.data, [at]), shorts)
-    return builder.sitofp(builder.load(address, align=2), _FLOATS)
+    address = builder.bitcast(builder.gep(array.data, [at]), _SHORTS.as_pointer())
+    shorts, factor = builder.load(address, align=2), _splat(builder, values[3])
+    product = builder.mul(builder.sext(shorts, _INTS), builder.sext(factor, _INTS))
+    high = builder.trunc(builder.ashr(product, _INTS([16] * LANES)), _SHORTS)
+    gaps = builder.sext(builder.sub(high, _splat(builder, values[4])), _INTS)
+    sums = builder.add(builder.bitcast(values[0], _INTS), builder.mul(gaps, gaps))
+    return builder.bitcast(sums, _FLOATS)
 
 
-def _type_shorts(_context: Any) -> Any:
-    return lambda array, at: _V if (array.dtype, array.layout) == (types.int16, "C") else None
+def _type_square(_context: Any) -> Any:
+    def typer(sums: Any, array: Any, at: Any, factor: Any, offset: Any) -> Any:
+        are_short = array.dtype == factor == offset == types.int16
+        return _V if are_short and array.layout == "C" else None
+
+    return typer
 
 
-type_callable(load_shorts)(_type_shorts)
-lower_builtin(load_shorts, _ARRAY, types.Integer)(_emit_shorts)
+type_callable(add_square)(_type_square)
+lower_builtin(add_square, _V, _ARRAY, types.Integer, types.int16, types.int16)(_emit_square)
+
+
+@_lowered(_V, (_V,), lambda b, sums: b.sitofp(b.bitcast(sums, _INTS), _FLOATS))
+def as_floats(sums: Lanes) -> Lanes:
+    """Return what `add_square` has added up."""
+    return sums.view(np.int32).astype(np.float32)
 
 
 def picked(values: NDArray[Any], blocks: Lanes) -> Lanes:

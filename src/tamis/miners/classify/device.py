@@ -6,16 +6,8 @@ from tamis.columns.encoding import Features
 from tamis.core.buffer import Buffer
 from tamis.jit import helper
 from tamis.miners.classify.model import Classifier
-from tamis.miners.classify.prequential import ASKING, GUESS, run_rows
-from tamis.miners.classify.state import (
-    FINAL,
-    NO_CLASS,
-    answer_of,
-    label_of,
-    no_ballots_of,
-    shares_of,
-    state_of,
-)
+from tamis.miners.classify.one_row import run_one
+from tamis.miners.classify.state import FINAL, NO_CLASS, shares_of, state_of
 from tamis.miners.features.device import Function, Given, Numbers, Out, Program
 
 
@@ -45,23 +37,15 @@ def program(miner: Classifier) -> Program:
 
 
 @helper
-def _run(buffer: Buffer, features: Features, label: int) -> float:
-    labels, answers = label_of(buffer), answer_of(buffer)
-    labels[0], delay = label, ASKING if label == NO_CLASS else 0
-    run_rows(buffer, features, labels, answers[0, :0], no_ballots_of(buffer), answers, 0, delay)
-    return float(answers[0, GUESS])
-
-
-@helper
 def predict(buffer: Buffer, features: Features, numbers: Numbers, out: Out) -> float:
     """Return the guess."""
-    return _run(buffer, features, NO_CLASS)
+    return float(run_one(buffer, features, NO_CLASS, 0))
 
 
 @helper
 def probabilities(buffer: Buffer, features: Features, numbers: Numbers, out: Out) -> float:
     """Write the probabilities."""
-    _run(buffer, features, NO_CLASS)
+    run_one(buffer, features, NO_CLASS, 0)
     for label in range(state_of(buffer)["classes"]):
         out[label] = shares_of(buffer)[FINAL, label]
     return 0.0
@@ -70,4 +54,4 @@ def probabilities(buffer: Buffer, features: Features, numbers: Numbers, out: Out
 @helper
 def learn(buffer: Buffer, features: Features, numbers: Numbers, out: Out) -> float:
     """Learn the label that is given."""
-    return _run(buffer, features, int(np.int64(numbers[0, 0])))
+    return float(run_one(buffer, features, int(np.int64(numbers[0, 0])), 0))

@@ -259,7 +259,7 @@ def cast_ballot(buffer: Buffer, ballots: Records, row: int, idle: int, guess: in
             ballot["votes"][place, voter] = min(
                 max(votes[best, voter] * _VOTE_STEPS, -32_000), 32_000
             )
-    if poll_of(buffer)["depth"] != TIMELESS_ASKED:
+    if poll_of(buffer)["depth"] < TIMELESS_ASKED:
         ballot["mixed"][0] = 0  # too few have voted for a mixer to learn from it
 
 

@@ -26,6 +26,7 @@ from tamis.miners.classify.state import (
     POINT,
     PROTOTYPES_ASKED,
     SEEN,
+    STREAM_ASKED,
     TIMELESS,
     TIMELESS_ASKED,
     UNASKED,
@@ -142,8 +143,9 @@ def take_row(buffer: Buffer, rows: Features, row: int) -> None:
     """Make this the row in hand. If it has just been asked about, its votes are kept."""
     raw, same = raw_of(buffer), True
     for feature in range(np.uint64(rows.shape[1])):
-        same &= raw[0, feature] == rows[np.uint64(row), feature]
-        raw[0, feature] = rows[np.uint64(row), feature]
+        old, new = raw[0, feature], rows[np.uint64(row), feature]
+        same = same and (old == new or (old != old and new != new))
+        raw[0, feature] = new
     poll_of(buffer)["depth"] *= same
 
 
@@ -233,7 +235,10 @@ def _answer(buffer: Buffer, idle: int, clear: bool, level: int) -> tuple[int, in
     if not state["classes"]:
         return NO_CLASS, FIXED
     if not clear and idle < LONG_DELAY and not state["published"]:
-        voting.poll_stream(buffer, level)
+        polled = poll_of(buffer)
+        if level != SEEN or polled["depth"] != STREAM_ASKED:
+            voting.poll_stream(buffer, level)
+        polled["depth"] = STREAM_ASKED if level == SEEN else TIMELESS_ASKED
     return mixing.decide(buffer, mixer, idle), mixer
 
 

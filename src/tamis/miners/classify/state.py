@@ -134,7 +134,7 @@ MARK = np.dtype([(name, "<i8") for name in ("rows", "right", "majority_right", "
 DRIFT = np.dtype([("rows", "<i8"), ("error_before", "<f4"), ("error_after", "<f4")])
 POLL = np.dtype([("nearest", "<f4"), ("unanimous", "<i2"), ("depth", "<i2")])
 """What is known of the row in hand. `depth` says who has voted."""
-UNASKED, PROTOTYPES_ASKED, TIMELESS_ASKED = range(3)
+UNASKED, PROTOTYPES_ASKED, TIMELESS_ASKED, STREAM_ASKED = range(4)
 
 BALLOT = np.dtype(
     [

@@ -204,8 +204,6 @@ def _poll_recent(buffer: Buffer) -> None:
     filled, newest = (widen(state["recent"]) + LANES - 1) // LANES, widen(state["newest"]) // LANES
     before = newest - 1 if newest else filled - 1
     distances, blocks = nearest_in_lanes(points, 0, filled, row[STRETCH], row[SHIFT], False)
-    two = newest, before, newest, before
-    newer, older, _, _ = stretched_distances(points, two, row[STRETCH], row[SHIFT])
 
     nearest = min(lowest(distances), f32(FAR))
     closeness, labels = _closeness(distances, nearest), picked(entries["label"], blocks)
@@ -217,11 +215,15 @@ def _poll_recent(buffer: Buffer) -> None:
         votes[label, RECENT] = total(closeness * closeness * members) * share
         votes[label, RECENT_NEAREST] = _highest(closeness * members) * rivalry
 
-    written = splat(state["newest"] % LANES + 0.5)
-    blocks = where_less(load(LANE_NUMBERS, 0), written, splat(newest), splat(before))
-    distances = where_equal(blocks, newest, newer, older)
-    closeness = _closeness(distances, min(lowest(distances), f32(FAR)))
-    labels, uncounted = picked(entries["label"], blocks), at_most(distances, FAR)
+    if filled > 1:  # or those 16 are the whole ring
+        numbers, written = load(LANE_NUMBERS, 0), splat(state["newest"] % LANES + 0.5)
+        newer = stretched_distances(points, newest, row[STRETCH], row[SHIFT])
+        older = stretched_distances(points, before, row[STRETCH], row[SHIFT])
+        distances = where_less(numbers, written, newer, older)
+        closeness = _closeness(distances, min(lowest(distances), f32(FAR)))
+        blocks = where_less(numbers, written, splat(newest), splat(before))
+        labels = picked(entries["label"], blocks)
+    uncounted = at_most(distances, FAR)
     while uncounted:
         label, members, uncounted = _next_class(labels, uncounted)
         votes[label, NEWEST] = _highest(closeness * members)

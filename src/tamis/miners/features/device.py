@@ -17,8 +17,7 @@ CType = Literal["void", "int", "float", "double"]
 Out = Any
 """The address of some floats. It can be indexed, and has no length."""
 Numbers = NDArray[np.float64]
-"""One row of `SPARE_NUMBERS`. The first is the number that was given, and all may be written."""
-SPARE_NUMBERS = 8
+"""One row. The first is the number that was given. The others last until the model is restored."""
 
 
 class Given(NamedTuple):
@@ -52,3 +51,5 @@ class Program(NamedTuple):
     """How a raw row becomes what the kernels take, if not as `Encoding.plan` says."""
     arrays: Arrays | None = None
     """What the kernels of a model that does not learn there view, in place of the model's own."""
+    numbers: int = 1
+    """The length of `Numbers`."""

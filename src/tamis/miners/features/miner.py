@@ -111,6 +111,11 @@ class FeatureMiner(Miner, Generic[M]):
             twin._take_one_key()
         return twin
 
+    def _settled_copy(self) -> Self:
+        """Return a twin whose columns have their roles, and in which no row waits for a label."""
+        twin = self.copy()
+        return self._of(twin._first.emptied(twin.memory), twin._settled())
+
     @atomic
     def choose_columns(self, columns: Sequence[str] | None, ignore: Sequence[str] = ()) -> None:
         """Go on with another choice of columns, and keep what was learnt of those that stay.

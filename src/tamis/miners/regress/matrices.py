@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.jit import helper, inline
-from tamis.jit.lanes import LANES, load, multiply_add, splat, store, total
+from tamis.jit import ON_DEVICE, helper, inline
+from tamis.jit.lanes import LANES, Lanes, load, multiply_add, splat, store, total
 
 Floats = NDArray[np.float32]
 Float = np.float32
@@ -15,18 +15,10 @@ ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 def multiply(values: Floats, matrix: Floats, out: Floats) -> None:
     """Write `values @ matrix` to the start of `out`. Values past the last row are not read."""
     height, width = matrix.shape
-    fours, whole = height & -4, width & -LANES
+    whole = width & -LANES
     for at in range(0, whole, LANES):
-        a = b = c = d = splat(0)  # four sums, so that none waits for the one before
-        for row in range(0, fours, 4):
-            place, here = row * width + at, np.uintp(row)
-            a = multiply_add(splat(values[here]), load(matrix, place), a)
-            b = multiply_add(splat(values[here + _1]), load(matrix, place + width), b)
-            c = multiply_add(splat(values[here + _2]), load(matrix, place + 2 * width), c)
-            d = multiply_add(splat(values[here + _3]), load(matrix, place + 3 * width), d)
-        for row in range(fours, height):
-            a = multiply_add(splat(values[row]), load(matrix, row * width + at), a)
-        store(out, at, (a + b) + (c + d))
+        # Two sums, so that neither waits long for its own last addition.
+        store(out, at, _every_other(values, matrix, 0, at) + _every_other(values, matrix, 1, at))
     for column in range(whole, width):
         found = ZERO
         for row in range(height):
@@ -34,16 +26,36 @@ def multiply(values: Floats, matrix: Floats, out: Floats) -> None:
         out[column] = found
 
 
+@inline
+def _every_other(values: Floats, matrix: Floats, first: int, at: int) -> Lanes:
+    sums = splat(0)
+    for row in range(first, len(matrix), 2):
+        value = values[np.uintp(row)]
+        if not _is_skipped(value):
+            sums = multiply_add(splat(value), load(matrix, row * matrix.shape[1] + at), sums)
+    return sums
+
+
+@inline
+def _is_skipped(value: Float) -> bool:
+    """Most features of a category are 0. A device gains by a branch where this machine loses."""
+    return ON_DEVICE and bool(value == ZERO)
+
+
 @helper
 def add_outer(matrix: Floats, keep: Float, left: Floats, right: Floats, factor: Float) -> None:
     """Set `matrix` to `keep * matrix + factor * outer(left, right)`."""
     height, width = matrix.shape
-    whole, kept = width & -LANES, splat(keep)
+    whole, fades = width & -LANES, keep != ONE
     for at in range(0, whole, LANES):
         added = load(right, at) * splat(factor)
         for row in range(height):
-            place = row * width + at
-            store(matrix, place, multiply_add(splat(left[row]), added, load(matrix, place) * kept))
+            place, value = row * width + at, left[np.uintp(row)]
+            if fades:
+                kept = load(matrix, place) * splat(keep)
+                store(matrix, place, multiply_add(splat(value), added, kept))
+            elif not _is_skipped(value):
+                store(matrix, place, multiply_add(splat(value), added, load(matrix, place)))
     for column in range(whole, width):
         for row in range(height):
             matrix[row, column] = matrix[row, column] * keep + left[row] * right[column] * factor
@@ -52,10 +64,12 @@ def add_outer(matrix: Floats, keep: Float, left: Floats, right: Floats, factor: 
 @inline
 def dot(left: Floats, right: Floats) -> Float:
     """Return the inner product, over the length of `left`."""
-    whole, sums = len(left) & -LANES, splat(0)
-    for at in range(0, whole, LANES):
-        sums = multiply_add(load(left, at), load(right, at), sums)
-    found = total(sums)
+    whole, found = len(left) & -LANES, ZERO
+    if whole:
+        sums = load(left, 0) * load(right, 0)
+        for at in range(LANES, whole, LANES):
+            sums = multiply_add(load(left, at), load(right, at), sums)
+        found = total(sums)
     for at in range(whole, len(left)):
         found += left[at] * right[at]
     return found
@@ -73,6 +87,3 @@ def clear(rows: Floats) -> None:
 def clipped(value: Float, limit: Float) -> Float:
     """Return the nearest value to this one from `-limit` to `limit`."""
     return max(min(value, limit), -limit)
-
-
-_1, _2, _3 = np.uintp(1), np.uintp(2), np.uintp(3)  # unsigned indices need no test for wrapping

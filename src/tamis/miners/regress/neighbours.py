@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from tamis.jit import helper
 from tamis.jit.lanes import (
     LANES,
+    add_square,
+    as_floats,
     at_most,
     divide,
     lane,
     load,
-    load_shorts,
     minimum,
     multiply_add,
     picked,
@@ -27,6 +28,8 @@ from tamis.miners.regress.matrices import HALF, ONE, ZERO, Float, Floats
 Points = NDArray[np.int16]
 _STRAIGHT = np.float32(3)  # standard deviations; a point never gets twice as far
 _STEPS = np.float32(5400)  # of an int16, to a standard deviation
+_FULL_FACTOR = np.float32(32_767)
+_SQUARE_UNIT = np.float32((2 / _STEPS) ** 2)  # a full factor halves a gap
 _FAR = np.float32(1e30)
 _WILD = np.float32(6)  # spreads of the target
 _NEAR, _BEYOND = np.float32(0.02), np.float32(1.5)
@@ -59,7 +62,12 @@ def cell(points: Points, place: int, column: int) -> Float:
 @helper
 def set_cell(points: Points, place: int, column: int, value: Float) -> None:
     """Write one squashed value of a kept row."""
-    points[place >> 4, column, place & 15] = int(value * _STEPS + (HALF if value > 0 else -HALF))
+    points[place >> 4, column, place & 15] = _steps(value)
+
+
+@helper
+def _steps(value: Float) -> np.int32:
+    return np.int32(value * _STEPS + (HALF if value > 0 else -HALF))
 
 
 def kept_points(points: Points, places: NDArray[np.intp]) -> NDArray[np.float64]:
@@ -79,26 +87,31 @@ def nearest(
     That finds the nearest row of all, and most of the next few, without a branch. A column weighs
     the cube of its relevance. `scratch` has two rows.
     """
-    columns, factors, offsets = points.shape[1], scratch[0], scratch[1]
-    least_relevance = ZERO
+    columns, weights = points.shape[1], scratch[0]
+    factors, offsets = scratch[1].view(np.int16), scratch[1].view(np.int16)[columns:]
+    least_relevance, cubes = ZERO, _TINY * _TINY
     for column in range(columns):
         least_relevance = max(least_relevance, _NEGLIGIBLE * relevance[column])
     for column in range(columns):
         size = relevance[column]
-        weight = size * np.sqrt(size) if size > least_relevance else ZERO
-        factors[column], offsets[column] = weight / _STEPS, -weight * point[column]
-    least, blocks = splat(_FAR), splat(0)
+        weights[column] = cube = size * size * size if size > least_relevance else ZERO
+        cubes += cube
+    # The squares of the factors add up to less than 2³⁰, so those of the gaps do too.
+    for column in range(columns):
+        factors[column] = np.int16(np.sqrt(weights[column] / cubes) * _FULL_FACTOR)
+        offsets[column] = _steps(point[column]) * factors[column] >> 16
+    far = splat(_FAR)
+    least, blocks = far, splat(0)
     for block in range(len(points)):
-        sums = load(residuals, block * LANES) * splat(0)  # NaN for a free place
-        for column in range(columns):
-            if not factors[column]:
-                continue
-            values = load_shorts(points, (block * columns + column) * LANES)
-            gaps = multiply_add(values, splat(factors[column]), splat(offsets[column]))
-            sums = multiply_add(gaps, gaps, sums)
+        sums = splat(0)
+        for column in range(np.uintp(columns)):
+            if factors[column]:
+                at = (block * columns + np.intp(column)) * LANES
+                sums = add_square(sums, points, at, factors[column], offsets[column])
+        sums = where_less(load(residuals, block * LANES), far, as_floats(sums), far)  # or is free
         blocks = where_less(sums, least, splat(Float(block)), blocks)
         least = minimum(sums, least)
-    return least, blocks
+    return where_less(least, far, least * splat(cubes * _SQUARE_UNIT), far), blocks
 
 
 @helper

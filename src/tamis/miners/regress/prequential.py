@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tamis.columns.encoding import Features
 from tamis.columns.scaler import fade, observe, standardise
 from tamis.core.buffer import Buffer, view
-from tamis.jit import helper, lean
+from tamis.jit import ON_DEVICE, helper, inline, lean
 from tamis.miners.regress import intervals, least_squares, network, scores
 from tamis.miners.regress.least_squares import Pace, absolute_noise, usual_error, whiten
 from tamis.miners.regress.matrices import HALF, ONE, ZERO, Float, Floats, clear, clipped, dot
@@ -63,6 +63,9 @@ and learn the ones with a target; or learn rows by the answers that they were gi
 PREDICTION, WIDTH, PLAIN, LAST, MIX, HINTS = range(6)
 ANSWER_SIZE = HINTS + 3
 """An answer's numbers, in the target's units. An interval is `WIDTH` times the usual misses."""
+MEMO_SIZE = 5
+"""A device predicts a row and learns it in two calls. If its answer has room for this many more
+numbers and the features, the second call finds there what the network and the neighbours said."""
 
 _REHEARSALS = 4
 _SETTLED_EVERY = 4
@@ -85,7 +88,7 @@ def run_rows(buffer: Buffer, rows: Features, targets: Numbers, answers: Numbers,
         learning = mode >= LEARN and abs(targets[row]) < LARGEST_TARGET
         if learning:
             observe(view(buffer, SCALER, np.float64, 2), rows, row, 1.0)
-        base, linear, plain, width = _predict(buffer, rows, row)
+        base, linear, plain, width = _predict(buffer, rows, row, answers[row], learning)
         idle = IDLE_BANDS[-1] if mode == ANY_ORDER else state["idle"] + (mode == NEXT) * row
         mix, predicted = _follow(buffer, plain, idle)
         prediction = state["centre"] + state["spread"] * predicted if state["rows"] else np.nan
@@ -121,7 +124,9 @@ def run_rows(buffer: Buffer, rows: Features, targets: Numbers, answers: Numbers,
 
 
 @helper
-def _predict(buffer: Buffer, rows: Features, row: int) -> tuple[Float, Float, Float, Float]:
+def _predict(
+    buffer: Buffer, rows: Features, row: int, answer: Numbers, learning: bool
+) -> tuple[Float, Float, Float, Float]:
     """Return the network's output, the linear model's, the plain prediction and its width."""
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS, np.float32, 2)
     wide, point, features = columns[WIDE], columns[POINT], rows.shape[1]
@@ -132,19 +137,45 @@ def _predict(buffer: Buffer, rows: Features, row: int) -> tuple[Float, Float, Fl
     wide[features] = point[features] = ONE
     base = linear = dot(columns[LINEAR], wide)
     average = view(buffer, AVERAGE, np.float32, 2)
+    memo = answer[ANSWER_SIZE:]
+    has_memo = ON_DEVICE and len(memo) > 0
+    known = has_memo and _is_of(memo, point, features)
     if len(average):
-        base = network.forward(average, point, view(buffer, UNITS, np.float32, 2))
-    residuals, points = view(buffer, RESIDUALS, np.float32, 1), view(buffer, POINTS, np.int16, 3)
-    wrapped = state["kept"] > state["newest"] + 1
-    used = points[: len(points) if wrapped else (state["newest"] + 16) >> 4]
-    distances, blocks = nearest(used, residuals, point, columns[RELEVANCE], columns[GAIN:])
-    targets = view(buffer, TARGETS, np.float32, 1)
-    near, residual, size = vote(distances, blocks, targets, residuals, state["network_error"])
+        weighs = (state["age"] + 1) % _SETTLED_EVERY == 0  # which takes the units' values
+        units = view(buffer, UNITS, np.float32, 2)
+        base = Float(memo[0]) if known and not weighs else network.forward(average, point, units)
+    if known:
+        near, residual, size = Float(memo[1]), Float(memo[2]), Float(memo[3])
+    else:
+        near, residual, size = _ask_neighbours(buffer)
+    if has_memo:
+        memo[0], memo[1], memo[2], memo[3], memo[4] = base, near, residual, size, not learning
     mix = view(buffer, MIXES, np.float32, 3)[0]
     mix[MIX_INPUTS, 0], mix[MIX_INPUTS, 1] = linear - base, near - base
     mix[MIX_INPUTS, 2] = residual
     width = state["error"] * (Float(0.3) + size / state["network_error"])
     return base, linear, base + _mixed(mix), width
+
+
+@helper
+def _is_of(memo: Numbers, point: Floats, features: int) -> bool:
+    """Tell whether a memo is of this point and still holds. From now on it is of this point."""
+    same = bool(memo[4])
+    for column in range(features):
+        same &= memo[MEMO_SIZE + column] == point[column]
+        memo[MEMO_SIZE + column] = point[column]
+    return same
+
+
+@inline
+def _ask_neighbours(buffer: Buffer) -> tuple[Float, Float, Float]:
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS, np.float32, 2)
+    residuals, points = view(buffer, RESIDUALS, np.float32, 1), view(buffer, POINTS, np.int16, 3)
+    wrapped = state["kept"] > state["newest"] + 1
+    used = points[: len(points) if wrapped else (state["newest"] + 16) >> 4]
+    distances, blocks = nearest(used, residuals, columns[POINT], columns[RELEVANCE], columns[GAIN:])
+    targets = view(buffer, TARGETS, np.float32, 1)
+    return vote(distances, blocks, targets, residuals, state["network_error"])
 
 
 @helper
