@@ -1,8 +1,7 @@
 """The detector: ranking in tables, alerts in series, false alerts on noise, and speed.
 
-The method and most constants were chosen on generated streams, on the tables in `TUNED_TABLES`, and
-on every other NAB series and SKAB run, starting with the first. The second half was then scored,
-and showed faults that were mended, so it is not strictly held out. The noise here has fresh seeds.
+The method and its constants were chosen on the tables in `TUNED_TABLES`, on others like them, on
+NAB and SKAB, and on noise of these laws with other seeds. The tables of `held_out` had no say.
 """
 
 import time
@@ -14,9 +13,14 @@ import pyarrow.parquet as pq
 import tamis
 from benchmarks.harness import aimed, race, ratio, table
 
-TUNED_TABLES = ("annthyroid", "mammography", "pendigits", "cardio")
-LATER_TABLES = ("satimage2", "pageblocks", "vowels", "shuttle")
-HALVES = {"first half": slice(0, None, 2), "second half": slice(1, None, 2), "all": slice(None)}
+TUNED_TABLES = (
+    "annthyroid", "mammography", "pendigits", "cardio", "satimage2", "pageblocks", "vowels",
+    "shuttle",
+)  # fmt: skip
+HELD_OUT_TABLES = (
+    "classify/outdoor", "classify/weather", "classify/electricity", "regress/elevators",
+    "regress/protein", "regress/sml",
+)  # fmt: skip
 UNJUDGED, TAUGHT = 256, 400
 
 
@@ -26,34 +30,51 @@ def read_table(data, name):
     return rows, found["anomaly"].to_numpy() > 0
 
 
-def ranking(rows, anomalous, **options):
-    """Return ROC AUC and average precision, with each row scored before it is learnt."""
+def made_table(data, name):
+    """Return up to 6,000 rows and 4% of outliers: the rarer classes, or the highest targets."""
+    found, random = pq.read_table(data / f"{name}.parquet"), np.random.default_rng(0)
+    *columns, target = (column.to_numpy() for column in found.columns)
+    if name.startswith("regress"):
+        normal, odd = target <= np.quantile(target, 0.7), target >= np.quantile(target, 0.97)
+    else:
+        classes, counts = np.unique(target, return_counts=True)
+        odd = np.isin(target, classes[np.argsort(counts, kind="stable")[: len(classes) // 2]])
+        normal = ~odd
+    kept = random.permutation(np.flatnonzero(normal))[:6000]
+    outliers = random.permutation(np.flatnonzero(odd))[: len(kept) // 25]
+    order = random.permutation(np.concatenate([kept, outliers]))
+    return np.column_stack(columns).astype(float)[order], odd[order]
+
+
+def ranking(scores, anomalous):
+    """Return ROC AUC and average precision."""
     from sklearn.metrics import average_precision_score, roc_auc_score
 
-    scores = tamis.Detector(**options).watch(rows)["score"].to_numpy()[UNJUDGED:]
-    return [
-        metric(anomalous[UNJUDGED:], scores) for metric in (roc_auc_score, average_precision_score)
-    ]
+    metrics = roc_auc_score, average_precision_score
+    return [metric(anomalous[UNJUDGED:], scores[UNJUDGED:]) for metric in metrics]
+
+
+def _rankings(title, found):
+    from sklearn.ensemble import IsolationForest
+
+    def figures(rows, anomalous):
+        own = tamis.Detector().watch(rows)["score"].to_numpy()
+        forest = -IsolationForest(random_state=0).fit(rows).score_samples(rows)
+        return [*ranking(own, anomalous), *ranking(forest, anomalous)]
+
+    lines = {name: figures(*each) for name, each in found.items()}
+    lines["mean"] = np.mean(list(lines.values()), axis=0)
+    header = ["table", "ROC AUC", "average precision", "batch isolation forest", "its precision"]
+    table(title, header, ([name, *(f"{one:.3f}" for one in each)] for name, each in lines.items()))
 
 
 def tables(data):
-    from sklearn.ensemble import IsolationForest
-    from sklearn.metrics import average_precision_score, roc_auc_score
+    _rankings("Detecting in tables", {name: read_table(data, name) for name in TUNED_TABLES})
 
-    def figures(name):
-        rows, anomalous = read_table(data, name)
-        forest = -IsolationForest(random_state=0).fit(rows).score_samples(rows)[UNJUDGED:]
-        peer = (m(anomalous[UNJUDGED:], forest) for m in (roc_auc_score, average_precision_score))
-        return [*ranking(rows, anomalous), *peer]
 
-    found = {name: figures(name) for name in (*TUNED_TABLES, *LATER_TABLES)}
-    groups = {"first half": TUNED_TABLES, "second half": LATER_TABLES, "all": found}
-    means = {
-        f"mean, {part}": np.mean([found[n] for n in names], 0) for part, names in groups.items()
-    }
-    header = ["table", "ROC AUC", "average precision", "batch isolation forest", "its precision"]
-    rows = ([name, *(f"{one:.3f}" for one in each)] for name, each in (found | means).items())
-    table("Detecting in tables", header, rows)
+def held_out(data):
+    found = {name.split("/")[1]: made_table(data, name) for name in HELD_OUT_TABLES}
+    _rankings("Detecting in held-out tables", found)
 
 
 def parts_of(data, name, key):
@@ -90,20 +111,11 @@ def nab_earnings(series, timed=True, **options):
 
 
 def nab(data):
-    earnings = np.array([nab_earnings(series) for series in parts_of(data, "nab", "series")])
-
-    def line(name, part):
-        earned, windows, found, false = earnings[part].sum(axis=0)
-        score = 50 * (earned + windows) / windows
-        return [
-            name,
-            aimed(f"{score:.1f}", score >= 70),
-            f"{found:.0f} of {windows:.0f}",
-            int(false),
-        ]
-
-    header = ["series", "score", "windows found", "false alerts"]
-    table("Detecting in series: NAB", header, (line(*half) for half in HALVES.items()))
+    earnings = [nab_earnings(series) for series in parts_of(data, "nab", "series")]
+    earned, windows, found, false = np.sum(earnings, axis=0)
+    score = 50 * (earned + windows) / windows
+    line = [aimed(f"{score:.1f}", score >= 70), f"{found:.0f} of {windows:.0f}", int(false)]
+    table("Detecting in series: NAB", ["score", "windows found", "false alerts"], [line])
 
 
 def skab_counts(run, **options):
@@ -117,16 +129,12 @@ def skab_counts(run, **options):
 
 
 def skab(data):
-    counts = np.array([skab_counts(run) for run in parts_of(data, "skab", "run")])
-
-    def line(name, part):
-        right, wrong, faulty, normal, named, runs = counts[part].sum(axis=0)
-        f1, share = 2 * right / (right + wrong + faulty), wrong / normal
-        cells = aimed(f"{f1:.3f}", f1 >= 0.8), aimed(f"{share:.1%}", share <= 0.05)
-        return [name, *cells, f"{named} of {runs}"]
-
-    header = ["runs", "F1", "normal rows in alarm", "runs that name the flow"]
-    table("Detecting in series: SKAB", header, (line(*half) for half in HALVES.items()))
+    counts = [skab_counts(run) for run in parts_of(data, "skab", "run")]
+    right, wrong, faulty, normal, named, runs = np.sum(counts, axis=0)
+    f1, share = 2 * right / (right + wrong + faulty), wrong / normal
+    cells = aimed(f"{f1:.3f}", f1 >= 0.8), aimed(f"{share:.1%}", share <= 0.05)
+    header = ["F1", "normal rows in alarm", "runs that name the flow"]
+    table("Detecting in series: SKAB", header, [[*cells, f"{named} of {runs}"]])
 
 
 def _gappy(random, rows):
@@ -212,4 +220,4 @@ def speed(data):
     table("Detecting: speed", header, (_speeds(data, name) for name in names))
 
 
-PARTS = [tables, nab, skab, noise, speed]
+PARTS = [tables, held_out, nab, skab, noise, speed]

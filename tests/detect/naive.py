@@ -12,16 +12,16 @@ def moments(signals):
 
 
 def distances(point, sample, entries, weights, numbers):
-    """Return the distance to the nearest row, the nearest sampled, and the means over lanes."""
+    """Return the distance to the nearest row, the nearest sampled, and the mean over lanes."""
 
     def to(rows):
         gaps = np.abs(rows - point)
         gaps[:, numbers:] = gaps[:, numbers:] > 0
-        return np.sqrt(((gaps * weights) ** 2).sum(axis=1))
+        return np.sqrt((np.minimum(gaps * weights, 4) ** 2).sum(axis=1))
 
     lanes = to(sample).reshape(-1, 16)
     nearest = to(np.concatenate([sample, entries])).min()
-    return nearest, lanes.min(), lanes.min(axis=0).mean(), lanes[:8].min(axis=0).mean()
+    return nearest, lanes.min(), lanes.min(axis=0).mean()
 
 
 def implied(sample, row, at):

@@ -144,6 +144,17 @@ def test_a_merge_takes_both_normals_in_any_order_of_columns():
     assert (cold.score(probes) > 5).tolist() == [False, False, True]
 
 
+def test_a_merge_pools_the_hours_of_columns_with_other_origins():
+    cycle, times = 5 * np.sin(STEPS * 2 * np.pi / 288), STEPS * 300
+    rows, others = (1000 + cycle + 0.3 * noise(1, seed=seed)[:, 0] for seed in (0, 1))
+    rows[3656:3680] += 8
+    detector = watched({"x": rows[:3456]}, times[:3456])
+    detector.merge(watched({"x": others[100:]}, times[100:]))
+    detector.watch({"x": rows[3456:]}, times[3456:])
+    (alert,) = detector.result()["alerts"]
+    assert (alert["start"], alert["reason"]) == ("1970-01-13T16:40:00Z", "hour")
+
+
 def test_a_late_column_is_watched_and_old_alerts_keep_their_names():
     rows = shifted((500, 600))
     rows[3000, 3] = 12

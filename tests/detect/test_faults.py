@@ -40,6 +40,42 @@ def test_a_rare_group_stays_unusual():
     assert [alert["start"] for alert in alerts_of(rows)] == list(range(1000, ROWS, 100))
 
 
+def test_a_rare_group_is_blamed_with_its_columns_usual_values():
+    rows = 10 + noise(8)
+    rows[1000::100] = 13 + 0.3 * noise(8, rows=30, seed=1)
+    columns = [one for alert in alerts_of(rows) for one in alert["columns"]]
+    assert len(columns) == 90
+    assert all(one["seen"] > 12.5 and abs(one["usual"] - 10) < 0.2 for one in columns)
+
+
+def test_no_alert_calls_what_it_saw_usual():
+    random = np.random.default_rng(0)
+    names = {name: random.choice(["a", "b", None], ROWS, p=[0.9, 0.05, 0.05]) for name in "xyz"}
+    events = []
+    tamis.Detector(sensitivity=0.02).watch(names | {"load": noise(1)[:, 0]}, events=events)
+    assert len(events) > 40
+    for event in events:
+        assert event["columns"]
+        for one in event["columns"]:
+            assert one["kind"] == "stuck" or one["usual"] not in (one["seen"], None, "(other)")
+
+
+def test_a_column_with_bursts_gets_used_to_larger_ones():
+    rows = noise(1)
+    rows[[60, 150]] = 9
+    rows[600::200], rows[3900] = 40, 400
+    starts = [alert["start"] for alert in alerts_of(rows)]
+    assert (starts[0], starts[-1]) == (600, 3900)
+    assert len(starts) <= 5
+
+
+def test_a_step_across_a_break_in_the_stream_is_no_jump():
+    rows = noise(1).cumsum(axis=0)
+    rows[3000:] += 12
+    assert [alert["reason"] for alert in alerts_of(rows, STEPS * 60)] == ["jump"]
+    assert alerts_of(rows, (STEPS + 150 * (STEPS >= 3000)) * 60) == []
+
+
 def test_a_group_that_was_there_from_the_start_ranks_first():
     rows, odd = noise(8), np.random.default_rng(1).random(ROWS) < 0.05
     rows[odd] = 2.5 + 0.2 * rows[odd]
@@ -94,6 +130,25 @@ def test_a_usual_value_at_an_unusual_hour():
     assert alert["columns"][0]["usual"] < -2
 
 
+def test_a_calm_hour_is_judged_more_strictly_than_a_busy_one():
+    busy = np.sin(STEPS * 2 * np.pi / 288) > 0
+    rows = 0.5 * noise(1) * np.where(busy, 5, 1)[:, np.newaxis]
+    rows[[288 * 12 + 70, 288 * 12 + 215]] = 7
+    detector = tamis.Detector()
+    detector.update(rows[:864], time=STEPS[:864] * 300)
+    detector.watch(rows[864:], STEPS[864:] * 300)
+    (alert,) = detector.result()["alerts"]
+    assert (alert["start_row"], alert["reason"]) == (288 * 12 + 215, "hour")
+
+
+@pytest.mark.parametrize("day", [4, 10])
+def test_a_fault_in_the_first_weeks_has_no_echo(day):
+    steps = np.arange(288 * 40)
+    rows = 5 * np.sin(steps * 2 * np.pi / 288) + 0.3 * noise(1, len(steps))[:, 0]
+    rows[288 * day + 200 : 288 * day + 240] += 30
+    assert [one["start_row"] // 288 for one in alerts_of({"x": rows}, steps * 300)] == [day]
+
+
 def test_a_new_name_and_a_run_of_a_rare_one():
     names = np.random.default_rng(0).choice(["ok", "idle", "retry"], ROWS, p=[0.7, 0.29, 0.01])
     names[2000], names[3000:3100] = "fire", "retry"
@@ -142,12 +197,13 @@ def _cycle(rows):
     [
         (lambda random, rows: random.normal(size=(rows, 6)), 2),
         (_stepped_with_flags_and_gaps, 2),
+        (lambda random, rows: random.poisson([0.2, 3, 40], (rows, 3)), 2),
         (lambda random, rows: random.lognormal(size=(rows, 1)), 10),
         (lambda random, rows: random.normal(size=(rows, 2)).cumsum(axis=0), 2),
         (lambda random, rows: random.normal(size=(rows, 2)) + _cycle(rows), 2),
         (lambda random, rows: np.maximum(random.normal(0, 0.1, (rows, 1)) + _cycle(rows), 0), 2),
     ],
-    ids=["normal", "stepped", "log-normal", "wander", "daily", "off at night"],
+    ids=["normal", "stepped", "counts", "log-normal", "wander", "daily", "off at night"],
 )
 def test_false_alerts_in_100_000_rows(make, most):
     streams = (make(np.random.default_rng(seed), 50_000) for seed in (7, 8))

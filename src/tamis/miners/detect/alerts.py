@@ -4,9 +4,9 @@ import numpy as np
 
 from tamis.core.buffer import Buffer, view
 from tamis.core.granularity import CONTROL
-from tamis.jit import helper
+from tamis.jit import helper, inline
 from tamis.miners.detect.blame import blame_combination, latest_alert
-from tamis.miners.detect.gauges import deviation, take_back, withhold
+from tamis.miners.detect.gauges import deviation, tail_growth, take_back, withhold
 from tamis.miners.detect.habits import forget_column
 from tamis.miners.detect.rarity import forget_rows
 from tamis.miners.detect.signals import is_relation
@@ -27,7 +27,7 @@ from tamis.miners.detect.state import (
 
 PATIENCE, _MOST_PATIENCE = 10, 64  # calm rows before an alert closes
 _CALM = F(0.65)  # of the limit
-_BRIEF = 64
+_BRIEF, _SLIGHT = 64, F(1.75)  # rows, and a score past the threshold
 
 
 @helper
@@ -37,7 +37,7 @@ def open_alert(buffer: Buffer) -> None:
     if state["open"]:
         return
     state["raised"] += 1
-    state["open"], state["whole_row"], state["excess"] = 1, 0, 0
+    state["open"], state["whole_row"] = 1, 0
     state["calm"], state["patience"] = 0, PATIENCE
     alert = latest_alert(buffer)
     alert["serial"], alert["status"], alert["peak"] = state["raised"], Status.OPEN.value, 0
@@ -57,14 +57,12 @@ def follow_alert(buffer: Buffer, row: Floats, score: F, holding: F) -> None:
         alert["start"] = state["time"]
     first = state["signals"] * len(row)
     whole = max(deviation(gauges, first + RARITY), deviation(gauges, first + NOVELTY))
-    if score >= state["threshold"]:
-        state["excess"] = max(state["excess"], whole / (state["limit"] * state["margin"] ** 2))
-        if alert["strength"][0] == 0:
-            state["whole_row"] = 1
-            blame_combination(buffer, row)
+    if score >= state["threshold"] and alert["strength"][0] == 0:
+        state["whole_row"] = 1
+        blame_combination(buffer, row)
     columns = view(buffer, COLUMNS_AT, COLUMN, 1)
     for at in range(len(columns)):
-        state["relations_held"] |= columns[at]["related"] > 0 and columns[at]["blamed"] > 0
+        state["relations_held"] |= columns[at]["slack"] > 0 and columns[at]["blamed"] > 0
     alert["peak"] = max(alert["peak"], score)
     holding = max(holding, whole) if state["whole_row"] else holding
     if score >= state["threshold"] or holding >= _CALM * state["limit"]:
@@ -106,21 +104,17 @@ def withhold_signals(buffer: Buffer) -> None:
 def end_alert(buffer: Buffer, status: int) -> None:
     """Close the open alert.
 
-    What it saw is forgotten, unless it was accepted, or was brief and so slight that a heavy tail
-    explains it. When it settles, the columns to blame and the kept rows start afresh.
+    What it saw is forgotten, unless it was accepted, or was so brief and slight that it may be the
+    tail of the noise. When it settles, the columns to blame and the kept rows start afresh.
     """
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
-    gauges, alert = view(buffer, GAUGES_AT, F, 2), latest_alert(buffer)
+    alert = latest_alert(buffer)
     alert["status"], state["open"] = status, 0
-    slight = state["excess"] < 1 and alert["end_row"] - alert["start_row"] < _BRIEF
-    if status == Status.ACCEPTED.value or (slight and state["settle"] < np.inf):
-        state["stale"] = 1
-    else:
-        for at in range(state["signals"] * len(columns) + 2):
-            signal = at // len(columns)
-            shared = signal >= state["signals"] or (is_relation(signal) and state["relations_held"])
-            if shared or columns[at % len(columns)]["blamed"]:
-                take_back(gauges, at)
+    brief = alert["end_row"] - alert["start_row"] < _BRIEF
+    slight = brief and alert["peak"] < state["threshold"] + _SLIGHT and state["settle"] < np.inf
+    state["stale"] |= status == Status.ACCEPTED.value or state["settle"] < np.inf
+    if status != Status.ACCEPTED.value:
+        _take_back_extremes(buffer, slight)
     state["relations_held"] = 0
     for at in range(len(columns)):
         column = columns[at]
@@ -129,3 +123,26 @@ def end_alert(buffer: Buffer, status: int) -> None:
         column["blamed"], column["displaced_rows"], column["returned"] = 0, 0, 0
     if status == Status.SETTLED.value:
         forget_rows(buffer)
+
+
+@inline
+def _take_back_extremes(buffer: Buffer, slight: bool) -> None:
+    """Forget the extremes that the alert saw, but for what a heavy tail could explain.
+
+    A column that has bursts in normal times thus gets used to larger ones, and no other does.
+    After a `slight` alert the columns keep theirs, but not the row: a rare group must stay rare.
+    """
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, width, least = view(buffer, GAUGES_AT, F, 2), len(columns), F(np.inf)
+    for at in range(width):
+        blamed, step = columns[at]["blamed"] > 0, abs(columns[at]["step"])
+        grows = blamed and at < state["numbers"] and state["settle"] < np.inf
+        growth = tail_growth(gauges, at, step) if grows else F(1)
+        least = min(least, growth) if blamed else least
+        for signal in range(0 if slight else state["signals"]):
+            if blamed or (is_relation(signal) and state["relations_held"]):
+                gauge = signal * width + at
+                own = tail_growth(gauges, gauge, step) if grows else F(1)
+                take_back(gauges, gauge, max(growth, own))
+    for at in range(state["signals"] * width, state["signals"] * width + 2):
+        take_back(gauges, at, least if least < np.inf else F(1))

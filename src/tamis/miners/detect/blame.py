@@ -7,7 +7,7 @@ import numpy as np
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
 from tamis.jit.lanes import LANES
-from tamis.miners.detect.gauges import deviation, heaviness
+from tamis.miners.detect.gauges import deviation
 from tamis.miners.detect.neighbours import gap_to, nearest_slot
 from tamis.miners.detect.signals import is_hourly, is_mean, is_relation, stuckness
 from tamis.miners.detect.state import (
@@ -18,6 +18,9 @@ from tamis.miners.detect.state import (
     COMBINATION,
     COUNTS_AT,
     GAUGES_AT,
+    HOUR,
+    HOUR_WEIGHT,
+    HOURS_AT,
     JUMP,
     KEPT_AT,
     LAST,
@@ -25,7 +28,6 @@ from tamis.miners.detect.state import (
     MEAN,
     MOST_BLAMED,
     NOISE,
-    NOVELTY,
     POINT,
     RELATION,
     ROW_WEIGHT,
@@ -41,9 +43,6 @@ from tamis.miners.detect.state import (
     F,
     Floats,
 )
-
-_NEW = F(0.8)  # of the limit
-_LEAST_TAIL, _TAIL = F(1.15), F(1.5)
 
 
 @inline
@@ -70,9 +69,9 @@ def blame_columns(buffer: Buffer, row: Floats) -> F:
                     if not column["blamed"]:
                         column["displacement"], column["displaced_rows"] = 0, 0
                     column["blamed"] |= 1 << signal
-                    excess = _excess(gauges, signal * width + at, limit)
-                    state["excess"] = max(state["excess"], excess)
-                    if found > most and (most == 0 or signal != JUMP):
+                    # A far value is also a jump, and unusual for its hour.
+                    lesser = signal == JUMP or (is_hourly(signal) and cause == VALUE)
+                    if found > most and (most == 0 or not lesser):
                         cause, most = signal, found
                 if column["blamed"] >> signal & 1:
                     holding = max(holding, found)
@@ -80,37 +79,29 @@ def blame_columns(buffer: Buffer, row: Floats) -> F:
             if at < state["numbers"] and stuckness(columns, gauges, at) >= 1:
                 column["blamed"] |= 1 << STUCK
                 cause, most, holding = STUCK, F(1e30), max(holding, limit)
-                state["excess"] = 1
             own = own or (column["blamed"] > 0 and not column["blamed"] >> RELATION & 1)
         if most > 0:
             _name_column(buffer, row, at, cause, most)
     return holding
 
 
-@inline
-def _excess(gauges: Floats, at: int, limit: F) -> F:
-    """Return a deviation over the most that a tail as heavy as its gauge's could explain."""
-    return F(deviation(gauges, at) / (limit * max(_TAIL * heaviness(gauges, at) ** 2, _LEAST_TAIL)))
-
-
 @helper
 def blame_combination(buffer: Buffer, row: Floats) -> None:
-    """Blame the columns in which the row differs most from the nearest kept one.
+    """Blame the columns in which the row differs most from the nearest sampled one.
 
-    If it is rare rather than new, that one is near, and the columns' medians say more.
+    For a number in its column's tails, the median says more about what is usual.
     """
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     kept, vectors = view(buffer, KEPT_AT, F, 3), view(buffer, VECTORS_AT, F, 1)
-    gauges, width = view(buffer, GAUGES_AT, F, 2), len(columns)
-    slot, most = nearest_slot(buffer), F(0)
-    is_new = deviation(gauges, state["signals"] * width + NOVELTY) >= _NEW * state["limit"]
+    width, slot, most = len(columns), nearest_slot(buffer), F(0)
     for turn in range(2 * width):  # the first round finds the widest gap
         at, cause = turn % width, COMBINATION
+        value, quantiles = vectors[POINT * width + at], columns[at]["quantiles"]
         usual = kept[slot // LANES, at, slot % LANES]
         gap = gap_to(kept, vectors, slot, at, state["numbers"])
-        if not is_new and at < state["numbers"]:
-            usual, cause = columns[at]["quantiles"][2], VALUE
-            gap = abs(vectors[POINT * width + at] - usual) * vectors[ROW_WEIGHT * width + at]
+        if at < state["numbers"] and not quantiles[0] <= value <= quantiles[4]:
+            usual, cause = quantiles[2], VALUE
+            gap = abs(value - usual) * vectors[ROW_WEIGHT * width + at]
         most = max(most, gap)
         if turn >= width and gap >= F(0.5) * most and abs(row[at]) < np.inf:
             columns[at]["blamed"] |= 1 << COMBINATION
@@ -123,16 +114,21 @@ def _name_column(buffer: Buffer, row: Floats, at: int, cause: int, strength: F) 
     """Work out what was seen in a column and what was usual, in its own units."""
     state, gauges = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, GAUGES_AT, F, 2)
     gauge = min(cause, state["signals"] - 1) * len(row) + at
-    value, baseline = gauges[SIGNAL, at], view(buffer, COLUMNS_AT, COLUMN, 1)[at]["baseline"]
-    seen, usual = float(row[at]), baseline
+    value, column = gauges[SIGNAL, at], view(buffer, COLUMNS_AT, COLUMN, 1)[at]
+    seen, usual = float(row[at]), column["baseline"]
     if at >= state["numbers"]:
         names = view(buffer, COUNTS_AT, F, 2)[at - state["numbers"]]
         usual = F(0)
         for code in range(len(names) - 1):
             usual = F(code) if names[code] > names[int(usual)] else usual
+        if seen == usual:  # a row with a rarer name says more, and without one this name has a run
+            cause, strength = STUCK, F(0.5)
     elif cause == JUMP:
         usual = gauges[LAST, at]
-    elif is_hourly(cause) or is_relation(cause):
+    elif is_hourly(cause):
+        weight = view(buffer, HOURS_AT, F, 2)[at, HOUR_WEIGHT]
+        usual = value - gauges[SIGNAL, HOUR * len(row) + at] / weight
+    elif is_relation(cause):
         usual = value - gauges[SIGNAL, gauge] + gauges[MEAN, gauge]
     elif cause == NOISE:
         seen = _raw(buffer, at, gauges[SIGNAL, gauge]) - _raw(buffer, at, F(0))

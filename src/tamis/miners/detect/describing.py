@@ -25,7 +25,7 @@ _PHRASES = {
     "noise": "{column} moves by {seen} a row, usually by {usual}",
     "hour": "{column} is {seen}, usually {usual} at this hour",
     "stuck": "{column} is stuck at {seen}",
-    "combination": "{column} is {seen}, and {usual} in the most similar normal row",
+    "combination": "{column} is {seen} where the most similar normal row has {usual}",
 }
 _EVENTS = {
     Status.OPEN: ("open", ""),
@@ -132,7 +132,7 @@ def _blamed(encoding: Encoding, at: int, cause: int, seen: float, usual: float) 
     if at >= encoding.numbers:
         names = dict(enumerate(encoding.categories[at - encoding.numbers].codes))
         values = [names.get(value, OTHER_NAME) for value in values]
-        kind = kind if kind == "combination" else "far"
+        kind = kind if kind in ("combination", "stuck") else "far"
     elif cause != STUCK and None not in values and (gap := abs(seen - usual)) < math.inf and gap:
         # Digits far below the gap are those of float32.
         digits = 5 - math.floor(math.log10(gap))

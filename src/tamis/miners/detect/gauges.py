@@ -9,7 +9,7 @@ so that a fault which builds up over a few rows cannot widen them as it goes.
 import numpy as np
 
 from tamis.jit import helper, inline
-from tamis.jit.lanes import LANES, divide, load, lowest, minimum, splat, store, where_less
+from tamis.jit.lanes import LANES, at_most, divide, load, lowest, minimum, splat, store, where_less
 from tamis.miners.detect.state import (
     COUNT,
     DOWNWARD,
@@ -32,6 +32,10 @@ _RECORD = F(4.4)  # the deviation at which the most extreme value learnt stands,
 _TAME = F(3)
 _LEAST_EVIDENCE = F(24)
 _DOUBT, _DOUBT_OF_MEANS, _DOUBT_OF_WANDER = F(6), F(2), F(30)
+_BRIEF_ROWS, _AMPLE_ROWS = F(500), F(2048)  # of evidence on a shift
+_LONGEST_SHIFT = F(128)
+_FEWER_TRIES = F(0.08)  # 2 / deviation ** 2 at the default sensitivity
+_HEAVY, _MOST_GROWTH = F(1.25), F(3)
 TINY = F(1e-30)
 
 
@@ -50,8 +54,8 @@ def largest_deviation(gauges: Floats) -> F:
     least = zero
     for at in range(0, size, LANES):
         gap = load(gauges, SIGNAL * size + at) - load(gauges, MEAN * size + at)
-        least = minimum((zero - gap) * load(gauges, UPWARD * size + at), least)
-        least = minimum(gap * load(gauges, DOWNWARD * size + at), least)
+        above = (zero - gap) * load(gauges, UPWARD * size + at)
+        least = minimum(minimum(above, gap * load(gauges, DOWNWARD * size + at)), least)
     return -lowest(least)
 
 
@@ -59,23 +63,18 @@ def largest_deviation(gauges: Floats) -> F:
 def tamed(gauges: Floats, at: int, value: F, reach: F) -> F:
     """Return a value, or the nearest that is within `reach` of a gauge's last signal."""
     low, high = gauges[LAST, at] - reach, gauges[LAST, at] + reach
-    return F(low if value < low else high if value > high else value)
-
-
-@inline
-def smooth(gauges: Floats, at: int, value: F, rate: F) -> F:
-    """Make a gauge's signal the moving mean of some values."""
-    mean: F = gauges[LAST, at] + rate * (value - gauges[LAST, at])
-    gauges[SIGNAL, at] = mean
-    return mean
+    value = low if value < low else value
+    return F(high if value > high else value)
 
 
 @inline
 def smooth_gaps(gauges: Floats, at: int, of: int, gap: F, rate: F, reach: F) -> None:
-    """Like `smooth`, for gaps that gauge `of` knows. They reach only a few of its deviations."""
+    """Make a signal the moving mean of gauge `of`, whose gaps reach only a few deviations."""
     if gauges[COUNT, of] >= _LEAST_EVIDENCE:
         reach = min(reach, _TAME * np.sqrt(gauges[VARIANCE, of]))
-    smooth(gauges, at, tamed(gauges, at, gap, reach), rate)
+    gauges[SIGNAL, at] = gauges[LAST, at] + rate * (
+        tamed(gauges, at, gap, reach) - gauges[LAST, at]
+    )
 
 
 @helper
@@ -86,7 +85,7 @@ def learn_signals(gauges: Floats, learning: bool) -> None:
         given, last = load(gauges, SIGNAL * size + at), load(gauges, LAST * size + at)
         signal = where_less(given, endless, given, last)
         store(gauges, LAST * size + at, signal)
-        if not learning:
+        if not learning or not at_most(given, np.inf):
             continue
         present = where_less(given, endless, one, zero)
         count = minimum(load(gauges, COUNT * size + at) + present, splat(HORIZON))
@@ -121,9 +120,11 @@ def withhold(gauges: Floats, at: int) -> None:
 
 
 @inline
-def take_back(gauges: Floats, at: int) -> None:
-    """Forget the extremes that a signal has had since its scales were last renewed."""
-    gauges[HIGH, at], gauges[LOW, at] = gauges[SOUND_HIGH, at], gauges[SOUND_LOW, at]
+def take_back(gauges: Floats, at: int, growth: F) -> None:
+    """Forget a signal's extremes since its scales were renewed, past `growth` times the old."""
+    mean = gauges[MEAN, at]
+    gauges[HIGH, at] = min(gauges[HIGH, at], mean + growth * (gauges[SOUND_HIGH, at] - mean))
+    gauges[LOW, at] = max(gauges[LOW, at], mean + growth * (gauges[SOUND_LOW, at] - mean))
 
 
 @inline
@@ -133,30 +134,59 @@ def forget(gauges: Floats, at: int, ignored: F) -> None:
 
 
 @inline
+def wander(gauges: Floats, at: int, rate: F) -> F:
+    """Return about how many rows a signal stays where it is, beyond what its smoothing explains.
+
+    Its variance is then far above what its steps would give to noise smoothed at this `rate`.
+    """
+    rows = F(2) * rate * gauges[VARIANCE, at] / (gauges[STEP_VARIANCE, at] + TINY) - F(1)
+    return F(min(max(rows, F(0)), F(1e6)))
+
+
+@inline
 def doubt(gauges: Floats, at: int, rate: F) -> F:
     """Return the factor by which a signal's spread may yet prove wider than it has been.
 
-    A signal that wanders has a variance far above what its steps would give to noise smoothed at
-    this `rate`. It has then shown only a few independent values, however many rows it has had.
+    One that wanders has shown only a few independent values, however many rows it has had.
     """
-    wander = F(2) * rate * gauges[VARIANCE, at] / (gauges[STEP_VARIANCE, at] + TINY) - F(1)
-    rows = _DOUBT + _DOUBT_OF_MEANS / rate + _DOUBT_OF_WANDER * min(max(wander, F(0)), F(1e6))
+    rows = _DOUBT + _DOUBT_OF_MEANS / rate + _DOUBT_OF_WANDER * wander(gauges, at, rate)
     return F(F(1) + rows / max(gauges[COUNT, at], F(1)))
 
 
 @inline
-def heaviness(gauges: Floats, at: int) -> F:
-    """Return the scale that a signal's sound extremes call for, over its standard deviation."""
+def doubt_of_shift(gauges: Floats, at: int, rate: F) -> F:
+    """Like `doubt`, for a level less its baseline, which is steady even where the level is not.
+
+    So its wander soon stops being a cause for doubt. It then allows a lower limit, since a slow
+    signal has fewer tries at crossing one (Rice's formula).
+    """
+    count, slowness = max(gauges[COUNT, at], F(1)), wander(gauges, at, rate)
+    youth = min(_BRIEF_ROWS / count, F(1))
+    rows = _DOUBT + _DOUBT_OF_MEANS / rate + _DOUBT_OF_WANDER * slowness * youth * youth
+    saved = _FEWER_TRIES * np.log(F(1) + min(slowness, _LONGEST_SHIFT))
+    return F((F(1) + rows / count) * np.sqrt(F(1) - saved * min(count / _AMPLE_ROWS, F(1))))
+
+
+@inline
+def tail_growth(gauges: Floats, at: int, step: F) -> F:
+    """Return by what factor a tail as heavy as a signal's may break its records: 1 if it is light.
+
+    One `step` from the mean is no tail, so a rare flag has none.
+    """
     mean = gauges[MEAN, at]
-    reach = max(gauges[SOUND_HIGH, at] - mean, mean - gauges[SOUND_LOW, at])
-    return F(reach / (_RECORD * np.sqrt(gauges[VARIANCE, at]) + TINY))
+    reach = max(gauges[SOUND_HIGH, at] - mean, mean - gauges[SOUND_LOW, at]) - step
+    heaviness = reach / (_RECORD * np.sqrt(gauges[VARIANCE, at]) + TINY)
+    return F(min(max(heaviness / _HEAVY, F(1)), _MOST_GROWTH))
 
 
 @helper
-def renew(gauges: Floats, at: int, rate: F, floor: F, step: F, margin: F, fading: F) -> None:
+def renew(
+    gauges: Floats, at: int, widening: F, skew: F, floor: F, step: F, margin: F, fading: F
+) -> None:
     """Work out a gauge's scales, no finer than `floor`.
 
-    Its records lose the share `fading`, and may always be broken by one `step`.
+    Its standard deviation is taken times `widening`, and upwards by the share `skew` more. Its
+    records lose the share `fading`, and may always be broken by one `step`.
     """
     mean = gauges[MEAN, at]
     high = gauges[HIGH, at] + fading * (mean - gauges[HIGH, at])
@@ -165,6 +195,7 @@ def renew(gauges: Floats, at: int, rate: F, floor: F, step: F, margin: F, fading
     gauges[LOW, at], gauges[SOUND_LOW, at] = low, low
     gauges[UPWARD, at], gauges[DOWNWARD, at] = 0, 0
     if gauges[COUNT, at] >= _LEAST_EVIDENCE:
-        spread = max(np.sqrt(gauges[VARIANCE, at]) * doubt(gauges, at, rate), floor, F(1e-12))
-        gauges[UPWARD, at] = F(1) / max(spread, (high - mean + step) * margin / _RECORD)
-        gauges[DOWNWARD, at] = F(1) / max(spread, (mean - low + step) * margin / _RECORD)
+        spread, floor = np.sqrt(gauges[VARIANCE, at]) * widening, max(floor, F(1e-12))
+        above, below = (high - mean + step) * margin, (mean - low + step) * margin
+        gauges[UPWARD, at] = F(1) / max(spread + spread * skew, floor, above / _RECORD)
+        gauges[DOWNWARD, at] = F(1) / max(spread, floor, below / _RECORD)

@@ -4,7 +4,16 @@ import numpy as np
 
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
-from tamis.miners.detect.gauges import HORIZON, TINY, doubt, forget, renew, tamed
+from tamis.miners.detect.gauges import (
+    HORIZON,
+    TINY,
+    doubt,
+    doubt_of_shift,
+    forget,
+    renew,
+    tail_growth,
+    tamed,
+)
 from tamis.miners.detect.signals import SEEDING_ROWS, ignored_rows, is_hourly, is_relation
 from tamis.miners.detect.state import (
     COLUMN,
@@ -14,6 +23,8 @@ from tamis.miners.detect.state import (
     DOWNWARD,
     GAUGES_AT,
     HIGH,
+    HOUR_ROWS,
+    HOUR_SUM,
     HOURS_AT,
     JUMP,
     LARGEST,
@@ -45,10 +56,11 @@ _RECORD_FADING, _SERIES_FADING = F(1 / 50_000), F(1 / 10_000)
 _DAILY_FADING = 0.03  # at the most, so that what comes each day is never forgotten
 _JUMP_MARGIN = F(1.2)  # the steps of a series are often larger at some hours than at others
 _REACH = F(1.5)  # times the longer tail of the central 95%: 3 deviations of a normal law
-_THINNED_FROM = 2048  # rows, after which the quantiles learn from one in four
+_THINNED_FROM = F(2048)  # rows, after which steps and quantiles are learnt from one in sixteen
 _STEP_NOISE = F(0.4)  # the least deviation of a stepped column, in steps
 _SURPRISE_STEP = F(3)  # nats
-_SKEW_FREE, _SKEW_MARGIN = F(1.2), F(0.5)
+_SKEW_FREE, _SKEW_MARGIN, _MOST_MARGIN = F(1.2), F(0.5), F(2)
+_COUNT_SKEW, _MOST_VARIATION = F(0.5), F(2)
 _NOISE_WEIGHT = F(0.85)  # its tail is longer than a normal law's
 _ROWS_A_COLUMN = F(1.5)  # a fit to so few sampled rows counts for half
 _DAYS_BEFORE_HOURS = 2
@@ -59,56 +71,64 @@ _RELEARNT = F(128)  # rows before a column that has settled is judged again
 def learn_columns(buffer: Buffer, timed: bool) -> None:
     """Learn the quantiles, steps, names and hours of the columns that are not to blame."""
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
-    gauges, width = view(buffer, GAUGES_AT, F, 2), len(columns)
-    drawn = state["learnt"] * 40503 & 0xFFFF < 0x4000  # by the golden ratio, which fits no cycle
+    gauges, hours, width = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2), len(columns)
+    drawn = state["learnt"] * 40503 & 0xFFFF < 0x1000  # by the golden ratio, which fits no cycle
+    for at in range(width * timed):
+        column, value = columns[at], gauges[SIGNAL, at]
+        if not np.isnan(value):
+            tame = tamed(gauges, LEVEL * width + at, value, column["reach"])
+            hours[at, HOUR_SUM] += value if column["displaced_rows"] > 2 else tame
+            hours[at, HOUR_ROWS] += F(1)
     for at in range(width):
         column, value = columns[at], gauges[SIGNAL, at]
-        if np.isnan(value):
-            continue
-        if timed:
-            tame = tamed(gauges, LEVEL * width + at, value, column["reach"])
-            column["hour_sum"] += value if column["displaced_rows"] > 2 else tame
-            column["hour_rows"] += F(1)
-        if column["blamed"]:
+        if np.isnan(value) or column["blamed"]:
             continue
         if at >= state["numbers"]:
             code = view(buffer, VECTORS_AT, F, 1)[POINT * width + at]
             _count_name(view(buffer, COUNTS_AT, F, 2)[at - state["numbers"]], int(code))
             continue
         rows, step = max(gauges[COUNT, at], F(0)), abs(value - gauges[LAST, at])
+        if rows >= _THINNED_FROM and not drawn:
+            continue
         if rows > 0:
-            column["changes"] += (F(step > 0) - column["changes"]) / rows
+            column["changes"] += (F(step > 0) - column["changes"]) / min(rows, _THINNED_FROM)
             if step > 0 and (step < column["step"] or column["step"] < 0):
                 column["step"] = step
-        if rows < _THINNED_FROM or drawn:
-            _follow_quantiles(columns, gauges, at, value, rows)
+        _follow_quantiles(columns, gauges, at, value, rows)
 
 
 @helper
 def renew_columns(buffer: Buffer, rows: F) -> None:
     """Renew the scales of the columns' signals after so many rows, but those an alert holds."""
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
-    gauges, width, widest = view(buffer, GAUGES_AT, F, 2), len(columns), F(1)
+    gauges, width = view(buffer, GAUGES_AT, F, 2), len(columns)
+    widest = state["margin"] if state["open"] else F(1)
     early = not abs(state["time"] - state["first_time"]) >= _DAYS_BEFORE_HOURS * 86400
     most_fading = fastest_fading(buffer)
     fit = F(1) / (F(1) + _ROWS_A_COLUMN * F(state["numbers"]) / F(state["sampled"] + 1))
     for at in range(width):
         column = columns[at]
-        widest = max(widest, column["margin"])
         if column["blamed"]:
             continue
-        step, plateaus, column["reach"] = _SURPRISE_STEP, F(0), LARGEST
+        plain = gauges[STEP_VARIANCE, at] > _PLAIN * gauges[VARIANCE, at]
+        step, plateaus, skew, tails, column["reach"] = _SURPRISE_STEP, F(0), F(0), F(1), LARGEST
         if at < state["numbers"]:
             step, plateaus = abs(column["step"]), _plateau_floor(columns, gauges, at)
-            column["margin"], column["reach"] = (
-                _skew_margin(columns, gauges, at),
-                _reach(columns, at),
-            )
-        plain = gauges[STEP_VARIANCE, at] > _PLAIN * gauges[VARIANCE, at]
+            tails, column["reach"] = _skew_margin(columns, gauges, at), _reach(columns, at)
+            if plain:  # in a series, a record far out may instead be one earlier incident
+                tails = max(tails, tail_growth(gauges, at, step) ** 2)
+                skew = _count_skew(columns, gauges, at)
+            tails = min(tails, _MOST_MARGIN)
+            widest = max(widest, tails)
         fading = rows * min(_RECORD_FADING if plain else _SERIES_FADING, most_fading)
         known = F(column["settlings"] == 0 or gauges[COUNT, at] >= _RELEARNT)
         for signal in range(state["signals"]):
-            gauge, rate, margin = signal * width + at, RATES[signal], column["margin"]
+            gauge, rate, margin = signal * width + at, RATES[signal], tails
+            widening = (
+                doubt_of_shift(gauges, gauge, rate)
+                if signal == SHIFT
+                else doubt(gauges, gauge, rate)
+            )
             weight = known * (_NOISE_WEIGHT if signal == NOISE else F(1))
             if is_relation(signal):
                 if state["relations_held"]:
@@ -123,9 +143,8 @@ def renew_columns(buffer: Buffer, rows: F) -> None:
                 gauges[LOW, gauge] = -gauges[HIGH, gauge]
                 margin *= _JUMP_MARGIN if signal == JUMP else F(1)
             floor = step * max(_STEP_NOISE * np.sqrt(rate), plateaus)
-            renew(
-                gauges, gauge, rate, floor, step * rate * F(at < state["numbers"]), margin, fading
-            )
+            leeway = step * rate * F(at < state["numbers"])
+            renew(gauges, gauge, widening, skew * np.sqrt(rate), floor, leeway, margin, fading)
             gauges[UPWARD, gauge] *= weight
             gauges[DOWNWARD, gauge] *= weight * F(signal != NOISE)
     state["margin"] = widest
@@ -145,9 +164,8 @@ def forget_column(buffer: Buffer, at: int) -> None:
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
     column = columns[at]
-    column["seeded"], column["changes"], column["margin"], column["hour_rows"] = 0, 0, 1, 0
-    column["hour_sum"], column["former"] = 0, gauges[MEAN, at]
-    column["reach"] = LARGEST
+    column["seeded"], column["changes"] = 0, 0
+    column["former"], column["reach"] = gauges[MEAN, at], LARGEST
     column["settlings"] = min(column["settlings"] + 1, 2)
     for signal in range(state["signals"]):
         forget(gauges, signal * len(columns) + at, ignored_rows(signal))
@@ -172,7 +190,7 @@ def _count_name(names: Floats, code: int) -> None:
 def _follow_quantiles(columns: Records, gauges: Floats, at: int, value: F, rows: F) -> None:
     """Move each quantile by stochastic approximation. With no first rows, a normal law seeds it."""
     column, spread = columns[at], np.sqrt(gauges[VARIANCE, at])
-    quantiles, rate = column["quantiles"], F(1) / min(max(rows, F(128)), F(_THINNED_FROM))
+    quantiles, rate = column["quantiles"], F(1) / min(max(rows, F(128)), _THINNED_FROM)
     if not column["seeded"]:
         for place in range(5):
             quantiles[place] = gauges[MEAN, at] + F(place - 2) * spread if rows > 0 else value
@@ -205,7 +223,18 @@ def _skew_margin(columns: Records, gauges: Floats, at: int) -> F:
     upward = min(third / (second + least), fourth / (third + least))
     downward = min(second / (third + least), first / (second + least))
     noisy = min(gauges[STEP_VARIANCE, at] / variance, F(1))
-    return F(F(1) + min(_SKEW_MARGIN * noisy * max(max(upward, downward) - _SKEW_FREE, F(0)), F(1)))
+    return F(F(1) + _SKEW_MARGIN * noisy * max(max(upward, downward) - _SKEW_FREE, F(0)))
+
+
+@inline
+def _count_skew(columns: Records, gauges: Floats, at: int) -> F:
+    """Return by what share the upper tail of noise that is never negative outruns a normal law's.
+
+    Counts have a skewness of their deviation over their mean, which their few quantiles hide.
+    """
+    zero = F(-columns[at]["origin"] * columns[at]["unit"])
+    variation = np.sqrt(gauges[VARIANCE, at]) / (max(gauges[MEAN, at] - zero, F(0)) + TINY)
+    return F(_COUNT_SKEW * min(variation, _MOST_VARIATION) if gauges[LOW, at] >= zero else 0)
 
 
 @inline

@@ -102,12 +102,13 @@ class Learner(Model[Settings]):
         granularity.start(arrays["control"], 1.0, 0.05, 8.0 * entries, 128.0 * entries)
         own["numbers"], own["signals"] = self.encoding.numbers, self._signals
         own["first_time"] = own["time"] = np.nan
-        own["margin"] = own["stale"] = columns["margin"] = 1
+        own["margin"] = own["stale"] = columns["sides"] = 1
         columns["unit"][self.encoding.numbers :] = 1
         arrays["gauges"][COUNT, : self._signals * self.width + 2] = _ignored(
             self._signals, self.width
         )
-        arrays["hours"][...] = np.nan
+        arrays["hours"][...] = columns["slack"] = np.nan
+        arrays["hours"][:, state.HOUR_SUM : state.HOUR_WEIGHT] = 0
         arrays["timeline"][...] = np.inf, -np.inf
         self.apply(self.settings)
         self.seed(first, range(self.encoding.numbers))

@@ -46,7 +46,7 @@ from tamis.miners.detect.state import (
     Floats,
 )
 
-_WIDE_BLOCKS = 8  # the nearest of 8 rows is about as far as an eighth of the stream
+_WIDEST_GAP = F(4)  # in one column, so that no one wild value decides how rows rank
 _SAMPLE_HORIZON = 4096
 _FAR = F(1e30)
 
@@ -54,54 +54,46 @@ _FAR = F(1e30)
 @inline
 def sample_blocks(kept: Floats) -> int:
     """Return how many blocks hold the sample."""
-    return len(kept) - (len(kept) + 3) // 4
+    return len(kept) - (len(kept) + 7) // 8
 
 
 @helper
-def distances(buffer: Buffer) -> tuple[F, F, F, F]:
-    """Return the point's distance to the nearest kept row, and to 1, about 16, and many sampled."""
+def distances(buffer: Buffer) -> tuple[F, F, F]:
+    """Return the point's distance to the nearest kept row, and to 1 and about 16 sampled."""
     state, kept = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, KEPT_AT, F, 3)
     vectors, width = view(buffer, VECTORS_AT, F, 1), kept.shape[1]
     sampled, first_entry = (state["sampled"] + LANES - 1) // LANES, sample_blocks(kept)
-    least = wide = splat(_FAR)
+    least = splat(_FAR)
     for block in range(sampled):
         least = minimum(_squares(kept, vectors, block, state["numbers"], width), least)
-        if block < _WIDE_BLOCKS:
-            wide = least
     nearest = least
     for block in range(first_entry, first_entry + (state["entries"] + LANES - 1) // LANES):
         nearest = minimum(_squares(kept, vectors, block, state["numbers"], width), nearest)
-    return (
-        np.sqrt(lowest(nearest)),
-        np.sqrt(lowest(least)),
-        total(square_root(least)) / F(LANES),
-        total(square_root(wide)) / F(LANES),
-    )
+    return np.sqrt(lowest(nearest)), np.sqrt(lowest(least)), total(square_root(least)) / F(LANES)
 
 
 @helper
 def nearest_slot(buffer: Buffer) -> int:
-    """Return the kept row that is nearest to the point."""
+    """Return the sampled row that is nearest to the point, and not just the same."""
     state, kept = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, KEPT_AT, F, 3)
-    vectors, room = view(buffer, VECTORS_AT, F, 1), sample_blocks(kept) * LANES
-    best, least = 0, _FAR
-    for slot in range(room + state["entries"]):
-        if slot < state["sampled"] or slot >= room:
-            square = F(0)
-            for at in range(kept.shape[1]):
-                gap = gap_to(kept, vectors, slot, at, state["numbers"])
-                square += gap * gap
-            if square < least:
-                best, least = slot, square
+    vectors, best, least = view(buffer, VECTORS_AT, F, 1), 0, _FAR
+    for slot in range(state["sampled"]):
+        square = F(0)
+        for at in range(kept.shape[1]):
+            gap = gap_to(kept, vectors, slot, at, state["numbers"])
+            square += gap * gap
+        if 0 < square < least:
+            best, least = slot, square
     return best
 
 
 @inline
 def gap_to(kept: Floats, vectors: Floats, slot: int, at: int, numbers: int) -> F:
-    """Return one column's part of the distance from the point to a kept row."""
+    """Return one column's part of the distance from the point to a kept row. 0 if it is missing."""
     width = kept.shape[1]
-    gap = abs(kept[slot // LANES, at, slot % LANES] - vectors[POINT * width + at])
-    return F(vectors[ROW_WEIGHT * width + at] * (gap if at < numbers else min(gap, F(1))))
+    cell = kept[slot // LANES, at, slot % LANES]
+    gap = abs(cell - vectors[POINT * width + at])
+    return F(vectors[ROW_WEIGHT * width + at] * (gap if at < numbers else min(gap, F(cell >= 0))))
 
 
 @helper
@@ -191,7 +183,7 @@ def _squares(kept: Floats, vectors: Floats, block: int, numbers: int, width: int
     for at in range(np.uint32(numbers)):
         cells = load(kept, start + at * LANES)
         gaps = multiply_add(cells, splat(weights[at]), splat(offsets[at]))
-        squares = multiply_add(gaps, gaps, squares)
+        squares = squares + minimum(gaps * gaps, splat(_WIDEST_GAP * _WIDEST_GAP))
     for at in range(numbers, width):
         gaps = load(kept, start + at * LANES) - splat(vectors[POINT * width + at])
         weight = splat(weights[at] * weights[at])

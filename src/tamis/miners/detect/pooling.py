@@ -14,8 +14,10 @@ from tamis.jit.lanes import LANES
 from tamis.miners.detect.state import (
     COUNT,
     DOWNWARD,
+    GAPS_FROM,
     GAUGE_FIELDS,
     HIGH,
+    HOUR_SUM,
     LARGEST,
     LAST,
     LEVEL,
@@ -30,6 +32,7 @@ from tamis.miners.detect.state import (
     UPWARD,
     VALUE,
     VARIANCE,
+    WEEK_FROM,
     WEIGHT,
     Floats,
     sample_room,
@@ -185,7 +188,10 @@ def _pool_column(other: Learner, place: int, model: Learner, at: int) -> None:
     if (step := theirs["step"] * factor) > 0 and not 0 < mine["step"] < step:
         mine["step"] = step
     hours = model.arrays["hours"][at, : other.arrays["hours"].shape[1]]
-    usual = other.arrays["hours"][place, : len(hours)] * factor + offset
+    usual = other.arrays["hours"][place, : len(hours)] * factor
+    usual[:GAPS_FROM] += offset
+    usual[WEEK_FROM:] += offset
+    usual[HOUR_SUM:WEEK_FROM] = np.nan  # the present hour is each stream's own
     hours[...] = np.where(np.isnan(hours), usual, hours + np.nan_to_num(share * (usual - hours)))
 
 

@@ -1,18 +1,19 @@
 """How rare a row is as a whole, and the score that it gets.
 
-No one measure suits every table, so rarity is a geometric mean of several: distances to the sample
-at three reaches, the Mahalanobis distance, and the depth of each value in its column's tails.
+No one measure suits every table, so rarity is a geometric mean of three: the distances to the
+nearest sampled row, to about sixteen near ones, and to the centre.
 """
 
 import numpy as np
 
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
-from tamis.miners.detect.gauges import forget, largest_deviation, renew
+from tamis.miners.detect.gauges import doubt, forget, largest_deviation, renew
 from tamis.miners.detect.habits import fastest_fading
 from tamis.miners.detect.neighbours import distances
 from tamis.miners.detect.signals import ignored_rows, is_relation
 from tamis.miners.detect.state import (
+    CENTRE,
     COLUMN,
     COLUMNS_AT,
     COUNT,
@@ -31,7 +32,6 @@ from tamis.miners.detect.state import (
     VARIANCE,
     VECTORS_AT,
     F,
-    Records,
 )
 
 _SHARES = np.array([0.5, 0.9, 0.99], F)
@@ -42,11 +42,11 @@ _RARITY_WEIGHT, _NOVELTY_WEIGHT = F(0.6), F(0.6)  # their tails are far longer t
 _CENTRAL_FROM = F(64)  # before so many rows, the Mahalanobis distance says which are central
 _NOTABLE = F(5)  # a lower score of a column's signal is mere chance, and would blur the ranking
 _TAIL_SCORE = F(2.9)
-_DEPTH_FLOOR, _FLOOR = F(0.02), F(0.05)
+_FLOOR = F(0.1)
 _ROW_FADING = F(1 / 50_000)
 _LN_10 = F(np.log(10))
 _EVEN_TO = F(12)
-_ROW_FLOOR, _STEP_FLOOR = F(0.1), F(0.4)
+_ROW_FLOOR, _STEP_FLOOR = F(0.1), F(0.2)
 
 
 @helper
@@ -54,22 +54,22 @@ def measure_row(buffer: Buffer, mahalanobis: F) -> None:
     """Work out the signals of the row as a whole."""
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, vectors = view(buffer, GAUGES_AT, F, 2), view(buffer, VECTORS_AT, F, 1)
-    width, depth = len(columns), F(0)
+    width, square = len(columns), F(0)
     if np.isnan(mahalanobis) or state["sampled"] == 0:
         return
     for at in range(width):
         value, weight = vectors[POINT * width + at], vectors[ROW_WEIGHT * width + at]
-        vectors[OFFSET * width + at] = -value * weight
-        if weight > 0 and at < state["numbers"]:
-            depth += _tail_depth(columns, at, value, weight) ** 2
+        if at < state["numbers"]:
+            square += ((value - vectors[CENTRE * width + at]) * weight) ** 2
+            weight *= columns[at]["sides"][int(value > columns[at]["quantiles"][2])]
         elif weight > 0:
-            depth += min(F(2) * gauges[SIGNAL, at], F(12))
-    nearest, near, middle, wide = distances(buffer)
+            square += min(F(2) * gauges[SIGNAL, at], F(12))
+        vectors[OFFSET * width + at], vectors[ROW_WEIGHT * width + at] = -value * weight, weight
+    nearest, near, middle = distances(buffer)
     floor = _FLOOR * np.sqrt(F(width))
-    # Of eight parts the depth has three, the wide reach two, and each of the others one.
-    depth = np.sqrt(depth) + floor
-    rest = np.sqrt((near + floor) * (middle + floor)) * np.sqrt((mahalanobis + floor) * depth)
-    rarity = np.sqrt(np.sqrt((wide + floor) * depth) * np.sqrt(rest))
+    # Of eight parts the sixteen near rows have five, the nearest two, and the centre one.
+    rest = np.sqrt((middle + floor) * (np.sqrt(square) + floor))
+    rarity = np.sqrt((middle + floor) * np.sqrt((near + floor) * rest))
     gauges[SIGNAL, state["signals"] * width + RARITY] = rarity
     gauges[SIGNAL, state["signals"] * width + NOVELTY] = nearest
 
@@ -93,7 +93,7 @@ def score_row(buffer: Buffer, stuck: F) -> F:
         # The tail goes on as a power law, but only the gauge may open an alert by default.
         beyond = np.log(rarity / hundredth) / np.log(hundredth / tenth) / _TAIL_SCORE
         score = F(2) + _TAIL_SCORE * beyond / np.sqrt(F(1) + beyond * beyond)
-    if gauges[UPWARD, at] == 0:
+    if gauges[UPWARD, at - RARITY + NOVELTY] == 0:  # too few rows are known
         score = min(score, F(0.99) * state["threshold"])
     most = largest_deviation(gauges)
     if stuck >= 1:
@@ -150,9 +150,11 @@ def renew_row(buffer: Buffer, rows: F) -> None:
     fading = min(_ROW_FADING, fastest_fading(buffer))
     floor = max(_ROW_FLOOR, _STEP_FLOOR * state["coarsest"])
     for at in range(first, first + 2):
-        renew(gauges, at, F(1), floor, F(0), state["margin"], rows * fading)
+        widening = doubt(gauges, at, F(1))
+        renew(gauges, at, widening, F(0), floor, F(0), state["margin"], rows * fading)
         gauges[DOWNWARD, at] = 0
-    gauges[UPWARD, first + RARITY] *= _RARITY_WEIGHT
+    # A lone column's own gauges know better when it is far out.
+    gauges[UPWARD, first + RARITY] *= _RARITY_WEIGHT * F(first > state["signals"])
     gauges[UPWARD, first + NOVELTY] *= _NOVELTY_WEIGHT
 
 
@@ -167,14 +169,3 @@ def forget_rows(buffer: Buffer) -> None:
             forget(gauges, signal * width + at, ignored_rows(signal))
     forget(gauges, state["signals"] * width + RARITY, IGNORED_ROWS)
     forget(gauges, state["signals"] * width + NOVELTY, IGNORED_ROWS)
-
-
-@inline
-def _tail_depth(columns: Records, at: int, value: F, weight: F) -> F:
-    """Return about how many deviations out a value would be in a normal law, up to 3.5."""
-    quantiles, least = columns[at]["quantiles"], _DEPTH_FLOOR / (weight + F(1e-12))
-    side = 1 if value > quantiles[2] else -1
-    inner, outer = quantiles[2 + side], quantiles[2 + 2 * side]
-    depth = min(abs(value - quantiles[2]) / max(abs(inner - quantiles[2]), least), F(1))
-    depth += max(F(side) * (value - inner), F(0)) / max(abs(outer - inner), least)
-    return F(min(depth, F(3.5) - F(2.25) / max(depth - F(0.5), F(1.5))))

@@ -28,6 +28,7 @@ from tamis.miners.detect.state import (
     SIGNAL,
     STATE,
     STATE_AT,
+    STEP_VARIANCE,
     VARIANCE,
     VECTORS_AT,
     WEIGHT,
@@ -37,8 +38,10 @@ from tamis.miners.detect.state import (
 
 _LEAST_SCALE = F(0.08)  # of a column's standard deviation, where most of its values are equal
 _NAME_WEIGHT = F(1)
-_STEP_SCALE = F(0.75)
+_STEP_SCALE = F(0.4)
+_LEAST_SIDE = F(0.3)  # of the scale of both sides
 _FEW = F(0.5)  # of each variance, added while the sample has no more rows than columns
+_USUAL_STEPS = F(2)
 _RIDGE = F(0.01)
 _EXPLAINED = F(1.5)  # a column's variance over what the others leave of it
 
@@ -53,16 +56,14 @@ def relate(buffer: Buffer, in_order: bool) -> F:
     gauges, vectors = view(buffer, GAUGES_AT, F, 2), view(buffer, VECTORS_AT, F, 1)
     precision, width, numbers = view(buffer, PRECISION_AT, F, 1), len(columns), state["numbers"]
     offsets, pulls, square = vectors[OFFSET * width :], vectors[PULL * width :], F(0)
-    missing = 0
+    point, centre = vectors[POINT * width :], vectors[CENTRE * width :]
+    weights, row_weights, missing = vectors[WEIGHT * width :], vectors[ROW_WEIGHT * width :], 0
     for at in range(width):
-        value, weight = vectors[POINT * width + at], vectors[WEIGHT * width + at]
+        value, weight = point[at], weights[at]
         if np.isnan(value):
             missing += 1
-            value, weight = vectors[CENTRE * width + at], F(0)
-        elif at < numbers:
-            value = gauges[SIGNAL, at]
-        vectors[POINT * width + at], vectors[ROW_WEIGHT * width + at] = value, weight
-        offsets[at] = (value - vectors[CENTRE * width + at]) * weight
+            value, weight, point[at] = centre[at], F(0), centre[at]
+        row_weights[at], offsets[at] = weight, (value - centre[at]) * weight
     if missing == width:
         return F(np.nan)
     if len(precision) == 0:
@@ -76,21 +77,21 @@ def relate(buffer: Buffer, in_order: bool) -> F:
         store(vectors, PULL * width + start, sums)
     for turn in range(numbers * min(missing, 3)):  # Gauss-Seidel, which is exact for one cell
         at = turn % numbers
-        if vectors[ROW_WEIGHT * width + at] == 0 and vectors[WEIGHT * width + at] > 0:
+        if row_weights[at] == 0 and weights[at] > 0:
             change = -pulls[at] / precision[at * numbers + at]
             offsets[at] += change
-            vectors[POINT * width + at] += change / vectors[WEIGHT * width + at]
+            point[at] += change / weights[at]
             for other in range(numbers):
                 pulls[other] += change * precision[at * numbers + other]
     for at in range(numbers):
         square += offsets[at] * pulls[at]
-        weight = vectors[ROW_WEIGHT * width + at]
-        if state["signals"] > RELATION and columns[at]["related"] and weight > 0 and missing < 2:
-            gap = pulls[at] / (precision[at * numbers + at] * weight)
-            gauges[SIGNAL, RELATION * width + at] = gap
-            if state["signals"] > RELATION_LEVEL and in_order:
-                mean, reach = RELATION_LEVEL * width + at, columns[at]["reach"]
-                smooth_gaps(gauges, mean, RELATION * width + at, gap, RATES[RELATION_LEVEL], reach)
+    if state["signals"] > RELATION and missing < 2:
+        gaps = gauges[SIGNAL, RELATION * width :]
+        for at in range(numbers):
+            gaps[at] = pulls[at] * columns[at]["slack"] if row_weights[at] > 0 else np.nan
+        for at in range(numbers * (in_order and state["signals"] > RELATION_LEVEL)):
+            mean, rate = RELATION_LEVEL * width + at, RATES[RELATION_LEVEL]
+            smooth_gaps(gauges, mean, RELATION * width + at, gaps[at], rate, columns[at]["reach"])
     return F(np.sqrt(min(max(square, F(0)), F(1e30))))
 
 
@@ -109,10 +110,15 @@ def refit(buffer: Buffer) -> None:
             quantiles, step = columns[at]["quantiles"], abs(columns[at]["step"])
             least = max(_LEAST_SCALE * np.sqrt(gauges[VARIANCE, at]), _STEP_SCALE * step, F(1e-6))
             scale = max((quantiles[3] - quantiles[1]) / F(2), least)
+            for side in range(2):
+                columns[at]["sides"][side] = scale / _scale_of_side(quantiles, side, least, scale)
             # A column that wanders will go where it has not been, so it counts for less.
             weights[at] = F(1) / (scale * min(doubt(gauges, at, F(1)), F(16)))
             if gauges[COUNT, at] < 2:
                 weights[at] = F(columns[at]["seeded"]) / scale
+            # Nor is it news when such a column is a usual step or two past all the kept rows.
+            memory = F(1) - gauges[STEP_VARIANCE, at] / (F(2) * gauges[VARIANCE, at] + TINY)
+            step = max(step, _USUAL_STEPS * memory * np.sqrt(gauges[STEP_VARIANCE, at]))
             state["coarsest"] = max(state["coarsest"], step * weights[at])
             sums = splat(0)
             for block in range(blocks):
@@ -138,9 +144,18 @@ def refit(buffer: Buffer) -> None:
             precision[one * numbers + other] = precision[other * numbers + one] = shared
     _invert(precision, numbers)
     for at in range(numbers):
-        columns[at]["related"] = (
-            precision[at * numbers + at] * vectors[PULL * width + at] > _EXPLAINED
-        )
+        own = precision[at * numbers + at]
+        related = own * vectors[PULL * width + at] > _EXPLAINED and weights[at] > 0
+        columns[at]["slack"] = F(1) / (own * weights[at]) if related else np.nan
+
+
+@inline
+def _scale_of_side(quantiles: Floats, side: int, least: F, scale: F) -> F:
+    """Return a column's scale below its median, or with a `side` of 1 above. The tail has a say."""
+    least = max(least, _LEAST_SIDE * scale)
+    inner = max(abs(quantiles[1 + 2 * side] - quantiles[2]), least)
+    outer = max(abs(quantiles[4 * side] - quantiles[2]) / F(2), least)
+    return F(np.sqrt(inner * np.sqrt(inner * outer)))
 
 
 @inline

@@ -10,7 +10,6 @@ from tamis.jit import helper, inline
 from tamis.miners.detect.gauges import (
     TINY,
     deviation,
-    smooth,
     smooth_gaps,
     tamed,
 )
@@ -22,7 +21,9 @@ from tamis.miners.detect.state import (
     COUNTS_AT,
     GAUGES_AT,
     HOUR,
+    HOUR_GAPS,
     HOUR_LEVEL,
+    HOUR_WEIGHT,
     HOURS_AT,
     JUMP,
     LARGEST,
@@ -31,11 +32,13 @@ from tamis.miners.detect.state import (
     LOW,
     MEAN,
     NOISE,
+    OFFSET,
     POINT,
     QUICK,
     RATES,
     RELATION,
     RELATION_LEVEL,
+    ROW_WEIGHT,
     SHIFT,
     SIGNAL,
     SLOW,
@@ -101,50 +104,68 @@ def set_scale(columns: Records, at: int, origin: float, spread: float) -> None:
 
 
 @helper
-def follow_columns(buffer: Buffer, place: F) -> F:
-    """Work out the signals that need earlier rows. Return how stuck the most stuck column is."""
+def follow_columns(buffer: Buffer, late: bool) -> F:
+    """Work out the signals that need earlier rows. Return how stuck the most stuck column is.
+
+    A step is no jump if the row is `late`. A missing value makes each of its signals NaN.
+    """
+    # One loop over all the signals would have more pointers than a processor has registers.
+    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
+    gauges, vectors = view(buffer, GAUGES_AT, F, 2), view(buffer, VECTORS_AT, F, 1)
+    width, signals, stuck = len(columns), state["signals"], F(0)
+    tames, sizes = vectors[OFFSET * width :], vectors[ROW_WEIGHT * width :]
+    for at in range(width):
+        column, value = columns[at], gauges[SIGNAL, at]
+        tames[at] = tamed(gauges, LEVEL * width + at, value, column["reach"])
+        step = value - (gauges[LAST, at] if gauges[COUNT, at] > 0 else value)
+        sizes[at] = min(abs(step), _MOST_STEP * column["reach"])
+        if step == 0:
+            column["run"] += F(1)
+            stuck = max(stuck, stuckness(columns, gauges, at)) if at < state["numbers"] else stuck
+        elif column["run"] > 0 and not np.isnan(step):
+            if not column["blamed"]:
+                column["longest_run"] = max(column["longest_run"], column["run"])
+            column["run"] = 0
+        if signals > JUMP and not late:
+            gauges[SIGNAL, JUMP * width + at] = step
+    for at in range(width * (signals > NOISE)):
+        most = F(3) * np.sqrt(gauges[STEP_VARIANCE, at])
+        sizes[at] = most if (sizes[at] > most) & (gauges[COUNT, at] >= SEEDING_ROWS) else sizes[at]
+    for signal in range(signals):
+        if is_mean(signal) or signal == NOISE:
+            _follow_means(gauges, signal, (sizes if signal == NOISE else tames)[:width])
+    for at in range(width):
+        column, tame = columns[at], tames[at]
+        if signals > SHIFT:
+            level = gauges[SIGNAL, LEVEL * width + at]
+            gauges[SIGNAL, SHIFT * width + at] = level - column["baseline"]
+        if np.isnan(tame):
+            continue
+        if column["blamed"]:
+            _watch_for_return(buffer, at, gauges[SIGNAL, at])
+        if not column["blamed"] or F(4) * gauges[STEP_VARIANCE, at] < gauges[VARIANCE, at]:
+            rate = max(_BASELINE_RATE, _newest(gauges[COUNT, at]))
+            column["baseline"] += rate * (tame - column["baseline"])
+    return stuck
+
+
+@helper
+def follow_hours(buffer: Buffer, place: F) -> None:
+    """Work out how far each value is from what is usual at this place in the week."""
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
-    width, signals, stuck = len(columns), state["signals"], F(0)
-    days = F(state["time"] - state["first_time"]) / F(86400)
+    width, days = len(columns), F(state["time"] - state["first_time"]) / F(86400)
     for at in range(width):
         column, value = columns[at], gauges[SIGNAL, at]
         if np.isnan(value):
             continue
-        reach = column["reach"]
-        tame = tamed(gauges, LEVEL * width + at, value, reach)
-        rows = max(gauges[COUNT, at], F(0)) + F(1)
-        step, newest = value - gauges[LAST, at] if rows > 1 else F(0), F(1) / rows
-        if step != 0 and not column["blamed"]:
-            column["longest_run"] = max(column["longest_run"], column["run"])
-        column["run"] = column["run"] + F(1) if step == 0 else F(0)
-        if column["run"] > 0 and at < state["numbers"]:
-            stuck = max(stuck, stuckness(columns, gauges, at))
-        level = smooth(gauges, LEVEL * width + at, tame, max(RATES[LEVEL], newest))
-        if signals > JUMP:
-            gauges[SIGNAL, JUMP * width + at] = step
-        if signals > SHIFT:
-            gauges[SIGNAL, SHIFT * width + at] = level - column["baseline"]
-        if signals > NOISE:
-            size = min(abs(step), _MOST_STEP * reach)
-            if rows > SEEDING_ROWS:
-                size = min(size, F(3) * np.sqrt(gauges[STEP_VARIANCE, at]))
-            smooth(gauges, NOISE * width + at, size, max(RATES[NOISE], newest))
-        if signals > HOUR and place >= 0:
-            gap = gap_from_hour(hours, at, place, value, days)
-            smooth(gauges, HOUR * width + at, gap, RATES[HOUR])
-            if signals > HOUR_LEVEL:
-                mean, rate = HOUR_LEVEL * width + at, RATES[HOUR_LEVEL]
-                smooth_gaps(gauges, mean, HOUR * width + at, gap, rate, F(2) * reach)
-        if signals > SLOW:
-            smooth(gauges, SLOW * width + at, tame, max(RATES[SLOW], newest))
-        if signals > QUICK:
-            smooth(gauges, QUICK * width + at, tame, max(RATES[QUICK], newest))
-        if column["blamed"]:
-            _watch_for_return(buffer, at, value)
-        if not column["blamed"] or F(4) * gauges[STEP_VARIANCE, at] < gauges[VARIANCE, at]:
-            column["baseline"] += max(_BASELINE_RATE, newest) * (tame - column["baseline"])
-    return stuck
+        gap = gap_from_hour(hours, at, place, value, days)
+        hours[at, HOUR_GAPS] += min(abs(gap), column["reach"])
+        gap *= hours[at, HOUR_WEIGHT]
+        gauges[SIGNAL, HOUR * width + at] = gap
+        if state["signals"] > HOUR_LEVEL:
+            mean, rate = HOUR_LEVEL * width + at, RATES[HOUR_LEVEL]
+            smooth_gaps(gauges, mean, HOUR * width + at, gap, rate, F(2) * column["reach"])
 
 
 @helper
@@ -202,6 +223,21 @@ def is_hourly(signal: int) -> bool:
 def is_mean(signal: int) -> bool:
     """Tell whether a signal is a moving mean of the column's values."""
     return bool(_MEANS >> signal & 1)
+
+
+@helper
+def _follow_means(gauges: Floats, signal: int, values: Floats) -> None:
+    """Make one signal of each column the moving mean of these values."""
+    first, rate = signal * len(values), RATES[signal]
+    means, lasts, counts = gauges[SIGNAL, first:], gauges[LAST, first:], gauges[COUNT]
+    for at in range(len(values)):
+        means[at] = lasts[at] + max(rate, _newest(counts[at])) * (values[at] - lasts[at])
+
+
+@inline
+def _newest(count: F) -> F:
+    """Return the newest row's share in a plain mean."""
+    return F(F(1) / (max(count, F(0)) + F(1)))
 
 
 @helper

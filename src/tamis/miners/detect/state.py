@@ -48,7 +48,7 @@ VALUE, LEVEL, JUMP, SHIFT, RELATION, NOISE, HOUR, SLOW, RELATION_LEVEL, QUICK, H
 )
 SIGNALS = 11
 STUCK, COMBINATION = SIGNALS, SIGNALS + 1  # further causes of blame, which have no column's gauge
-RATES = np.array([1, 1 / 16, 1, 1 / 16, 1, 1 / 32, 1 / 2, 1 / 64, 1 / 16, 1 / 4, 1 / 8], F)
+RATES = np.array([1, 1 / 16, 1, 1 / 16, 1, 1 / 32, 1, 1 / 64, 1 / 16, 1 / 4, 1 / 8], F)
 """The weight of the newest row in each signal."""
 RARITY, NOVELTY = range(2)  # the signals of a whole row, whose gauges follow those of the columns
 
@@ -63,6 +63,11 @@ VECTOR_FIELDS = 6
 
 LARGEST = F(1e12)  # of a scaled value, so that sums of squares stay finite
 DAY, WEEK = 24, 168
+# A column's row of hours has its mean at each hour of the day, its mean gap from what was usual at
+# each, four cells on the present hour, and perhaps its mean at each hour of the week.
+GAPS_FROM = DAY
+HOUR_SUM, HOUR_GAPS, HOUR_ROWS, HOUR_WEIGHT, WEEK_FROM = range(2 * DAY, 2 * DAY + 5)
+
 MOST_BLAMED = 3
 
 
@@ -87,10 +92,9 @@ STATE = np.dtype(
         ("log_tests", "<f4"),
         ("rarities", "<f4", (3,)),  # the median, and the 90th and 99th percentiles
         ("central", "<f4"),  # nine rows in ten are nearer to the centre than this
-        ("margin", "<f4"),  # the largest of the columns'
-        ("coarsest", "<f4"),  # the longest distance that one step of a column makes
+        ("margin", "<f4"),  # the widest that a column's tails ask for on its records
+        ("coarsest", "<f4"),  # the longest distance that a usual step of one column makes
         ("phase", "<f4"),  # where in its hour the average row comes
-        ("excess", "<f4"),  # how far the open alert has gone beyond what a tail could explain
         ("hour", "<i4"),
         ("signals", "<i4"),
         ("numbers", "<i4"),
@@ -115,15 +119,14 @@ COLUMN = np.dtype(
         ("origin", "<f8"),
         ("unit", "<f4"),  # 0 until it has had a value
         ("quantiles", "<f4", (5,)),  # those that are 2 and 1 deviations out in a normal law
+        ("sides", "<f4", (2,)),  # factors on its weight, for a value below and above the median
+        ("slack", "<f4"),  # its gap from what others imply, over its pull; NaN if they say little
         ("baseline", "<f4"),
         ("reach", "<f4"),  # how far from its level one value may pull its means
         ("step", "<f4"),  # the least change seen; negative while that is only a guess
         ("changes", "<f4"),  # the share of rows that differ from the one before
         ("run", "<f4"),
         ("longest_run", "<f4"),
-        ("margin", "<f4"),  # on its extremes, which is wider for a skewed column
-        ("hour_sum", "<f4"),
-        ("hour_rows", "<f4"),
         ("displacement", "<f4"),
         ("returned", "<f4"),  # the evidence that the displacement is over
         ("former", "<f4"),  # the level that was normal before the last settling
@@ -131,7 +134,6 @@ COLUMN = np.dtype(
         ("displaced_rows", "u1"),
         ("seeded", "u1"),
         ("settlings", "u1"),
-        ("related", "u1"),  # the other columns explain much of it
     ],
     align=True,
 )
@@ -167,14 +169,14 @@ def signals_for(memory: int, width: int) -> int:
 
 def sample_room(capacity: int) -> int:
     """Return how many of the kept rows are the sample. The rest are entries."""
-    return (capacity - _padded(capacity // 4)) if capacity else 0
+    return (capacity - _padded(capacity // 8)) if capacity else 0
 
 
 def shapes(memory: int, numbers: int, slots: list[int], capacity: int) -> Shapes:
     """Return the arrays for so many number columns, and columns of categories with these slots."""
     width, spare = numbers + len(slots), max(memory - _FIXED_BYTES, 0)
     related = 1 < numbers <= _MOST_RELATED and 4 * numbers**2 <= memory // 8
-    hours = next(h for h in (DAY + WEEK, DAY, 0) if 4 * h * width <= spare // 8)
+    hours = next(h for h in (WEEK_FROM + WEEK, WEEK_FROM, 0) if 4 * h * width <= spare // 8)
     hours *= signals_for(memory, width) > HOUR
     stretches = min(spare // 10 // (16 * (width + 2)) * 2, _MOST_STRETCHES)
     return {

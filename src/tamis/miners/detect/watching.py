@@ -16,11 +16,11 @@ from tamis.miners.detect.alerts import end_alert, ending, follow_alert, open_ale
 from tamis.miners.detect.blame import blame_columns, latest_alert
 from tamis.miners.detect.gauges import learn_signals
 from tamis.miners.detect.habits import learn_columns, renew_columns
-from tamis.miners.detect.hours import follow_clock
+from tamis.miners.detect.hours import follow_clock, is_late
 from tamis.miners.detect.neighbours import end_of_interval, integrate, keep_row
 from tamis.miners.detect.rarity import learn_rarity, measure_row, renew_row, score_row
 from tamis.miners.detect.relations import refit, relate
-from tamis.miners.detect.signals import follow_columns, has_recurred, read_row
+from tamis.miners.detect.signals import follow_columns, follow_hours, has_recurred, read_row
 from tamis.miners.detect.state import (
     COLUMN,
     COLUMNS_AT,
@@ -42,7 +42,7 @@ from tamis.miners.detect.timeline import record
 FIRST_WATCHED, LEAST_TAUGHT, FROZEN_AFTER = 256, 32, 1024
 """Rows learnt before any is judged, if none were taught and if some were; and before a freeze."""
 ANSWER = np.dtype([("score", "<f8"), ("alarm", "?")], align=True)
-_RENEWAL = 32
+_EARLY_RENEWAL, _RENEWAL, _MATURE = 32, 128, 1024  # rows; the first two are powers of 2
 _LATEST = 1e10  # seconds; a time past the year 2286 is a fault of the clock
 
 
@@ -81,8 +81,9 @@ def watch_row(buffer: Buffer, row: Floats, seconds: float, mode: int) -> F:
     state, control = states[0], view(buffer, CONTROL_AT, CONTROL, 1)[0]
     judging = mode == WATCH and is_ready(states)
     learning = mode != SCORE and not (judging and _is_frozen(states))
-    if state["stale"] or (learning and control["rows"] % _RENEWAL == 0):
-        fading = F(_RENEWAL * (1 - state["stale"]))
+    period = _RENEWAL if state["offered"] >= _MATURE else _EARLY_RENEWAL
+    if state["stale"] or (learning and control["rows"] & (period - 1) == 0):
+        fading = F(period * (1 - state["stale"]))
         renew_columns(buffer, fading)
         if not state["open"]:
             if _is_time_to_refit(states, control["rows"], len(columns)):
@@ -93,9 +94,12 @@ def watch_row(buffer: Buffer, row: Floats, seconds: float, mode: int) -> F:
     read_row(buffer, row, mode == WATCH and not judging)
     place, stuck, score = F(-1), F(0), F(0)
     if mode != SCORE:
+        late = is_late(states, seconds)
         if abs(seconds) < _LATEST:
             place = follow_clock(states, columns, hours, seconds, learning)
-        stuck = follow_columns(buffer, place)
+        if place >= 0:
+            follow_hours(buffer, place)
+        stuck = follow_columns(buffer, late)
     mahalanobis = relate(buffer, mode != SCORE)
     measure_row(buffer, mahalanobis)
     if judging or mode == SCORE:
@@ -144,4 +148,4 @@ def _is_frozen(states: Records) -> bool:
 def _is_time_to_refit(states: Records, rows: int, width: int) -> bool:
     """Refit at each renewal while rows are few, and later the less often the more it costs."""
     young = states[0]["stale"] or states[0]["offered"] < FIRST_WATCHED
-    return bool(young or rows // _RENEWAL % (8 + width // 2) == 0)
+    return bool(young or rows % (_RENEWAL * (2 + width // 8)) == 0)
