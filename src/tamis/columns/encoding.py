@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, zip_longest
 from operator import itemgetter
 from typing import Any
 
@@ -259,18 +259,23 @@ class Encoding:
     def of_held(self, held: Sequence[Sequence[Cell]], names: Sequence[str] = ()) -> Features:
         """Encode the first rows, whose cells follow `names`."""
         at = {name: place for place, name in enumerate(names)}
-        places = [at.get(name, len(names)) for name in self._read]
-        if held and self.all_numbers and min(lengths := {*map(len, held)}) > max(places):
-            whole_rows = max(lengths) == self.width and places == sorted(places)
-            cells = chain.from_iterable(held)
-            flat = list(cells) if whole_rows else [row[at] for row in held for at in places]
-            if {*map(type, flat)} <= {float, type(None)}:
-                return frozen(np.fromiter(flat, np.float64, len(flat)).reshape(len(held), -1))
-        points = [
-            self._point([cells[at] if at < len(cells) else None for at in places], learn=True)
-            for cells in held
-        ]
-        return frozen(np.array(points, np.float64).reshape(len(held), self.width))
+        cells, absent = list(zip_longest(*held)), (None,) * len(held)
+        places = (at.get(name, len(cells)) for name in self._read)
+        columns = [cells[place] if place < len(cells) else absent for place in places]
+        flat: Iterable[Any] = list(chain.from_iterable(columns[: self._numeric]))
+        flat = flat if {*map(type, flat)} <= {float, type(None)} else map(to_number, flat)
+        numbers = np.fromiter(flat, np.float64).reshape(self._numeric, len(held)).T
+        if self.all_numbers:
+            return frozen(numbers)
+        features = self._with_room(numbers)
+        for (categories, part), column in zip(
+            self._category_parts(), columns[self._numeric :], strict=True
+        ):
+            texts = list(map(to_category, column))
+            codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+            points = np.array([categories.point(text, learn=True) for text in codes])
+            features[:, part] = points.reshape(-1, categories.width)[[codes[t] for t in texts]]
+        return frozen(features)
 
     def locate(self, rows: Rows) -> Places:
         """Return where a batch has the columns that are features, in the order of `features`."""
@@ -369,15 +374,20 @@ class Encoding:
 
     def _with_numbers(self, rows: Rows, places: Places, start: int, stop: int) -> Features:
         """Return room for the rows' features, in which the numbers are written."""
-        features, numeric = np.empty((stop - start, self.width)), places[: self._numeric]
-        if numeric:
-            if (numbers := rows.numbers(numeric, start, stop)) is None:
-                columns = [pa.array(_numbers_of(_column(rows, at, start, stop))) for at in numeric]
-                numbers = matrix_of(pa.Table.from_arrays(columns, position_names(len(columns))))
-            if self._plain:
-                features[:, : self.numbers] = numbers
-            else:
-                raw.encode_rows(self._steps[: self._numeric], frozen(numbers), features)
+        if not (numeric := places[: self._numeric]):
+            return np.empty((stop - start, self.width))
+        if (numbers := rows.numbers(numeric, start, stop)) is None:
+            columns = [pa.array(_numbers_of(_column(rows, at, start, stop))) for at in numeric]
+            numbers = matrix_of(pa.Table.from_arrays(columns, position_names(len(columns))))
+        return self._with_room(numbers)
+
+    def _with_room(self, numbers: NDArray[np.float64]) -> Features:
+        """Return the features of the number columns, with room for those of the categories."""
+        features = np.empty((len(numbers), self.width))
+        if self._plain:
+            features[:, : self.numbers] = numbers
+        else:
+            raw.encode_rows(self._steps[: self._numeric], frozen(numbers), features)
         return features
 
     def _cells_of_one(self, row: Any, learn: bool) -> list[Cell]:

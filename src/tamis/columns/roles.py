@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import cast
@@ -84,21 +85,18 @@ def infer_role(name: str, cells: Sequence[Cell]) -> Role:
     present = [cell for cell in cells if cell is not None]
     if len(floats := [cell for cell in present if type(cell) is float]) == len(present):
         return _role_of_numbers(name, floats)
-    texts = [cell for cell in present if isinstance(cell, str)]
     if sum(isinstance(cell, bool) for cell in present) > len(present) / 2:
         return Role.TIME if any(cell is TIME for cell in present) else Role.IGNORE
-    numbers = [number for cell in present if math.isfinite(number := to_number(cell))]
-    words = [
-        text
-        for text in texts
-        if not math.isfinite(to_number(text)) and text.strip().lower() not in MISSING_WORDS
-    ]
-    if len(numbers) >= len(words):
+    texts = Counter(cell for cell in present if isinstance(cell, str))
+    unread = {text for text in texts if not math.isfinite(to_number(text))}
+    readable = (to_number(cell) for cell in present if cell not in unread)
+    numbers = list(filter(math.isfinite, readable))
+    words = {text: texts[text] for text in unread if text.strip().lower() not in MISSING_WORDS}
+    if len(numbers) >= (count := sum(words.values())):
         return _role_of_numbers(name, numbers)
-    if sum(map(looks_like_time, words)) > len(words) / 2:
+    if sum(words[word] for word in words if looks_like_time(word)) > count / 2:
         return Role.TIME
-    unique = len(words) >= _EVIDENCE and len(set(words)) > 0.8 * len(words)
-    return Role.ID if unique else Role.CATEGORY
+    return Role.ID if count >= _EVIDENCE and len(words) > 0.8 * count else Role.CATEGORY
 
 
 def _role_of_numbers(name: str, numbers: list[float], may_be_time: bool = True) -> Role:

@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tamis.columns.buffers import present, whole, without_empty
+from tamis.columns.buffers import is_text, present, whole, without_empty
 from tamis.columns.numbers import to_numbers
 from tamis.columns.tables import (
     SPARSE,
@@ -230,7 +230,13 @@ class Rows:
         column = whole(self.table.column(place).slice(start, stop - start))
         if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
             return [TIME if valid else None for valid in column.is_valid().to_pylist()]
-        return list(map(untyped_cell if self.is_untyped(place) else to_cell, column.to_pylist()))
+        values = column.to_pylist()
+        if column.type.id == _DOUBLE and not column.null_count and math.isfinite(sum(values)):
+            return cast("list[Cell]", values)
+        read = untyped_cell if self.is_untyped(place) else to_cell
+        if is_text(column.type):  # which repeats, and is slow to rule out as a number
+            return list(map({text: read(text) for text in set(values)}.__getitem__, values))
+        return list(map(read, values))
 
 
 class _OneRow(Rows):

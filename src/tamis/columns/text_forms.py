@@ -11,9 +11,20 @@ def simple(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return a column with times and bytes as text."""
     array = whole(column)
     if pa.types.is_timestamp(array.type):
-        return pc.replace_substring_regex(array.cast(pa.string()), r"\.0+($|[Z+-])", r"\1")
+        return _moments_as_text(array)
     is_bytes = pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type)
     return array.cast(pa.string()) if is_bytes or pa.types.is_temporal(array.type) else array
+
+
+def _moments_as_text(moments: pa.Array) -> pa.Array:
+    """Write no fraction for a whole second."""
+    if moments.type.tz == "UTC":  # Arrow takes twenty times as long to write a time with a zone
+        texts = _moments_as_text(moments.view(pa.timestamp(moments.type.unit)))
+        return pc.binary_join_element_wise(texts, "Z", "")
+    seconds = moments.cast(pa.timestamp("s", moments.type.tz), safe=False)
+    if seconds.cast(moments.type).equals(moments):
+        return seconds.cast(pa.string())
+    return pc.replace_substring_regex(moments.cast(pa.string()), r"\.0+($|[Z+-])", r"\1")
 
 
 def json_lines(batch: pa.RecordBatch) -> bytes:
