@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from types import SimpleNamespace
@@ -16,6 +17,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def settled_heap():
+    """Spare each collection a walk over all that Numba and the libraries have loaded so far."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -17,7 +17,8 @@ from importlib import import_module
 from random import Random
 
 # Set before the libraries load. Arrow's own allocator reserves gigabytes that it never uses.
-os.environ |= {"NUMBA_BOUNDSCHECK": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+os.environ |= {"ARROW_DEFAULT_MEMORY_POOL": "system"}
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}
 
 ROOM = 1 << 30
