@@ -18,7 +18,8 @@ def multiply(values: Floats, matrix: Floats, out: Floats) -> None:
     whole = width & -LANES
     for at in range(0, whole, LANES):
         # Two sums, so that neither waits long for its own last addition.
-        store(out, at, _every_other(values, matrix, 0, at) + _every_other(values, matrix, 1, at))
+        sums = _every_other(values, matrix, 0, at)
+        store(out, at, sums + _every_other(values, matrix, 1, at) if height > 1 else sums)
     for column in range(whole, width):
         found = ZERO
         for row in range(height):
@@ -28,8 +29,8 @@ def multiply(values: Floats, matrix: Floats, out: Floats) -> None:
 
 @inline
 def _every_other(values: Floats, matrix: Floats, first: int, at: int) -> Lanes:
-    sums = splat(0)
-    for row in range(first, len(matrix), 2):
+    sums = splat(values[first]) * load(matrix, first * matrix.shape[1] + at)
+    for row in range(first + 2, len(matrix), 2):
         value = values[np.uintp(row)]
         if not _is_skipped(value):
             sums = multiply_add(splat(value), load(matrix, row * matrix.shape[1] + at), sums)
