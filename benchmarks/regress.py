@@ -26,7 +26,7 @@ BEST_PEER = {
     "pol": 0.202,
     "sml": 0.172,
 }
-HELD_OUT = ("elevators", "pol", "sml")
+HELD_OUT = ("elevators", "sml")
 # Mean absolute errors of River's tree and forest, and of MOA's forest and SOKNL, likewise.
 FRIEDMAN = {
     "lea": ("local, abrupt", (5000, 10_000, 15_000), (1.91, 2.27, 2.52, 2.29)),

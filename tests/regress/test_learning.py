@@ -73,6 +73,16 @@ def test_shrugs_off_wild_targets(wild):
     assert model.result()["drifts"] == 0
 
 
+@pytest.mark.parametrize("wild", [1e3, -1e6, 1e30])
+def test_recovers_wherever_the_first_wild_targets_fall(wild):
+    X, y, truth = friedman(5000)
+    for seed in range(12):
+        spoilt = np.random.default_rng(seed).random(5000) < 0.05
+        spoilt[0] = seed % 2
+        found = tamis.Regressor().test_then_train(X, np.where(spoilt, wild, y))
+        assert error(found[3000:], truth[3000:]) < 0.75
+
+
 def test_rare_large_targets_are_learnt_where_the_columns_explain_them():
     random = np.random.default_rng(0)
     X = random.random((6000, 2))
@@ -80,6 +90,37 @@ def test_rare_large_targets_are_learnt_where_the_columns_explain_them():
     found = trained(X, y).predict([[0.98, 0.5], [0.5, 0.5]])
     assert found == pytest.approx([1000, 0], abs=100)
     assert abs(found[1]) < 1
+
+
+def pump(random, idle):
+    """It runs for some of the rows, in any order."""
+    X = random.normal(size=(12_000, 5))
+    return X, 3.3 + (X[:, 0] > np.quantile(X[:, 0], idle)) * (40 + 10 * X[:, 1])
+
+
+def solar_panel(random, idle):
+    """It is idle for long stretches of rows."""
+    sun = np.sin(2 * np.pi * (np.arange(12_000) / 1440 + random.random()))
+    X = np.column_stack([(sun - np.quantile(sun, idle)).clip(0), random.random((12_000, 2))])
+    return X, 100 * X[:, 0] * (1 - 0.6 * X[:, 1])
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+@pytest.mark.parametrize("machine", [pump, solar_panel])
+def test_learns_a_target_that_mostly_rests_at_one_level(machine, noise):
+    for seed, memory in enumerate(["16KiB", "64KiB"] * 4):
+        X, y = machine(random := np.random.default_rng(seed), idle=0.7)
+        y += noise * random.normal(size=len(y))
+        found = tamis.Regressor(memory).test_then_train(X, y)
+        assert error(found[2000:], y[2000:]) < 0.3 * error(np.median(y), y[2000:])
+        assert np.abs(found - y)[256:].max() < 2 * np.ptp(y)
+
+
+def test_predictions_stay_near_the_targets_after_each_long_rest():
+    for seed, memory in enumerate(["16KiB", "64KiB"] * 8):
+        X, y = solar_panel(np.random.default_rng(seed), idle=0.97)
+        found = tamis.Regressor(memory).test_then_train(X, y)
+        assert np.abs(found - y)[1:].max() < 2 * np.ptp(y)
 
 
 def test_wild_and_missing_cells_spoil_only_their_rows():

@@ -265,8 +265,10 @@ def _learn_mixes(buffer: Buffer, target: Float, plain: Float, followed: Float, a
     error = target - followed - _mixed(mixes[at]) if at else target - plain
     # A wild target must not be followed, and a true jump is made up in a few rows.
     limit = max(Float(6) * mixes[at, MIX_TALLY, 0], Float(3))
-    state["last_target"] = target - error + clipped(error, limit)
-    state["last_error"] = state["last_target"] - plain
+    believed = target - error + clipped(error, limit) - plain
+    # Nor must a wild prediction be, which would feed on itself.
+    state["last_error"] = clipped(believed, abs(target - plain) + limit)
+    state["last_target"] = plain + state["last_error"]
     state["recent_error"] += Float(0.125) * (state["last_error"] - state["recent_error"])
     for place in range(0, at + 1, max(at, 1)):
         mix, missed = mixes[place], error if place else target - plain

@@ -1,10 +1,9 @@
 """Following the scales of the columns and of the target, as the stream moves them.
 
-After a small change the models are adjusted, and predict as they did. A jump is taken for new
-units or a new zero, and the models are left as they are in the new scale.
+As a rule the models are adjusted, and predict as they did. After a change of units or of zero they
+are left as they are in the new scale. For a column any jump is taken for such a change. For the
+target the kept rows tell, since a machine that starts or stops also makes its scale jump.
 """
-
-import math
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from tamis.columns.scaler import COUNT, FACTOR, GAPS, OFFSET, SQUARES, fade, run
 from tamis.core.buffer import Buffer, view
 from tamis.jit import helper
 from tamis.miners.regress.least_squares import LEAST_ERROR
-from tamis.miners.regress.matrices import ONE, ZERO, Float, Floats, clipped
+from tamis.miners.regress.matrices import HALF, ONE, ZERO, Float, Floats, clipped
 from tamis.miners.regress.neighbours import cell, set_cell, squashed, unsquashed
 from tamis.miners.regress.network import follow_input, follow_output
 from tamis.miners.regress.state import (
@@ -35,7 +34,9 @@ FARTHEST_TARGET = np.float32(1e9)
 _KEPT_SHARE = 1 - EVERY / 4096
 _JUMP = np.float32(4)
 _MEDIAN_ROWS = 31
-_WILD = np.float32(30)  # geometric means of the gaps, which a few wild targets barely move
+_WILD_ONE_IN = 6  # targets, at most
+_WILD = np.float32(3)  # times the widest gap of the others
+_FEW_CHANGES, _TOO_MANY_TO_MEMORISE = 4, 64
 _BELL = np.float32(1.25)  # a bell curve's standard deviation over its mean gap
 
 
@@ -73,23 +74,25 @@ def follow_target(buffer: Buffer) -> None:
     """Adopt the median and the spread of the kept targets, if they have left those in use."""
     state, targets = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, TARGETS, np.float32, 1)
     shift = _median(targets, state["newest"], state["kept"])
-    spread = _spread(targets, state["newest"], state["kept"], shift)
+    residuals, mixes = view(buffer, RESIDUALS, np.float32, 1), view(buffer, MIXES, np.float32, 3)
+    spread = _spread(targets, residuals, state["newest"], state["kept"], shift)
     shift, ratio = _bounded(shift, 1 / spread if spread > 0 else 1.0)
     if state["age"] >= EVERY and abs(shift) < 1.5 and 0.5 < ratio < 2:
         return
-    if not state["spread"] / ratio > 1e-13 * abs(state["centre"]):  # only rounding is left
+    only_rounding = not state["spread"] / ratio > 1e-13 * abs(state["centre"])
+    if only_rounding or (ratio > _JUMP and _is_flat(targets, state["newest"], state["kept"])):
         ratio = ONE
-    state["centre"] += shift * state["spread"]
+    left_as_they_are = _fit_as_they_are(buffer, shift, ratio)
+    is_last = targets[state["newest"]] == shift  # which is known without rounding
+    state["centre"] = state["last"] if is_last else state["centre"] + shift * state["spread"]
     state["spread"] /= ratio
-    residuals, mixes = view(buffer, RESIDUALS, np.float32, 1), view(buffer, MIXES, np.float32, 3)
     for place in range(len(targets)):
         targets[place] = clipped((targets[place] - shift) * ratio, FARTHEST_TARGET)
     state["last_target"] = targets[state["newest"]]
-    if abs(shift) > _JUMP:
+    if left_as_they_are:
         state["last_error"] = state["recent_error"] = ZERO
         for place in range(len(targets)):
             residuals[place] *= ZERO
-    if _is_jump(shift, ratio):
         shift, ratio = ZERO, ONE
     for place in range(len(targets)):
         residuals[place] *= ratio
@@ -106,6 +109,30 @@ def follow_target(buffer: Buffer) -> None:
     state["linear_error"] = _scaled_error(state["linear_error"], ratio)
     for mix in range(len(mixes)):
         mixes[mix, MIX_TALLY, 0] = _scaled_error(mixes[mix, MIX_TALLY, 0], ratio)
+
+
+@helper
+def _fit_as_they_are(buffer: Buffer, shift: Float, ratio: Float) -> bool:
+    """Tell whether the network would fit the kept rows far better if it were not adjusted."""
+    state, targets = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, TARGETS, np.float32, 1)
+    residuals, as_it_is, adjusted = view(buffer, RESIDUALS, np.float32, 1), ZERO, ZERO
+    for age in range(state["kept"]):
+        place = place_of(state["newest"], age, len(targets))
+        target, output = (targets[place] - shift) * ratio, targets[place] - residuals[place]
+        if abs(target) < _JUMP:
+            as_it_is += abs(target - output)
+            adjusted += abs(residuals[place]) * ratio
+    return bool(as_it_is < HALF * adjusted)
+
+
+@helper
+def _is_flat(targets: Floats, newest: int, kept: int) -> bool:
+    """Tell whether the targets have hardly changed, as when a machine is off."""
+    changes = 0
+    for age in range(1, kept):
+        before = targets[place_of(newest, age, len(targets))]
+        changes += targets[place_of(newest, age - 1, len(targets))] != before
+    return changes < _FEW_CHANGES
 
 
 @helper
@@ -148,15 +175,34 @@ def _median(targets: Floats, newest: int, kept: int) -> Float:
 
 
 @helper
-def _spread(targets: Floats, newest: int, kept: int, median: Float) -> Float:
+def _spread(targets: Floats, residuals: Floats, newest: int, kept: int, median: Float) -> Float:
+    """A gap from the median counts up to a limit, or whole if the network foresaw it."""
     count = min(kept, EVERY)
-    stride, logs, differing, gaps = kept // count, ZERO, ZERO, ZERO
-    for age in range(0, count * stride, stride):
-        gap = abs(targets[place_of(newest, age, len(targets))] - median)
-        if gap > 0:
-            logs += Float(math.log(np.float64(gap)))  # the float32 forms vary by library
-            differing += ONE
-    limit = _WILD * Float(math.exp(np.float64(logs / max(differing, ONE))))
-    for age in range(0, count * stride, stride):
-        gaps += min(abs(targets[place_of(newest, age, len(targets))] - median), limit)
+    ages, gaps = range(0, count * (kept // count), kept // count), ZERO
+    limit = _wild_gap(targets, newest, ages, median)
+    for age in ages:
+        place = place_of(newest, age, len(targets))
+        gap = abs(targets[place] - median)
+        foreseen = kept >= _TOO_MANY_TO_MEMORISE and abs(residuals[place]) < HALF * gap
+        gaps += gap if foreseen else min(gap, limit)
     return Float(_BELL * gaps / Float(count))
+
+
+@helper
+def _wild_gap(targets: Floats, newest: int, ages: range, median: Float) -> Float:
+    """Return the gap from the median that only a few targets pass.
+
+    A run of equal gaps counts once, since a level that repeats may lie a rounding error away.
+    """
+    limit = ZERO
+    while True:
+        before, least, counted, beyond = ZERO, Float(np.inf), 0, 0
+        for age in ages:
+            gap = abs(targets[place_of(newest, age, len(targets))] - median)
+            if gap > 0 and gap != before:
+                before, counted = gap, counted + 1
+                if gap > limit:
+                    least, beyond = min(least, gap), beyond + 1
+        if _WILD_ONE_IN * beyond <= counted + _WILD_ONE_IN // 2:
+            return _WILD * limit
+        limit = _WILD * least
