@@ -225,6 +225,74 @@ def test_a_machine_that_runs_each_day_is_known_from_the_second():
     assert starts == [501]
 
 
+MONTH = np.arange(30 * 1440)  # in minutes
+
+
+def _timer_pump(random):
+    running = abs(MONTH % 1440 - 800) < 250
+    flow, amps = running * random.normal([[30], [11]], [[1], [0.3]], (2, len(MONTH)))
+    return np.column_stack([flow, amps + random.normal(0, 0.01, len(MONTH))])
+
+
+def _solar_panel(random):
+    sun = np.sin(2 * np.pi * (MONTH / 1440 - 0.25)).clip(0)
+    return (1000 * sun * random.uniform(0.7, 1, len(MONTH)))[:, np.newaxis]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("machine", [_timer_pump, _solar_panel])
+def test_a_daily_cycle_that_starts_at_rest_is_learnt_and_then_watched(machine, seed):
+    rows, fault = machine(np.random.default_rng(seed)), 20 * 1440 + 700
+    rows[fault : fault + 60, 0] *= 1.6
+    detector = tamis.Detector()
+    alarm = detector.watch(rows, MONTH * 60)["alarm"].to_numpy()
+    assert "settled" in [alert["status"] for alert in detector.result()["alerts"]]
+    assert alarm[fault + 10 : fault + 60].all()
+    assert alarm[5 * 1440 :].sum() < 200
+
+
+def test_a_long_fault_that_comes_at_all_hours_is_no_daily_cycle():
+    rows = np.random.default_rng(0).normal(size=(10 * 1440, 2))
+    starts = range(1000, len(rows) - 100, 180)
+    for start in starts:
+        rows[start : start + 40, 0] += 10
+    detector = tamis.Detector()
+    detector.watch(rows, MONTH[: len(rows)] * 60)
+    assert detector.result()["alerts_raised"] == len(starts)
+
+
+def test_weekends_that_outlast_settle_are_learnt():
+    rate = (50 + 40 * np.sin(2 * np.pi * MONTH / 1440)) * np.where(MONTH // 1440 % 7 < 5, 1, 0.4)
+    rows = np.random.default_rng(0).poisson(rate)[:, np.newaxis]
+    alarm = tamis.Detector().watch(rows, MONTH * 60)["alarm"].to_numpy()
+    assert alarm[5 * 1440 : 6 * 1440].mean() > 0.5
+    assert alarm[14 * 1440 :].mean() < 0.02  # the hours around each change are still hard to judge
+
+
+@pytest.mark.parametrize("every", [20, 100])
+@pytest.mark.parametrize("related", [False, True])
+def test_a_column_that_seldom_reports_breaks_no_relation(every, related):
+    raised = 0
+    for seed in range(4):
+        rows = np.random.default_rng(seed).normal(size=(50_000, 3))
+        rows[:, 0] += 5 * related * rows[:, 1]
+        rows[np.arange(50_000) % every > 0, 0] = np.nan
+        raised += len(alerts_of(rows))
+    assert raised <= 4
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_accepted_run_of_a_machine_covers_its_later_runs(seed):
+    rows = _timer_pump(np.random.default_rng(seed))[:20_000]
+    rows = np.column_stack([rows, np.random.default_rng(9).normal(size=len(rows))])
+    rows[2200:2250, 2] += 8  # a fault elsewhere, while the second run is being learnt
+    detector = watched(rows[:1440])
+    detector.accept(next(one["alert"] for one in detector.result()["alerts"] if one["peak"] > 20))
+    alarm = detector.watch(rows[1440:])["alarm"].to_numpy()
+    assert alarm[2200 - 1440 : 2250 - 1440].all()
+    assert alarm[3000:].mean() < 0.01
+
+
 @pytest.mark.parametrize("columns", [1, 3, 20])
 @pytest.mark.parametrize("law", ["normal", "uniform", "lognormal"])
 def test_a_score_means_the_same_on_every_stream(law, columns):

@@ -6,21 +6,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.miners.detect.alerts import PATIENCE, end_alert
+from tamis.miners.detect.describing import KINDS
 from tamis.miners.detect.learner import Learner
 from tamis.miners.detect.state import (
     COMBINATION,
     COUNT,
     HIGH,
+    LARGEST,
     LOW,
     NOISE,
     SOUND_HIGH,
     SOUND_LOW,
     STUCK,
+    TICK,
     VALUE,
     Status,
 )
 
 _MOST_ROWS, _ROWS_AROUND = 256, 16
+_STATE_ROWS, _AWAITED = 32, 1024 // TICK
 
 
 def accept(model: Learner, alert: Any) -> None:
@@ -39,7 +43,19 @@ def accept(model: Learner, alert: Any) -> None:
     for at in alert["column"][(alert["cause"] == STUCK) & (alert["strength"] > 0)]:
         column = model.arrays["columns"][at]
         column["longest_run"] = max(column["longest_run"], column["run"], rows + PATIENCE)
+    if rows >= _STATE_ROWS:
+        _await_levels(model, alert)
     alert["status"], model.state["stale"] = Status.ACCEPTED, 1
+
+
+def _await_levels(model: Learner, alert: Any) -> None:
+    """Have the columns that were at another level learn the rest when they are there again."""
+    for place in np.flatnonzero(alert["strength"]):
+        at = alert["column"][place]
+        if KINDS[alert["cause"][place]] in ("far", "shift") and at < model.encoding.numbers:
+            column = model.arrays["columns"][at]
+            level = (alert["seen"][place] - column["origin"]) * column["unit"]
+            column["former"], column["awaited"] = np.clip(level, -LARGEST, LARGEST), _AWAITED
 
 
 def _reenacted(model: Learner, alert: Any, rows: int) -> NDArray[np.float64]:

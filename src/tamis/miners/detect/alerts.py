@@ -9,6 +9,7 @@ from tamis.miners.detect.blame import blame_combination, latest_alert
 from tamis.miners.detect.gauges import deviation, tail_growth, take_back, withhold
 from tamis.miners.detect.habits import forget_column
 from tamis.miners.detect.rarity import forget_rows
+from tamis.miners.detect.recurring import settle_if_daily
 from tamis.miners.detect.signals import is_relation
 from tamis.miners.detect.state import (
     COLUMN,
@@ -81,6 +82,9 @@ def ending(buffer: Buffer, judged: bool) -> int:
         return Status.OPEN.value
     if state["calm"] >= state["patience"] or not judged:
         return Status.CLOSED.value
+    is_new = alert["end_row"] == alert["start_row"]
+    if is_new and state["settle"] < np.inf and settle_if_daily(buffer):
+        return Status.SETTLED.value
     age = float(alert["end_row"] - alert["start_row"] + 1)
     age = alert["end"] - alert["start"] if state["settle_timed"] else age
     settled = age >= state["settle"] and not state["calm"]

@@ -136,6 +136,8 @@ def _name_column(buffer: Buffer, row: Floats, at: int, cause: int, strength: F) 
     elif cause == VALUE and F(4) * gauges[STEP_VARIANCE, at] > gauges[VARIANCE, at]:
         usual = gauges[MEAN, at]
     elif cause != VALUE and cause != STUCK and deviation(gauges, at) < 3:
+        if column["blamed"] >> VALUE & 1:
+            return  # its far values have said more than a mean that lags behind them
         # One row of a slight shift may be anywhere, so a mean speaks for it.
         mean = LEVEL * len(row) + at if cause == SHIFT else gauge
         seen = _raw(buffer, at, gauges[SIGNAL, mean])

@@ -136,5 +136,5 @@ def _blamed(encoding: Encoding, at: int, cause: int, seen: float, usual: float) 
     elif cause != STUCK and None not in values and (gap := abs(seen - usual)) < math.inf and gap:
         # Digits far below the gap are those of float32.
         digits = 5 - math.floor(math.log10(gap))
-        values = [round(seen, digits), round(usual, digits)]
+        values = [round(seen, digits) + 0.0, round(usual, digits) + 0.0]  # which is never -0.0
     return {"column": name, "seen": values[0], "usual": values[1], "kind": kind}

@@ -14,6 +14,7 @@ from tamis.miners.detect.gauges import (
     tail_growth,
     tamed,
 )
+from tamis.miners.detect.hours import age_in_days, restart_hours
 from tamis.miners.detect.signals import SEEDING_ROWS, ignored_rows, is_hourly, is_relation
 from tamis.miners.detect.state import (
     COLUMN,
@@ -32,6 +33,7 @@ from tamis.miners.detect.state import (
     LEVEL,
     LOW,
     MEAN,
+    MOST_TICKS,
     NOISE,
     POINT,
     RATES,
@@ -40,6 +42,7 @@ from tamis.miners.detect.state import (
     STATE,
     STATE_AT,
     STEP_VARIANCE,
+    TICK,
     UPWARD,
     VARIANCE,
     VECTORS_AT,
@@ -64,6 +67,9 @@ _COUNT_SKEW, _MOST_VARIATION = F(0.5), F(2)
 _NOISE_WEIGHT = F(0.85)  # its tail is longer than a normal law's
 _ROWS_A_COLUMN = F(1.5)  # a fit to so few sampled rows counts for half
 _DAYS_BEFORE_HOURS = 2
+_SAME_LEVEL = F(0.3)
+_FIRST_FITS = F(256)  # rows, in which a relation may well not show yet
+_SHARE_RELATED = F(0.75)  # of the rows that a column remembers
 _RELEARNT = F(128)  # rows before a column that has settled is judged again
 
 
@@ -106,6 +112,9 @@ def renew_columns(buffer: Buffer, rows: F) -> None:
     early = not abs(state["time"] - state["first_time"]) >= _DAYS_BEFORE_HOURS * 86400
     most_fading = fastest_fading(buffer)
     fit = F(1) / (F(1) + _ROWS_A_COLUMN * F(state["numbers"]) / F(state["sampled"] + 1))
+    state["unjudged"] = max(state["unjudged"] - rows, F(0))
+    _count_ticks(columns, gauges, int(rows) // TICK, state["unjudged"] > 0)
+    fit *= F(state["unjudged"] == 0)
     for at in range(width):
         column = columns[at]
         if column["blamed"]:
@@ -120,8 +129,8 @@ def renew_columns(buffer: Buffer, rows: F) -> None:
                 skew = _count_skew(columns, gauges, at)
             tails = min(tails, _MOST_MARGIN)
             widest = max(widest, tails)
-        fading = rows * min(_RECORD_FADING if plain else _SERIES_FADING, most_fading)
         known = F(column["settlings"] == 0 or gauges[COUNT, at] >= _RELEARNT)
+        known *= F(not column["relearning"])
         for signal in range(state["signals"]):
             gauge, rate, margin = signal * width + at, RATES[signal], tails
             widening = (
@@ -135,6 +144,9 @@ def renew_columns(buffer: Buffer, rows: F) -> None:
                     continue
                 # Any two columns that wander seem related for a while.
                 weight *= fit / np.sqrt(min(doubt(gauges, at, F(1)), F(16)))
+                # One that has appeared lately may not have been seen in each of a machine's states.
+                related = F(column["related"]) * F(TICK) + _FIRST_FITS
+                weight *= F(related >= _SHARE_RELATED * gauges[COUNT, at])
                 margin = state["margin"]
             elif (is_hourly(signal) and early) or (signal == JUMP and plain):
                 weight = F(0)
@@ -144,10 +156,21 @@ def renew_columns(buffer: Buffer, rows: F) -> None:
                 margin *= _JUMP_MARGIN if signal == JUMP else F(1)
             floor = step * max(_STEP_NOISE * np.sqrt(rate), plateaus)
             leeway = step * rate * F(at < state["numbers"])
+            # What other columns leave of a series is as a rule plain noise.
+            fading = _RECORD_FADING if plain or is_relation(signal) else _SERIES_FADING
+            fading = rows * min(fading, most_fading)
             renew(gauges, gauge, widening, skew * np.sqrt(rate), floor, leeway, margin, fading)
             gauges[UPWARD, gauge] *= weight
             gauges[DOWNWARD, gauge] *= weight * F(signal != NOISE)
     state["margin"] = widest
+
+
+@inline
+def is_far_from_former(columns: Records, gauges: Floats, at: int, value: F) -> bool:
+    """Tell whether a value is not at the column's other level, going by how far out that lies."""
+    former = columns[at]["former"]
+    span = max(former - gauges[LOW, at], gauges[HIGH, at] - former)
+    return bool(abs(value - former) > _SAME_LEVEL * span)
 
 
 @inline
@@ -164,17 +187,27 @@ def forget_column(buffer: Buffer, at: int) -> None:
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
     column = columns[at]
-    column["seeded"], column["changes"] = 0, 0
+    column["seeded"], column["changes"], column["awaited"] = 0, 0, 0
     column["former"], column["reach"] = gauges[MEAN, at], LARGEST
     column["settlings"] = min(column["settlings"] + 1, 2)
     for signal in range(state["signals"]):
         forget(gauges, signal * len(columns) + at, ignored_rows(signal))
-    for hour in range(hours.shape[1]):
-        hours[at, hour] = np.nan
+    restart_hours(hours[at], age_in_days(view(buffer, STATE_AT, STATE, 1)))
     if at >= state["numbers"]:
         names = view(buffer, COUNTS_AT, F, 2)[at - state["numbers"]]
         for code in range(len(names)):
             names[code] = 0
+
+
+@inline
+def _count_ticks(columns: Records, gauges: Floats, ticks: int, relearning: bool) -> None:
+    for at in range(len(columns)):
+        column = columns[at]
+        column["relearning"] &= relearning
+        if column["slack"] > 0:
+            column["related"] = min(int(column["related"]) + ticks, MOST_TICKS)
+        if not is_far_from_former(columns, gauges, at, gauges[LAST, at]):
+            column["awaited"] = max(int(column["awaited"]) - ticks, 0)
 
 
 @inline

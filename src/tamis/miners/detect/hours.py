@@ -10,6 +10,7 @@ from tamis.miners.detect.state import (
     HOUR_ROWS,
     HOUR_SUM,
     HOUR_WEIGHT,
+    SETTLED_DAY,
     WEEK,
     WEEK_FROM,
     F,
@@ -32,6 +33,24 @@ def is_late(states: Records, seconds: float) -> bool:
     return bool(waited * state["learnt"] > _LATE * age > 0)
 
 
+@inline
+def age_in_days(states: Records) -> F:
+    """Return how long the stream has run, or NaN if its rows have no times."""
+    return F(abs(states[0]["time"] - states[0]["first_time"]) / 86400)
+
+
+@inline
+def restart_hours(hours: Floats, age: F) -> None:
+    """Forget a column's day, and take it back to its first weeks.
+
+    It keeps its week, since the state that has settled may be only a weekend.
+    """
+    for hour in range(min(len(hours), WEEK_FROM)):
+        hours[hour] = np.nan
+    if len(hours):
+        hours[SETTLED_DAY] = age if age > 0 else F(0)
+
+
 @helper
 def follow_clock(
     states: Records, columns: Records, hours: Floats, seconds: float, learning: bool
@@ -49,9 +68,10 @@ def follow_clock(
         within = F(place - hour)
         state["phase"] += (within - state["phase"]) / F(min(state["learnt"], 1024) + 1)
     if hour != state["hour"]:
-        days = F(abs(state["time"] - state["first_time"]) / 86400)
+        age = age_in_days(states)
         for at in range(len(columns)):
             own = hours[at]
+            days = abs(age - own[SETTLED_DAY])
             if own[HOUR_ROWS] > 0:
                 _learn_hour(own, state["hour"], days, F(columns[at]["blamed"] == 0))
             own[HOUR_SUM], own[HOUR_GAPS], own[HOUR_ROWS] = 0, 0, 0
@@ -61,7 +81,7 @@ def follow_clock(
 
 
 @inline
-def gap_from_hour(hours: Floats, at: int, place: F, value: F, days: F) -> F:
+def gap_from_hour(hours: Floats, at: int, place: F, value: F, age: F) -> F:
     """Return a value less that of its hour, or NaN.
 
     In the first weeks the nearer of day and week counts, so a weekend is usual from the second on.
@@ -73,7 +93,8 @@ def gap_from_hour(hours: Floats, at: int, place: F, value: F, days: F) -> F:
     if hours.shape[1] > WEEK_FROM:
         before, after = hours[at, WEEK_FROM + hour % WEEK], hours[at, WEEK_FROM + (hour + 1) % WEEK]
         weekly: F = value - before - part * (after - before)
-        if abs(weekly) < abs(gap) or (days > _DAYS_OF_WEEKS and not np.isnan(weekly)):
+        has_weeks = age - hours[at, SETTLED_DAY] > _DAYS_OF_WEEKS
+        if abs(weekly) < abs(gap) or (has_weeks and not np.isnan(weekly)):
             return weekly
     return gap
 

@@ -109,6 +109,7 @@ class Learner(Model[Settings]):
         )
         arrays["hours"][...] = columns["slack"] = np.nan
         arrays["hours"][:, state.HOUR_SUM : state.HOUR_WEIGHT] = 0
+        arrays["hours"][:, state.SETTLED_DAY : state.WEEK_FROM] = 0
         arrays["timeline"][...] = np.inf, -np.inf
         self.apply(self.settings)
         self.seed(first, range(self.encoding.numbers))

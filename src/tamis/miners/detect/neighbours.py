@@ -26,6 +26,7 @@ from tamis.jit.lanes import (
     square_root,
     total,
 )
+from tamis.miners.detect.relations import sampled_value
 from tamis.miners.detect.state import (
     COLUMN,
     COLUMNS_AT,
@@ -100,7 +101,7 @@ def gap_to(kept: Floats, vectors: Floats, slot: int, at: int, numbers: int) -> F
 def keep_row(buffer: Buffer, central: bool) -> None:
     """Offer the point to the sample if it is central, and else to the entries."""
     state, control = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, CONTROL_AT, CONTROL, 1)[0]
-    kept, vectors = view(buffer, KEPT_AT, F, 3), view(buffer, VECTORS_AT, F, 1)
+    kept = view(buffer, KEPT_AT, F, 3)
     room, slot, fresh = sample_blocks(kept) * LANES, -1, True
     if central:
         state["offered"] = min(state["offered"] + 1, max(_SAMPLE_HORIZON, 4 * room))
@@ -120,8 +121,9 @@ def keep_row(buffer: Buffer, central: bool) -> None:
         # A new row also fills the rest of its block, so that a block needs no mask.
         end = LANES if fresh else slot % LANES + 1
         for at in range(kept.shape[1]):
+            value = sampled_value(buffer, at, _drawn(control["rows"] + (at + 1 << 20), 2) > 0)
             for lane in range(slot % LANES, end):
-                kept[slot // LANES, at, lane] = vectors[POINT * kept.shape[1] + at]
+                kept[slot // LANES, at, lane] = value
 
 
 @helper

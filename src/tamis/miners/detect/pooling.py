@@ -23,6 +23,7 @@ from tamis.miners.detect.state import (
     LEVEL,
     LOW,
     MEAN,
+    MOST_TICKS,
     QUICK,
     SIGNAL,
     SLOW,
@@ -183,6 +184,7 @@ def _pool_column(other: Learner, place: int, model: Learner, at: int) -> None:
     mine["changes"] += share * (theirs["changes"] - mine["changes"])
     mine["longest_run"] = max(mine["longest_run"], theirs["longest_run"])
     mine["seeded"] |= theirs["seeded"]
+    mine["related"] = min(int(mine["related"]) + int(theirs["related"]), MOST_TICKS)
     if fresh:
         mine["baseline"] = theirs["baseline"] * factor + offset
     if (step := theirs["step"] * factor) > 0 and not 0 < mine["step"] < step:

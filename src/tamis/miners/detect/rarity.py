@@ -152,6 +152,7 @@ def renew_row(buffer: Buffer, rows: F) -> None:
     for at in range(first, first + 2):
         widening = doubt(gauges, at, F(1))
         renew(gauges, at, widening, F(0), floor, F(0), state["margin"], rows * fading)
+        gauges[UPWARD, at] *= F(state["unjudged"] == 0)
         gauges[DOWNWARD, at] = 0
     # A lone column's own gauges know better when it is far out.
     gauges[UPWARD, first + RARITY] *= _RARITY_WEIGHT * F(first > state["signals"])

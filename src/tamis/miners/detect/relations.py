@@ -43,6 +43,7 @@ _LEAST_SIDE = F(0.3)  # of the scale of both sides
 _FEW = F(0.5)  # of each variance, added while the sample has no more rows than columns
 _USUAL_STEPS = F(2)
 _RIDGE = F(0.01)
+_DRAWN_IN = F(0.05)
 _EXPLAINED = F(1.5)  # a column's variance over what the others leave of it
 
 
@@ -93,6 +94,24 @@ def relate(buffer: Buffer, in_order: bool) -> F:
             mean, rate = RELATION_LEVEL * width + at, RATES[RELATION_LEVEL]
             smooth_gaps(gauges, mean, RELATION * width + at, gaps[at], rate, columns[at]["reach"])
     return F(np.sqrt(min(max(square, F(0)), F(1e30))))
+
+
+@inline
+def sampled_value(buffer: Buffer, at: int, upward: bool) -> F:
+    """Return the point's cell as the sample should hold it.
+
+    A cell that was filled in fits the others too well, and each fit would then find the relation
+    tighter. So it is drawn in a little, and moved by its usual gap from what they imply.
+    """
+    state, vectors = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, VECTORS_AT, F, 1)
+    precision, numbers = view(buffer, PRECISION_AT, F, 1), state["numbers"]
+    width = len(view(buffer, COLUMNS_AT, COLUMN, 1))
+    value, weight = vectors[POINT * width + at], vectors[WEIGHT * width + at]
+    filled_in = vectors[ROW_WEIGHT * width + at] == 0 < weight
+    if not filled_in or at >= numbers or len(precision) == 0:
+        return F(value)
+    gap = F(1) / (weight * np.sqrt(max(precision[at * numbers + at], F(1))))
+    return F(value + _DRAWN_IN * (vectors[CENTRE * width + at] - value) + (gap if upward else -gap))
 
 
 @helper

@@ -9,11 +9,10 @@ from tamis.core.buffer import Buffer, view
 from tamis.jit import helper, inline
 from tamis.miners.detect.gauges import (
     TINY,
-    deviation,
     smooth_gaps,
     tamed,
 )
-from tamis.miners.detect.hours import gap_from_hour, gap_from_hours_around
+from tamis.miners.detect.hours import age_in_days, gap_from_hour
 from tamis.miners.detect.state import (
     COLUMN,
     COLUMNS_AT,
@@ -57,11 +56,10 @@ _BASELINE_RATE = F(1 / 128)
 _MOST_STEP = F(1.5)  # of the reach
 _FENCE = F(10)  # in widths of the central 95%
 _YOUNG_ROWS = F(500)  # with fewer, a column has not yet shown its longest runs
-_RECURRED = F(0.3)  # of a level's distance from the mean
 _RETURNED = F(10)  # nats of evidence
 SEEDING_ROWS = F(64)
 _HOURLY = 1 << HOUR | 1 << HOUR_LEVEL
-_RELATIONS, _MEANS = 1 << RELATION | 1 << RELATION_LEVEL, 1 << LEVEL | 1 << SLOW | 1 << QUICK
+_RELATIONS, MEANS = 1 << RELATION | 1 << RELATION_LEVEL, 1 << LEVEL | 1 << SLOW | 1 << QUICK
 
 
 @helper
@@ -154,39 +152,18 @@ def follow_hours(buffer: Buffer, place: F) -> None:
     """Work out how far each value is from what is usual at this place in the week."""
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
-    width, days = len(columns), F(state["time"] - state["first_time"]) / F(86400)
+    width, age = len(columns), age_in_days(view(buffer, STATE_AT, STATE, 1))
     for at in range(width):
         column, value = columns[at], gauges[SIGNAL, at]
         if np.isnan(value):
             continue
-        gap = gap_from_hour(hours, at, place, value, days)
+        gap = gap_from_hour(hours, at, place, value, age)
         hours[at, HOUR_GAPS] += min(abs(gap), column["reach"])
         gap *= hours[at, HOUR_WEIGHT]
         gauges[SIGNAL, HOUR * width + at] = gap
         if state["signals"] > HOUR_LEVEL:
             mean, rate = HOUR_LEVEL * width + at, RATES[HOUR_LEVEL]
             smooth_gaps(gauges, mean, HOUR * width + at, gap, rate, F(2) * column["reach"])
-
-
-@helper
-def has_recurred(buffer: Buffer, place: F) -> bool:
-    """Tell whether a column's unusual level is a state that comes back, and so no fault.
-
-    It is if the column was there at this hour before, or has already settled there and left again.
-    """
-    state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
-    gauges, hours = view(buffer, GAUGES_AT, F, 2), view(buffer, HOURS_AT, F, 2)
-    for at in range(state["numbers"]):
-        value, most = gauges[SIGNAL, at], F(0)
-        for signal in range(state["signals"]):
-            if (_MEANS | 1 << VALUE | 1 << SHIFT) >> signal & 1:
-                most = max(most, deviation(gauges, signal * len(columns) + at))
-        near = _RECURRED * abs(value - gauges[MEAN, at]) * F(most >= state["limit"])
-        if columns[at]["settlings"] > 1 and abs(value - columns[at]["former"]) < near:
-            return True
-        if place >= 0 and gap_from_hours_around(hours, at, place, value) < near:
-            return True
-    return False
 
 
 @inline
@@ -196,6 +173,8 @@ def stuckness(columns: Records, gauges: Floats, at: int) -> F:
     zero = F(-column["origin"] * column["unit"])
     if gauges[SIGNAL, at] == zero and gauges[LOW, at] >= zero:
         return F(0)  # what is never negative and now 0 is switched off
+    if column["relearning"]:
+        return F(0)
     youth = F(1) + _YOUNG_ROWS / max(gauges[COUNT, at], F(1))
     by_habit = F(1) / (F(4) * column["longest_run"] * youth + F(8))
     return F(column["run"] * min(column["changes"] / F(14), by_habit))
@@ -222,7 +201,7 @@ def is_hourly(signal: int) -> bool:
 @inline
 def is_mean(signal: int) -> bool:
     """Tell whether a signal is a moving mean of the column's values."""
-    return bool(_MEANS >> signal & 1)
+    return bool(MEANS >> signal & 1)
 
 
 @helper
@@ -266,4 +245,4 @@ def _watch_for_return(buffer: Buffer, at: int, value: F) -> None:
             for other in range(signal * width, signal * width + width):
                 gauges[LAST, other] = gauges[MEAN, other]
     # A level that is not quite the old one must pass the limit afresh to hold the alert.
-    column["blamed"] = column["blamed"] & ~(_MEANS | 1 << SHIFT) | 1 << VALUE
+    column["blamed"] = column["blamed"] & ~(MEANS | 1 << SHIFT) | 1 << VALUE

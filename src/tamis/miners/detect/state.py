@@ -64,11 +64,14 @@ VECTOR_FIELDS = 6
 LARGEST = F(1e12)  # of a scaled value, so that sums of squares stay finite
 DAY, WEEK = 24, 168
 # A column's row of hours has its mean at each hour of the day, its mean gap from what was usual at
-# each, four cells on the present hour, and perhaps its mean at each hour of the week.
+# each, four cells on the present hour, the stream's age in days when it last settled, and perhaps
+# its mean at each hour of the week.
 GAPS_FROM = DAY
-HOUR_SUM, HOUR_GAPS, HOUR_ROWS, HOUR_WEIGHT, WEEK_FROM = range(2 * DAY, 2 * DAY + 5)
+HOUR_SUM, HOUR_GAPS, HOUR_ROWS, HOUR_WEIGHT, SETTLED_DAY, WEEK_FROM = range(2 * DAY, 2 * DAY + 6)
 
 MOST_BLAMED = 3
+TICK, MOST_TICKS = 32, 255
+"""A count of rows that must fit a byte is kept in ticks of so many rows."""
 
 
 class Status(IntEnum):
@@ -95,6 +98,7 @@ STATE = np.dtype(
         ("margin", "<f4"),  # the widest that a column's tails ask for on its records
         ("coarsest", "<f4"),  # the longest distance that a usual step of one column makes
         ("phase", "<f4"),  # where in its hour the average row comes
+        ("unjudged", "<f4"),  # the rows for which some columns still learn a daily cycle
         ("hour", "<i4"),
         ("signals", "<i4"),
         ("numbers", "<i4"),
@@ -129,11 +133,14 @@ COLUMN = np.dtype(
         ("longest_run", "<f4"),
         ("displacement", "<f4"),
         ("returned", "<f4"),  # the evidence that the displacement is over
-        ("former", "<f4"),  # the level that was normal before the last settling
+        ("former", "<f4"),  # another normal level: the one before the last settling, or accepted
         ("blamed", "<u2"),  # a bit for each cause
         ("displaced_rows", "u1"),
         ("seeded", "u1"),
         ("settlings", "u1"),
+        ("relearning", "u1"),  # it is one of those that learn a daily cycle
+        ("awaited", "u1"),  # the ticks at an accepted level that it has yet to learn
+        ("related", "u1"),  # the ticks in which other columns have explained it
     ],
     align=True,
 )

@@ -19,8 +19,9 @@ from tamis.miners.detect.habits import learn_columns, renew_columns
 from tamis.miners.detect.hours import follow_clock, is_late
 from tamis.miners.detect.neighbours import end_of_interval, integrate, keep_row
 from tamis.miners.detect.rarity import learn_rarity, measure_row, renew_row, score_row
+from tamis.miners.detect.recurring import has_recurred, is_accepted_state
 from tamis.miners.detect.relations import refit, relate
-from tamis.miners.detect.signals import follow_columns, follow_hours, has_recurred, read_row
+from tamis.miners.detect.signals import follow_columns, follow_hours, read_row
 from tamis.miners.detect.state import (
     COLUMN,
     COLUMNS_AT,
@@ -31,6 +32,7 @@ from tamis.miners.detect.state import (
     SCORE,
     STATE,
     STATE_AT,
+    TICK,
     WATCH,
     F,
     Floats,
@@ -42,7 +44,7 @@ from tamis.miners.detect.timeline import record
 FIRST_WATCHED, LEAST_TAUGHT, FROZEN_AFTER = 256, 32, 1024
 """Rows learnt before any is judged, if none were taught and if some were; and before a freeze."""
 ANSWER = np.dtype([("score", "<f8"), ("alarm", "?")], align=True)
-_EARLY_RENEWAL, _RENEWAL, _MATURE = 32, 128, 1024  # rows; the first two are powers of 2
+_EARLY_RENEWAL, _RENEWAL, _MATURE = TICK, 4 * TICK, 1024  # rows; the first two are powers of 2
 _LATEST = 1e10  # seconds; a time past the year 2286 is a fault of the clock
 
 
@@ -105,7 +107,8 @@ def watch_row(buffer: Buffer, row: Floats, seconds: float, mode: int) -> F:
     if judging or mode == SCORE:
         score = score_row(buffer, stuck)
     alarm = judging and (state["open"] > 0 or score >= state["threshold"])
-    if alarm and learning and not state["open"] and has_recurred(buffer, place):
+    is_new = alarm and learning and not state["open"]
+    if is_new and (has_recurred(buffer, place) or is_accepted_state(buffer)):
         alarm, score, state["stale"] = False, F(0), 1
     if mode == SCORE:
         return score
