@@ -51,6 +51,16 @@ def check(kind, target, needs, rows, given, expected, host):
         assert played.model.result()["rows"] == 2 * host.rows
 
 
+def test_a_wide_classifier_needs_at_most_4_kib_beside_its_budget(tmp_path):
+    labels = np.arange(3000) % 3
+    model = tamis.Classifier("32KiB")
+    model.update(np.random.default_rng(0).normal(size=(3000, 40)) + labels[:, None], labels)
+    folders = {name: tmp_path / name for name in ("cortex-m0", "rv32imc")}
+    for needs in export_each(model, folders).values():
+        assert needs.code <= 65536
+        assert needs.ram + needs.stack <= model.memory + 4096
+
+
 def test_the_manuals_example_raises_its_alert(tmp_path, absent):
     if program := missing("cortex-m4"):
         absent(program)

@@ -24,6 +24,7 @@ _LANEWISE = (
     rf"|bitcast <{LANES} x|call [^@]*@llvm\.(sqrt|fabs))\b"
 )
 _NO_MEMCPY = '"no-builtins"'  # or a loop may become a call of one that copies byte by byte
+_FEW_SLOTS = 12
 
 
 def rolled(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> llvm.ModuleRef:
@@ -35,12 +36,17 @@ def rolled(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> llvm.ModuleRe
             instruction.name = f"lanes.{next(numbers)}.{found[1]}"
     text = re.sub(
         r"^(define [^\n]*){\n(.*?)\n}$",
-        lambda found: f"{found[1]}{_NO_MEMCPY} {{\n{_Body(found[2], tables).rolled()}\n}}",
+        lambda found: _function(found[1], _Body(found[2], tables)),
         str(module).replace(", align 64", ", align 4"),
         flags=re.MULTILINE | re.DOTALL,
     )
     named = (f"{name} = private constant {table}, align 4" for table, name in tables.items())
     return llvm.parse_assembly("\n".join([text, *named]))
+
+
+def _function(heading: str, body: "_Body") -> str:
+    """One with many slots keeps its own frame. In its caller's, they would lie under each call."""
+    return f"{heading}{_NO_MEMCPY}{' noinline' * (body.slots > _FEW_SLOTS)} {{\n{body.rolled()}\n}}"
 
 
 def _simplify(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
@@ -67,6 +73,7 @@ class _Body:
         self._text, self._tables, self._numbers = text, tables, count()
         self._splats = dict(re.findall(_FIRST_LANE, text))
         self._mentions = Counter(re.findall(_VALUE, text))
+        self.slots = len(self._mentions)
         self._copies = defaultdict[str, list[tuple[str, str]]](list)  # into phis, by block
         for phi, ways in re.findall(rf"({_VALUE}) = phi (.*)", text):
             for value, label in re.findall(r"\[ (.*?), %(\S+) \]", ways):

@@ -172,6 +172,8 @@ def poll_stream(buffer: Buffer, level: int) -> None:
     votes[last["successor"], SUCCESSOR] = last["successor_trust"]
     if state["recent"] and poll_of(buffer)["nearest"] < FAR:
         _poll_recent(buffer)
+        if state["recent"] > LANES:
+            _poll_newest(buffer)
     if len(trend_of(buffer)):
         poll_trend(buffer, level)
 
@@ -198,35 +200,42 @@ def _change(buffer: Buffer, level: int, at: int) -> Lanes:
 
 @inline
 def _poll_recent(buffer: Buffer) -> None:
-    """Let the ring of recent rows vote, and then its newest 16 alone."""
-    state, votes, row = state_of(buffer), votes_of(buffer), row_of(buffer)
-    points, entries = points_of(buffer), entries_of(buffer)
-    filled, newest = (widen(state["recent"]) + LANES - 1) // LANES, widen(state["newest"]) // LANES
-    before = newest - 1 if newest else filled - 1
-    distances, blocks = nearest_in_lanes(points, 0, filled, row[STRETCH], row[SHIFT], False)
-
+    """Let the ring of recent rows vote. While it has 16 or fewer, they are also the newest."""
+    votes, row = votes_of(buffer), row_of(buffer)
+    filled = (widen(state_of(buffer)["recent"]) + LANES - 1) // LANES
+    distances, blocks = nearest_in_lanes(
+        points_of(buffer), 0, filled, row[STRETCH], row[SHIFT], False
+    )
     nearest = min(lowest(distances), f32(FAR))
-    closeness, labels = _closeness(distances, nearest), picked(entries["label"], blocks)
+    closeness, labels = _closeness(distances, nearest), picked(entries_of(buffer)["label"], blocks)
     share, uncounted = _share(closeness * closeness), at_most(distances, FAR)
     # A recent row counts for less where a prototype is nearer still.
     rivalry = (min(poll_of(buffer)["nearest"], nearest) + f32(TOUCHING)) / (nearest + f32(TOUCHING))
     while uncounted:
         label, members, uncounted = _next_class(labels, uncounted)
+        closest = _highest(closeness * members)
         votes[label, RECENT] = total(closeness * closeness * members) * share
-        votes[label, RECENT_NEAREST] = _highest(closeness * members) * rivalry
+        votes[label, RECENT_NEAREST] = closest * rivalry
+        if filled == 1:
+            votes[label, NEWEST] = closest
 
-    if filled > 1:  # or those 16 are the whole ring
-        numbers, written = load(LANE_NUMBERS, 0), splat(state["newest"] % LANES + 0.5)
-        newer = stretched_distances(points, newest, row[STRETCH], row[SHIFT])
-        older = stretched_distances(points, before, row[STRETCH], row[SHIFT])
-        distances = where_less(numbers, written, newer, older)
-        closeness = _closeness(distances, min(lowest(distances), f32(FAR)))
-        blocks = where_less(numbers, written, splat(newest), splat(before))
-        labels = picked(entries["label"], blocks)
-    uncounted = at_most(distances, FAR)
+
+@inline
+def _poll_newest(buffer: Buffer) -> None:
+    """Let the ring's newest 16 rows vote alone."""
+    state, row, points = state_of(buffer), row_of(buffer), points_of(buffer)
+    newest = widen(state["newest"]) // LANES
+    before = newest - 1 if newest else (widen(state["recent"]) - 1) // LANES
+    numbers, written = load(LANE_NUMBERS, 0), splat(state["newest"] % LANES + 0.5)
+    newer = stretched_distances(points, newest, row[STRETCH], row[SHIFT])
+    older = stretched_distances(points, before, row[STRETCH], row[SHIFT])
+    distances = where_less(numbers, written, newer, older)
+    closeness = _closeness(distances, min(lowest(distances), f32(FAR)))
+    blocks = where_less(numbers, written, splat(newest), splat(before))
+    labels, uncounted = picked(entries_of(buffer)["label"], blocks), at_most(distances, FAR)
     while uncounted:
         label, members, uncounted = _next_class(labels, uncounted)
-        votes[label, NEWEST] = _highest(closeness * members)
+        votes_of(buffer)[label, NEWEST] = _highest(closeness * members)
 
 
 @inline
