@@ -161,6 +161,13 @@ def test_a_new_name_and_a_run_of_a_rare_one():
     assert detector.alerts()["columns"][0][0]["seen_name"].as_py() == "fire"
 
 
+def test_an_alert_on_a_new_name_closes_soon_after_its_run():
+    modes = np.where(abs(STEPS - 800) < 250, "run", "idle")
+    (alert,) = alerts_of({"mode": modes, "celsius": noise(1)[:, 0]})
+    assert alert["start"] == 551
+    assert 1050 <= alert["end"] < 1080
+
+
 def test_a_column_of_logarithms_is_blamed_in_its_own_units():
     sizes = 1000 * np.exp(0.3 * noise(1)[:, 0])
     sizes[3000] = 1e6
@@ -246,7 +253,7 @@ def test_a_daily_cycle_that_starts_at_rest_is_learnt_and_then_watched(machine, s
     rows[fault : fault + 60, 0] *= 1.6
     detector = tamis.Detector()
     alarm = detector.watch(rows, MONTH * 60)["alarm"].to_numpy()
-    assert "settled" in [alert["status"] for alert in detector.result()["alerts"]]
+    assert "daily" in [alert["status"] for alert in detector.result()["alerts"]]
     assert alarm[fault + 10 : fault + 60].all()
     assert alarm[5 * 1440 :].sum() < 200
 

@@ -84,7 +84,7 @@ def ending(buffer: Buffer, judged: bool) -> int:
         return Status.CLOSED.value
     is_new = alert["end_row"] == alert["start_row"]
     if is_new and state["settle"] < np.inf and settle_if_daily(buffer):
-        return Status.SETTLED.value
+        return Status.DAILY.value
     age = float(alert["end_row"] - alert["start_row"] + 1)
     age = alert["end"] - alert["start"] if state["settle_timed"] else age
     settled = age >= state["settle"] and not state["calm"]
@@ -120,12 +120,13 @@ def end_alert(buffer: Buffer, status: int) -> None:
     if status != Status.ACCEPTED.value:
         _take_back_extremes(buffer, slight)
     state["relations_held"] = 0
+    settles = status in (Status.SETTLED.value, Status.DAILY.value)
     for at in range(len(columns)):
         column = columns[at]
-        if status == Status.SETTLED.value and column["blamed"]:
+        if settles and column["blamed"]:
             forget_column(buffer, at)
         column["blamed"], column["displaced_rows"], column["returned"] = 0, 0, 0
-    if status == Status.SETTLED.value:
+    if settles:
         forget_rows(buffer)
 
 

@@ -31,6 +31,7 @@ _EVENTS = {
     Status.OPEN: ("open", ""),
     Status.CLOSED: ("close", "Over after {}: "),
     Status.SETTLED: ("settle", "The new normal after {}: "),
+    Status.DAILY: ("settle", "A daily cycle, and normal from now on: "),
     Status.ACCEPTED: ("close", "Accepted as normal after {}: "),
 }
 _TIME = pa.timestamp("us", "UTC")

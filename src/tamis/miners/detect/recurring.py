@@ -96,7 +96,7 @@ def settle_if_daily(buffer: Buffer) -> bool:
         days, rows = _days_between(earlier, alert), earlier["end_row"] - earlier["start_row"]
         if not 0 <= days < _RECENT_DAYS + _SAME_TIME or not _blames_alike(earlier, columns):
             continue
-        if rows == 0 and earlier["status"] == Status.SETTLED.value:
+        if earlier["status"] == Status.DAILY.value:
             break  # the alerts before this one have been dealt with
         day = int(days + F(0.5))
         if day == 0 or abs(days - F(day)) > _SAME_TIME:

@@ -141,7 +141,8 @@ def follow_columns(buffer: Buffer, late: bool) -> F:
             continue
         if column["blamed"]:
             _watch_for_return(buffer, at, gauges[SIGNAL, at])
-        if not column["blamed"] or F(4) * gauges[STEP_VARIANCE, at] < gauges[VARIANCE, at]:
+        wanders = at < state["numbers"] and F(4) * gauges[STEP_VARIANCE, at] < gauges[VARIANCE, at]
+        if wanders or not column["blamed"]:
             rate = max(_BASELINE_RATE, _newest(gauges[COUNT, at]))
             column["baseline"] += rate * (tame - column["baseline"])
     return stuck

@@ -81,6 +81,7 @@ class Status(IntEnum):
     CLOSED = 1
     SETTLED = 2
     ACCEPTED = 3
+    DAILY = 4
 
 
 STATE = np.dtype(
