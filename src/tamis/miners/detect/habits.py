@@ -37,6 +37,7 @@ from tamis.miners.detect.state import (
     NOISE,
     POINT,
     RATES,
+    SETTLED_DAY,
     SHIFT,
     SIGNAL,
     STATE,
@@ -109,7 +110,7 @@ def renew_columns(buffer: Buffer, rows: F) -> None:
     state, columns = view(buffer, STATE_AT, STATE, 1)[0], view(buffer, COLUMNS_AT, COLUMN, 1)
     gauges, width = view(buffer, GAUGES_AT, F, 2), len(columns)
     widest = state["margin"] if state["open"] else F(1)
-    early = not abs(state["time"] - state["first_time"]) >= _DAYS_BEFORE_HOURS * 86400
+    hours, age = view(buffer, HOURS_AT, F, 2), age_in_days(view(buffer, STATE_AT, STATE, 1))
     most_fading = fastest_fading(buffer)
     fit = F(1) / (F(1) + _ROWS_A_COLUMN * F(state["numbers"]) / F(state["sampled"] + 1))
     state["unjudged"] = max(state["unjudged"] - rows, F(0))
@@ -130,6 +131,7 @@ def renew_columns(buffer: Buffer, rows: F) -> None:
             tails = min(tails, _MOST_MARGIN)
             widest = max(widest, tails)
         known = F(column["settlings"] == 0 or gauges[COUNT, at] >= _RELEARNT)
+        early = not (hours.shape[1] and abs(age - hours[at, SETTLED_DAY]) >= _DAYS_BEFORE_HOURS)
         known *= F(not column["relearning"])
         for signal in range(state["signals"]):
             gauge, rate, margin = signal * width + at, RATES[signal], tails

@@ -34,7 +34,7 @@ _SAME_TIME = F(1 / 24)  # of a day
 _RECENT_DAYS, _RECENT_ALERTS = 3, 64
 _LONG = 32  # rows
 _OTHERS_A_DAY = 2  # with more alerts than this, some would match by chance
-_RELEARNT_DAYS = F(2)  # one for the hours, and one for the gaps from them
+_RELEARNT_DAYS = F(1.1)
 
 
 @helper
