@@ -73,6 +73,12 @@ def test_assignment_is_to_the_nearest_mean(seed, k, width):
     assert fit.labels.tolist() == naive.nearest(centres.points, means).tolist()
 
 
+def test_a_point_that_is_not_a_number_gets_a_label_in_range():
+    centres = weighted(0, 50, 3)
+    centres.points[7, 0] = np.nan
+    assert set(lloyd(centres, centres.points[:2].copy(), rounds=1).labels.tolist()) == {0, 1}
+
+
 @given(seeds, st.integers(1, 40), widths, st.integers(1, 50))
 def test_rows_with_gaps_go_to_the_nearest_mean_alone_or_in_a_batch(seed, k, width, count):
     random, means = np.random.default_rng(seed), weighted(seed + 1, k, width).points

@@ -44,3 +44,9 @@ def test_an_aggregate_comes_back_however_it_is_batched():
     assert rows[-1] == {"t": EPOCH + 2980, "n": 10}
     assert account.late == 32
     assert aggregated(7) == aggregated(1083) == (rows, account)
+
+
+def test_an_endless_grace_keeps_every_window_open():
+    stage, account = Aggregate({"rows": "count(*)"}, Clock.of("t", 10), [], 2**63 - 1), Account()
+    assert stage.apply(pa.record_batch({"t": [1, 500, 501, 502, 2]}), account).num_rows == 0
+    assert account.late == 0

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tamis
+from tamis.miners.features.columns import pack
 from tests.detect.streams import ROWS, STEPS, alerts_of, noise, watched
 
 
@@ -185,3 +186,12 @@ def test_options_change_without_losing_what_was_learnt():
 def test_bad_options_are_named(options, message):
     with pytest.raises(tamis.InputError, match=message):
         watched(noise(rows=5), **options)
+
+
+@pytest.mark.parametrize("extra", [[None, 1, 1], [None, 7], "watch"])
+def test_a_snapshot_with_a_damaged_first_row_is_refused(extra):
+    detector = watched(noise()[:1])
+    ((cells, _),) = detector._first.rows()
+    detector._first.data = pack((cells, extra))
+    with pytest.raises(tamis.TamisError, match="inconsistent"):
+        tamis.from_bytes(detector.to_bytes())

@@ -159,7 +159,8 @@ def _seed(
 
 def check_scaler(scaler: Scaler) -> None:
     """Refuse a loaded scaler that no stream could have left."""
-    require(np.isfinite(scaler).all() and (scaler[FACTOR] >= 0).all(), "its scale is out of range")
+    signed = (scaler[COUNT] < 0) | (scaler[FACTOR] < 0)
+    require(np.isfinite(scaler).all() and not signed.any(), "its scale is out of range")
 
 
 @inline

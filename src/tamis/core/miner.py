@@ -276,5 +276,4 @@ class Miner(Pictured):
 
 
 def _revive(cls: type[Any], data: bytes) -> Any:
-    _, meta, arrays = snapshot.decode(data)
-    return cls._restore(meta, arrays)
+    return snapshot.restored(cls, *snapshot.decode(data)[1:])

@@ -7,7 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tamis.core.errors import BudgetError, InputError, SnapshotError, unknown_name
+from tamis.core.errors import InputError, SnapshotError, unknown_name
 
 if TYPE_CHECKING:
     from tamis.core.files import StrPath
@@ -76,7 +76,6 @@ def task_type(kind: str) -> type[Task]:
 
 def from_bytes(data: bytes) -> Any:
     """Return the miner that `to_bytes` stored."""
-    import msgspec
 
     from tamis.core import snapshot
 
@@ -86,14 +85,7 @@ def from_bytes(data: bytes) -> Any:
     if kind not in KINDS and kind not in _PER_KEY:
         raise SnapshotError(f"the snapshot holds a {kind!r}, which is no miner of this release")
     miner = _resolve(_PER_KEY.get(kind) or f"{KINDS[kind].folder}.model:{KINDS[kind].model}")
-    try:
-        return miner._restore(meta, arrays)
-    except SnapshotError:
-        raise
-    except MemoryError:
-        raise BudgetError("the snapshot's budget is more than this process can have") from None
-    except (ValueError, LookupError, TypeError, ArithmeticError, msgspec.DecodeError) as error:
-        raise SnapshotError(f"the snapshot is inconsistent: {error}") from error
+    return snapshot.restored(miner, meta, arrays)
 
 
 def load(path: StrPath) -> Any:

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.core.errors import SnapshotError
+from tamis.core.errors import BudgetError, SnapshotError
 
 MAGIC = b"\x89TAMIS"
 VERSION = 1
@@ -124,3 +124,15 @@ def _check_envelope(data: bytes) -> int:
     if len(data) > size or _CHECKSUM.unpack_from(data, len(body)) != (zlib.crc32(body),):
         raise SnapshotError("the snapshot is damaged: its checksum does not match")
     return int(header_size)
+
+
+def restored(miner: type[Any], meta: Any, arrays: Arrays) -> Any:
+    """Return a miner of this class from a decoded snapshot, or say what is wrong with that."""
+    try:
+        return miner._restore(meta, arrays)
+    except SnapshotError:
+        raise
+    except MemoryError:
+        raise BudgetError("the snapshot's budget is more than this process can have") from None
+    except (ValueError, LookupError, TypeError, ArithmeticError, msgspec.DecodeError) as error:
+        raise SnapshotError(f"the snapshot is inconsistent: {error}") from error

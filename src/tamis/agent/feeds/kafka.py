@@ -31,7 +31,7 @@ _TUNING = {
 
 
 class _Place(Struct, array_like=True):
-    topic: str
+    topic: Annotated[str, Meta(pattern=r"\A[^\0]*\Z")]
     partition: Annotated[int, Meta(ge=0, lt=2**31)]
     offset: _Whole
     last: _Whole = 0

@@ -240,7 +240,7 @@ class Classifier(Supervised[Learner]):
         if self.predict_one(row, next_in_stream=next_in_stream) is None:
             return {}
         shares = (self._model or self._reader()).last_shares()
-        total = sum(shares)
+        total = sum(shares) or 1.0
         return {label: s / total for label, s in zip(self._labels.values, shares, strict=True)}
 
     @atomic

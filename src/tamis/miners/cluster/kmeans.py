@@ -78,7 +78,7 @@ def run_lloyd(
         before, error = error, 0.0
         for member in range(len(points)):
             label, squared[member] = nearest(means, 0, k, points[member])
-            labels[member] = label
+            labels[member] = label = min(label, k - 1)  # a NaN is nearest to no mean
             error += weights[member] * squared[member]
             sums[label, width] += weights[member]
             for feature in range(width):

@@ -16,9 +16,11 @@ from tamis.columns.roles import Role
 from tamis.columns.rows import Rows
 from tamis.columns.tables import find_column, in_parts
 from tamis.columns.times import NO_TIME, nanos_of, to_nanos
+from tamis.core.budget import require
 from tamis.core.dealt import Arguments, Dealt, plain_key
 from tamis.core.errors import InputError
 from tamis.core.miner import atomic, locked
+from tamis.core.snapshot import Arrays
 from tamis.core.task import Event
 from tamis.core.units import Span, parse_count, parse_span
 from tamis.miners.detect.accepting import accept
@@ -298,6 +300,14 @@ class Detector(FeatureMiner[Learner]):
     def _alerts(self) -> list[Event]:
         model = self._model
         return [] if model is None else [describe(one, model.encoding) for one in _log(model)]
+
+    @classmethod
+    def _restore(cls, meta: Any, arrays: Arrays) -> Self:
+        miner = super()._restore(meta, arrays)
+        for _, extra in miner._first.rows():
+            _, mode = msgspec.convert(extra, tuple[float | None, int])
+            require(mode in (LEARN, WATCH), "a first row was neither taught nor watched")
+        return miner
 
     @classmethod
     def _update_keys(cls, dealt: Dealt[Self], given: Arguments) -> None:

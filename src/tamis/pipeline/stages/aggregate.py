@@ -64,7 +64,8 @@ class Aggregate(Stage):
     ) -> None:
         self._queries = [parse_query(text, per_step=True) for text in outputs.values()]
         self._queries.append(parse_query("count(*)"))
-        self._clock, self._by, self._grace, self._most_keys = clock, list(by), grace, most_keys
+        self._clock, self._by, self._most_keys = clock, list(by), most_keys
+        self._grace = min(grace, -_NEVER // 2)  # so that it can be taken from any step
         times = [clock.time] if clock.time else []
         self._names = [*times, *by, *outputs]
         if not outputs or len(set(map(fold_name, self._names))) < len(self._names):
