@@ -18,7 +18,7 @@ PUBLISHED = """
     machine cluster.quality cluster.finding_k cluster.speed cluster.small_updates classify detect
     regress forecast frequent.integers frequent.strings frequent.quality frequent.by_key keys.by_key
     sieve.speed sieve.unseen sieve.other_windows reading.speed agent.mqtt_rate agent.wear
-    server.dashboard export endurance
+    server.dashboard export
 """.split()  # noqa: SIM905
 
 # Set before any library starts its pool.

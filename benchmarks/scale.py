@@ -50,6 +50,7 @@ JOBS = {
     "frequent": {"item": "page"},
     "sieve": {"time": "time", "step": "1m", "window": 60, "query": "avg(abs(x0))"},
 }
+SLOW = ("classify", "regress")  # the others take under a second, so one turn is mostly noise
 COPIES = {"cluster": 3, "frequent": 10, "sieve": 10}
 
 
@@ -100,7 +101,7 @@ def workers(_):
             given = files if job in COPIES else files[: FILES // 2]
             run, found = partial(getattr(scale, job), given, **options), {}
             contenders = {n: partial(keep, found, n, run, c) for n, c in enumerate(clients)}
-            best = race(contenders, repeats=1)
+            best = race(contenders, repeats=1 if job in SLOW else 7)
             same = quality(job, run(jobs=1), found[1], given)
             lines.append([job, len(given), best[0], best[1], ratio(best[0] / best[1], 1.7), same])
     header = ["job", "files", "one worker, s", "two, s", "ratio (1.7×)", "beside a single miner"]
