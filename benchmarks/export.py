@@ -16,6 +16,7 @@ from tests.export.streams import case
 
 ROWS = 1000
 MICROCONTROLLERS = ("cortex-m4", "cortex-m0", "rv32imc")
+_MODELS = ("detect", "6KiB"), ("classify", "16KiB"), ("regress", "16KiB"), ("regress", "8KiB")
 _NODE_BYTES = 8
 _DRIFTING = ("chessboard", "electricity", "moving_squares", "occupancy", "outdoor", "weather")
 
@@ -24,7 +25,7 @@ def costs(data):
     """Count the instructions that answering and learning a row of 6 columns take."""
 
     def lines():
-        for kind, memory in {"detect": "6KiB", "classify": "16KiB", "regress": "16KiB"}.items():
+        for kind, memory in _MODELS:
             model, rows, given, *_ = case(kind, memory, ROWS)
             with scratch() as folder:
                 folders = {target: folder / target for target in MICROCONTROLLERS}
