@@ -258,6 +258,14 @@ def test_a_daily_cycle_that_starts_at_rest_is_learnt_and_then_watched(machine, s
     assert alarm[5 * 1440 :].sum() < 200
 
 
+def test_freezing_while_a_daily_cycle_is_learnt_leaves_no_column_unwatched():
+    rows, detector, cut = _solar_panel(np.random.default_rng(0)), tamis.Detector(), 2 * 1440
+    detector.watch(rows[:cut], MONTH[:cut] * 60)
+    assert detector.result()["alerts"][-1]["status"] == "daily"
+    detector.adjust(settle="never")
+    assert detector.watch([[5000.0]], [cut * 60])["alarm"][0].as_py()
+
+
 def test_a_long_fault_that_comes_at_all_hours_is_no_daily_cycle():
     rows = np.random.default_rng(0).normal(size=(10 * 1440, 2))
     starts = range(1000, len(rows) - 100, 180)

@@ -134,6 +134,8 @@ class Learner(Model[Settings]):
         """Go on under these settings."""
         own, self.settings = self.state, settings
         own["settle"], own["settle_timed"] = settings.settle or (np.inf, False)
+        if settings.settle is None and own["unjudged"]:  # frozen, it would never be done learning
+            own["unjudged"], own["stale"] = 0, 1
         own["log_tests"] = math.log(_TESTS_A_COLUMN * self.width)
         own["threshold"] = -math.log10(settings.sensitivity)
         own["limit"] = _limit(float(own["threshold"]), float(own["log_tests"]))
