@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tamis
-from tamis.miners.features.columns import pack
+from tamis.miners.features.held import pack
 from tests.detect.streams import ROWS, STEPS, alerts_of, noise, watched
 
 

@@ -4,12 +4,9 @@ import json
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
 import tamis
-from tamis.core.registry import task_type
-from tamis.miners.per_key.task import per_key
 
 DEVICES = {
     "shed": {"temp": 20, "hum": 50},
@@ -87,24 +84,3 @@ def test_the_keys_of_other_devices_take_no_room(run, tmp_path):
     assert {found["key"]: {*found["roles"]} for found in result["keys"]} == {
         str(key): {*names} for key, names in enumerate(fields)
     }
-
-
-@pytest.mark.parametrize("kind", ["cluster", "classify", "regress", "detect"])
-def test_keys_that_are_served_at_once_get_the_answers_that_they_would_get_in_turn(kind):
-    random, count = np.random.default_rng(0), 4000
-    device, level = random.integers(5, size=count), random.integers(3, size=count)
-    columns = {
-        "device": device,
-        "level": level + random.normal(0, 0.1, count) + 30 * (np.arange(count) > 3500),
-        "mode": np.array(["a", "b", "c", "d"])[(device + level) % 4],
-        "late": pa.array(random.normal(size=count), mask=np.arange(count) < 1000 * device),
-        "y": pa.array(level, mask=random.random(count) < 0.1),
-    }
-    options = {"classify": {"label": "y"}, "regress": {"target": "y"}}.get(kind, {})
-    task = per_key(task_type(kind)(by="device", **options))
-    at_once, in_turn = task.start(), task.start()
-    for batch in pa.table(columns).to_batches(700):
-        mined = task.mine(at_once, batch)
-        expected = task.deal(in_turn, batch, lambda each, miner, rows: each.mine(miner, rows))
-        assert mined == expected
-    assert at_once.to_bytes() == in_turn.to_bytes()

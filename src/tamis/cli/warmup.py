@@ -41,10 +41,11 @@ def on_all_cores(work: Callable[[str], None], names: Sequence[str]) -> None:
 
 
 def _compile(name: str) -> None:
+    from tamis.miners.per_key.task import per_key
     from tamis.pipeline.warmup import warm_up
 
     for task in task_type(name).examples():
-        warm_up(task, _ROWS, library=True)
+        warm_up(per_key(task), _ROWS, library=True)
 
 
 def completion(

@@ -4,7 +4,6 @@ import math
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, zip_longest
 from operator import itemgetter
 from typing import Any
 
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from tamis.columns import raw
 from tamis.columns.buffers import frozen, values_of, whole
 from tamis.columns.categories import OBJECT_BYTES_A_SLOT, TEXT_BYTES_A_SLOT, Categories
+from tamis.columns.cells import Cells, numbers_in
 from tamis.columns.numbers import to_numbers
 from tamis.columns.roles import FEATURES, NUMERIC, Role
 from tamis.columns.rows import (
@@ -196,10 +196,10 @@ class Encoding:
 
     @staticmethod
     def encode_many(
-        encodings: Sequence["Encoding"], rows: Rows, order: NDArray[np.int64], ends: list[int]
-    ) -> list[Features]:
+        encodings: Sequence["Encoding"], rows: Rows, order: NDArray[np.int64], ends: Iterable[int]
+    ) -> Features:
         """Encode rows to be learnt, in this order: up to each end for the next of one `layout`."""
-        first, spans = encodings[0], list(map(slice, [0, *ends], ends))
+        first = encodings[0]
         places, few = first.locate(rows), 2 * len(order) < rows.count
         numbers = rows.numbers(places, 0, rows.count) if first.all_numbers and not few else None
         if numbers is not None:
@@ -209,10 +209,9 @@ class Encoding:
             features = first._with_numbers(rows, places, 0, rows.count)
         for at, (_, part) in enumerate(first._category_parts()):
             names, codes = _names_of(rows, places[first._numeric + at], 0, rows.count)
-            for encoding, span in zip(encodings, spans, strict=True):
+            for encoding, span in zip(encodings, map(slice, [0, *ends], ends), strict=True):
                 features[span, part] = encoding.categories[at].points(names, codes[span], True)
-        features = frozen(features)
-        return [features[span] for span in spans]
+        return frozen(features)
 
     def one(self, row: Any, learn: bool) -> Features:
         """Encode one row, into a buffer that the next call writes over."""
@@ -256,15 +255,12 @@ class Encoding:
         memory[:] = cells
         return features
 
-    def of_held(self, held: Sequence[Sequence[Cell]], names: Sequence[str] = ()) -> Features:
-        """Encode the first rows, whose cells follow `names`."""
-        at = {name: place for place, name in enumerate(names)}
-        cells, absent = list(zip_longest(*held)), (None,) * len(held)
-        places = (at.get(name, len(cells)) for name in self._read)
-        columns = [cells[place] if place < len(cells) else absent for place in places]
-        flat: Iterable[Any] = list(chain.from_iterable(columns[: self._numeric]))
-        flat = flat if {*map(type, flat)} <= {float, type(None)} else map(to_number, flat)
-        numbers = np.fromiter(flat, np.float64).reshape(self._numeric, len(held)).T
+    def of_held(self, cells: Cells, count: int) -> Features:
+        """Encode so many first rows."""
+        absent = (None,) * count
+        columns = [cells.get(name, absent) for name in self._read]
+        numbers = np.array(list(map(numbers_in, columns[: self._numeric])), np.float64)
+        numbers = numbers.reshape(self._numeric, count).T
         if self.all_numbers:
             return frozen(numbers)
         features = self._with_room(numbers)

@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tamis.columns.cells import Floats, numbers_in
 from tamis.columns.rows import TIME, Cell, to_number
 from tamis.columns.times import looks_like_time
 
@@ -64,24 +64,27 @@ def infer_roles(columns: Mapping[str, Sequence[Cell]], has_time: bool = False) -
     return roles
 
 
-def looks_like(name: str, numbers: NDArray[np.float64]) -> Role | None:
-    """Return the role that might suit a column of numbers better. They are sorted, and finite."""
-    count = len(numbers)
-    if count < _EVIDENCE_OF_SHAPE:
+def looks_like(name: str, cells: Sequence[Cell]) -> Role | None:
+    """Return the role that might suit a column of numbers better."""
+    if len(cells) < _EVIDENCE_OF_SHAPE:
         return None
-    low, high = numbers[0], numbers[-1]
+    numbers = np.sort(numbers_in(cells))
+    numbers = numbers if isinstance(cells, Floats) else numbers[np.isfinite(numbers)]
+    if (count := len(numbers)) < _EVIDENCE_OF_SHAPE:
+        return None
+    places = 0, count // 20, count // 4, count - 1 - count // 20, -1
+    low, least, quartile, most, high = map(numbers.item, places)
     on_a_circle = (low >= 0 and high <= 360) or (low >= -180 and high <= 180)
     if on_a_circle and high - low > (180 if _ANGLE_NAME.search(name) else 352):
         return Role.ANGLE
-    least, quartile, most = numbers[[count // 20, count // 4, count - 1 - count // 20]].tolist()
     spans_decades = low >= 0 and quartile > 0 and most > max(100 * least, 12 * quartile)
     return Role.LOG if spans_decades else None
 
 
 def infer_role(name: str, cells: Sequence[Cell]) -> Role:
     """Return the role that most of the cells suggest."""
-    if set(map(type, cells)) == {float}:
-        return _role_of_numbers(name, cast("list[float]", list(cells)))
+    if isinstance(cells, Floats):
+        return _role_of_numbers(name, cells)
     present = [cell for cell in cells if cell is not None]
     if len(floats := [cell for cell in present if type(cell) is float]) == len(present):
         return _role_of_numbers(name, floats)
@@ -99,10 +102,10 @@ def infer_role(name: str, cells: Sequence[Cell]) -> Role:
     return Role.ID if count >= _EVIDENCE and len(words) > 0.8 * count else Role.CATEGORY
 
 
-def _role_of_numbers(name: str, numbers: list[float], may_be_time: bool = True) -> Role:
+def _role_of_numbers(name: str, numbers: Sequence[float], may_be_time: bool = True) -> Role:
     if len(numbers) < _EVIDENCE:
         return Role.NUMBER
-    first = numbers[:_EVIDENCE]
+    first = list(numbers[:_EVIDENCE])
     wanders = sorted(first) not in (first, first[::-1])
     if wanders and not (_TIME_NAME.fullmatch(name) or _ID_NAME.fullmatch(name)):
         return Role.NUMBER

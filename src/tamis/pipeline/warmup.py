@@ -15,7 +15,8 @@ def warm_up(task: Task, rows: int = 600, *, library: bool = False) -> None:
     """
     miner = task.start()
     batch = made_up_rows(task.needs(miner), rows)
-    task.mine(miner, batch)
+    for _ in range(3 if miner.by else 1):  # keys share a kernel call once their first rows are over
+        task.mine(miner, batch)
     if library:
         task.exercise(miner, batch)
     task.finish(miner)

@@ -9,7 +9,7 @@ from tamis.core.budget import require, within
 from tamis.miners.classify.mixing import LONG_DELAY
 from tamis.miners.classify.settings import HEAVIEST, LIGHTEST
 from tamis.miners.classify.state import BALLOT, CANDIDATES, NO_CLASS, UNCAST, Records
-from tamis.miners.features.columns import Extra
+from tamis.miners.features.held import Extra
 
 NO_BALLOTS = np.empty(0, BALLOT)
 _FIELDS = ["idle", "rows", "guess", "last", "majority", "weight"]

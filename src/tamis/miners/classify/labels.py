@@ -1,5 +1,6 @@
 """Labels as users give them, and the codes that kernels know them by."""
 
+import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -51,11 +52,12 @@ class Labels:
     Labels that read the same, such as 7 and "7", are one class.
     """
 
-    __slots__ = ("_bytes", "_met", "values")
+    __slots__ = ("_bytes", "_met", "_text", "values")
 
     def __init__(self, values: Iterable[Label] = ()) -> None:
         self.values = tuple(values)
         self._bytes = sum(map(_size, self.values))
+        self._text = ""
         self._met: dict[tuple[type, Any], int] = {}
 
     def __len__(self) -> int:
@@ -70,6 +72,12 @@ class Labels:
     def nbytes(self) -> int:
         """The bytes set aside for the labels themselves, as objects or as JSON."""
         return self.slots * -(-self._bytes // (8 * max(len(self), 1))) * 8
+
+    @property
+    def text(self) -> str:
+        """What is equal for equal labels in the same order."""
+        self._text = self._text or sys.intern(repr(self.values))
+        return self._text
 
     def plus(self, label: Label) -> "Labels":
         """Return these labels and one more."""

@@ -32,7 +32,7 @@ from tamis.miners.classify.state import (
     Sizes,
     State,
 )
-from tamis.miners.features.columns import Extra
+from tamis.miners.features.held import Extra
 from tamis.miners.features.model import EncodingFor, Meta, Model
 
 NO_WEIGHTS, NO_ANSWERS = np.empty(0, np.float32), np.empty((0, SHARES), np.float32)

@@ -14,9 +14,9 @@ from tamis.columns.buffers import array_of, frozen
 from tamis.columns.encoding import NewColumns
 from tamis.columns.rows import Rows
 from tamis.core.budget import parse_budget, require
-from tamis.core.dealt import Arguments, Dealt
+from tamis.core.dealt import Arguments, Dealt, Places
 from tamis.core.errors import BudgetError, InputError
-from tamis.core.miner import Undo, atomic, locked
+from tamis.core.miner import atomic, locked
 from tamis.core.snapshot import Arrays
 from tamis.core.units import parse_count
 from tamis.jit import pinned
@@ -29,7 +29,7 @@ from tamis.miners.classify.ballots import (
     from_extras,
     to_extra,
 )
-from tamis.miners.classify.by_key import SharedLabels
+from tamis.miners.classify.by_key import SharedLabels, run_keys
 from tamis.miners.classify.labels import Label, Labels, to_label
 from tamis.miners.classify.learner import NO_ANSWERS, NO_WEIGHTS, Learner, Lessons, blank_answers
 from tamis.miners.classify.mixing import ANY_ORDER, LONG_DELAY
@@ -43,9 +43,9 @@ from tamis.miners.classify.settings import (
     row_weights,
 )
 from tamis.miners.classify.state import BALLOT, NO_CLASS, Codes, Floats, Records
-from tamis.miners.features.columns import Extra
 from tamis.miners.features.first_rows import FIRST_ROWS, FirstRows
-from tamis.miners.features.many_keys import in_row_order, served
+from tamis.miners.features.held import Extra
+from tamis.miners.features.many_keys import groups_of
 from tamis.miners.features.supervised import Supervised
 from tamis.miners.pending_labels import Delayed, Pending, plain_values
 
@@ -88,6 +88,7 @@ class Classifier(Supervised[Learner]):
     kind = "classify"
     _model_type = Learner
     _record = BALLOT
+    _replaced = (*Supervised._replaced, "_first_labels")
     _first_labels: Labels
 
     def __init__(
@@ -569,15 +570,6 @@ class Classifier(Supervised[Learner]):
         super()._start(first, model)
         self._first_labels = Labels()
 
-    def _checkpoint(self) -> Undo:
-        labels, undo_rest = self._first_labels, super()._checkpoint()
-
-        def undo() -> None:
-            self._first_labels = labels
-            undo_rest()
-
-        return undo
-
     def _state(self) -> tuple[Any, Arrays]:
         meta, arrays = super()._state()
         late, data = self._pending.stored()
@@ -618,25 +610,38 @@ class Classifier(Supervised[Learner]):
     ) -> tuple[Floats, SharedLabels] | None:
         """Like `_take`, for many keys. Return None, with nothing learnt, to serve them in turn."""
         rows, column = dealt.miners[0]._with_labels(dealt.batch, y)
+        miners = dealt.miners
         try:
-            labels = SharedLabels(column, rows.count)
+            labels = SharedLabels(column, [miner._labels for miner in miners], dealt.seats)
         except BudgetError:  # all keys together may have more classes than one can
             return None
-        by_key, answers = labels.codes[dealt.order], blank_answers(rows.count * answer, 0)
-        for miner, own, span in served(dealt, rows):
-            codes, new = labels.own(miner._labels, by_key[span])
-            lessons = Lessons(codes, NO_WEIGHTS, NO_BALLOTS, answers[span])
-            if isinstance(own, Rows):
-                miner._take(own, lessons, new)
-            else:
-                model, pending = miner._settled(), miner._pending
-                model.check_room(new)
-                pending.idle = model.run(own, lessons, new, pending.idle, 0)
-                pending.clock += len(own)
+        answers = blank_answers(rows.count * answer, 0)
+
+        def alone(place: int, own: Rows, numbers: Places) -> None:
+            codes, new = labels.with_new(miners[place]._labels, numbers)
+            found = answers[numbers] if answer else NO_ANSWERS
+            miners[place]._take(own, Lessons(codes, NO_WEIGHTS, NO_BALLOTS, found), new)
             if answer:
-                guesses = answers[span, GUESS]
-                guesses[:] = labels.shared(miner._labels, guesses.astype(np.int16))
-        return in_row_order(dealt, answers) if answer else answers, labels
+                answers[numbers] = found
+
+        idles = np.array([miner._pending.idle for miner in miners])
+        stays_busy = not idles.any() and NO_CLASS not in labels.codes
+        resizes = [
+            each._model is not None and each._model.stored_shapes is not None for each in miners
+        ]
+        apart = labels.brings_class | resizes
+        for group in groups_of(dealt, rows, alone, apart=apart, kernel_ends=stays_busy):
+            found, after = blank_answers(len(group.numbers) * answer, 0), idles[group.places]
+            codes = labels.own.take(group.numbers)
+            run_keys(group.turns, group.features, codes, found, after, group.served)
+            for place, idle in () if stays_busy else zip(group.places, after.tolist(), strict=True):
+                miners[place]._pending.idle = idle
+            if answer:
+                answers[group.numbers] = found
+        if answer:
+            guesses = answers[:, GUESS].astype(np.int16)
+            answers[:, GUESS] = labels.shared([miner._labels for miner in miners], guesses)
+        return answers, labels
 
     def _answers(self, rows: pa.RecordBatch, /) -> pa.RecordBatch:
         return self.predict_table(rows)

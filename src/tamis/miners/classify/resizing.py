@@ -119,10 +119,10 @@ def add_ranks(model: State, other: State, codes: NDArray[np.integer]) -> None:
     """Add the counts behind average precision. Coarser bins are spread evenly over finer ones."""
     if model.ranks.size and other.ranks.size:
         counts, bins = other.ranks[: len(codes)].astype(np.int64), model.ranks.shape[2]
-        below = np.cumsum(counts.repeat(bins, axis=2), axis=2)[
-            :, :, counts.shape[2] - 1 :: counts.shape[2]
-        ]
-        sums = model.ranks[codes] + np.diff(below // bins, prepend=0)
+        if (theirs := counts.shape[2]) != bins:
+            below = np.cumsum(counts.repeat(bins, axis=2), axis=2)[:, :, theirs - 1 :: theirs]
+            counts = np.diff(below // bins, prepend=0)
+        sums = model.ranks[codes] + counts
         model.ranks[codes] = sums >> max(int(sums.max(initial=0)).bit_length() - 31, 0)
 
 

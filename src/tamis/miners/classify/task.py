@@ -182,7 +182,8 @@ class ClassifyTask(FeatureTask["Classifier"]):
 
     @classmethod
     def examples(cls) -> Sequence[ClassifyTask]:
-        return [cls(label="label"), cls(label="label", label_delay=5)]
+        modes: list[dict[str, Any]] = [{}, {"label_delay": 5}, {"by": "key"}]
+        return [cls(label="label", **more) for more in modes]
 
     def exercise(self, miner: Classifier, batch: pa.RecordBatch) -> None:
         row = batch[:1].to_pylist()[0]

@@ -1,5 +1,6 @@
-"""What is done between two frames of rows: following the scale, and the clock."""
+"""What is done between two frames of rows, for the threshold, the scale and the clock."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,14 @@ from numpy.typing import NDArray
 
 from tamis.columns.scaler import FACTOR, FARTHEST, OFFSET, Scaler, running_scale_of, shared_factor
 from tamis.core.buffer import Buffer, view
+from tamis.core.granularity import CONTROL, end_frame
+from tamis.core.trace import TRACE
 from tamis.jit import inline, lean
 from tamis.miners.cluster.anchors import empty_pools, refit_anchors
 from tamis.miners.cluster.state import (
     ANCHORS_AT,
     CENTRES_AT,
+    CONTROL_AT,
     POOLS_AT,
     RECENT_TIMES,
     SCALER_AT,
@@ -19,9 +23,32 @@ from tamis.miners.cluster.state import (
     STATE_AT,
     TALLIES_AT,
     TALLY,
+    TRACE_AT,
 )
 
 _SCALE_SLACK = 0.15
+_NEVER = 2.0**62
+
+
+@lean
+def close_frame(
+    buffer: Buffer, now: float, each_column: bool, timed: bool, integrate: bool
+) -> bool:
+    """Refit the threshold. Return whether to integrate; if not, the next frame has begun."""
+    control, state = view(buffer, CONTROL_AT, CONTROL, 1), view(buffer, STATE_AT, STATE, 1)
+    trace, own = view(buffer, TRACE_AT, TRACE, 1), state[0]
+    if end_frame(control, trace, int(own["count"]), int(own["limit"]), now) or integrate:
+        return True
+    settle(buffer, each_column, True)
+    await_frame(control, state, timed)
+    return False
+
+
+@inline
+def await_frame(control: NDArray[Any], state: NDArray[Any], timed: bool) -> None:
+    """Set the row count at which the kernel must pause."""
+    frame_end = _NEVER if timed else min(max(control[0]["frame_end"], 0.0), _NEVER)
+    state[0]["due"] = math.ceil(frame_end)
 
 
 @lean

@@ -1,6 +1,5 @@
 """The many small centres that sum up a stream: their budget, their frames and their integration."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -25,7 +24,7 @@ from tamis.miners.cluster.anchors import place_anchors
 from tamis.miners.cluster.assign import nearest_to
 from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.following import follow, note_search, rows_to_trust
-from tamis.miners.cluster.frames import advance_clock, settle
+from tamis.miners.cluster.frames import advance_clock, await_frame, close_frame, settle
 from tamis.miners.cluster.gaps import (
     first_features,
     presence_in,
@@ -214,29 +213,30 @@ class Learner(Model[Settings]):
 
     def end_frame(self, now: float | None = None, integrate: bool = False) -> None:
         """Fade, refit the threshold, follow the scale, and integrate if it is time to."""
-        own, control, arrays = self.own, self.control, self.arrays
+        control, arrays = self.control, self.arrays
         now = self._now() if now is None else float(now)
         if half_life := self.settings.half_life:
             kept = 0.5 ** min(max(now - control["frame_start"], 0) / half_life.length, 100)
             arrays["tallies"]["weight"] *= kept
             arrays["pools"] *= kept
             scaling.fade(self.scaler, kept)
-        entries = int(own["count"]), int(own["limit"])
-        if granularity.end_frame(arrays["control"], arrays["trace"], *entries, now) or integrate:
-            newborn = arrays["tallies"]["weight"][own["kept"] : own["count"]].sum()
-            steady = bool(newborn < _CHANGING * (control["rows"] - own["rows_before_interval"]))
-            # In the first interval all centres are newborn, so it only has to nearly last.
-            lasted = not own["kept"] and now >= control["interval_end"] - control["interval"] / 4
-            settle(self.buffer, self.settings.scale, False)
-            self._integrate(self.centres(), steady)
-            # A changing stream keeps its interval, until it has under a quarter of the rows for
-            # the quarter of the memory that an integration frees.
-            overdue = control["interval"] < control["rows"] / 4
-            granularity.next_interval(
-                arrays["control"], now, 4.0 if steady or lasted else 1.0 + overdue
-            )
-        else:
-            settle(self.buffer, self.settings.scale, True)
+        if close_frame(self.buffer, now, self.settings.scale, self.timed, integrate):
+            self.end_interval(now)
+
+    def end_interval(self, now: float) -> None:
+        """Integrate, once `close_frame` has said to, and begin the next interval."""
+        own, control, arrays = self.own, self.control, self.arrays
+        newborn = arrays["tallies"]["weight"][own["kept"] : own["count"]].sum()
+        steady = bool(newborn < _CHANGING * (control["rows"] - own["rows_before_interval"]))
+        # In the first interval all centres are newborn, so it only has to nearly last.
+        lasted = not own["kept"] and now >= control["interval_end"] - control["interval"] / 4
+        settle(self.buffer, self.settings.scale, False)
+        self._integrate(self.centres(), steady)
+        # A changing stream keeps its interval, until it has under a quarter of the rows for the
+        # quarter of the memory that an integration frees.
+        overdue = control["interval"] < control["rows"] / 4
+        growth = 4.0 if steady or lasted else 1.0 + overdue
+        granularity.next_interval(arrays["control"], now, growth)
         self._await_frame()
 
     def _integrate(self, centres: Centres, steady: bool = False) -> None:
@@ -443,5 +443,4 @@ class Learner(Model[Settings]):
         return float(self.own["now"] if self.timed else self.control["rows"])
 
     def _await_frame(self) -> None:
-        frame_end = math.inf if self.timed else math.ceil(self.control["frame_end"])
-        self.own["due"] = min(max(frame_end, 0), 2**62)
+        await_frame(self.arrays["control"], self.arrays["state"], self.timed)

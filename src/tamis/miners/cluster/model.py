@@ -15,10 +15,11 @@ from tamis.columns.encoding import Encoding, NewColumns
 from tamis.columns.rows import Rows
 from tamis.columns.tables import find_column, in_parts, unique_name
 from tamis.columns.times import NO_TIME, nanos_of, to_nanos
-from tamis.core.dealt import Arguments, Dealt
+from tamis.core.dealt import Arguments, Dealt, Places
 from tamis.core.errors import BudgetError, InputError
 from tamis.core.miner import HAS_GIL, Undo, atomic, locked
 from tamis.core.units import parse_count, parse_span
+from tamis.miners.cluster.by_key import learn_group
 from tamis.miners.cluster.centres import Centres, Labels
 from tamis.miners.cluster.clustering import Clustering
 from tamis.miners.cluster.learner import FEW_COLUMNS, Learner
@@ -29,7 +30,7 @@ from tamis.miners.cluster.projection import flatten
 from tamis.miners.cluster.spikes import describe_spikes
 from tamis.miners.cluster.state import MOST_CENTRES, NO_OWNER, Kind, Settings
 from tamis.miners.cluster.tracking import read_events
-from tamis.miners.features.many_keys import served
+from tamis.miners.features.many_keys import groups_of
 from tamis.miners.features.miner import FeatureMiner
 
 _ANSWER_BYTES_A_COLUMN = 2048
@@ -263,6 +264,10 @@ class Clusterer(FeatureMiner[Learner]):
             self._keep(*self._answer)  # the held rows may now need its room
         return taken
 
+    def _put_back(self, members: Sequence[Any]) -> None:
+        self._answer = None
+        super()._put_back(members)
+
     def _go_on(self, model: Learner) -> None:
         self._answer = None
         super()._go_on(model)
@@ -283,13 +288,15 @@ class Clusterer(FeatureMiner[Learner]):
             return
         rows = Rows(dealt.batch)
         seconds = dealt.miners[0]._seconds(rows, given.named.get("time"))
-        seconds = None if seconds is None else seconds[dealt.order]
-        for miner, own, span in served(dealt, rows):
-            times, miner._answer = None if seconds is None else seconds[span], None
-            if isinstance(own, Rows):
-                miner._feed(own, times)
-            else:
-                miner._settled().learn(own, times)
+        dealt.protect()  # which also mines the single rows that wait
+        for miner in dealt.miners:
+            miner._answer = None
+
+        def alone(place: int, own: Rows, numbers: Places) -> None:
+            dealt.miners[place]._feed(own, None if seconds is None else seconds[numbers])
+
+        for group in groups_of(dealt, rows, alone):
+            learn_group(group, seconds)
 
     def _answers(self, rows: pa.RecordBatch, /, k: int | None = None) -> pa.RecordBatch:
         return self.clustering(k).label(rows)

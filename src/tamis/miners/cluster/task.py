@@ -112,7 +112,7 @@ class ClusterTask(TimedTask["Clusterer"]):
 
     @classmethod
     def examples(cls) -> Sequence[ClusterTask]:
-        return [cls(), cls(half_life="10m", time="time", k=3), cls(published=True)]
+        return [cls(), cls(half_life="10m", time="time", k=3), cls(published=True), cls(by="key")]
 
     def exercise(self, miner: Clusterer, batch: pa.RecordBatch) -> None:
         row = batch[:1].to_pylist()[0]

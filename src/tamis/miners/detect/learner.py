@@ -180,7 +180,7 @@ class Learner(Model[Settings]):
         integrate_now(self.buffer)
 
     def refill(self, old: Self) -> None:
-        self.begin(self.encoding.of_held([]))
+        self.begin(self.encoding.of_held({}, 0))
         pooling.move(old, self)
 
     def widen(self, old: Self, places: NDArray[np.int64]) -> None:

@@ -1,6 +1,7 @@
 """The detector that users call."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -17,16 +18,18 @@ from tamis.columns.rows import Rows
 from tamis.columns.tables import find_column, in_parts
 from tamis.columns.times import NO_TIME, nanos_of, to_nanos
 from tamis.core.budget import require
-from tamis.core.dealt import Arguments, Dealt, plain_key
+from tamis.core.dealt import Arguments, Dealt, Places, plain_key
 from tamis.core.errors import InputError
 from tamis.core.miner import atomic, locked
 from tamis.core.snapshot import Arrays
 from tamis.core.task import Event
 from tamis.core.units import Span, parse_count, parse_span
 from tamis.miners.detect.accepting import accept
+from tamis.miners.detect.by_key import watch_keys
 from tamis.miners.detect.describing import alerts_table, describe, with_closes
 from tamis.miners.detect.learner import Asked, Learner
 from tamis.miners.detect.state import (
+    ALERT,
     DEFAULT_SENSITIVITY,
     DEFAULT_SETTLE,
     LEARN,
@@ -41,7 +44,7 @@ from tamis.miners.detect.state import (
 from tamis.miners.detect.timeline import timeline
 from tamis.miners.detect.watching import ANSWER, LEAST_TAUGHT
 from tamis.miners.features.first_rows import FirstRows
-from tamis.miners.features.many_keys import in_row_order, served
+from tamis.miners.features.many_keys import groups_of
 from tamis.miners.features.miner import FeatureMiner
 
 _ANSWERS = pa.schema({"score": pa.float64(), "alarm": pa.bool_()})
@@ -83,6 +86,7 @@ class Detector(FeatureMiner[Learner]):
     kind = "detect"
     object_bytes = 5120
     _model_type = Learner
+    _replaced = (*FeatureMiner._replaced, "_maybe_taught")
     _maybe_taught: bool
     """False once it is known that the first rows hold too few taught ones to judge by."""
 
@@ -323,20 +327,33 @@ class Detector(FeatureMiner[Learner]):
         """Like `_run`, for many keys. Each event gets its `key`."""
         rows, answers = Rows(dealt.batch), np.empty(len(dealt.seats), ANSWER)
         seconds = dealt.miners[0]._seconds(rows, time, mode)
-        found: list[Event] | None = None if events is None else []
-        asked = Asked.of(rows.count, None if seconds is None else seconds[dealt.order], mode, found)
-        for key, (miner, own, span) in zip(dealt.keys, served(dealt, rows), strict=True):
-            if not isinstance(own, Rows):
-                answers[span] = miner._settled().learn(own, asked[span])
-            else:
-                if miner._model is None:
-                    miner._before_first_rows(own, time, mode)
-                answers[span] = miner._feed(own, asked[span], answer=True)
-            if found and events is not None:
-                events += [event | {"key": plain_key(key)} for event in with_closes(found)]
-                found.clear()
-        ordered: Records = in_row_order(dealt, answers)
-        return ordered
+        cells, raised = (
+            Asked.of(rows.count, seconds, mode).cells,
+            defaultdict[int, list[Event]](list),
+        )
+
+        def alone(place: int, own: Rows, numbers: Places) -> None:
+            if (miner := dealt.miners[place])._model is None:
+                miner._before_first_rows(own, time, mode)
+            asked = Asked(cells[numbers], None if events is None else raised[place])
+            answers[numbers] = miner._feed(own, asked, answer=True)
+
+        # Events must not be lost to an interrupt once the models have moved on.
+        for group in groups_of(dealt, rows, alone, kernel_ends=events is None):
+            count, raw = len(group.numbers), group.models[0].raw(group.features)
+            found, room = np.empty(count, ANSWER), 0 if events is None else 2 * count
+            alerts, owners = np.empty(room, ALERT), np.empty(room, np.int64)
+            asked = cells.take(group.numbers, axis=0)
+            written = watch_keys(group.turns, raw, asked, found, alerts, owners, group.served)
+            answers[group.numbers] = found
+            for alert, key in zip(alerts[:written], owners[:written].tolist(), strict=True):
+                raised[group.places[key]].append(describe(alert, group.models[key].encoding))
+        if events is not None:
+            for place, own in sorted(raised.items()):
+                events += [
+                    each | {"key": plain_key(dealt.keys[place])} for each in with_closes(own)
+                ]
+        return answers
 
     def _answers(self, rows: pa.RecordBatch, /) -> pa.RecordBatch:
         return self.score_table(rows)

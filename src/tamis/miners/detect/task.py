@@ -104,4 +104,4 @@ class DetectTask(TimedTask["Detector"]):
 
     @classmethod
     def examples(cls) -> Sequence[DetectTask]:
-        return [cls(time="time")]
+        return [cls(time="time"), cls(time="time", by="key")]

@@ -1,20 +1,19 @@
-"""Columns that have no roles yet, and the rows that are held until they do."""
+"""Columns that have no roles yet, and how the first rows give them theirs."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain, zip_longest
-from typing import Any
+from itertools import chain
 
 import msgspec
-import numpy as np
-import pyarrow as pa
 
+from tamis.columns.cells import Cells, Floats
 from tamis.columns.encoding import LETTERS, Encoding, Stored
 from tamis.columns.roles import FEATURES, Role, infer_roles
 from tamis.columns.rows import Cell, Places, Rows, to_number
 from tamis.columns.tables import find_column, fold_name, position_names
 from tamis.core.errors import InputError, unknown_name
+from tamis.miners.features.held import HeldRow
 from tamis.miners.features.widening import (
     EMPTY,
     NO_COLUMN,
@@ -25,12 +24,7 @@ from tamis.miners.features.widening import (
 )
 
 MOST_COLUMNS = 20_000
-
-Extra = float | int | str | bool | list[float | int | str | bool | None] | None
-"""What comes with a row beside its cells, such as a label or a time."""
-HeldRow = tuple[list[Cell], Extra]
 _CHOICES = (*FEATURES, Role.IGNORE)
-_ROWS = msgspec.msgpack.Decoder(list[HeldRow])
 _FEW_CELLS = 8
 
 
@@ -107,11 +101,9 @@ class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, fr
         )
         return msgspec.structs.replace(self, names=names, typed_text=typed_text), cells
 
-    def late(self, held: Sequence[HeldRow]) -> set[str]:
+    def late(self, cells: Cells) -> set[str]:
         """Return the columns that a table may lack, since the stream began without them."""
-        first = [cells for cells, _ in held[:_FEW_CELLS]]
-        seen = {at for cells in first for at, cell in enumerate(cells) if cell is not None}
-        unseen = {name for at, name in enumerate(self.names) if at not in seen}
+        unseen = [name for name, each in cells.items() if {*each[:_FEW_CELLS]} <= {None}]
         nameless = list(self.names) == position_names(len(self.names))
         return {*self.optional, *(() if self.chosen or nameless else unseen)}
 
@@ -121,22 +113,20 @@ class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, fr
             return stop
         return min([stop, *filter(None, self._first_rows(rows, 0, stop).values())])
 
-    def encoding(self, held: Sequence[HeldRow], memory: int) -> Encoding:
+    def encoding(self, cells: Cells, memory: int) -> Encoding:
         """Give each column its role, and each column of categories its slots."""
-        by_column = zip_longest(self.names, *(cells for cells, _ in held))
-        cells: dict[Any, list[Cell]] = {name: each for name, *each in by_column if name is not None}
-        folded = {fold_name(name): name for name in self.names}
+        folded = {fold_name(name): name for name in self.names} if self.roles else {}
         wished = {
             name if name in cells else folded.get(fold_name(name), name): role
             for name, role in self.roles.items()
         }
         roles = self._roles(cells, wished)
         slots = most_slots(memory, list(roles.values()).count(Role.CATEGORY))
-        optional = self.late(held)
+        optional = self.late(cells)
         columns = {
             name: EMPTY
             if role is Role.EMPTY
-            else column_of(name, role, cells[name], slots)._replace(optional=name in optional)
+            else column_of(name, role, cells[name], slots, name in optional)
             for name, role in roles.items()
             if role is not Role.EMPTY or self.chosen or not self.keyed
         }
@@ -159,7 +149,7 @@ class Columns(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, fr
             return None
         return _all_numbers(self.names or (NO_COLUMN,))
 
-    def _roles(self, cells: dict[str, list[Cell]], wished: dict[str, Role]) -> dict[str, Role]:
+    def _roles(self, cells: Cells, wished: dict[str, Role]) -> dict[str, Role]:
         given = dict.fromkeys(self.typed_text, Role.CATEGORY) | wished
         inferred = infer_roles({name: each for name, each in cells.items() if name not in given})
         roles = {name: given.get(name) or inferred[name] for name in self.names}
@@ -223,9 +213,12 @@ def _all_numbers(names: tuple[str, ...]) -> Encoding:
     return Encoding(Stored(list(names), LETTERS[Role.NUMBER] * len(names), optional=everything))
 
 
-def _thin(columns: dict[str, list[Cell]]) -> list[str]:
+def _thin(columns: Cells) -> list[str]:
     """Return the columns with hardly a cell, or with a few in rows that are unlike the rest."""
-    counts = {name: len(cells) - cells.count(None) for name, cells in columns.items()}
+    counts = {
+        name: len(cells) - (0 if isinstance(cells, Floats) else cells.count(None))
+        for name, cells in columns.items()
+    }
     most, thin = max(counts.values(), default=0), []
     for name, count in counts.items():
         if count < (3 if most >= 2 * _FEW_CELLS else 1):
@@ -236,35 +229,6 @@ def _thin(columns: dict[str, list[Cell]]) -> list[str]:
             if all(cells[row] is None for cells in common for row in rows):
                 thin.append(name)
     return thin
-
-
-def pack(row: HeldRow) -> bytes:
-    """Return a held row's bytes, which do not depend on keys that later rows bring."""
-    cells, extra = row
-    end = len(cells)
-    while end and cells[end - 1] is None:
-        end -= 1
-    return msgspec.msgpack.encode(row if end == len(cells) else (cells[:end], extra))
-
-
-def pack_all(rows: list[HeldRow]) -> bytes:
-    """Return the `pack` bytes of rows, one after the other."""
-    if not rows[0][0] or any(cells[-1] is None for cells, _ in rows):
-        return b"".join(map(pack, rows))
-    return msgspec.msgpack.encode(rows)[1 if len(rows) < 16 else 3 :]  # less the array's header
-
-
-def unpack(data: bytes, count: int) -> list[HeldRow]:
-    """Return the rows whose `pack` bytes follow each other in `data`."""
-    return _ROWS.decode(b"\xdc" + count.to_bytes(2, "big") + data)  # MessagePack's array header
-
-
-def to_extras(values: Any, start: int, stop: int) -> list[Extra]:
-    """Return part of a batch's labels or times as plain values."""
-    if values is None:
-        return [None] * (stop - start)
-    part = values[start:stop]
-    return list(part.tolist() if isinstance(part, pa.Array | np.ndarray) else part)
 
 
 def _by_position(rows: Rows, names: Sequence[str]) -> bool:

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tamis.columns.cells import Cells
 from tamis.columns.encoding import Encoding
 from tamis.columns.roles import Role
 from tamis.columns.rows import Rows, to_cell
@@ -20,7 +21,8 @@ from tamis.core import budget, snapshot
 from tamis.core.errors import BudgetError, InputError
 from tamis.core.snapshot import Arrays
 from tamis.jit.lanes import LANES
-from tamis.miners.features.columns import Columns, Extra, HeldRow, pack, pack_all, to_extras, unpack
+from tamis.miners.features.columns import Columns
+from tamis.miners.features.held import Extra, Held, HeldRow, pack, pack_all, to_extras, unpack
 from tamis.miners.features.model import Meta, Model
 
 FIRST_ROWS = 256
@@ -70,9 +72,10 @@ class StandIn(Generic[M]):
             return
         answers: Any = None
         if self.model is not None:
-            features = self.model.encoding.of_held([cells for cells, _ in new], first.columns.names)
+            held = Held(new, first.columns.names)
+            features = self.model.encoding.of_held(held.cells, len(new))
             try:
-                answers = self.model.learn(features, [extra for _, extra in new])
+                answers = self.model.learn(features, held.extras)
             except BudgetError:
                 self.model = None
         if answers is None:
@@ -83,11 +86,12 @@ class StandIn(Generic[M]):
     def _rebuild(self, first: FirstRows[M], held: list[HeldRow]) -> None:
         seen = {at for cells, _ in held for at, cell in enumerate(cells) if cell is not None}
         columns = first.columns
-        unseen = {name: Role.IGNORE for at, name in enumerate(columns.names) if at not in seen}
-        columns = msgspec.structs.replace(columns, roles=columns.roles | unseen)
+        if unseen := {name: Role.IGNORE for at, name in enumerate(columns.names) if at not in seen}:
+            roles = columns.roles | unseen
+            first = replace(first, columns=msgspec.structs.replace(columns, roles=roles))
         # So few rows may show no feature, or make an id look like a costly category.
         with suppress(InputError, BudgetError):
-            self.model = replace(first, columns=columns).model_of(held, self.model)
+            self.model = first.model_of(held, self.model)
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -104,7 +108,7 @@ class FirstRows(Generic[M]):
     data: bytes = b""
     count: int = 0
     stand_in: StandIn[M] = field(default_factory=StandIn)
-    room: int = 0
+    room: int = field(init=False, default=0)
     """The bytes that the budget has for `data`, if they have been worked out."""
 
     @property
@@ -118,7 +122,7 @@ class FirstRows(Generic[M]):
 
     def encoding(self) -> Encoding:
         """Return the roles that the rows so far call for."""
-        return self.columns.encoding(self.rows(), self.memory)
+        return self.columns.encoding(self._cells(), self.memory)
 
     def emptied(self, memory: int, columns: Columns | None = None) -> FirstRows[M]:
         """Return one with the same options and no rows."""
@@ -146,18 +150,24 @@ class FirstRows(Generic[M]):
         data = self.data + pack((list(map(to_cell, row.values())), extra))
         if len(data) > (room := self.room or self.memory - self._header_size(columns)):
             return None
-        kept = self.model_type, self.settings, self.memory, columns
-        return FirstRows(*kept, data, self.count + 1, self.stand_in, room)
+        return self._longer(columns, data, 1, room)
+
+    def _longer(self, columns: Columns, data: bytes, more: int, room: int) -> FirstRows[M]:
+        kept = self.model_type, self.settings, self.memory
+        longer = FirstRows(*kept, columns, data, self.count + more, self.stand_in)
+        longer.room = room
+        return longer
 
     def _plus_alike(self, rows: Rows, extras: Any) -> tuple[FirstRows[M], M | None]:
         """Stop before a row that brings a column, whose name takes room only from then on."""
         count = self.columns.rows_alike(rows, min(rows.count, FIRST_ROWS - self.count))
         lacks = self.count and not rows.sparse and not {*self.columns.names} <= {*rows.names}
-        late = self.columns.late(self.rows()) if lacks else ()
+        late = self.columns.late(self._cells()) if lacks else ()
         columns, cells = self.columns.read(rows, 0, count, late)
         new = list(zip(cells, to_extras(extras, 0, count), strict=True))
         data = pack_all(new)
-        room = self.memory - self._header_size(columns) - len(self.data)
+        whole = (columns is self.columns and self.room) or self.memory - self._header_size(columns)
+        room = whole - len(self.data)
         enough = len(data) > room or self.count + count == FIRST_ROWS
         if len(data) > room:
             packed = list(map(pack, new))
@@ -165,15 +175,7 @@ class FirstRows(Generic[M]):
             data = b"".join(packed[:count])
         elif not enough and not self.count:
             self._check_room(columns, new, rows.sparse)
-        longer = FirstRows(
-            self.model_type,
-            self.settings,
-            self.memory,
-            columns,
-            self.data + data,
-            self.count + count,
-            self.stand_in,
-        )
+        longer = self._longer(columns, self.data + data, count, whole)
         return longer, longer.settled(self.rows() + new[:count]) if enough else None
 
     def settled(self, held: list[HeldRow] | None = None) -> M:
@@ -184,14 +186,16 @@ class FirstRows(Generic[M]):
         answering = self.model_type.answers_first_rows
         return self.model_of(held, self.stand_in.catch_up(self, held).model if answering else None)
 
-    def model_of(self, held: list[HeldRow], stand_in: M | None = None) -> M:
+    def model_of(self, rows: list[HeldRow], stand_in: M | None = None) -> M:
         """Return a model of these rows, with the scores of the stand-in that answered them."""
-        encoding, extras = self.columns.encoding(held, self.memory), [extra for _, extra in held]
-        model = self.model_type.for_first_rows(self.settings, self.memory, encoding, extras)
-        model.allocated(lambda memory: self.columns.encoding(held, memory))
-        features = encoding.of_held([cells for cells, _ in held], self.columns.names)
+        held = Held(rows, self.columns.names)
+        encoding_for = partial(self.columns.encoding, held.cells)
+        encoding = encoding_for(self.memory)
+        model = self.model_type.for_first_rows(self.settings, self.memory, encoding, held.extras)
+        model.allocated(encoding_for)
+        features = encoding.of_held(held.cells, len(rows))
         model.begin(features)
-        model.learn(features, extras)
+        model.learn(features, held.extras)
         if stand_in is not None:
             model.inherit(stand_in)
         return model
@@ -223,6 +227,9 @@ class FirstRows(Generic[M]):
         budget.require(first.nbytes <= self.memory, "it is larger than its budget")
         return first
 
+    def _cells(self) -> Cells:
+        return Held(self.rows(), self.columns.names).cells
+
     def _header_size(self, columns: Columns) -> int:
         meta = Meta(self.memory, self.settings, columns.with_keyed(False), FIRST_ROWS)
         shapes = {"held": (np.dtype("u1"), (self.memory,))}
@@ -234,11 +241,12 @@ class FirstRows(Generic[M]):
         sized = partial(self.model_type.for_first_rows, self.settings, self.memory)
         if columns.keyed and (widest := columns.widest(held)) and sized(widest, extras).fits():
             return  # which spares most keys a look at their roles
+        encoding_for = partial(columns.encoding, Held(held, columns.names).cells)
         try:
-            encoding = columns.encoding(held, self.memory)
+            encoding = encoding_for(self.memory)
         except InputError:
             if len(held) == 1 or sparse:  # later dict rows may bring the keys that these lack
                 return
             raise
         if not (model := sized(encoding, extras)).fits():
-            raise model.too_small(lambda memory: columns.encoding(held, memory))
+            raise model.too_small(encoding_for)

@@ -128,7 +128,7 @@ def widened(model: M, new: Mapping[str, Column]) -> M:
     wider = model.with_encoding(encoding, places_of(old, encoding))
     for name in old.arriving:
         if name in new and new[name].role in NUMERIC:
-            wider.seed_late(encoding.of_held([[cell] for cell in old.arriving[name]], [name]))
+            wider.seed_late(encoding.of_held({name: old.arriving[name]}, len(old.arriving[name])))
     return wider
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, ClassVar, Generic, Self
 
 import msgspec
@@ -36,8 +37,10 @@ class FeatureMiner(Miner, Generic[M]):
     Until then `_model` is None, and reads work on a model made of `_first`.
     """
 
-    infers_roles = True
+    infers_roles = serves_keys_in_one_step = True
     _model_type: ClassVar[type[Model[Any]]]
+    _replaced: ClassVar[tuple[str, ...]] = ("_first", "_model")
+    """The members that rows may replace, and that a checkpoint therefore keeps."""
     _first: FirstRows[M]
     _model: M | None
     _pending: PendingLabels | None = None
@@ -214,12 +217,13 @@ class FeatureMiner(Miner, Generic[M]):
     # The contract
 
     def _checkpoint(self) -> Undo:
-        first, model = self._first, self._model
-        undo_model = first.stand_in.forget if model is None else model.checkpoint()
+        members = attrgetter(*self._replaced)(self)
+        undo_model = self._model and self._model.checkpoint()
 
         def undo() -> None:
-            self._first, self._model = first, model
-            undo_model()
+            self._put_back(members)
+            if undo_model:
+                undo_model()
 
         return undo
 
@@ -261,7 +265,7 @@ class FeatureMiner(Miner, Generic[M]):
         else:
             encoding = Encoding(theirs.encoding.stored())
             model = self._first.model_type.for_first_rows(self.settings, self.memory, encoding, [])
-            model.allocated().begin(encoding.of_held([]))
+            model.allocated().begin(encoding.of_held({}, 0))
         old, keyed = model.encoding, self._first.columns.keyed
         theirs.encoding, mine_lacks, theirs_lack = widening.united(old, theirs.encoding, keyed)
         model = late_columns.widened(model, mine_lacks) if mine_lacks else model
@@ -298,21 +302,34 @@ class FeatureMiner(Miner, Generic[M]):
         """Keep a few lists, since a closure for each key would keep the garbage collector busy."""
         plain, rest = list[Self](), list[Self]()
         for miner in miners:
-            waits = (pending := miner._pending) is not None and (pending.rows or pending.delayed)
-            (rest if waits or miner._model is None else plain).append(miner)
-        undo_rest, models = super()._checkpoint_keys(rest), [miner._settled() for miner in plain]
-        marks = [model.mark() for model in models]
+            (rest if miner._is_waiting else plain).append(miner)
+        undo_rest, members = (
+            super()._checkpoint_keys(rest),
+            list(map(attrgetter(*cls._replaced), plain)),
+        )
+        marks = [miner._settled().mark() if miner._model else () for miner in plain]
         idles = [miner._pending.idle if miner._pending else 0 for miner in plain]
 
         def undo() -> None:
             undo_rest()
-            for miner, model, mark, idle in zip(plain, models, marks, idles, strict=True):
-                model.go_back(mark)
-                miner._go_on(model)
+            for miner, values, mark, idle in zip(plain, members, marks, idles, strict=True):
+                miner._put_back(values)
+                if miner._model is not None:
+                    miner._model.go_back(mark)
                 if miner._pending is not None:
                     miner._pending.idle = idle
 
         return undo
+
+    def _put_back(self, members: Sequence[Any]) -> None:
+        for name, value in zip(self._replaced, members, strict=True):
+            setattr(self, name, value)
+        self._first.stand_in.forget()
+
+    @property
+    def _is_waiting(self) -> bool:
+        """Whether any row waits for a label."""
+        return (pending := self._pending) is not None and bool(pending.rows or pending.delayed)
 
     def _take_one_key(self) -> None:
         self._first.columns = self._first.columns.with_keyed(True)

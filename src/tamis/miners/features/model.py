@@ -1,5 +1,6 @@
 """What a miner on features holds once its columns have roles: arrays that fit its budget."""
 
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -14,14 +15,15 @@ from numpy.typing import NDArray
 from tamis.columns.encoding import Encoding, Features, Stored
 from tamis.columns.scaler import COUNT, SCALER_ROWS, check_scaler, seed
 from tamis.core import budget, snapshot
-from tamis.core.buffer import Buffer, allocate
+from tamis.core.buffer import Buffer, address_of, allocate
 from tamis.core.errors import BudgetError
 from tamis.core.granularity import check_control, control_shapes
 from tamis.core.miner import Undo
 from tamis.core.snapshot import Arrays, Shapes
 from tamis.core.trace import read_trace
 from tamis.jit.lanes import LANES
-from tamis.miners.features.columns import Columns, Extra
+from tamis.miners.features.columns import Columns
+from tamis.miners.features.held import Extra
 
 S = TypeVar("S", bound=msgspec.Struct)
 EncodingFor = Callable[[int], Encoding]
@@ -65,6 +67,8 @@ class Model(ABC, Generic[S]):
     encoding: Encoding
     capacity: int = field(init=False, default=0)
     buffer: Buffer = field(init=False)
+    whereabouts: bytes = field(init=False)
+    """The buffer's address and size, for a kernel that serves many models."""
     arrays: dict[str, NDArray[Any]] = field(init=False)
 
     # What each miner defines
@@ -105,7 +109,7 @@ class Model(ABC, Generic[S]):
 
     def widen(self, old: Self, places: NDArray[np.int64]) -> None:
         """Like `refill`, where feature `i` of `old` is now `places[i]`, and the others are new."""
-        self.begin(self.encoding.of_held([]))
+        self.begin(self.encoding.of_held({}, 0))
         self.absorb(old)
 
     def seed_late(self, first: Features) -> None:
@@ -243,6 +247,7 @@ class Model(ABC, Generic[S]):
     def take(self, capacity: int, buffer: Buffer, arrays: dict[str, NDArray[Any]]) -> None:
         """Go on in these arrays."""
         self.capacity, self.buffer, self.arrays = capacity, buffer, arrays
+        self.whereabouts = struct.pack("2q", address_of(buffer), len(buffer))
         self.encoding.pass_over(self.other_columns())
         self.bind()
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from tamis.columns.cells import numbers_in
 from tamis.columns.encoding import LETTERS, Encoding, Stored
 from tamis.columns.roles import FEATURES, Role, looks_like
-from tamis.columns.rows import Cell, to_category, to_number
+from tamis.columns.rows import Cell, to_category
 from tamis.columns.tables import fold_name, unique_name
 from tamis.core.errors import InputError
 
@@ -34,6 +35,7 @@ class Column(NamedTuple):
 
 _ROLES = {letter: role for role, letter in LETTERS.items()}
 EMPTY = Column(LETTERS[Role.EMPTY], optional=True)
+_CATEGORY, _LOG = LETTERS[Role.CATEGORY], LETTERS[Role.LOG]
 
 
 def is_unused(name: str) -> bool:
@@ -41,22 +43,23 @@ def is_unused(name: str) -> bool:
     return name == NO_COLUMN or name.startswith(_FORMER)
 
 
-def column_of(name: str, role: Role, cells: Sequence[Cell], most_slots: int) -> Column:
+def column_of(
+    name: str, role: Role, cells: Sequence[Cell], most_slots: int, optional: bool = False
+) -> Column:
     """Return the column that its first cells call for."""
     if role is Role.CATEGORY:
         counts = Counter(text for cell in cells if (text := to_category(cell)))
         slots = min(max(2 * len(counts) + 2, 8), most_slots)
-        return Column(LETTERS[role], (slots, [text for text, _ in counts.most_common()]))
+        return Column(LETTERS[role], (slots, [text for text, _ in counts.most_common()]), optional)
     if role not in (Role.NUMBER, Role.LOG):
-        return Column(LETTERS[role])
-    plain = set(map(type, cells)) == {float}
-    numbers = np.sort(np.array(cells if plain else list(map(to_number, cells)), np.float64))
-    numbers = numbers if plain else numbers[np.isfinite(numbers)]
+        return Column(LETTERS[role], None, optional)
     if role is Role.LOG:
+        numbers = numbers_in(cells)
         least = numbers[numbers > 0].min(initial=np.inf)
-        return Column(LETTERS[role], round(math.log(least if least < np.inf else 1) - 0.7, 2))
-    hint = looks_like(name, numbers)
-    return Column(LETTERS[hint].upper() if hint else LETTERS[role])
+        floor = round(math.log(least if least < np.inf else 1) - 0.7, 2)
+        return Column(LETTERS[role], floor, optional)
+    hint = looks_like(name, cells)
+    return Column(LETTERS[hint].upper() if hint else LETTERS[role], None, optional)
 
 
 def most_slots(memory: int, categories: int) -> int:
@@ -77,7 +80,7 @@ def columns_of(encoding: Encoding) -> dict[str, Column]:
 
 def encoding_of(columns: Mapping[str, Column], like: Stored) -> Encoding:
     """Return the encoding of these columns, with the options of `like`."""
-    each, waiting = columns.values(), {n for n, c in columns.items() if c.role is Role.EMPTY}
+    each, waiting = columns.values(), {n for n, c in columns.items() if c.letter == EMPTY.letter}
 
     def still(of: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in of.items() if name not in columns or name in waiting}
@@ -87,8 +90,8 @@ def encoding_of(columns: Mapping[str, Column], like: Stored) -> Encoding:
             like,
             names=list(columns),
             roles="".join(column.letter for column in each),
-            categories=[column.detail for column in each if column.role is Role.CATEGORY],
-            floors=[column.detail for column in each if column.role is Role.LOG],
+            categories=[column.detail for column in each if column.letter == _CATEGORY],
+            floors=[column.detail for column in each if column.letter == _LOG],
             optional=[at for at, column in enumerate(each) if column.optional],
             wishes=still(like.wishes),
             arriving=still(like.arriving),

@@ -34,6 +34,7 @@ def deal(
     start, in_one_step = 0, None
 
     def protect(dealt: Dealt[Any]) -> None:
+        dealt.protect = lambda: None
         seated = zip(dealt.keys, dealt.miners, strict=True)
         if old := [
             each for key, each in seated if (seat := unsaved.pop(key, None)) and seat.miner is each

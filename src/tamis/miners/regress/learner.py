@@ -13,7 +13,7 @@ from tamis.columns.encoding import Features
 from tamis.core.budget import fields_of, require, within
 from tamis.core.snapshot import Shapes
 from tamis.jit.lanes import LANES
-from tamis.miners.features.columns import Extra
+from tamis.miners.features.held import Extra
 from tamis.miners.features.model import Model
 from tamis.miners.regress import intervals, least_squares, network, scores, state
 from tamis.miners.regress.neighbours import kept_points
@@ -122,7 +122,7 @@ class Learner(Model[Settings]):
     # Resizing and merging
 
     def refill(self, old: Self) -> None:
-        self.begin(self.encoding.of_held([]))
+        self.begin(self.encoding.of_held({}, 0))
         if self._take_over(old):
             self._keep_rows_of(old)
         else:

@@ -15,17 +15,18 @@ from tamis.columns.encoding import NewColumns
 from tamis.columns.rows import Rows
 from tamis.columns.tables import in_parts
 from tamis.core.budget import fields_of, parse_budget, require
-from tamis.core.dealt import Arguments, Dealt
+from tamis.core.dealt import Arguments, Dealt, Places
 from tamis.core.errors import InputError
 from tamis.core.miner import atomic, locked
 from tamis.core.snapshot import Arrays
 from tamis.jit import pinned
 from tamis.miners import pending_labels
 from tamis.miners.features.first_rows import FIRST_ROWS
-from tamis.miners.features.many_keys import in_row_order, served
+from tamis.miners.features.many_keys import groups_of
 from tamis.miners.features.supervised import Supervised
 from tamis.miners.pending_labels import Records
 from tamis.miners.regress import intervals, scores
+from tamis.miners.regress.by_key import run_keys
 from tamis.miners.regress.learner import DEFAULT_WAITING, NO_TARGETS, Learner, Settings
 from tamis.miners.regress.prequential import (
     ANSWER_SIZE,
@@ -316,14 +317,17 @@ class Regressor(Supervised[Learner]):
     def _take_keys(cls, dealt: Dealt[Self], y: Any, answer: bool) -> tuple[Numbers, Numbers]:
         """Like `_take`, for many keys. Return the predictions, and the targets."""
         rows, targets = dealt.miners[0]._with_targets(dealt.batch, y)
-        by_key, answers = frozen(targets[dealt.order]), np.empty((rows.count, 1))
-        for miner, own, span in served(dealt, rows):
-            if not isinstance(own, Rows):
-                run_rows(miner._settled().buffer, own, by_key[span], answers[span], LEARN)
-                miner._pending.clock += len(own)
-            elif len(found := miner._take(own, by_key[span], answer)):
-                answers[span, 0] = found
-        return in_row_order(dealt, answers[:, 0]) if answer else NO_TARGETS, targets
+        answers = np.empty(rows.count)
+
+        def alone(place: int, own: Rows, numbers: Places) -> None:
+            if len(found := dealt.miners[place]._take(own, frozen(targets[numbers]), answer)):
+                answers[numbers] = found
+
+        for group in groups_of(dealt, rows, alone, kernel_ends=True):
+            given, found = frozen(targets[group.numbers]), np.empty((len(group.numbers), 1))
+            run_keys(group.turns, group.features, given, found, group.served)
+            answers[group.numbers] = found[:, 0]
+        return answers if answer else NO_TARGETS, targets
 
     def _answers(self, rows: pa.RecordBatch, /, level: float = intervals.LEVEL) -> pa.RecordBatch:
         return self.predict_table(rows, level)

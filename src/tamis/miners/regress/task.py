@@ -109,7 +109,7 @@ class RegressTask(FeatureTask["Regressor"]):
 
     @classmethod
     def examples(cls) -> Sequence[RegressTask]:
-        return [cls(target="target")]
+        return [cls(target="target"), cls(target="target", by="key")]
 
     def _target(self, miner: Regressor) -> str:
         if (target := miner.settings.target or self.target) is None:
