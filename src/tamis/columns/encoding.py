@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
 
@@ -215,12 +215,15 @@ class Encoding:
 
     def one(self, row: Any, learn: bool) -> Features:
         """Encode one row, into a buffer that the next call writes over."""
-        memory, features, pack, pick = self._one_row
-        try:  # the usual row is spared a further call, which is a third of its time
-            usual = pick and type(row) is dict and len(row) == self.width
-            memory[:] = pack(*pick(row)) if usual else self.packed(row, learn)
-        except _NOT_PLAIN:
-            memory[:] = self.packed(row, learn)
+        memory, features, write, pick, width = self._one_row
+        if type(row) is dict and len(row) == width:
+            try:  # the usual row is spared a further call, which is a third of its time
+                write(*pick(row))
+            except _NOT_PLAIN:
+                pass
+            else:
+                return features
+        memory[:] = self.packed(row, learn)
         return features
 
     def packed(self, row: Any, learn: bool) -> bytes:
@@ -251,7 +254,7 @@ class Encoding:
             return None
         if len(rows) > 1:
             return np.ndarray(rows.shape, _DOUBLE, cells)
-        memory, features, _, _ = self._one_row
+        memory, features = self._one_row[:2]
         memory[:] = cells
         return features
 
@@ -259,8 +262,7 @@ class Encoding:
         """Encode so many first rows."""
         absent = (None,) * count
         columns = [cells.get(name, absent) for name in self._read]
-        numbers = np.array(list(map(numbers_in, columns[: self._numeric])), np.float64)
-        numbers = numbers.reshape(self._numeric, count).T
+        numbers = numbers_in(*columns[: self._numeric]).reshape(self._numeric, count).T
         if self.all_numbers:
             return frozen(numbers)
         features = self._with_room(numbers)
@@ -422,9 +424,12 @@ class Encoding:
         return np.array(steps, raw.STEP)
 
     @cached_property
-    def _one_row(self) -> tuple[memoryview, Features, Callable[..., bytes], Any]:
-        buffer = np.empty((1, self.width))
-        return buffer.data.cast("B"), frozen(buffer), *self._packing[:2]
+    def _one_row(self) -> tuple[memoryview, Features, Callable[..., None], Any, int]:
+        """The buffer in two forms, what writes to it, and what picks a dict of so many numbers."""
+        buffer, pick = np.empty((1, self.width)), self._packing[1]
+        memory = buffer.data.cast("B")
+        write = partial(struct.Struct(f"{self.width}d").pack_into, memory, 0)
+        return memory, frozen(buffer), write, pick, self.width if pick else -1
 
     @cached_property
     def _packing(self) -> tuple[Callable[..., bytes], Any, Callable[[Any], bool]]:

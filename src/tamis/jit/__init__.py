@@ -37,6 +37,11 @@ def lean(function: _F) -> _F:
     return _callable(function, _nrt=False)
 
 
+def brief(function: _F) -> _F:
+    """Like `lean`, for a few rows. It keeps the GIL, which a busy thread is slow to give back."""
+    return _callable(function, nogil=False, _nrt=False)
+
+
 def helper(function: _F) -> _F:
     """Like `inline`, for a helper so long that a kernel should hold it only once."""
     _offer(function, function, _nrt=False)
@@ -93,11 +98,11 @@ def _offer(name: Callable[..., Any], function: Callable[..., Any], **options: bo
     lower_builtin(name, types.VarArg(types.Any))(lower)
 
 
-def _callable(function: _F, **options: bool) -> _F:
+def _callable(function: _F, nogil: bool = True, **options: bool) -> _F:
     """Return the compiled function, which outlives a cache that is damaged or cannot be written."""
     if numba.config.DISABLE_JIT:
         return function
-    compile_ = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    compile_ = numba.njit(nogil=nogil, error_model="numpy", no_cfunc_wrapper=True, **options)
     target: Any
 
     def first(*arguments: Any) -> Any:
@@ -128,7 +133,7 @@ def _callable(function: _F, **options: bool) -> _F:
 class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, event: Any) -> None:
         compiling = event.data["dispatcher"]
-        if compiling.targetoptions.get("nogil"):
+        if "nogil" in compiling.targetoptions:
             for notify in list(before_compiling):
                 notify(compiling.py_func.__name__)
 

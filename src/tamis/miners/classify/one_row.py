@@ -2,12 +2,12 @@
 
 from tamis.columns.encoding import Features
 from tamis.core.buffer import Buffer
-from tamis.jit import lean
+from tamis.jit import brief
 from tamis.miners.classify.prequential import ASKING, GUESS, run_rows
 from tamis.miners.classify.state import NO_CLASS, answer_of, label_of, no_ballots_of
 
 
-@lean
+@brief
 def run_one(buffer: Buffer, row: Features, label: int, idle: int) -> int:
     """Return a row's guess, and learn its label. With `NO_CLASS`, nothing changes."""
     labels, answers = label_of(buffer), answer_of(buffer)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tamis.columns.encoding import Features
 from tamis.columns.neighbours import Blocks, Point, better, nearest
 from tamis.columns.scaler import Scaler, scale_of, scaled, standardise
-from tamis.jit import inline, lean, pinned
+from tamis.jit import brief, inline, lean, pinned
 from tamis.jit.bytewise import LINE, prefetch
 from tamis.jit.lanes import (
     LANES,
@@ -41,7 +41,7 @@ def assign(
     _assign(rows, scaler, blocks, names, *out, np.zeros((2, rows.shape[1], LANES), np.float32))
 
 
-@lean
+@brief
 def nearest_slot(
     row: Features, scaler: Scaler, blocks: Blocks, count: int, point: Point
 ) -> tuple[int, float]:

@@ -334,7 +334,7 @@ class Clusterer(FeatureMiner[Learner]):
             clustering = self._answer[1]
         else:
             try:
-                clustering = self._clustering(first.model_of(first.rows()[:count]), None, False)
+                clustering = self._clustering(first.model_of(first.held()[:count]), None, False)
             except InputError:  # the features may all have come later
                 return NO_OWNER
             self._keep((count, first.columns), clustering)

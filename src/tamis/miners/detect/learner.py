@@ -26,7 +26,7 @@ from tamis.miners.detect.neighbours import integrate_now
 from tamis.miners.detect.rarity import IGNORED_ROWS, score_of
 from tamis.miners.detect.signals import ignored_rows, set_scale
 from tamis.miners.detect.state import ALERT, COUNT, LEARN, SCORE, F, Records, Settings
-from tamis.miners.detect.watching import ANSWER, is_ready, watch_rows
+from tamis.miners.detect.watching import ANSWER, is_ready, watch_few, watch_rows
 from tamis.miners.features.model import Model
 
 # Each row is compared with all that are kept, and more than these would cost more than they help.
@@ -34,7 +34,7 @@ _MOST_KEPT, _BYTES_A_KEPT_ROW, _BYTES_A_CELL = 2048, 128, 16
 _TESTS_A_COLUMN = 10
 _LEAST_SEEDS = 16
 NO_EVENTS = np.empty(0, ALERT)
-_watch_rows = pinned(watch_rows)
+_watch_rows, _watch_few = pinned(watch_rows), pinned(watch_few)
 
 
 @dataclass(slots=True)
@@ -140,21 +140,27 @@ class Learner(Model[Settings]):
         own["threshold"] = -math.log10(settings.sensitivity)
         own["limit"] = _limit(float(own["threshold"]), float(own["log_tests"]))
 
-    def learn(self, features: Features, extras: Any) -> Records:
+    def learn(self, features: Features, extras: Any, few: bool = False) -> Records:
+        """Answer and learn rows. A program that gives them `few` at a time has its own kernel."""
         if isinstance(extras, list):
             extras = Asked(np.array(extras, np.float64).reshape(len(features), 2))
         answers = np.empty(len(features), ANSWER)
         wanted = extras.events is not None
         events = np.empty(2 * len(features), ALERT) if wanted else NO_EVENTS
-        written = _watch_rows(self.buffer, self.raw(features), extras.cells, answers, events)
+        watch = _watch_few if few else _watch_rows
+        written = watch(self.buffer, self.raw(features), extras.cells, answers, events)
         if written:
             extras.events.extend(describe(alert, self.encoding) for alert in events[:written])
         return answers
 
-    def scores(self, features: Features, mode: int = SCORE) -> NDArray[np.float64]:
+    def scores(
+        self, features: Features, mode: int = SCORE, few: bool = False
+    ) -> NDArray[np.float64]:
         """Return the rows' scores and change nothing: the kernel works on a copy."""
         answers, asked = np.empty(len(features), ANSWER), Asked.of(len(features), None, mode)
-        _watch_rows(self.buffer.copy(), self.raw(features), asked.cells, answers, NO_EVENTS)
+        watch = _watch_few if few else _watch_rows
+        copy = np.frombuffer(bytearray(self.buffer.data), np.uint8)  # NumPy's would free the GIL
+        watch(copy, self.raw(features), asked.cells, answers, NO_EVENTS)
         return answers["score"].copy()
 
     def extremes_after(self, rows: NDArray[np.float64]) -> NDArray[np.float32]:

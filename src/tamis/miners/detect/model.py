@@ -113,7 +113,7 @@ class Detector(FeatureMiner[Learner]):
         with self._lock:
             model = self._model if time is None else None
             if model is not None and (few := model.encoding.few_features(X)) is not None:
-                model.learn(few, _TAUGHT[: len(few)])
+                model.learn(few, _TAUGHT[: len(few)], True)
             else:
                 self._teach(X, time)
 
@@ -162,7 +162,7 @@ class Detector(FeatureMiner[Learner]):
             return 0.0
         model = self._settled()
         mode = WATCH if next_in_stream and model.judging else SCORE
-        return float(model.scores(model.encoding.one(row, False), mode)[0])
+        return float(model.scores(model.encoding.one(row, False), mode, True)[0])
 
     @locked
     def alerts(self) -> pa.Table:
@@ -249,7 +249,7 @@ class Detector(FeatureMiner[Learner]):
                 return self._run_slowly(row, time, mode)
             asked = Asked(np.array([[np.nan if time is None else _seconds_of(time), mode]]))
             try:
-                return model.learn(model.encoding.one(row, True), asked)
+                return model.learn(model.encoding.one(row, True), asked, True)
             except NewColumns:
                 return self._run_slowly(row, time, mode)
 

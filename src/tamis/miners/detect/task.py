@@ -105,3 +105,6 @@ class DetectTask(TimedTask["Detector"]):
     @classmethod
     def examples(cls) -> Sequence[DetectTask]:
         return [cls(time="time"), cls(time="time", by="key")]
+
+    def exercise(self, miner: Detector, batch: pa.RecordBatch) -> None:
+        miner.watch_one(batch[:1].to_pylist()[0])

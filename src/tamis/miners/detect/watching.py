@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tamis.core.buffer import Buffer, view
 from tamis.core.granularity import CONTROL
-from tamis.jit import helper, inline, lean
+from tamis.jit import brief, helper, inline, lean
 from tamis.miners.detect.alerts import end_alert, ending, follow_alert, open_alert, withhold_signals
 from tamis.miners.detect.blame import blame_columns, latest_alert
 from tamis.miners.detect.gauges import learn_signals
@@ -68,6 +68,14 @@ def watch_rows(
                 events[written]["status"] = Status.OPEN.value
             written += 1
     return written
+
+
+@brief
+def watch_few(
+    buffer: Buffer, rows: NDArray[Any], asked: NDArray[Any], answers: Records, events: Records
+) -> int:
+    """Like `watch_rows`."""
+    return watch_rows(buffer, rows, asked, answers, events)
 
 
 @helper

@@ -13,7 +13,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tamis.columns.cells import Cells
 from tamis.columns.encoding import Encoding
 from tamis.columns.roles import Role
 from tamis.columns.rows import Rows, to_cell
@@ -46,36 +45,37 @@ class StandIn(Generic[M]):
         self.answers: Any = ()
         self._bytes_seen = 0
 
-    def catch_up(self, first: FirstRows[M], held: list[HeldRow] | None = None) -> Self:
+    def catch_up(self, first: FirstRows[M], held: Held | None = None) -> Self:
         """Learn the rows that are new, taking new roles on the way. `held` saves unpacking all."""
-        seen = len(self.answers)
+        if (seen := len(self.answers)) == first.count:
+            return self
         try:
             if held is None and not any(seen < evidence <= first.count for evidence in _EVIDENCE):
-                self._learn(first, unpack(first.data[self._bytes_seen :], first.count - seen))
+                new = unpack(first.data[self._bytes_seen :], first.count - seen)
+                self._learn(first, Held.of(new, first.columns.names))
             else:
-                self._learn_all(first, held or first.rows())
+                self._learn_all(first, held or first.held())
             self._bytes_seen = len(first.data)
         except BaseException:
             self.forget()
             raise
         return self
 
-    def _learn_all(self, first: FirstRows[M], held: list[HeldRow]) -> None:
+    def _learn_all(self, first: FirstRows[M], held: Held) -> None:
         for evidence in _EVIDENCE:
             if len(self.answers) < evidence:
                 self._learn(first, held[len(self.answers) : evidence])
                 if len(self.answers) == evidence:
                     self._rebuild(first, held[:evidence])
 
-    def _learn(self, first: FirstRows[M], new: list[HeldRow]) -> None:
+    def _learn(self, first: FirstRows[M], new: Held) -> None:
         if not new:
             return
         answers: Any = None
         if self.model is not None:
-            held = Held(new, first.columns.names)
-            features = self.model.encoding.of_held(held.cells, len(new))
+            features = self.model.encoding.of_held(new.cells, len(new))
             try:
-                answers = self.model.learn(features, held.extras)
+                answers = self.model.learn(features, new.extras)
             except BudgetError:
                 self.model = None
         if answers is None:
@@ -83,11 +83,10 @@ class StandIn(Generic[M]):
         join = first.model_type.joined_answers
         self.answers = join(self.answers, answers) if len(self.answers) else answers
 
-    def _rebuild(self, first: FirstRows[M], held: list[HeldRow]) -> None:
-        seen = {at for cells, _ in held for at, cell in enumerate(cells) if cell is not None}
+    def _rebuild(self, first: FirstRows[M], held: Held) -> None:
         columns = first.columns
-        if unseen := {name: Role.IGNORE for at, name in enumerate(columns.names) if at not in seen}:
-            roles = columns.roles | unseen
+        if unseen := [name for name, cells in held.cells.items() if {*cells} <= {None}]:
+            roles = columns.roles | dict.fromkeys(unseen, Role.IGNORE)
             first = replace(first, columns=msgspec.structs.replace(columns, roles=roles))
         # So few rows may show no feature, or make an id look like a costly category.
         with suppress(InputError, BudgetError):
@@ -120,9 +119,13 @@ class FirstRows(Generic[M]):
         """Return the rows."""
         return unpack(self.data, self.count)
 
+    def held(self) -> Held:
+        """Return the rows as columns."""
+        return Held.of(self.rows(), self.columns.names)
+
     def encoding(self) -> Encoding:
         """Return the roles that the rows so far call for."""
-        return self.columns.encoding(self._cells(), self.memory)
+        return self.columns.encoding(self.held().cells, self.memory)
 
     def emptied(self, memory: int, columns: Columns | None = None) -> FirstRows[M]:
         """Return one with the same options and no rows."""
@@ -162,7 +165,7 @@ class FirstRows(Generic[M]):
         """Stop before a row that brings a column, whose name takes room only from then on."""
         count = self.columns.rows_alike(rows, min(rows.count, FIRST_ROWS - self.count))
         lacks = self.count and not rows.sparse and not {*self.columns.names} <= {*rows.names}
-        late = self.columns.late(self._cells()) if lacks else ()
+        late = self.columns.late(self.held().cells) if lacks else ()
         columns, cells = self.columns.read(rows, 0, count, late)
         new = list(zip(cells, to_extras(extras, 0, count), strict=True))
         data = pack_all(new)
@@ -176,24 +179,25 @@ class FirstRows(Generic[M]):
         elif not enough and not self.count:
             self._check_room(columns, new, rows.sparse)
         longer = self._longer(columns, self.data + data, count, whole)
-        return longer, longer.settled(self.rows() + new[:count]) if enough else None
+        if not enough:
+            return longer, None
+        return longer, longer.settled(Held.of(self.rows() + new[:count], columns.names))
 
-    def settled(self, held: list[HeldRow] | None = None) -> M:
+    def settled(self, held: Held | None = None) -> M:
         """Return a model that has learnt the rows. `held` saves unpacking them."""
         if not self.count:
             raise InputError("the model has not learnt from any row yet")
-        held = held or self.rows()
+        held = held or self.held()
         answering = self.model_type.answers_first_rows
         return self.model_of(held, self.stand_in.catch_up(self, held).model if answering else None)
 
-    def model_of(self, rows: list[HeldRow], stand_in: M | None = None) -> M:
+    def model_of(self, held: Held, stand_in: M | None = None) -> M:
         """Return a model of these rows, with the scores of the stand-in that answered them."""
-        held = Held(rows, self.columns.names)
         encoding_for = partial(self.columns.encoding, held.cells)
         encoding = encoding_for(self.memory)
         model = self.model_type.for_first_rows(self.settings, self.memory, encoding, held.extras)
         model.allocated(encoding_for)
-        features = encoding.of_held(held.cells, len(rows))
+        features = encoding.of_held(held.cells, len(held))
         model.begin(features)
         model.learn(features, held.extras)
         if stand_in is not None:
@@ -227,9 +231,6 @@ class FirstRows(Generic[M]):
         budget.require(first.nbytes <= self.memory, "it is larger than its budget")
         return first
 
-    def _cells(self) -> Cells:
-        return Held(self.rows(), self.columns.names).cells
-
     def _header_size(self, columns: Columns) -> int:
         meta = Meta(self.memory, self.settings, columns.with_keyed(False), FIRST_ROWS)
         shapes = {"held": (np.dtype("u1"), (self.memory,))}
@@ -241,7 +242,7 @@ class FirstRows(Generic[M]):
         sized = partial(self.model_type.for_first_rows, self.settings, self.memory)
         if columns.keyed and (widest := columns.widest(held)) and sized(widest, extras).fits():
             return  # which spares most keys a look at their roles
-        encoding_for = partial(columns.encoding, Held(held, columns.names).cells)
+        encoding_for = partial(columns.encoding, Held.of(held, columns.names).cells)
         try:
             encoding = encoding_for(self.memory)
         except InputError:

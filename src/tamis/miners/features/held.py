@@ -1,13 +1,14 @@
 """First rows as they are held: packed inside the budget, and unpacked while a model is made."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tamis.columns.cells import by_column
+from tamis.columns.cells import Cells, by_column, part_of
 from tamis.columns.rows import Cell
 
 Extra = float | int | str | bool | list[float | int | str | bool | None] | None
@@ -16,12 +17,24 @@ HeldRow = tuple[list[Cell], Extra]
 _ROWS = msgspec.msgpack.Decoder(list[HeldRow])
 
 
+@dataclass(slots=True)
 class Held:
     """Unpacked rows: the `cells` of each named column, and each row's `extras`."""
 
-    def __init__(self, rows: Sequence[HeldRow], names: Sequence[str]) -> None:
-        cells, extras = zip(*rows, strict=True) if rows else ((), ())
-        self.cells, self.extras = by_column(cells, names), list(extras)
+    cells: Cells
+    extras: list[Extra]
+
+    @classmethod
+    def of(cls, rows: Sequence[HeldRow], names: Sequence[str]) -> Self:
+        """Turn rows, whose cells follow `names`, into columns."""
+        return cls(by_column([cells for cells, _ in rows], names), [extra for _, extra in rows])
+
+    def __len__(self) -> int:
+        return len(self.extras)
+
+    def __getitem__(self, rows: slice) -> "Held":
+        cells = {name: part_of(each, rows) for name, each in self.cells.items()}
+        return Held(cells, self.extras[rows])
 
 
 def pack(row: HeldRow) -> bytes:

@@ -38,12 +38,13 @@ from tamis.miners.forecast.stepping import (
     REPLAY,
     Numbers,
     run,
+    run_few,
 )
 from tamis.miners.forecast.steps import Ints
 from tamis.miners.regress import intervals, least_squares, scores
 
 T = TypeVar("T")
-_run = pinned(run)
+_run, _run_few = pinned(run), pinned(run_few)
 _NO_VALUES, _NO_STEPS = frozen(np.empty((0, 0))), frozen(np.empty(0, np.int64))
 _FIRST_REVIEW = 12
 _REPLAYED = 1500  # steps, which is about as far back as a fit remembers
@@ -100,7 +101,7 @@ class Learner:
         if self.count("observed") + 1 >= self.count("due") or self._adds_up:
             return False
         self._one[0][0, 0], self._one[1][0] = value, step
-        _run(self.buffer, *self._one_frozen, self._one[2], FEED)
+        _run_few(self.buffer, *self._one_frozen, self._one[2], FEED)
         return True
 
     def count(self, name: str) -> int:
@@ -111,7 +112,7 @@ class Learner:
         """Read the model as it would be if the stream ended here."""
         data = self.buffer.tobytes()
         try:
-            while not _run(self.buffer, _NO_VALUES, _NO_STEPS, self._one[2], END):
+            while not _run_few(self.buffer, _NO_VALUES, _NO_STEPS, self._one[2], END):
                 self.review()
             return read(self)
         finally:
@@ -122,7 +123,7 @@ class Learner:
         if not self.count("observed"):
             raise InputError("the forecaster has no whole step with a value yet")
         out = np.empty((self.plan.horizon, 2))
-        _run(self.buffer, _NO_VALUES, _NO_STEPS, out, FORECAST)
+        _run_few(self.buffer, _NO_VALUES, _NO_STEPS, out, FORECAST)
         return out
 
     def forecast(self, level: float) -> tuple[Numbers, Numbers, Numbers]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tamis.core.buffer import Buffer, view
-from tamis.jit import helper, lean
+from tamis.jit import brief, helper, lean
 from tamis.miners.forecast.inputs import (
     AGE,
     BASE,
@@ -65,6 +65,14 @@ _MANY_STEPS = 256
 _DOUBTED_JUMP = 16  # steps. One row so far ahead is dropped if the next is not
 _LATE_RUN = 32  # rows from before the window, after which the clock is taken to have been set back
 FLOOR_EVIDENCE = 2  # steps of value 0, and none below, after which no forecast is below 0
+
+
+@brief
+def run_few(
+    buffer: Buffer, values: Numbers, steps: NDArray[np.int64], out: Numbers, mode: int
+) -> int:
+    """Like `run`."""
+    return run(buffer, values, steps, out, mode)
 
 
 @lean

@@ -28,6 +28,7 @@ from tamis.miners.pending_labels import Records
 from tamis.miners.regress import intervals, scores
 from tamis.miners.regress.by_key import run_keys
 from tamis.miners.regress.learner import DEFAULT_WAITING, NO_TARGETS, Learner, Settings
+from tamis.miners.regress.one_row import run_few
 from tamis.miners.regress.prequential import (
     ANSWER_SIZE,
     ANY_ORDER,
@@ -36,11 +37,10 @@ from tamis.miners.regress.prequential import (
     PREDICTION,
     WIDTH,
     Numbers,
-    run_rows,
 )
 from tamis.miners.regress.targets import LARGEST_TARGET, is_plain, to_targets
 
-_run_one = pinned(run_rows)
+_run_one = pinned(run_few)
 
 
 class _Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):

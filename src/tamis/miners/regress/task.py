@@ -111,6 +111,9 @@ class RegressTask(FeatureTask["Regressor"]):
     def examples(cls) -> Sequence[RegressTask]:
         return [cls(target="target"), cls(target="target", by="key")]
 
+    def exercise(self, miner: Regressor, batch: pa.RecordBatch) -> None:
+        miner.predict_one(batch[:1].to_pylist()[0])
+
     def _target(self, miner: Regressor) -> str:
         if (target := miner.settings.target or self.target) is None:
             raise InputError("name the column to predict with --target")
