@@ -26,16 +26,17 @@ def rows_of(count):
 
 
 def seconds(make, rows, keys):
-    """Return the CPU time of one pass in batches of 65,536 rows, with keys in random order."""
+    """Return the CPU time of each batch of 65,536 rows, with keys in random order."""
     miner = tamis.PerKey(make(), "device") if keys else make()
     if keys:
         names = pa.array([f"device-{key}" for key in range(keys)])
         devices = names.take(np.random.default_rng(0).integers(keys, size=len(rows)))
         rows = rows.append_column("device", devices)
-    start = time.process_time()
+    times = [time.process_time()]
     for batch in rows.to_batches(65_536):
         miner.update(batch)
-    return time.process_time() - start
+        times.append(time.process_time())
+    return np.diff(times)
 
 
 def by_key(_):
@@ -47,10 +48,12 @@ def by_key(_):
             seconds(make, rows[:150_000], 3)  # compiles
             alone, *keyed = (seconds(make, rows, keys) for keys in (0, 100, 1000))
             aim = 0 if kind == "cluster" else 0.5
-            cells = (f"{count / each / 1e3:,.0f} ({ratio(alone / each, aim)})" for each in keyed)
-            yield [kind, count, count / alone / 1e3, *cells]
+            whole, half = alone.sum(), len(alone) // 2
+            cells = (f"{count / t / 1e3:,.0f} ({ratio(whole / t, aim)})" for t in map(sum, keyed))
+            later = ratio(alone[half:].sum() / keyed[-1][half:].sum(), aim)
+            yield [kind, count, count / whole / 1e3, *cells, later]
 
-    header = ["job", "rows", "no key", "100 keys", "1,000 keys"]
+    header = ["job", "rows", "no key", "100 keys", "1,000 keys", "their second half"]
     table("Thousand rows a second by key", header, lines())
 
 
