@@ -14,10 +14,11 @@ import psutil
 import pyarrow as pa
 from pyarrow import csv, json, parquet
 
-from benchmarks.harness import race, table
+from benchmarks.harness import race, ratio, table
 from tamis.sources import Needs, read
 
 ROWS = 1_000_000
+AIM = 0.8
 _PEAK = """
 import os
 os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # as the commands do
@@ -141,7 +142,8 @@ def speed(data):
                 ours, arrow, polars = race(dict(enumerate(contenders)), repeats=3).values()
             threaded = race(dict(enumerate(contenders[:2])), repeats=3, clock=time.perf_counter)
             rates = [ROWS / seconds / 1e6 for seconds in (ours, arrow, polars)]
-            rows.append([name, *rates, f"{arrow / ours:.2f}×", f"{threaded[1] / threaded[0]:.2f}×"])
+            ratios = ratio(arrow / ours, AIM), ratio(threaded[1] / threaded[0], AIM)
+            rows.append([name, *rates, *ratios])
     header = ["input", "tamis", "PyArrow", "Polars", "to PyArrow", "on all cores"]
     table("A million rows into typed columns", header, rows)
 
